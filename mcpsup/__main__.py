@@ -1,0 +1,3 @@
+from mcpsup.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What servers offer, under the names that clients see."""

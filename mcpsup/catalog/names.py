@@ -1,0 +1,60 @@
+"""Exposed names that every model API accepts, and the filters over them."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Final
+
+import attrs
+
+from mcpsup.config.model import ServerConfig
+
+_HASH_LENGTH: Final = 6
+
+
+@attrs.frozen
+class Naming:
+    template: str
+    limit: int
+
+    def written(self, server: ServerConfig, name: str) -> str:
+        """The template filled in, before any character is replaced."""
+        before, _, after = self._template(server).partition("{name}")
+        return name.join(part.replace("{server}", server.prefix) for part in (before, after))
+
+    def plain(self, server: ServerConfig, name: str) -> str:
+        """The name that is exposed unless it is too long or taken."""
+        return _safe(self.written(server, name))
+
+    def hashed(self, server: ServerConfig, name: str, attempt: int = 0) -> str:
+        """The fallback. It depends only on the server and the name, so it is the same every run."""
+        seed = f"{server.name}\0{name}\0{attempt}".encode(errors="surrogatepass")
+        digest = hashlib.sha256(seed).hexdigest()[:_HASH_LENGTH]
+        return f"{self.plain(server, name)[: self._kept]}_{digest}"
+
+    def could_expose(self, server: ServerConfig, exposed: str) -> bool:
+        """Whether a server that has not listed yet might turn out to own this name."""
+        before = self._template(server).partition("{name}")[0].replace("{server}", server.prefix)
+        return not before or exposed.startswith(_safe(before)[: self._kept])
+
+    def spellings(self, server: ServerConfig, name: str) -> tuple[str, ...]:
+        """Every name by which a pattern might mean this tool."""
+        written = self.written(server, name)
+        return name, written, _safe(written), self.hashed(server, name)
+
+    def _template(self, server: ServerConfig) -> str:
+        return self.template if server.prefix else "{name}"
+
+    @property
+    def _kept(self) -> int:
+        return self.limit - _HASH_LENGTH - 1
+
+
+def matches(patterns: Iterable[str], *names: str) -> bool:
+    return any(name == one or fnmatchcase(name, one) for one in patterns for name in names)
+
+
+def _safe(name: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return name if re.match(r"[A-Za-z_]", name) else f"_{name}"

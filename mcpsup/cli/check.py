@@ -1,0 +1,140 @@
+"""`check`."""
+
+import contextlib
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Final
+
+import attrs
+import click
+
+from mcpsup.cli.running import BAD_USAGE, FAILED, config_option, json_option, run, say, say_json
+from mcpsup.config.load import load_config
+from mcpsup.config.model import Config
+from mcpsup.embed import checking
+from mcpsup.embed.checking import Report
+from mcpsup.embed.values import Prompt, Tool
+from mcpsup.supervision.lifecycle import State
+from mcpsup.text import count, printable, seconds, shorten
+
+_COLOURS: Final = {"ok": "green", "failed": "red", "disabled": "yellow"}
+_LABEL_WIDTH: Final = 14
+
+
+@click.command()
+@config_option
+@json_option
+def check(path: str, as_json: bool) -> None:
+    """Start every server once, and report what it offers or why it fails."""
+
+    async def main() -> int:
+        config = load_config(path)
+        problems = [one.problem for one in config.servers.values() if one.problem]
+        invalid = [problem.message for problem in problems if problem.invalid]
+        for message in invalid:
+            say(f"error: {message}", err=True)
+        for warning in config.warnings:
+            say(f"warning: {warning}", err=True)
+        with _progress(config) as on_done:
+            reports = await checking.check(config, on_done)
+        if as_json:
+            servers = {name: _as_json(report) for name, report in reports.items()}
+            say_json({"servers": servers, "warnings": config.warnings})
+        else:
+            _print(reports)
+        if invalid:
+            return BAD_USAGE
+        return FAILED if any(report.verdict == "failed" for report in reports.values()) else 0
+
+    run(main)
+
+
+@contextlib.contextmanager
+def _progress(config: Config) -> Iterator[Callable[[str, State], None]]:
+    """A line for each server as its start ends and, on a terminal, a spinner for the rest."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    names = [name for name, server in config.servers.items() if not server.disabled]
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    live = sys.stderr.isatty()
+    with Progress(*columns, console=console, transient=True, disable=not live) as progress:
+        tasks = {name: progress.add_task(f"{printable(name)}: starting") for name in names}
+
+        def on_done(name: str, state: State) -> None:
+            progress.remove_task(tasks.pop(name))
+            console.print(f"[{len(names) - len(tasks)}/{len(names)}] {printable(name)}: {state}")
+
+        yield on_done
+
+
+def _print(reports: dict[str, Report]) -> None:
+    for name, report in reports.items():
+        verdict = click.style(report.verdict, fg=_COLOURS[report.verdict])
+        click.echo(f"\n{click.style(printable(name), bold=True)}: {verdict}")
+        for label, lines in _rows(report):
+            for number, line in enumerate(filter(None, lines)):
+                say(f"  {'' if number else label:{_LABEL_WIDTH}}{printable(line)}")
+    verdicts = [report.verdict for report in reports.values()]
+    tally = [f"{verdicts.count(verdict)} {verdict}" for verdict in _COLOURS if verdict in verdicts]
+    say(f"\n{count(len(reports), 'server')}{': ' * bool(tally)}{', '.join(tally)}")
+
+
+def _rows(report: Report) -> Iterator[tuple[str, Sequence[str | None]]]:
+    status = report.status
+    if report.verdict == "ok":
+        identity = (str(status.identity.get(key, "")) for key in ("name", "version"))
+        yield "identity", [shorten(" ".join(identity).strip(), 200)]
+        yield "revision", [status.revision]
+        yield "started in", [seconds(status.start_time or 0)]
+        yield "capabilities", [", ".join(status.capabilities)]
+        yield "instructions", _wrapped(shorten(status.instructions, 400))
+        yield "tools", _names(report.tools) or ["none"]
+        yield "prompts", _names(report.prompts)
+        if report.resources or report.resource_templates:
+            templates = count(len(report.resource_templates), "template")
+            yield "resources", [f"{len(report.resources):,}, and {templates}"]
+        yield "stray stdout", status.stray_stdout
+    elif failure := status.last_failure:
+        yield "cause", [failure.cause]
+        yield "executable", [failure.executable]
+        yield "folder", [failure.folder]
+        yield (
+            "exit status",
+            [failure.signal if failure.exit_status is None else str(failure.exit_status)],
+        )
+        yield "stray stdout", failure.stray_stdout
+        yield "stderr", failure.stderr
+        yield "remedy", [failure.remedy]
+    for warning in report.warnings:
+        yield "warning", [warning]
+
+
+def _names(items: Sequence[Tool | Prompt]) -> list[str]:
+    return _wrapped(f"{len(items):,}: {', '.join(item.name for item in items)}") if items else []
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, 84, break_long_words=False, break_on_hyphens=False)
+
+
+def _as_json(report: Report) -> dict[str, Any]:
+    status, failure = report.status, report.status.last_failure
+    return {
+        "ok": report.verdict != "failed",
+        "state": status.state,
+        "identity": status.identity,
+        "revision": status.revision,
+        "capabilities": status.capabilities,
+        "instructions": status.instructions,
+        "start_time": status.start_time,
+        "tools": [tool.name for tool in report.tools],
+        "prompts": [prompt.name for prompt in report.prompts],
+        "resources": [resource.uri for resource in report.resources],
+        "resource_templates": [template.uri_template for template in report.resource_templates],
+        "stray_stdout": failure.stray_stdout if failure else status.stray_stdout,
+        "warnings": report.warnings,
+        "failure": attrs.asdict(failure) if failure else None,
+    }

@@ -1,0 +1,136 @@
+"""Logging events to stderr with structlog.
+
+A thread does the writing, behind a bounded queue, because a host that never reads our stderr would
+otherwise block everything at the 65th kilobyte.
+"""
+
+import contextlib
+import datetime
+import os
+import queue
+import re
+import select
+import threading
+from collections.abc import Iterator
+from typing import Any, Final
+
+import attrs
+import trio
+
+from mcpsup.pacing import Allowance
+from mcpsup.supervision.events import Event, EventsDropped, ServerOutput
+from mcpsup.supervision.streams import EventStream
+
+_QUEUE_SIZE: Final = 2048
+_REPEATS_AT_ONCE: Final = 5
+_REPEAT_EVERY: Final = 30
+_LINES_REMEMBERED: Final = 1024
+_LAST_WRITES: Final = 1
+
+
+@attrs.define
+class _Repeats:
+    allowance: Allowance = attrs.Factory(lambda: Allowance(_REPEATS_AT_ONCE, 1 / _REPEAT_EVERY))
+    suppressed: int = 0
+
+
+class RepeatFilter:
+    """Holds back lines that keep coming with only their numbers changed, as in a crash loop."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str | None, str], _Repeats] = {}
+
+    def admit(self, event: Event, now: float) -> int | None:
+        """None to leave it out; otherwise how many like it were left out before."""
+        if event.level == "debug":
+            return 0
+        text = str(event)
+        key = event.server, text if isinstance(event, ServerOutput) else re.sub(r"[\d.]+", "", text)
+        repeats = self._seen[key] = self._seen.pop(key, _Repeats())
+        if len(self._seen) > _LINES_REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        if not repeats.allowance.take(now):
+            repeats.suppressed += 1
+            return None
+        suppressed, repeats.suppressed = repeats.suppressed, 0
+        return suppressed
+
+
+class Log:
+    def __init__(self, format: str) -> None:
+        self._format = format
+        self._queue: queue.Queue[tuple[Event, int] | None] = queue.Queue(_QUEUE_SIZE)
+        self._dropped = 0
+
+    async def follow(self, events: EventStream) -> None:
+        repeats = RepeatFilter()
+        async for event in events:
+            suppressed = repeats.admit(event, trio.current_time())
+            if suppressed is not None:
+                self._enqueue(event, suppressed)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._write_all, name="mcpsup-log", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            with contextlib.suppress(queue.Full):
+                self._queue.put(None, timeout=_LAST_WRITES)
+                thread.join(_LAST_WRITES)
+
+    def _enqueue(self, event: Event, suppressed: int) -> None:
+        try:
+            if self._dropped:
+                self._queue.put_nowait((EventsDropped(count=self._dropped), 0))
+                self._dropped = 0
+            self._queue.put_nowait((event, suppressed))
+        except queue.Full:
+            self._dropped += 1
+
+    def _write_all(self) -> None:
+        logger = None
+        while entry := self._queue.get():
+            event, suppressed = entry
+            logger = logger or self._logger()
+            when = datetime.datetime.fromtimestamp(event.time).astimezone()
+            fields: dict[str, Any] = {"suppressed": suppressed} if suppressed else {}
+            if self._format == "json":
+                fields |= attrs.asdict(event, filter=lambda field, _: field.name != "time")
+                fields |= {
+                    "event": event.name,
+                    "message": str(event),
+                    "timestamp": when.isoformat(),
+                }
+            else:
+                fields |= {"event": str(event), "timestamp": when.strftime("%H:%M:%S")}
+            getattr(logger, event.level)(**fields)
+
+    def _logger(self) -> Any:
+        import structlog  # here, where its import time delays nothing
+
+        renderer: Any = structlog.processors.JSONRenderer()
+        if self._format != "json":
+            colours = os.isatty(2) and not os.environ.get("NO_COLOR")
+            renderer = structlog.dev.ConsoleRenderer(colors=colours, pad_event_to=0)
+        sink: Any = _Stderr()
+        processors = [structlog.processors.add_log_level, renderer]
+        return structlog.wrap_logger(structlog.WriteLogger(sink), processors)
+
+
+class _Stderr:
+    """Writes past `sys.stderr`, whose lock would block the exit if this thread were stuck in it."""
+
+    def write(self, text: str) -> None:
+        data = text.encode(errors="backslashreplace")
+        while data:
+            try:
+                data = data[os.write(2, data) :]
+            except BlockingIOError:  # it shares a terminal with our non-blocking stdout
+                select.select([], [2], [])
+            except OSError:
+                return
+
+    def flush(self) -> None:
+        """Nothing is buffered."""

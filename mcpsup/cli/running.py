@@ -1,0 +1,94 @@
+"""What every command stands on: its options, signals, the log and the exit status."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any, Final, NoReturn, TypeVar
+
+import click
+import trio
+
+from mcpsup.errors import ConfigError, Error
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.text import printable_lines
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FAILED: Final = 1
+BAD_USAGE: Final = 2
+
+_OPEN_FILES: Final = 8192
+
+config_option: Final = click.option(
+    "-c", "--config", "path", metavar="FILE", required=True, help="The config: JSON or TOML."
+)
+json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def say(text: str = "", *, err: bool = False) -> None:
+    """Print text that may hold a server's words."""
+    click.echo(printable_lines(text), err=err)
+
+
+def say_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def run(
+    command: Callable[[], Awaitable[int]], *, on_signal: Callable[[], None] | None = None
+) -> NoReturn:
+    """Run a command and exit with its status.
+
+    The first signal calls `on_signal`, or else cancels the command: either way servers are stopped
+    in order. A second one ends us at once, and leaves them to the guardian.
+    """
+    try:
+        _prepare_process()
+        status = trio.run(_interruptible, command, on_signal)
+    except Error as error:
+        say(f"mcpsup: {error}", err=True)
+        status = BAD_USAGE if isinstance(error, ConfigError) else FAILED
+    sys.exit(status)
+
+
+def _prepare_process() -> None:
+    if sys.platform == "win32":
+        raise Error("Windows is not supported. Run mcpsup under WSL.")
+    import resource
+
+    # A host that ignores SIGCHLD passes that on, and exit statuses would be lost.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # Each server takes five descriptors, and macOS allows 256 unless asked.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        with contextlib.suppress(ValueError, OSError):
+            wanted = _OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+async def _interruptible(
+    command: Callable[[], Awaitable[int]], on_signal: Callable[[], None] | None
+) -> int:
+    status = 0
+    scope = trio.CancelScope()
+
+    async def watch(task_status: trio.TaskStatus[None]) -> None:
+        nonlocal status
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+            numbers.append(signal.SIGHUP)
+        with trio.open_signal_receiver(*numbers) as signals:
+            task_status.started()
+            status = 128 + await anext(signals)
+            (on_signal or scope.cancel)()
+            os._exit(128 + await anext(signals))
+
+    async with open_plain_nursery() as nursery:
+        await nursery.start(watch)
+        with scope:
+            status = await command()
+        nursery.cancel_scope.cancel()
+    return status

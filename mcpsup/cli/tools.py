@@ -1,0 +1,170 @@
+"""`tools` and `call`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import click
+
+from mcpsup.catalog.names import Naming
+from mcpsup.cli.running import FAILED, config_option, json_option, run, say, say_json
+from mcpsup.config import values
+from mcpsup.config.load import load_config
+from mcpsup.embed.checking import without_restarts
+from mcpsup.embed.opening import open_supervisor
+from mcpsup.embed.values import Progress, Tool, ToolResult
+from mcpsup.errors import CallFailed, NotFound, ServerError
+from mcpsup.protocol import codec, outbound
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.messages import INVALID_PARAMS
+from mcpsup.supervision.events import Event, Warned
+from mcpsup.supervision.lifecycle import State
+from mcpsup.text import printable, quoted, shorten
+
+
+@click.command()
+@config_option
+@json_option
+@click.argument("query", nargs=-1)
+def tools(path: str, as_json: bool, query: Sequence[str]) -> None:
+    """List the tools, or those with every word of QUERY in their name or description."""
+
+    async def main() -> int:
+        config = without_restarts(load_config(path))
+        async with open_supervisor(config, on_event=_show_warning) as sup:
+            found = [tool for tool in await sup.list_tools() if _has_words(tool, query)]
+            statuses = sup.status().values()
+        if as_json:
+            say_json([{**t.raw, "server": t.server, "read_only": t.read_only} for t in found])
+        else:
+            _print_tools(found)
+        missing = [one for one in statuses if one.state not in (State.READY, State.DISABLED)]
+        for status in missing:
+            late = 'still starting. Raise "startupWait" to wait longer.'
+            say(f"{printable(status.name)}: {status.last_failure or late}", err=True)
+        return FAILED if missing else 0
+
+    run(main)
+
+
+@click.command()
+@config_option
+@json_option
+@click.option(
+    "--timeout", type=values.positive_duration, metavar="DURATION", help='Such as 30 or "2m".'
+)
+@click.argument("tool")
+@click.argument("arguments", nargs=-1, metavar="[JSON | KEY=VALUE... | -]")
+def call(
+    path: str, as_json: bool, timeout: float | None, tool: str, arguments: Sequence[str]
+) -> None:
+    """Call one tool and print its result. With -, the arguments are JSON on stdin."""
+    given, pairs = _read_arguments(arguments)
+
+    async def main() -> int:
+        config = load_config(path)
+        naming = Naming(config.name_template, config.max_name_length)
+        needed = {
+            name: one for name, one in config.servers.items() if naming.could_expose(one, tool)
+        }
+        config = attrs.evolve(config, servers=needed or config.servers)
+        async with open_supervisor(config, wait=False, on_event=_show_warning) as sup:
+            await sup.wait_ready()
+            schemas = [one.input_schema for one in await sup.list_tools() if one.name == tool]
+            properties = schemas[0].get("properties", {}) if schemas else {}
+            typed = {
+                key: _typed(text, as_object(properties.get(key))) for key, text in pairs.items()
+            }
+            try:
+                result = await sup.call_tool(
+                    tool, given | typed, timeout=timeout, on_progress=_show_progress
+                )
+            except (CallFailed, ServerError, NotFound) as error:
+                if as_json:
+                    say_json(_failure_json(error))
+                raise
+        if as_json:
+            say_json(result.raw)
+        else:
+            _print_result(result)
+        return FAILED if result.is_error else 0
+
+    run(main)
+
+
+def _show_warning(event: Event) -> None:
+    if isinstance(event, Warned):
+        say(f"warning: {event}", err=True)
+
+
+def _show_progress(progress: Progress) -> None:
+    total = "" if progress.total is None else f"/{progress.total}"
+    say(f"[{progress.progress}{total}] {printable(progress.message or '')}".strip(), err=True)
+
+
+def _has_words(tool: Tool, query: Sequence[str]) -> bool:
+    text = f"{tool.name} {tool.description}".casefold()
+    return all(word in text for word in " ".join(query).casefold().split())
+
+
+def _print_tools(found: Sequence[Tool]) -> None:
+    width = max((len(tool.name) for tool in found), default=0)
+    for tool in found:
+        summary = shorten(" ".join(tool.description.split()), 80)
+        say(f"{tool.name:{width}}  {'read-only' * tool.read_only:9}  {summary}".rstrip())
+
+
+def _read_arguments(arguments: Sequence[str]) -> tuple[Json, dict[str, str]]:
+    """A JSON object, and KEY=VALUE pairs whose types are not known yet."""
+    given: Json = {}
+    pairs = {}
+    for argument in arguments:
+        if argument == "-" or argument.lstrip().startswith("{"):
+            try:
+                value = json.loads(sys.stdin.buffer.read() if argument == "-" else argument)
+            except (ValueError, RecursionError) as error:
+                raise click.UsageError(f"the arguments are not valid JSON: {error}") from None
+            if not isinstance(value, dict):
+                raise click.UsageError("the arguments must be a JSON object")
+            given |= value
+        elif "=" in argument[1:]:
+            key, _, text = argument.partition("=")
+            pairs[key] = text
+        else:
+            raise click.UsageError(f"{quoted(argument)} is neither a JSON object nor KEY=VALUE")
+    return given, pairs
+
+
+def _typed(text: str, schema: Json) -> Any:
+    """Text stays text where the tool takes text. Elsewhere it is read as JSON, if it is JSON."""
+    choices = schema.get("anyOf")
+    for option in [schema, *(choices if isinstance(choices, list) else [])]:
+        types = as_object(option).get("type")
+        if "string" in (types if isinstance(types, list) else [types]):
+            return text
+    try:
+        value = codec.decode(text.encode(errors="replace"))
+    except ValueError:
+        return text
+    return text if value is None and text != "null" else value
+
+
+def _print_result(result: ToolResult) -> None:
+    for block in result.content:
+        resource = as_object(block.get("resource")) or block
+        if isinstance(resource.get("text"), str):
+            say(resource["text"])
+        else:
+            say(f"[{block['type']}: {resource.get('uri') or resource.get('mimeType')}]")
+    if result.structured is not None and not result.content:
+        say_json(result.structured)
+
+
+def _failure_json(error: CallFailed | ServerError | NotFound) -> Json:
+    if isinstance(error, CallFailed):
+        return outbound.failed_result(error)
+    if isinstance(error, NotFound):
+        error = ServerError(INVALID_PARAMS, str(error))
+    return {"error": outbound.error(None, error, None)["error"]}

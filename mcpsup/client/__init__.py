@@ -1,0 +1,1 @@
+"""One connection to one server, with both protocol eras behind one interface."""

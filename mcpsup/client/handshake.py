@@ -1,0 +1,175 @@
+"""Finding out which era a server speaks, and opening the connection in it.
+
+`server/discover` goes first. Silence after it proves nothing, since the server may be slow. So once
+the server has read the probe and had a moment, `initialize` follows while the probe stays pending,
+and the first good answer to either decides.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+
+import attrs
+import trio
+
+from mcpsup.client.connection import Connection
+from mcpsup.client.exchange import Exchange
+from mcpsup.errors import ServerError
+from mcpsup.protocol import revisions
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN, TOOLS, Kind
+
+_PATIENCE: Final = 0.5
+_POLL: Final = 0.1
+
+
+class HandshakeFailed(Exception):
+    """The server refused every way of opening a connection."""
+
+
+@attrs.frozen
+class Greeting:
+    """What a server says of itself."""
+
+    revision: str
+    identity: Json
+    capabilities: Json
+    instructions: str
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """What to list. A server that declares nothing at all usually has tools."""
+        return [kind for kind in KINDS if self.offers(kind.capability)] or [TOOLS]
+
+    def offers(self, capability: str) -> bool:
+        return self.capabilities.get(capability) not in (None, False)
+
+    def feature(self, capability: str, name: str) -> bool:
+        return bool(as_object(self.capabilities.get(capability)).get(name))
+
+
+@attrs.define
+class Detector:
+    """Opens one server's connections, and remembers its era from one to the next."""
+
+    protocol: str
+    _legacy_first: bool = False
+    _opening: Exchange | None = None  # the first request of a handshake that has not succeeded
+
+    async def greet(
+        self, connection: Connection, capabilities: Callable[[], Awaitable[Json]]
+    ) -> Greeting:
+        handshake = _Handshake(connection, capabilities)
+        auto = self.protocol == "auto"
+        if self.protocol == "legacy" or (auto and self._legacy_first):
+            self._opening = await handshake.initialize(LEGACY[0])
+        else:
+            self._opening = handshake.discover()
+        greeting = await handshake.conclude(self._opening, detect=auto)
+        self._opening, self._legacy_first = None, not connection.modern
+        return greeting
+
+    def reconsider(self, connection: Connection) -> bool:
+        """After a connection has ended: whether it was our probe that the server choked on.
+
+        If it read the first request and never got through the handshake, the other era goes first
+        next time.
+        """
+        opening, self._opening = self._opening, None
+        if opening is None or self.protocol != "auto" or not connection.was_read(opening):
+            return False
+        self._legacy_first = not self._legacy_first
+        return self._legacy_first
+
+
+class _Handshake:
+    def __init__(self, connection: Connection, capabilities: Callable[[], Awaitable[Json]]) -> None:
+        self._connection = connection
+        self._capabilities = capabilities
+        self._done, self._answers = trio.open_memory_channel[Exchange](len(revisions.SUPPORTED))
+        self._tried: set[str] = set()
+        self._open: list[Exchange] = []
+
+    def discover(self) -> Exchange:
+        return self._send(MODERN, "server/discover", {})
+
+    async def initialize(self, revision: str) -> Exchange:
+        params = {
+            "protocolVersion": revision,
+            "capabilities": await self._capabilities(),
+            "clientInfo": revisions.IDENTITY,
+        }
+        return self._send(revision, "initialize", params)
+
+    async def conclude(self, first: Exchange, *, detect: bool) -> Greeting:
+        refusals = []
+        while self._open:
+            answered = None
+            if detect and self._tried == {MODERN}:
+                answered = await self._answer_in_good_time(first)
+                if answered is None:
+                    await self.initialize(LEGACY[0])
+            answered = answered or await self._answers.receive()
+            self._open.remove(answered)
+            if greeting := self._accept(answered):
+                return greeting
+            refusals.append(f"{answered.method}: {answered.error or 'no revision in common'}")
+            await self._try_another(answered, detect=detect)
+        raise HandshakeFailed("; ".join(refusals))
+
+    def _send(self, revision: str, method: str, params: Json) -> Exchange:
+        exchange = Exchange(method, params, self._done.send_nowait, relays_input=True)
+        self._connection.start(exchange, modern=revision == MODERN)
+        self._tried.add(revision)
+        self._open.append(exchange)
+        return exchange
+
+    async def _answer_in_good_time(self, probe: Exchange) -> Exchange | None:
+        """Patience starts to run only once the server has read the probe."""
+        while True:
+            read = self._connection.was_read(probe)
+            with trio.move_on_after(_PATIENCE if read else _POLL):
+                return await self._answers.receive()
+            if read:
+                return None
+
+    async def _try_another(self, refused: Exchange, *, detect: bool) -> None:
+        if refused.method == "initialize":
+            named = _supported(refused)
+            if older := [one for one in LEGACY if one in named and one not in self._tried]:
+                await self.initialize(older[0])
+            elif detect and MODERN not in self._tried:
+                self.discover()
+        elif detect and LEGACY[0] not in self._tried:
+            await self.initialize(LEGACY[0])
+
+    def _accept(self, answered: Exchange) -> Greeting | None:
+        result = answered.result
+        if answered.error is not None:
+            return None
+        if answered.method == "initialize":
+            revision, identity = str(result.get("protocolVersion")), result.get("serverInfo")
+            self._connection.notify("notifications/initialized")
+        elif MODERN in _supported(answered):
+            meta = as_object(result.get("_meta"))
+            revision, identity = MODERN, meta.get(revisions.SERVER_INFO, result.get("serverInfo"))
+            self._connection.modern = True
+        else:
+            return None
+        for exchange in self._open:
+            self._connection.abandon(exchange)
+        instructions = result.get("instructions")
+        return Greeting(
+            revision,
+            as_object(identity),
+            as_object(result.get("capabilities")),
+            instructions if isinstance(instructions, str) else "",
+        )
+
+
+def _supported(answered: Exchange) -> list[Any]:
+    """The revisions that an answer or a refusal names."""
+    if isinstance(answered.error, ServerError):
+        named = as_object(answered.error.data).get("supported")
+    else:
+        named = answered.result.get("supportedVersions")
+    return named if isinstance(named, list) else []

@@ -1,0 +1,98 @@
+"""Reading a whole list from a server, page by page, and hearing when it changes."""
+
+import math
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.client.connection import Connection
+from mcpsup.client.exchange import BadReply, Exchange
+from mcpsup.errors import ServerError
+from mcpsup.protocol import codec, inbound
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.messages import METHOD_NOT_FOUND
+from mcpsup.protocol.revisions import Kind
+from mcpsup.text import count
+
+MAX_PAGES: Final = 5_000
+MAX_ITEMS: Final = 100_000
+MAX_BYTES: Final = 64 * 2**20
+
+
+@attrs.define
+class Listing:
+    items: dict[str, Json] = attrs.Factory(dict)
+    ttl: float = math.inf
+    warnings: list[str] = attrs.Factory(list)
+
+
+async def read_listing(connection: Connection, kind: Kind) -> Listing:
+    """Raises ServerError or BadReply if it cannot be read whole."""
+    listing = Listing()
+    cursors: set[str] = set()
+    params: Json = {}
+    size = skipped = 0
+    while True:
+        try:
+            page = await connection.request(kind.method, params)
+        except ServerError as error:
+            if error.code == METHOD_NOT_FOUND and not params:
+                return listing
+            raise
+        skipped += _add_page(listing, kind, page)
+        size += len(codec.encode(page))
+        cursor = page.get("nextCursor")
+        # An empty cursor is a cursor only in the modern era.
+        if cursor is None or (not cursor and not connection.modern):
+            break
+        if trouble := _runaway(str(cursor), cursors, len(listing.items), size):
+            kept = count(len(listing.items), kind.noun)
+            listing.warnings.append(f"{kind.method} {trouble}; keeping the first {kept}")
+            break
+        cursors.add(str(cursor))
+        params = {"cursor": cursor}
+    if skipped:
+        listing.warnings.append(f'skipped {count(skipped, kind.noun)} without a "{kind.key}"')
+    return listing
+
+
+def _add_page(listing: Listing, kind: Kind, page: Json) -> int:
+    """Add a page's items, each once, and return how many were unusable."""
+    values = page.get(kind.field) or []
+    if not isinstance(values, list):
+        raise BadReply(f'its "{kind.field}" is not a list')
+    if codec.is_number(page.get("ttlMs")):
+        listing.ttl = min(listing.ttl, max(0, min(page["ttlMs"], 10**12)) / 1000)
+    room = MAX_ITEMS - len(listing.items)
+    if len(values) > room:
+        listing.warnings.append(
+            f"{kind.method} goes past {MAX_ITEMS:,} items; the rest is left out"
+        )
+    items = [inbound.item(kind, value) for value in values[:room]]
+    for item in filter(None, items):
+        listing.items.setdefault(item[kind.key], item)
+    return items.count(None)
+
+
+def _runaway(cursor: str, seen: set[str], items: int, size: int) -> str | None:
+    if cursor in seen:
+        return "repeats a cursor"
+    if len(seen) + 1 >= MAX_PAGES:
+        return f"goes past {MAX_PAGES:,} pages"
+    if items >= MAX_ITEMS or size > MAX_BYTES:
+        return f"goes past {MAX_ITEMS:,} items or {MAX_BYTES >> 20} MiB"
+    return None
+
+
+async def listen(connection: Connection, wanted: Json) -> None:
+    """Have these notifications delivered until cancelled. Returns if the server ends that.
+
+    A legacy server sends them unasked, and never ends it.
+    """
+    if not connection.modern or not wanted:
+        await trio.sleep_forever()
+    ended = trio.Event()
+    exchange = Exchange("subscriptions/listen", {"notifications": wanted}, lambda _: ended.set())
+    connection.start(exchange)
+    await ended.wait()

@@ -1,0 +1,1 @@
+"""Config files, read into frozen classes."""

@@ -1,0 +1,125 @@
+"""Every key that a config may hold, and sorting an object's members by them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Final
+
+import attrs
+
+from mcpsup.config import values
+from mcpsup.config.files import KeyPath
+from mcpsup.config.values import Reader, choice, fold, whole
+from mcpsup.text import suggestion
+
+
+class BadValue(Exception):
+    def __init__(self, path: KeyPath, reason: str, *, invalid: bool = True) -> None:
+        super().__init__(reason)
+        self.path = path
+        self.invalid = invalid
+
+
+@attrs.frozen
+class Key:
+    field: str
+    read: Reader
+    spellings: tuple[str, ...]
+
+
+@attrs.frozen
+class Member:
+    """A key as one config wrote it, with its value still unread."""
+
+    key: Key
+    path: KeyPath
+    value: Any
+
+
+def _key(field: str, read: Reader, *aliases: str) -> Key:
+    first, *rest = field.split("_")
+    return Key(field, read, (first + "".join(map(str.title, rest)), *aliases))
+
+
+def _unread(value: Any) -> Any:
+    return value
+
+
+TOP: Final = (
+    _key("mcp_servers", _unread),
+    _key("defaults", _unread),
+    _key("name_template", values.name_template),
+    _key("max_name_length", whole(16)),
+    _key("startup_wait", values.duration),
+    _key("roots", values.words),
+)
+
+SERVER: Final = (
+    _key("command", values.word),
+    _key("args", values.texts),
+    _key("env", values.environment),
+    _key("env_file", values.word),
+    _key("cwd", values.word),
+    _key("inherit_env", values.flag_or_words),
+    _key("url", values.word),
+    _key("type", values.word, "transport"),
+    _key("protocol", choice("auto", "legacy", "modern")),
+    _key("disabled", values.flag),
+    Key("disabled", lambda value: not values.flag(value), ("enabled",)),
+    _key("timeout", values.positive_duration, "requestTimeout"),
+    _key("max_timeout", values.positive_duration),
+    _key("connect_timeout", values.positive_duration),
+    _key("stop_timeout", values.duration),
+    _key("restart", _unread),
+    _key("health", _unread),
+    _key("replay", choice("readOnly", "idempotent", "never")),
+    _key("replay_tools", values.words),
+    _key("max_concurrency", whole(1)),
+    _key("max_queue", whole(0)),
+    _key("max_message_size", values.size),
+    _key("allow_tools", values.words, "allowedTools", "includeTools", "enabledTools"),
+    _key(
+        "deny_tools",
+        values.words,
+        *("deniedTools", "disallowedTools", "blockedTools", "excludeTools", "disabledTools"),
+    ),
+    _key("prefix", values.text, "toolNamePrefix"),
+    _key("expose_instructions", values.flag),
+    _key("forward_cancel", values.flag),
+    _key("before_stop", values.word),
+    _key("kill_mode", choice("group", "tree")),
+)
+
+RESTART: Final = (
+    _key("policy", choice("always", "on-failure", "never")),
+    _key("backoff", values.duration),
+    _key("max_backoff", values.duration),
+    _key("max_restarts", whole(0)),
+    _key("window", values.positive_duration),
+    _key("cooldown", values.positive_duration),
+    _key("notice", values.flag),
+)
+
+HEALTH: Final = (
+    _key("interval", values.positive_duration),
+    _key("timeout", values.positive_duration),
+    _key("failures", whole(1)),
+)
+
+# Keys for editors and readers, and other hosts' approval settings: none of them filters a tool.
+_IGNORED: Final = {"$schema", "description", "autoapprove", "alwaysallow", "trust"}
+
+
+def members(
+    table: Any, path: KeyPath, keys: tuple[Key, ...], warn: Callable[[KeyPath, str], None]
+) -> Iterator[Member]:
+    """The known members of an object. A null one counts as absent."""
+    if not isinstance(table, Mapping):
+        raise BadValue(path, "expected an object")
+    known = {fold(spelling): key for key in keys for spelling in key.spellings}
+    for written, value in table.items():
+        name = str(written)
+        if key := known.get(fold(name)):
+            if value is not None:
+                yield Member(key, (*path, name), value)
+        elif fold(name) not in _IGNORED:
+            spellings = [spelling for key in keys for spelling in key.spellings]
+            warn((*path, name), f"unknown key, ignored.{suggestion(name, spellings, limit=1)}")

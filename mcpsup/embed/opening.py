@@ -1,0 +1,75 @@
+"""`open_supervisor`."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from mcpsup.config.files import user_path
+from mcpsup.config.load import ConfigSource, load_config
+from mcpsup.config.model import Config
+from mcpsup.embed.callbacks import Answerer, OnEvent, OnQuestion, relay_events
+from mcpsup.embed.supervisor import Supervisor
+from mcpsup.errors import CallFailed, ConfigError
+from mcpsup.supervision.clients import Client
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.lifecycle import COMING_UP
+from mcpsup.supervision.root import open_gateway
+from mcpsup.supervision.streams import Broadcast
+
+
+@asynccontextmanager
+async def open_supervisor(
+    config: ConfigSource,
+    *,
+    project_dir: str | os.PathLike[str] | None = None,
+    wait: bool = True,
+    strict: bool = False,
+    on_event: OnEvent | None = None,
+    on_elicit: OnQuestion | None = None,
+    on_sample: OnQuestion | None = None,
+) -> AsyncIterator[Supervisor]:
+    """Keep the servers of `config` (a path, a dict or a `Config`) running during the block.
+
+    Args:
+        project_dir: Where servers run. The default is the current folder.
+        wait: Wait for the servers' first start, up to `startupWait`.
+        strict: Raise `ConfigError` for a bad entry. Wait for every first start, however long
+            its `connectTimeout`, and raise `CallFailed` as soon as one fails.
+        on_event: Called with each event of level "info" or above.
+        on_elicit: Answers a server's question for the user, with MCP's result as a dict.
+        on_sample: Answers a server's request for a model's completion, likewise.
+    """
+    loaded = load_config(config)
+    if strict:
+        _require_sound_entries(loaded)
+    broadcast = Broadcast()
+    answerer = Answerer(on_elicit, on_sample, broadcast)
+    client = Client(answerer)
+    client.introduce(answerer.capabilities)
+    folder = None if project_dir is None else user_path(project_dir)
+    async with (
+        relay_events(on_event, broadcast),
+        open_gateway(loaded, client, broadcast, folder) as gateway,
+    ):
+        if strict:
+            await _require_clean_start(gateway)
+        elif wait:
+            await gateway.started()
+        yield Supervisor(gateway, client)
+
+
+def _require_sound_entries(config: Config) -> None:
+    if problems := [one.problem.message for one in config.servers.values() if one.problem]:
+        raise ConfigError("\n".join([*problems, *config.warnings]))
+
+
+async def _require_clean_start(gateway: Gateway) -> None:
+    def is_decided() -> bool:
+        statuses = gateway.status().values()
+        coming = any(status.state in COMING_UP for status in statuses)
+        return not coming or any(status.last_failure for status in statuses)
+
+    await gateway.until(is_decided)
+    for name, status in gateway.status().items():
+        if status.last_failure is not None:
+            raise CallFailed("unavailable", name, str(status.last_failure))

@@ -1,0 +1,209 @@
+"""The `Supervisor` that a trio host holds."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import trio
+
+from mcpsup.config.load import load_entry
+from mcpsup.embed import callbacks
+from mcpsup.embed.callbacks import OnProgress
+from mcpsup.embed.values import (
+    Prompt,
+    PromptResult,
+    Resource,
+    ResourceResult,
+    ResourceTemplate,
+    Tool,
+    ToolResult,
+)
+from mcpsup.errors import CallFailed, ConfigError, ServerError
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.clients import Client
+from mcpsup.supervision.events import Level
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.lifecycle import COMING_UP, TAKES_CALLS
+from mcpsup.supervision.status import ServerStatus
+from mcpsup.supervision.streams import EventStream
+
+Listed = TypeVar("Listed", Tool, Prompt, Resource, ResourceTemplate)
+
+
+class Supervisor:
+    """Many MCP servers as one. Get it from `open_supervisor`.
+
+    With `server=`, a listing or a call is for that server alone, by the server's own names.
+    """
+
+    def __init__(self, gateway: Gateway, client: Client) -> None:
+        self._gateway = gateway
+        self._client = client
+
+    async def list_tools(self, *, server: str | None = None) -> list[Tool]:
+        return await self._list(Tool, TOOLS, server)
+
+    async def list_prompts(self, *, server: str | None = None) -> list[Prompt]:
+        return await self._list(Prompt, PROMPTS, server)
+
+    async def list_resources(self, *, server: str | None = None) -> list[Resource]:
+        return await self._list(Resource, RESOURCES, server)
+
+    async def list_resource_templates(self, *, server: str | None = None) -> list[ResourceTemplate]:
+        return await self._list(ResourceTemplate, TEMPLATES, server)
+
+    async def refresh(self, server: str | None = None) -> None:
+        """Read the lists again, and return when the catalog has them."""
+        await self._gateway.refresh(server)
+
+    async def call_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        server: str | None = None,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> ToolResult:
+        """Call a tool. `timeout` replaces the server's setting, and progress renews it likewise."""
+        params = {"name": _text(name), "arguments": _mapping(arguments)}
+        call = self._new_call("tools/call", params, server, timeout, meta)
+        return ToolResult(await self._run(call, on_progress), call.restarted)
+
+    async def read_resource(
+        self,
+        uri: str,
+        *,
+        server: str | None = None,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> ResourceResult:
+        call = self._new_call("resources/read", {"uri": _text(uri)}, server, timeout, meta)
+        return ResourceResult(await self._run(call, on_progress))
+
+    async def get_prompt(
+        self,
+        name: str,
+        arguments: Mapping[str, str] | None = None,
+        *,
+        server: str | None = None,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> PromptResult:
+        params = {"name": _text(name), "arguments": _mapping(arguments)}
+        call = self._new_call("prompts/get", params, server, timeout, meta)
+        return PromptResult(await self._run(call, on_progress))
+
+    async def ping(self, server: str | None = None, *, timeout: float | None = None) -> float:
+        """Seconds until the server answers; without a name, until all running servers have."""
+        began = trio.current_time()
+        self._gateway.check_open()
+        running = [name for name, one in self.status().items() if one.state in TAKES_CALLS]
+        names = running if server is None else [server]
+        calls = [self._new_call("ping", {}, name, timeout, None) for name in names]
+        try:
+            for call in calls:
+                await self._gateway.submit(call)
+            for call in calls:
+                with contextlib.suppress(ServerError):  # an error proves life too
+                    await self._gateway.outcome(call)
+        finally:
+            for call in calls:
+                call.cancel()
+        return trio.current_time() - began
+
+    def status(self) -> dict[str, ServerStatus]:
+        """A snapshot of each server, by name."""
+        return self._gateway.status()
+
+    def events(self, level: Level = "info") -> EventStream:
+        """What happens from now on. At "debug" there is also an event for every call."""
+        return self._gateway.broadcast.subscribe(level)
+
+    async def wait_ready(self, server: str | None = None, *, timeout: float | None = None) -> None:
+        """Wait for one server, or until none is starting or restarting.
+
+        Raises `CallFailed` if the time runs out, or if the one server fails or is stopped.
+        """
+        with trio.move_on_after(math.inf if timeout is None else timeout):
+            await (self._gateway.settled() if server is None else self._gateway.ready(server))
+            return
+        for name, status in self.status().items():
+            if server in (None, name) and status.state in COMING_UP:
+                raise CallFailed("unavailable", name, f"the server is still {status.state}.")
+
+    async def start(self, server: str) -> None:
+        """Start a stopped or failed server, and wait until it is ready. Raises if it fails."""
+        await self._gateway.start(server)
+
+    async def stop(self, server: str) -> None:
+        """Stop a server and take its tools off the list. Returns when its processes are gone."""
+        await self._gateway.stop(server)
+
+    async def restart(self, server: str) -> None:
+        """Replace a server's process while new calls wait. Raises if the new one fails."""
+        await self._gateway.start(server, afresh=True)
+
+    async def add_server(self, name: str, entry: Mapping[str, Any], *, wait: bool = True) -> None:
+        """Supervise one more server, given as in `mcpServers`. Raises `ConfigError` if it is bad.
+
+        As on opening, this waits up to `startupWait`, and a failed start shows in `status()`.
+        """
+        config, warnings = load_entry(self._gateway.config, _text(name), entry)
+        if config.problem is not None:
+            raise ConfigError("\n".join([config.problem.message, *warnings]))
+        self._gateway.add(config)
+        for warning in warnings:
+            self._gateway.warn(None, warning)
+        if wait:
+            deadline = trio.current_time() + self._gateway.config.startup_wait
+            await self._gateway.started(name, deadline=deadline)
+
+    async def remove_server(self, name: str) -> None:
+        """Stop a server and forget it."""
+        await self._gateway.remove(name)
+
+    async def _list(self, cls: type[Listed], kind: Kind, server: str | None) -> list[Listed]:
+        return [
+            cls._from(entry, entry.item if server else {**entry.item, kind.key: entry.exposed})
+            for entry in await self._gateway.listing(kind, server)
+        ]
+
+    def _new_call(
+        self,
+        method: str,
+        params: Json,
+        server: str | None,
+        timeout: float | None,
+        meta: Mapping[str, Any] | None,
+    ) -> Call:
+        if timeout is not None and not timeout > 0:
+            raise ValueError("timeout must be above zero")
+        if meta:
+            params["_meta"] = dict(meta)
+        return Call(self._client, method, params, server=server, timeout=timeout)
+
+    async def _run(self, call: Call, on_progress: OnProgress | None) -> Json:
+        if on_progress is None:
+            return await self._gateway.call(call)
+        async with callbacks.relay_progress(on_progress, self._gateway.broadcast) as report:
+            call.on_progress = report
+            return await self._gateway.call(call)
+
+
+def _text(name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a name must be a str, not {type(name).__name__}")
+    return name
+
+
+def _mapping(arguments: object) -> Json:
+    if not isinstance(arguments, Mapping | None):
+        raise TypeError(f"arguments must be a dict, not {type(arguments).__name__}")
+    return dict(arguments or {})

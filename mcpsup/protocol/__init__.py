@@ -1,0 +1,1 @@
+"""Messages and their translation between revisions, without I/O."""

@@ -1,0 +1,64 @@
+"""The revisions of MCP, and the words that they share. Revisions are dates, so they sort."""
+
+from typing import Final
+
+import attrs
+
+from mcpsup.protocol.codec import Json
+from mcpsup.version import __version__
+
+MODERN: Final = "2026-07-28"
+LEGACY: Final = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+SUPPORTED: Final = (MODERN, *LEGACY)
+
+IDENTITY: Final[Json] = {"name": "mcpsup", "version": __version__}
+
+# Keys of `_meta` in the modern era.
+PROTOCOL_VERSION: Final = "io.modelcontextprotocol/protocolVersion"
+CLIENT_CAPABILITIES: Final = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_INFO: Final = "io.modelcontextprotocol/clientInfo"
+SERVER_INFO: Final = "io.modelcontextprotocol/serverInfo"
+LOG_LEVEL: Final = "io.modelcontextprotocol/logLevel"
+SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
+
+RESOURCE_NOT_FOUND: Final = -32002  # legacy only
+MISSING_CAPABILITY: Final = -32021
+UNSUPPORTED_VERSION: Final = -32022
+URL_ELICITATION_REQUIRED: Final = -32042  # 2025-11-25 only
+
+# What a server may ask a client, and the capability that the client needs for it.
+QUESTIONS: Final = {
+    "elicitation/create": "elicitation",
+    "sampling/createMessage": "sampling",
+    "roots/list": "roots",
+}
+
+
+@attrs.frozen(eq=False)
+class Kind:
+    """One of the four kinds of thing that a server lists."""
+
+    noun: str
+    method: str
+    field: str  # of the result
+    key: str  # the member that identifies an item
+    capability: str
+
+    @property
+    def changed(self) -> str:
+        """The notification that says the list has changed."""
+        return f"notifications/{self.capability}/list_changed"
+
+    @property
+    def filter(self) -> str:
+        """What a modern client listens for, to get that notification."""
+        return f"{self.capability}ListChanged"
+
+
+TOOLS: Final = Kind("tool", "tools/list", "tools", "name", "tools")
+PROMPTS: Final = Kind("prompt", "prompts/list", "prompts", "name", "prompts")
+RESOURCES: Final = Kind("resource", "resources/list", "resources", "uri", "resources")
+TEMPLATES: Final = Kind(
+    "resource template", "resources/templates/list", "resourceTemplates", "uriTemplate", "resources"
+)
+KINDS: Final = (TOOLS, PROMPTS, RESOURCES, TEMPLATES)

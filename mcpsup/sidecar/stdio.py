@@ -1,0 +1,121 @@
+"""Serving one client on our own stdin and stdout."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Final
+
+import trio
+
+from mcpsup.config.model import Config
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.protocol import codec, messages
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.framing import LineSplitter, Oversized
+from mcpsup.protocol.messages import Message
+from mcpsup.sidecar.session import Session
+from mcpsup.sidecar.view import View
+from mcpsup.supervision.clients import Client
+from mcpsup.supervision.root import open_gateway
+from mcpsup.supervision.streams import Broadcast
+from mcpsup.transports import pipes
+
+MAX_MESSAGE_SIZE: Final = 64 * 2**20
+# Past either, the client has stopped reading: its requests wait and notifications are dropped.
+MAX_UNSENT_BYTES: Final = 64 * 2**20
+MAX_UNSENT_MESSAGES: Final = 20_000
+# How long open requests may go on after the end of input, and then unsent output.
+_LAST_ANSWERS: Final = 2
+_LAST_OUTPUT: Final = 1
+
+
+class _Line:
+    """The client's end of things."""
+
+    def __init__(self, output: int) -> None:
+        self.outlet = pipes.Outlet(output)
+        self._drained = trio.Event()
+
+    @property
+    def congested(self) -> bool:
+        unsent = self.outlet.accepted - self.outlet.written
+        return unsent > MAX_UNSENT_BYTES or self.outlet.backlog > MAX_UNSENT_MESSAGES
+
+    def send(self, message: Json | list[Json] | None) -> None:
+        if not message or (self.congested and "method" in message and "id" not in message):
+            return
+        self.outlet.write(codec.encode(message) + b"\n")
+
+    async def write(self, ended: trio.CancelScope) -> None:
+        await self.outlet.run(lambda: self._drained.set())
+        ended.cancel()
+
+    async def drained(self) -> None:
+        while self.outlet.backlog:
+            self._drained = trio.Event()
+            await self._drained.wait()
+
+
+async def serve_stdio(
+    config: Config, broadcast: Broadcast, stop: trio.CancelScope, server: str | None = None
+) -> None:
+    """Serve until the client leaves or `stop` is cancelled. With `server`, only that one."""
+    client = Client()
+    with _own_streams():
+        line = _Line(1)
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(line.write, stop)
+            async with open_gateway(config, client, broadcast) as gateway:
+                session = Session(View(gateway, server), client, line.send, nursery)
+                limit = max([MAX_MESSAGE_SIZE, *(c.max_message_size for c in gateway.configs())])
+                with stop:
+                    await _read(LineSplitter(limit), session, line)
+                    with trio.move_on_after(_LAST_ANSWERS):
+                        await session.drained()
+                session.close()
+            with trio.move_on_after(_LAST_OUTPUT):
+                await session.drained()
+                await line.drained()
+            nursery.cancel_scope.cancel()
+
+
+@contextlib.contextmanager
+def _own_streams() -> Iterator[None]:
+    """The blocking mode is shared with whoever else has these streams, such as a shell."""
+    modes = {fd: os.get_blocking(fd) for fd in (0, 1)}
+    os.set_blocking(0, False)
+    try:
+        yield
+    finally:
+        for fd, blocking in modes.items():
+            os.set_blocking(fd, blocking)
+
+
+async def _read(splitter: LineSplitter, session: Session, line: _Line) -> None:
+    while chunk := await pipes.read_chunk(0):
+        await _take(splitter.feed(chunk), session, line)
+    await _take(splitter.finish(), session, line)
+
+
+async def _take(lines: list[bytes | Oversized], session: Session, line: _Line) -> None:
+    for text in lines:
+        if line.congested:
+            await line.drained()
+        parsed = messages.parse(text)
+        if isinstance(parsed, list):
+            await _take_batch(parsed, session, line)
+        else:
+            await session.receive(parsed, line.send)
+
+
+async def _take_batch(batch: list[Message], session: Session, line: _Line) -> None:
+    """Only one revision has batches. A client of any other gets its answers one by one."""
+    answers: list[Json | None] = []
+
+    def collect(answer: Json | None) -> None:
+        answers.append(answer)
+        if len(answers) == len(batch):
+            line.send([one for one in answers if one])
+
+    for message in batch:
+        await session.receive(message, collect if session.revision == "2025-03-26" else line.send)

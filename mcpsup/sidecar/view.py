@@ -1,0 +1,65 @@
+"""What a client is shown: every server as one, or a single server as itself."""
+
+import html
+import re
+
+import attrs
+
+from mcpsup.protocol import revisions
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import KINDS, Kind
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.lifecycle import State
+
+
+@attrs.frozen
+class View:
+    gateway: Gateway
+    server: str | None = None
+
+    async def describe(self) -> Json:
+        """Capabilities and instructions, once the servers have had their time to start."""
+        await self.gateway.started(self.server)
+        names = [kind.capability for kind in KINDS]
+        if self.server is not None and (greeting := self.gateway.greeting(self.server)):
+            names = [kind.capability for kind in greeting.kinds]
+        # Any list can change with a restart, whatever the server itself says.
+        description: Json = {"capabilities": {name: {"listChanged": True} for name in names}}
+        if instructions := self._instructions():
+            description["instructions"] = instructions
+        return description
+
+    @property
+    def identity(self) -> Json:
+        greeting = self.server is not None and self.gateway.greeting(self.server)
+        if not greeting:
+            return revisions.IDENTITY
+        stated = {key: value for key, value in greeting.identity.items() if value is not None}
+        name, version = stated.get("name", self.server), stated.get("version", "")
+        return {**stated, "name": str(name), "version": str(version)}
+
+    async def listing(self, kind: Kind) -> Json:
+        """The whole list on one page, since some hosts never ask for a second."""
+        entries = await self.gateway.listing(kind, self.server)
+        if self.server is not None:
+            return {kind.field: [entry.item for entry in entries]}
+        return {kind.field: [{**entry.item, kind.key: entry.exposed} for entry in entries]}
+
+    def _instructions(self) -> str:
+        statuses = self.gateway.status()
+        texts = {
+            config.name: status.instructions
+            for config in self.gateway.configs()
+            if config.expose_instructions
+            and (status := statuses[config.name]).instructions.strip()
+            and status.state is not State.STOPPED
+        }
+        if self.server is not None:
+            return texts.get(self.server, "")
+        return "\n\n".join(_labelled(server, text) for server, text in texts.items())
+
+
+def _labelled(server: str, text: str) -> str:
+    # A server must not be able to close its own block and speak as another.
+    text = re.sub(r"(?i)<(?=\s*+/?\s*+server\b)", "&lt;", text.strip())
+    return f'<server name="{html.escape(server)}">\n{text}\n</server>'

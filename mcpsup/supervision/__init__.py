@@ -1,0 +1,1 @@
+"""The nursery, the dispatcher, the actors and the rules that they follow."""

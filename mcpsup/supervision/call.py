@@ -1,0 +1,142 @@
+"""A call on its way to a server, with its deadline and the one slot for its outcome."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Protocol
+
+import attrs
+import trio
+
+from mcpsup.errors import CallFailed, Error, NotFound, ServerError
+from mcpsup.protocol.codec import Json
+
+if TYPE_CHECKING:
+    from mcpsup.supervision.clients import Client
+
+
+class Withdrawn(Error):
+    """The caller cancelled the call."""
+
+
+class Holder(Protocol):
+    """Whoever has a call now: the router until its server is known, then that server's ledger."""
+
+    def release(self, call: "Call", reason: str) -> CallFailed:
+        """Let go of the call, and return what its caller is told if its time is up."""
+
+
+@attrs.define(eq=False)
+class Call:
+    client: "Client"
+    method: str
+    params: Json
+    # Given by a caller that uses a server's own names; otherwise found by routing.
+    server: str | None = None
+    timeout: float | None = None
+    on_progress: Callable[[Json], None] | None = None
+    # For a modern client: what it can be asked on this request, and that it sends further rounds.
+    capabilities: Json | None = None
+
+    direct: bool = attrs.field(init=False)
+    target: str = attrs.field(init=False)  # the name or URI, as the caller gave it
+    repeatable: bool = attrs.field(default=False, init=False)
+    attempts: int = attrs.field(default=0, init=False)
+    deliveries: int = attrs.field(default=0, init=False)  # to generations that have ended
+    restarted: bool = attrs.field(default=False, init=False)
+    holder: Holder | None = attrs.field(default=None, init=False)
+    created: float = attrs.field(factory=trio.current_time, init=False)
+    deadline: float = attrs.field(default=math.inf, init=False)
+    outcome: Json | Exception | None = attrs.field(default=None, init=False)
+
+    _renewal: float = attrs.field(default=math.inf, init=False)
+    _limit: float = attrs.field(default=math.inf, init=False)
+    _questions: int = attrs.field(default=0, init=False)
+    _progress: float = attrs.field(default=-math.inf, init=False)
+    _progress_to_beat: float = attrs.field(default=-math.inf, init=False)
+    _timer: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
+    _done: trio.Event = attrs.field(factory=trio.Event, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.direct = self.server is not None
+        self.target = self.params.get("name") or self.params.get("uri") or self.method
+
+    @property
+    def ended(self) -> bool:
+        return self.outcome is not None
+
+    @property
+    def is_probe(self) -> bool:
+        return self.method == "ping"
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in one word."""
+        if isinstance(self.outcome, dict):
+            return "tool_error" if self.outcome.get("isError") else "ok"
+        if isinstance(self.outcome, CallFailed):
+            return self.outcome.kind
+        if isinstance(self.outcome, ServerError):
+            return "server_error"
+        return "not_found" if isinstance(self.outcome, NotFound) else "cancelled"
+
+    def end(self, outcome: Json | Exception) -> None:
+        """The first outcome stands."""
+        if self.outcome is None:
+            self.outcome = outcome
+            self._done.set()
+
+    def cancel(self, reason: str = "the caller cancelled it") -> None:
+        if not self.ended:
+            self.end(Withdrawn())
+            if self.holder is not None:
+                self.holder.release(self, reason)
+
+    async def wait(self) -> Json:
+        """The result, or its failure raised. Cancelling this cancels the call."""
+        try:
+            with self._timer:
+                await self._done.wait()
+            if not self.ended and self.holder is not None:
+                self.end(self.holder.release(self, "timed out"))
+        finally:
+            self.cancel()
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        assert self.outcome is not None
+        return self.outcome
+
+    def hand_to(self, holder: Holder, *, timeout: float, max_timeout: float) -> None:
+        """Set the clock, which has been running since the call was made."""
+        self.holder = holder
+        self._renewal = self.timeout or timeout
+        self._limit = self.created + max(max_timeout, self.timeout or 0)
+        self._set_deadline(self.created + self._renewal)
+
+    def begin_attempt(self) -> None:
+        self.attempts += 1
+        # A replay counts from the start again, but the caller must see progress only rise.
+        self._progress_to_beat = self._progress
+
+    def report_progress(self, progress: Json) -> None:
+        self._renew()
+        if self.on_progress is not None and progress["progress"] > self._progress_to_beat:
+            self._progress = max(self._progress, progress["progress"])
+            self.on_progress(progress)
+
+    @contextlib.contextmanager
+    def asking(self) -> Iterator[None]:
+        """While a question waits for its answer, only `maxTimeout` applies."""
+        self._questions += 1
+        self._renew()
+        try:
+            yield
+        finally:
+            self._questions -= 1
+            self._renew()
+
+    def _renew(self) -> None:
+        self._set_deadline(math.inf if self._questions else trio.current_time() + self._renewal)
+
+    def _set_deadline(self, deadline: float) -> None:
+        self.deadline = self._timer.deadline = min(deadline, self._limit)

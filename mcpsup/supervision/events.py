@@ -1,0 +1,160 @@
+"""Everything that can be observed. Logs and displays are only consumers of these."""
+
+import re
+import time
+from typing import Final, Literal
+
+import attrs
+
+from mcpsup.supervision.lifecycle import State
+from mcpsup.text import count, printable, seconds
+from mcpsup.transports.base import Failure, Stream
+
+Level = Literal["debug", "info", "warning", "error"]
+LEVELS: Final[tuple[Level, ...]] = ("debug", "info", "warning", "error")
+
+
+@attrs.frozen(kw_only=True)
+class Event:
+    """`str(event)` is a sentence that is safe to print."""
+
+    server: str | None
+    time: float = attrs.field(factory=time.time, eq=False)
+
+    @property
+    def name(self) -> str:
+        """The class's name in snake case."""
+        return re.sub(r"(?<=.)([A-Z])", r"_\1", type(self).__name__).lower()
+
+    @property
+    def level(self) -> Level:
+        return "info"
+
+    def _describe(self) -> str:
+        return self.name
+
+    def __str__(self) -> str:
+        who = "" if self.server is None else f"{printable(self.server)}: "
+        return who + self._describe()
+
+
+@attrs.frozen(kw_only=True)
+class StateChanged(Event):
+    state: State
+    previous: State
+    pid: int | None = None
+
+    def _describe(self) -> str:
+        return f"ready (pid {self.pid})" if self.state is State.READY and self.pid else self.state
+
+
+@attrs.frozen(kw_only=True)
+class ServerEnded(Event):
+    """A server crashed, hung, exited or could not start. A planned stop is not one of these."""
+
+    failure: Failure
+    retry_in: float | None
+    gave_up: bool
+
+    @property
+    def level(self) -> Level:
+        return "error" if self.gave_up else "warning"
+
+    def _describe(self) -> str:
+        if self.retry_in is None:
+            plan = "not restarting"
+        else:
+            plan = f"next start in {seconds(self.retry_in)}" if self.retry_in else "restarting now"
+        return str(attrs.evolve(self.failure, cause=f"{self.failure.cause}; {plan}"))
+
+
+@attrs.frozen(kw_only=True)
+class ProbeMissed(Event):
+    """One miss means little: some servers ignore `ping`, and some are busy."""
+
+    method: str
+
+    @property
+    def level(self) -> Level:
+        return "debug"
+
+    def _describe(self) -> str:
+        return f"no answer to {self.method}"
+
+
+@attrs.frozen(kw_only=True)
+class CatalogChanged(Event):
+    kind: str  # tools, prompts or resources
+
+    def _describe(self) -> str:
+        return f"its {self.kind} changed"
+
+
+@attrs.frozen(kw_only=True)
+class CallResent(Event):
+    """A call that a crash cut off will go to the next process."""
+
+    method: str
+    target: str
+    delivered: bool
+
+    def _describe(self) -> str:
+        why = "it is safe to repeat" if self.delivered else "the server never read it"
+        return f"sending {printable(self.target)} again: {why}"
+
+
+@attrs.frozen(kw_only=True)
+class CallEnded(Event):
+    """`outcome` is ok, tool_error, server_error, not_found, cancelled, or a failure's kind."""
+
+    method: str
+    target: str
+    outcome: str
+    duration: float
+    attempts: int
+
+    @property
+    def level(self) -> Level:
+        usual = self.outcome in ("ok", "tool_error", "server_error", "not_found", "cancelled")
+        return "debug" if usual else "warning"
+
+    def _describe(self) -> str:
+        return f"{printable(self.target)}: {self.outcome} after {seconds(self.duration)}"
+
+
+@attrs.frozen(kw_only=True)
+class ServerOutput(Event):
+    """A line from a server's stderr, or one from its stdout that was no message."""
+
+    stream: Stream
+    line: str
+
+    def _describe(self) -> str:
+        return f"{self.stream}: {self.line}"
+
+
+@attrs.frozen(kw_only=True)
+class Warned(Event):
+    message: str
+
+    @property
+    def level(self) -> Level:
+        return "warning"
+
+    def _describe(self) -> str:
+        return printable(self.message)
+
+
+@attrs.frozen(kw_only=True)
+class EventsDropped(Event):
+    """The reader fell behind, and this many events are missing here."""
+
+    server: None = None
+    count: int
+
+    @property
+    def level(self) -> Level:
+        return "warning"
+
+    def _describe(self) -> str:
+        return f"{count(self.count, 'event')} dropped"

@@ -1,0 +1,210 @@
+"""One life of a server: launch, handshake, first listing, watch, and end."""
+
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.client.connection import Connection
+from mcpsup.client.exchange import BadReply, Exchange
+from mcpsup.client.handshake import Detector, Greeting, HandshakeFailed
+from mcpsup.config.model import ServerConfig
+from mcpsup.errors import ServerError
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import KINDS
+from mcpsup.supervision.clients import Audience, Question
+from mcpsup.supervision.discovery import Discovery, Round
+from mcpsup.supervision.events import Event, ProbeMissed, ServerOutput, Warned
+from mcpsup.supervision.health import Watch
+from mcpsup.supervision.ledger import Ledger
+from mcpsup.text import printable, quoted, seconds, shorten
+from mcpsup.transports.base import Failure, Launcher, LaunchFailed, Stream, Transport
+
+BEFORE_STOP_WAIT: Final = 10
+
+
+@attrs.frozen
+class Surroundings:
+    """What an actor and its generations need from the supervisor."""
+
+    launch: Launcher
+    audience: Audience
+    emit: Callable[[Event], None]
+    publish: Callable[[str, Round], Awaitable[None]]
+
+
+class Generation:
+    def __init__(
+        self,
+        config: ServerConfig,
+        surroundings: Surroundings,
+        ledger: Ledger,
+        detector: Detector,
+        on_ready: Callable[["Generation"], None],
+    ) -> None:
+        self._config = config
+        self._surroundings = surroundings
+        self._ledger = ledger
+        self._detector = detector
+        self._on_ready = on_ready
+        self._serving = trio.CancelScope()
+        self._verdict: Failure | None = None  # why we ended it, if it was not planned
+        self._doing = "the handshake"
+        self.launched = trio.current_time()
+        self.ready_at: float | None = None
+        self.transport: Transport | None = None
+        self.greeting: Greeting | None = None
+        self.discovery: Discovery | None = None
+        self.planned = False
+        self.choked_on_probe = False
+
+    def stop(self) -> None:
+        self.planned = True
+        self._ledger.pause()
+        self._serving.cancel()
+
+    async def run(self) -> Failure:
+        """Returns how it ended, once nothing of it is left. A bug in here is one more way."""
+        try:
+            async with trio.open_nursery() as nursery:
+                failure = await self._live(nursery)
+                nursery.cancel_scope.cancel()
+        except Exception as error:
+            failure = internal_failure(error)
+        if self.discovery is not None:
+            self.discovery.close()
+        if self._verdict is not None:
+            cause, remedy = self._verdict.cause, self._verdict.remedy
+            failure = attrs.evolve(
+                failure, cause=cause, remedy=remedy, exit_status=None, signal=None
+            )
+        if self.ready_at is None and not self.planned:
+            remedy = failure.remedy or "Run its command in a terminal to see what it needs."
+            failure = attrs.evolve(
+                failure, cause=f"could not start: {failure.cause}", remedy=remedy
+            )
+        return failure
+
+    async def _live(self, nursery: trio.Nursery) -> Failure:
+        connection = Connection(self, nursery)
+        try:
+            async with self._surroundings.launch(self._config, connection) as transport:
+                self.transport = connection.transport = transport
+                nursery.start_soon(self._serve, connection)
+                failure = await transport.run()
+                nursery.cancel_scope.cancel()
+                if not self.planned:
+                    choked = self._detector.reconsider(connection)
+                    self.choked_on_probe = choked and self._verdict is None
+                return failure
+        except LaunchFailed as error:
+            return error.failure
+
+    async def _serve(self, connection: Connection) -> None:
+        with self._serving:
+            async with trio.open_nursery() as nursery:
+                self._verdict = await self._connect(connection, nursery)
+                self._verdict = self._verdict or await self._watch(connection)
+                self._ledger.pause()
+                nursery.cancel_scope.cancel()
+        gently = self.ready_at is not None and self._verdict is None
+        if gently and self._config.before_stop:
+            await self._call_before_stop(connection)
+        connection.transport.stop(gently=gently)
+
+    async def _connect(self, connection: Connection, nursery: trio.Nursery) -> Failure | None:
+        timeout = self._config.connect_timeout
+        with trio.move_on_at(self.launched + timeout):
+            try:
+                capabilities = self._surroundings.audience.capabilities
+                greeting = self.greeting = await self._detector.greet(connection, capabilities)
+            except HandshakeFailed as error:
+                return self._refusal(f"it refused the handshake ({error})")
+            self._doing = "the first listing"
+            # What an earlier generation offered and this one does not.
+            for kind in KINDS:
+                if kind not in greeting.kinds:
+                    await self._publish(Round(kind, items={}))
+            self.discovery = Discovery(connection, greeting, timeout, self._publish)
+            problem = await self.discovery.start(nursery)
+            return self._refusal(problem) if problem else None
+        return Failure(
+            cause=f"{self._doing} was not done within {seconds(timeout)}",
+            remedy='Check that the command starts a stdio server, or raise "connectTimeout".',
+        )
+
+    async def _watch(self, connection: Connection) -> Failure:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        assert self.greeting is not None
+        self.ready_at = trio.current_time()
+        self._on_ready(self)
+        self._ledger.attach(connection)
+        listing = self.greeting.kinds[0].method
+        watch = Watch(self._config.health, connection, listing, self._ledger.work, self._on_miss)
+        silence = await watch.until_hung()
+        return Failure(
+            cause=f"it hung: nothing from it for {seconds(silence)}, and no answer to probes",
+            remedy='If it is only slow, raise "health.timeout", or "timeout" for its long calls.',
+        )
+
+    async def _call_before_stop(self, connection: Connection) -> None:
+        tool = self._config.before_stop
+        problem: str | None = f"gave no answer in {seconds(BEFORE_STOP_WAIT)}"
+        with trio.move_on_after(BEFORE_STOP_WAIT):
+            try:
+                result = await connection.request("tools/call", {"name": tool, "arguments": {}})
+                problem = "reported an error" if result.get("isError") else None
+            except (ServerError, BadReply) as error:
+                problem = f"failed: {error}"
+        if problem:
+            self.warn(f"the beforeStop tool {quoted(tool)} {problem}")
+
+    async def _publish(self, round: Round) -> None:
+        await self._surroundings.publish(self._config.name, round)
+
+    def _on_miss(self, method: str) -> None:
+        self._surroundings.emit(ProbeMissed(server=self._config.name, method=method))
+
+    # What the connection needs from its owner.
+
+    async def answer(self, method: str, params: Json, about: Exchange | None) -> Json:
+        calls = self._ledger.running if about is None else list(filter(None, [about.caller]))
+        question = Question(self._config.name, method, params)
+        return await self._surroundings.audience.answer(question, calls)
+
+    def on_notification(self, method: str, params: Json) -> None:
+        if self.discovery is not None:
+            self.discovery.on_notification(method)
+
+    def on_output(self, stream: Stream, line: str) -> None:
+        self._surroundings.emit(ServerOutput(server=self._config.name, stream=stream, line=line))
+
+    def on_drained(self) -> None:
+        self._ledger.send_waiting()
+
+    def warn(self, message: str) -> None:
+        message = self._quote(message)
+        self._surroundings.emit(Warned(server=self._config.name, message=message))
+
+    def _quote(self, text: str) -> str:
+        """Text that holds a server's own words, made fit for a log."""
+        text = printable(text[:10_000])
+        return shorten(self.transport.redact(text) if self.transport else text, 1000)
+
+    def _refusal(self, cause: str) -> Failure:
+        remedy = 'Check its settings and its version. If "protocol" is set, try "auto".'
+        return Failure(cause=self._quote(cause), remedy=remedy)
+
+
+def internal_failure(error: BaseException) -> Failure:
+    """A bug of ours. It names the place but not the error's text, which may quote a secret."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
+    return Failure(
+        cause=f"an error inside mcpsup: {type(error).__name__} at {where}",
+        remedy="Please report this as a bug.",
+    )

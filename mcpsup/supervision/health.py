@@ -1,0 +1,90 @@
+"""Telling a hung server from a busy one.
+
+Any message proves life. After `interval` without one, the server is probed, one probe at a time.
+The last probe is a listing, since some servers ignore `ping`. If all are missed, the server is hung
+unless it has read a call that it has not answered: then it has until that call's deadline.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Final
+
+import trio
+
+from mcpsup.client.connection import Connection
+from mcpsup.client.exchange import Exchange
+from mcpsup.config.model import HealthConfig
+from mcpsup.supervision.call import Call
+
+# A wait is cut into slices, and one that takes twice its time shows that we stood still.
+_SLICES: Final = 4
+
+
+def probes(config: HealthConfig, ping: str, listing: str) -> list[str]:
+    return [ping] * max(config.failures - 1, 1) + [listing]
+
+
+def excuses(before: Sequence[Call], now: Sequence[Call]) -> list[Call]:
+    """The calls that may explain a silence, given the work when probing began and the work now.
+
+    Of the calls that came after that, only the first can count. Otherwise a hung server that still
+    reads its input would be spared for as long as calls keep coming.
+    """
+    earlier = set(before)
+    return [call for call in now if call in earlier] or list(now[:1])
+
+
+class Watch:
+    def __init__(
+        self,
+        config: HealthConfig,
+        connection: Connection,
+        listing: str,
+        work: Callable[[], list[Call]],
+        on_miss: Callable[[str], None],
+    ) -> None:
+        self._config = config
+        self._connection = connection
+        self._listing = listing
+        self._work = work
+        self._on_miss = on_miss
+
+    async def until_hung(self) -> float:
+        """Returns for how long the server has been silent."""
+        connection = self._connection
+        while True:
+            heard = connection.last_heard
+            await trio.sleep_until(heard + self._config.interval)
+            if connection.last_heard == heard and not await self._shows_life():
+                return trio.current_time() - heard
+
+    async def _shows_life(self) -> bool:
+        connection, timeout = self._connection, self._config.timeout
+        connection.heard = trio.Event()
+        before = self._work()
+        for method in probes(self._config, connection.probe_method, self._listing):
+            probe = Exchange(method, {}, lambda _: None)
+            connection.start(probe)
+            # Only the sign of life matters, and it is noted for an abandoned request too.
+            connection.abandon(probe)
+            if await self._hears_within(timeout):
+                return True
+            self._on_miss(method)
+        calls = excuses(before, self._work())
+        while calls and (left := max(call.deadline for call in calls) - trio.current_time()) > 0:
+            if await self._hears_within(min(left, timeout)):
+                return True
+        return False
+
+    async def _hears_within(self, seconds: float) -> bool:
+        """If mcpsup itself stands still meanwhile, the wait is void and starts again."""
+        timeout = self._config.timeout
+        deadline = trio.current_time() + seconds
+        while (now := trio.current_time()) < deadline:
+            wake = min(deadline, now + timeout / _SLICES)
+            with trio.move_on_at(wake):
+                await self._connection.heard.wait()
+            if self._connection.heard.is_set():
+                return True
+            if trio.current_time() - wake > timeout / _SLICES:
+                deadline = trio.current_time() + timeout
+        return False

@@ -1,0 +1,194 @@
+"""One server's calls: those that wait and those that were sent. It outlives connections."""
+
+import weakref
+from collections.abc import Callable
+from typing import Final
+
+import trio
+
+from mcpsup.client.connection import Connection
+from mcpsup.client.exchange import BadReply, Exchange
+from mcpsup.config.model import ServerConfig
+from mcpsup.errors import CallFailed, Error
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.clients import Audience, Client
+from mcpsup.supervision.events import CallResent, Event
+from mcpsup.supervision.replay import may_resend
+from mcpsup.text import count, seconds
+from mcpsup.transports.base import Failure
+
+_MAX_ABANDONED: Final = 1024
+_CHECK_FIRST: Final = "It may have run, so check its effect before you repeat it."
+
+
+class Ledger:
+    def __init__(
+        self,
+        config: ServerConfig,
+        audience: Audience,
+        emit: Callable[[Event], None],
+        why_not_ready: Callable[[], str],
+    ) -> None:
+        self._config = config
+        self._audience = audience
+        self._emit = emit
+        self._why_not_ready = why_not_ready
+        self._waiting: dict[Call, None] = {}  # a queue from which any member can leave
+        self._running: dict[Call, Exchange] = {}
+        # Cancelled or timed out after sending: the server may still be at work on them.
+        self._abandoned: dict[Call, Exchange] = {}
+        self._connection: Connection | None = None
+        self._sending = False
+        self._generation = 0
+        self._last_used: weakref.WeakKeyDictionary[Client, int] = weakref.WeakKeyDictionary()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def running(self) -> list[Call]:
+        return [call for call in self._running if not call.is_probe]
+
+    def admit(self, call: Call) -> None:
+        self._waiting[call] = None
+        self.send_waiting()
+        if len(self._waiting) > self._config.max_queue:
+            del self._waiting[call]
+            call.end(self.overloaded())
+
+    def overloaded(self) -> CallFailed:
+        message = (
+            f"the call did not run: {count(self._config.max_queue, 'call')} already wait for this "
+            'server. Try again later, or raise "maxQueue".'
+        )
+        return CallFailed("overloaded", self._config.name, message)
+
+    def attach(self, connection: Connection) -> None:
+        self._connection, self._sending = connection, True
+        self._generation += 1
+        self.send_waiting()
+
+    def pause(self) -> None:
+        """Send nothing more on this connection. Answers are still taken."""
+        self._sending = False
+
+    def send_waiting(self) -> None:
+        connection = self._connection
+        while self._waiting and self._sending and connection is not None:
+            # Behind a backlog, a call is better off here, where it can still be withdrawn.
+            if len(self._running) >= self._config.max_concurrency or connection.transport.backlog:
+                return
+            call = next(iter(self._waiting))
+            del self._waiting[call]
+            if call.deadline > trio.current_time():
+                self._send(call, connection)
+
+    def detach(self, failure: Failure) -> None:
+        """The generation is over: each call in flight waits for the next, or fails."""
+        connection, self._connection, self._sending = self._connection, None, False
+        running, self._running = self._running, {}
+        resent: dict[Call, None] = {}
+        for call, exchange in running.items():
+            delivered = connection is not None and connection.was_read(exchange)
+            if may_resend(call, delivered=delivered):
+                resent[call] = None
+                self._emit(
+                    CallResent(
+                        server=self._config.name,
+                        method=call.method,
+                        target=call.target,
+                        delivered=delivered,
+                    )
+                )
+            else:
+                call.end(self._cut_off(str(failure)))
+            if delivered:
+                call.deliveries += 1
+                self._note_use(call)
+        self._waiting = resent | self._waiting
+        self._abandoned.clear()
+
+    def refuse_waiting(self, error: Callable[[], Error]) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for call in waiting:
+            call.end(self._cut_off(self._why_not_ready()) if call.deliveries else error())
+
+    def unavailable(self) -> CallFailed:
+        message = f"the call did not run: {self._why_not_ready()}"
+        return CallFailed("unavailable", self._config.name, message)
+
+    def release(self, call: Call, reason: str) -> CallFailed:
+        exchange = self._running.pop(call, None)
+        if exchange is None or self._connection is None:
+            self._waiting.pop(call, None)
+            return self._cut_off(self._why_not_ready()) if call.deliveries else self.unavailable()
+        tell = self._config.forward_cancel and not call.is_probe
+        self._connection.abandon(exchange, reason=reason if tell else None)
+        self._note_use(call)
+        self._abandoned[call] = exchange
+        if len(self._abandoned) > _MAX_ABANDONED:
+            del self._abandoned[next(iter(self._abandoned))]
+        self.send_waiting()
+        waited = seconds(trio.current_time() - call.created)
+        message = f'no answer within {waited}. {_CHECK_FIRST} If it needs longer, raise "timeout".'
+        return CallFailed("timeout", self._config.name, message)
+
+    def work(self) -> list[Call]:
+        """The calls that the server may be working on, oldest first."""
+        if (connection := self._connection) is None:
+            return []
+        now = trio.current_time()
+        sent = sorted((self._abandoned | self._running).items(), key=lambda pair: pair[1].id)
+        return [
+            call
+            for call, exchange in sent
+            if call.deadline > now
+            and not call.is_probe
+            and connection.was_read(exchange)
+            # A cancelled call gets no answer, but one to a later request shows that it is over.
+            and (call in self._running or exchange.id > connection.latest_answered)
+        ]
+
+    def _send(self, call: Call, connection: Connection) -> None:
+        exchange = self._running[call] = Exchange(
+            connection.probe_method if call.is_probe else call.method,
+            call.params,
+            on_done=self._settle,
+            # Always asked for, since progress is what renews the timeout.
+            on_progress=None if call.is_probe else call.report_progress,
+            capabilities=self._audience.capabilities_for(call),
+            relays_input=call.capabilities is not None,
+            caller=call,
+        )
+        call.begin_attempt()
+        try:
+            connection.start(exchange)
+        except TypeError as error:
+            del self._running[call]
+            call.end(error)
+
+    def _settle(self, exchange: Exchange) -> None:
+        call: Call = exchange.caller
+        del self._running[call]
+        self._note_use(call)
+        if isinstance(exchange.error, BadReply):
+            message = f"the answer cannot be used: {exchange.error}. {_CHECK_FIRST}"
+            call.end(CallFailed("bad_reply", self._config.name, message))
+        elif exchange.error is not None:
+            call.end(exchange.error)
+        else:
+            if call.method == "tools/call" and "resultType" not in exchange.result:
+                used_older = self._last_used[call.client] != self._generation
+                call.restarted = used_older and self._config.restart.notice
+                self._last_used[call.client] = self._generation
+            call.end(exchange.result)
+        self.send_waiting()
+
+    def _note_use(self, call: Call) -> None:
+        if not call.is_probe:
+            self._last_used.setdefault(call.client, self._generation)
+
+    def _cut_off(self, why: str) -> CallFailed:
+        message = f"the server ended during the call. {_CHECK_FIRST} Cause: {why}"
+        return CallFailed("outcome_unknown", self._config.name, message)

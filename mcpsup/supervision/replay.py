@@ -1,0 +1,24 @@
+"""Which calls may be sent again after a crash."""
+
+from mcpsup.catalog.names import matches
+from mcpsup.catalog.shelf import Entry
+from mcpsup.config.model import ServerConfig
+from mcpsup.supervision.call import Call
+
+
+def is_repeatable(config: ServerConfig, method: str, entry: Entry) -> bool:
+    """Whether running this twice does no harm."""
+    if method != "tools/call":
+        return config.replay != "never"
+    if matches(config.replay_tools, entry.own, entry.exposed):
+        return True
+    hints = entry.item.get("annotations", {})
+    if config.replay == "idempotent" and hints.get("idempotentHint"):
+        return True
+    return config.replay != "never" and bool(hints.get("readOnlyHint"))
+
+
+def may_resend(call: Call, *, delivered: bool) -> bool:
+    """Whether a call that was cut off can go to the next generation."""
+    # A second delivery is the last, in case it is this call that brings the server down.
+    return not delivered or (call.repeatable and call.deliveries == 0)

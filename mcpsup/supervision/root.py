@@ -1,0 +1,77 @@
+"""The nursery that holds the dispatcher and every actor, and its orderly end."""
+
+import re
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+
+import trio
+
+from mcpsup.config.files import user_path
+from mcpsup.config.model import Config
+from mcpsup.errors import Error
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.protocol.codec import Json
+from mcpsup.supervision.clients import Audience, Client
+from mcpsup.supervision.dispatcher import Dispatcher
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.streams import Broadcast
+from mcpsup.transports.base import Launcher
+
+OpenLauncher = Callable[[Path], AbstractAsyncContextManager[Launcher]]
+
+
+def _open_real_launcher(project_dir: Path) -> AbstractAsyncContextManager[Launcher]:
+    if sys.platform == "win32":
+        raise Error("mcpsup does not support Windows. Run it under WSL.")
+    from mcpsup.transports.launch import open_launcher
+
+    return open_launcher(project_dir)
+
+
+@asynccontextmanager
+async def open_gateway(
+    config: Config,
+    client: Client,
+    broadcast: Broadcast,
+    project_dir: Path | None = None,
+    open_launcher: OpenLauncher = _open_real_launcher,
+) -> AsyncIterator[Gateway]:
+    """Supervise the config's servers for the length of the block."""
+    folder = (project_dir or Path()).absolute()
+    audience = Audience(client, [_root(root, folder) for root in config.roots])
+    # Not `nursery.start`: cancelled while it waits, that would wait for ever for the shielded task.
+    opened, opening = trio.open_memory_channel[Gateway](1)
+    leaving = trio.Event()
+
+    async def supervise() -> None:
+        # Shielded, so that servers get their orderly stop when the host is cancelled too.
+        # Every step of that stop has a time limit.
+        with trio.CancelScope(shield=True):
+            try:
+                async with open_launcher(folder) as launch, open_plain_nursery() as nursery:
+                    dispatcher = Dispatcher(config, launch, audience, broadcast, nursery)
+                    for warning in config.warnings:
+                        dispatcher.warn(None, warning)
+                    for server in config.servers.values():
+                        dispatcher.add(server)
+                    opened.send_nowait(Gateway(config, dispatcher, broadcast))
+                    await leaving.wait()
+                    await dispatcher.close()
+            finally:
+                broadcast.close()
+
+    async with open_plain_nursery() as outer:
+        outer.start_soon(supervise)
+        try:
+            yield await opening.receive()
+        finally:
+            leaving.set()
+
+
+def _root(written: str, folder: Path) -> Json:
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", written):
+        return {"uri": written}
+    path = (folder / user_path(written)).resolve()
+    return {"uri": path.as_uri(), "name": path.name}

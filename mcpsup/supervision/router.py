@@ -1,0 +1,152 @@
+"""Finding the server for a call, and holding calls whose name may be about to appear."""
+
+from collections.abc import Mapping
+from typing import Final
+
+import attrs
+
+from mcpsup.catalog.catalog import Catalog
+from mcpsup.catalog.shelf import Entry
+from mcpsup.errors import CallFailed, Error, NotFound
+from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
+from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.discovery import Round
+from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.replay import is_repeatable
+from mcpsup.text import quoted, suggestion
+
+MAX_HELD: Final = 4096
+# Calls to known names refresh an expired list too, but no more often than this.
+_FRESH_FOR_CALLS: Final = 5
+
+KIND_OF: Final = {"tools/call": TOOLS, "prompts/get": PROMPTS, "resources/read": RESOURCES}
+
+
+@attrs.frozen
+class _Hope:
+    """A reason to wait: a server on its first start, or a listing that is under way."""
+
+    actor: Actor
+    round: Round | None
+
+    @property
+    def stands(self) -> bool:
+        return self.actor.first_start if self.round is None else not self.round.done.is_set()
+
+
+class Router:
+    def __init__(self, catalog: Catalog, actors: Mapping[str, Actor]) -> None:
+        self._catalog = catalog
+        self._actors = actors
+        self._held: dict[Call, list[_Hope]] = {}
+
+    def actor(self, server: str) -> Actor:
+        if server not in self._actors:
+            raise NotFound(f"Unknown server {quoted(server)}.{suggestion(server, self._actors)}")
+        return self._actors[server]
+
+    def route(self, call: Call) -> None:
+        if call.ended or self._forward(call):
+            return
+        hopes = self._hopes(call)
+        if not hopes:
+            self._give_up(call)
+        elif len(self._held) >= MAX_HELD:
+            message = f"the call did not run: {MAX_HELD:,} calls already wait for servers to start."
+            call.end(CallFailed("overloaded", hopes[0].actor.config.name, message))
+        else:
+            self._held[call] = hopes
+            configs = [hope.actor.config for hope in hopes]
+            timeout = max(min(config.timeout, config.max_timeout) for config in configs)
+            call.hand_to(self, timeout=timeout, max_timeout=timeout)
+
+    def retry_held(self) -> None:
+        for call, hopes in list(self._held.items()):
+            if self._forward(call):
+                del self._held[call]
+            elif not any(hope.stands for hope in hopes):
+                del self._held[call]
+                self._give_up(call)
+
+    def refuse_held(self, error: type[Error]) -> None:
+        while self._held:
+            self._held.popitem()[0].end(error())
+
+    def release(self, call: Call, reason: str) -> CallFailed:
+        hopes = self._held.pop(call)
+        actor = next((hope for hope in hopes if hope.stands), hopes[0]).actor
+        message = f"the call did not run: {actor.why_not_ready()}"
+        return CallFailed("unavailable", actor.config.name, message)
+
+    def _forward(self, call: Call) -> bool:
+        if call.server is not None and call.server not in self._actors:
+            return False
+        if call.server is not None and call.method not in KIND_OF:
+            self._post(call, Entry(call.server, call.target, call.target))
+        elif entry := self._catalog.find(KIND_OF[call.method], call.target, call.server):
+            self._post(call, entry)
+        else:
+            return False
+        return True
+
+    def _post(self, call: Call, entry: Entry) -> None:
+        actor = self._actors[entry.server]
+        if kind := KIND_OF.get(call.method):
+            call.params = {**call.params, kind.key: entry.own}
+            actor.use(kind, fresh_for=_FRESH_FOR_CALLS)
+        call.server = entry.server
+        call.repeatable = is_repeatable(actor.config, call.method, entry)
+        actor.post(call)
+
+    def _candidates(self, call: Call) -> list[Actor]:
+        """The servers that could own the call's name."""
+        if call.server is not None:
+            return [self._actors[call.server]] if call.server in self._actors else []
+        naming, by_uri = self._catalog.naming, KIND_OF[call.method] is RESOURCES
+        actors = self._actors.values()
+        return [one for one in actors if by_uri or naming.could_expose(one.config, call.target)]
+
+    def _hopes(self, call: Call) -> list[_Hope]:
+        hopes = []
+        for actor in self._candidates(call):
+            round = actor.use(KIND_OF[call.method])
+            if round is not None or actor.first_start:
+                hopes.append(_Hope(actor, round))
+        return hopes
+
+    def _give_up(self, call: Call) -> None:
+        if call.server is not None:
+            try:
+                actor = self.actor(call.server)
+            except NotFound as error:
+                call.end(error)
+                return
+            if actor.greeting is None:
+                call.end(actor.refusal())
+                return
+        kind = KIND_OF[call.method]
+        if kind is RESOURCES and (entry := self._guess(call.target)):
+            self._post(call, entry)
+        else:
+            call.end(self._not_found(call, kind))
+
+    def _guess(self, uri: str) -> Entry | None:
+        """Servers need not list all that they can read."""
+        offering = [
+            name
+            for name, actor in self._actors.items()
+            if actor.greeting and actor.greeting.offers("resources")
+        ]
+        if len(offering) == 1:
+            return Entry(offering[0], uri, uri)
+        return self._catalog.resources.guess(uri)
+
+    def _not_found(self, call: Call, kind: Kind) -> NotFound:
+        entries = self._catalog.entries(kind, call.server)
+        names = (entry.own if call.server else entry.exposed for entry in entries)
+        message = f"Unknown {kind.noun} {quoted(call.target)}.{suggestion(call.target, names)}"
+        down = [one for one in self._candidates(call) if one.state is not State.READY]
+        if down and kind is not RESOURCES:
+            message += f" It may belong to {quoted(down[0].config.name)}: {down[0].why_not_ready()}"
+        return NotFound(message)

@@ -1,0 +1,1 @@
+"""Ways to reach a server. All operating-system code lives here."""

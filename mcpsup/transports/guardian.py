@@ -1,0 +1,131 @@
+"""A small process that outlives us, to end our servers if we are killed.
+
+It is a shell, to cost little while it waits. It keeps a list of what we tell it through a pipe, and
+when the pipe closes with anything still listed, it hands the list to `reaper.py`.
+(PR_SET_PDEATHSIG would reach only direct children, and fires when the spawning thread retires.)
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.transports.process import Process
+
+# The reaper is forked, not exec'd: its own start time tells it when we died.
+_SCRIPT: Final = """\
+trap '' HUP INT TERM
+listed=$1; shift
+while read -r verb entry; do
+  case $verb:$listed in
+    forget:*" $entry "*) listed="${listed%% $entry *} ${listed#* $entry }" ;;
+    watch:*) listed="$listed$entry " ;;
+  esac
+done
+[ "$listed" = " " ] || "$@" $listed
+exit 0
+"""
+_REAPER: Final = Path(__file__).with_name("reaper.py")
+_RESPAWN_PAUSE: Final = 0.1
+
+
+class Guardian:
+    def __init__(self) -> None:
+        self._entries: set[str] = set()
+        self._pipe: int | None = None
+        self._process: Process | None = None
+
+    def watch(self, entry: int | str) -> None:
+        """Put a process group, or a marker variable, on the list."""
+        self._entries.add(str(entry))
+        self._tell(f"watch {entry}\n")
+
+    def forget(self, entry: int | str) -> None:
+        self._entries.discard(str(entry))
+        self._tell(f"forget {entry}\n")
+
+    async def keep_alive(self) -> None:
+        """Replace the guardian whenever it dies."""
+        while True:
+            if self._process is not None:
+                await self._process.wait_exit()
+                self._process.reap()
+                self._process = None
+            await trio.sleep(_RESPAWN_PAUSE)
+            try:
+                await self.start()
+            except OSError:  # out of processes or descriptors, for now
+                await trio.sleep(1)
+
+    async def start(self) -> None:
+        self.close_pipe()
+        reading, self._pipe = os.pipe()
+        os.set_blocking(self._pipe, False)
+        listed = " ".join(["", *self._entries, ""])
+        command = ["/bin/sh", "-c", _SCRIPT, "mcpsup-guardian", listed]
+        command += [sys.executable, "-P", str(_REAPER)]
+        # The reaper must find psutil wherever we did, and from another folder.
+        env = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
+        try:
+            stdio = (reading, subprocess.DEVNULL, subprocess.DEVNULL)
+            self._process = await Process.spawn(command, cwd="/", env=env, stdio=stdio)
+        finally:
+            os.close(reading)
+
+    async def dismiss(self) -> None:
+        if self._process is not None and not self._entries:
+            self._process.signal_group(signal.SIGKILL)
+        self.close_pipe()
+        if self._process is not None:
+            with trio.move_on_after(5, shield=True):
+                await self._process.wait_exit()
+            self._process.reap()
+
+    def close_pipe(self) -> None:
+        if self._pipe is not None:
+            os.close(self._pipe)
+            self._pipe = None
+
+    def _tell(self, line: str) -> None:
+        if self._pipe is None:
+            return
+        try:
+            os.write(self._pipe, line.encode())
+        except OSError:
+            # It is dead or stuck. Its successor gets the whole list.
+            if self._process is not None:
+                self._process.signal_group(signal.SIGKILL)
+
+
+_guardians: Final[weakref.WeakSet[Guardian]] = weakref.WeakSet()
+
+
+def _close_pipes_in_fork() -> None:
+    """A host's forked worker would otherwise hold the pipe open after the host has died."""
+    for guardian in _guardians:
+        guardian.close_pipe()
+
+
+os.register_at_fork(after_in_child=_close_pipes_in_fork)
+
+
+@asynccontextmanager
+async def open_guardian() -> AsyncIterator[Guardian]:
+    guardian = Guardian()
+    _guardians.add(guardian)
+    try:
+        await guardian.start()
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(guardian.keep_alive)
+            yield guardian
+            nursery.cancel_scope.cancel()
+    finally:
+        await guardian.dismiss()

@@ -1,0 +1,114 @@
+"""Starting a local server, and explaining why one cannot be started."""
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+import attrs
+
+from mcpsup.config.files import user_path
+from mcpsup.config.model import ServerConfig
+from mcpsup.text import printable, quoted
+from mcpsup.transports import environment
+from mcpsup.transports.base import Failure, Launcher, LaunchFailed, Receiver, Transport
+from mcpsup.transports.family import Family
+from mcpsup.transports.guardian import Guardian, open_guardian
+from mcpsup.transports.output import Output, Redactor
+from mcpsup.transports.process import Process
+from mcpsup.transports.stdio import Pipe, Pipes, StdioTransport
+
+
+@contextlib.asynccontextmanager
+async def open_launcher(project_dir: Path) -> AsyncIterator[Launcher]:
+    async with open_guardian() as guardian:
+        yield ProcessLauncher(guardian, project_dir)
+
+
+@attrs.frozen
+class ProcessLauncher:
+    guardian: Guardian
+    project_dir: Path
+
+    @contextlib.asynccontextmanager
+    async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Transport]:
+        marker = environment.MARKER_PREFIX + secrets.token_hex(8).upper()
+        env = environment.for_server(config, os.environ)
+        redact = Redactor(config, env)
+        folder = self.project_dir / user_path(config.cwd)
+        place = Failure(cause="", folder=printable(str(folder)))
+        executable = _resolve(config.command, folder, env, place, redact)
+        place = attrs.evolve(place, executable=printable(executable))
+
+        async with contextlib.AsyncExitStack() as stack:
+            # Until the guardian knows the group, the marker is its only way to find the process.
+            self.guardian.watch(marker)
+            stack.callback(self.guardian.forget, marker)
+            try:
+                ends = Pipes(*(stack.enter_context(contextlib.closing(Pipe())) for _ in range(3)))
+                leader = await Process.spawn(
+                    [executable, *config.args],
+                    cwd=str(folder),
+                    env=env | {marker: "1"},
+                    stdio=(ends.stdin.reading, ends.stdout.writing, ends.stderr.writing),
+                )
+            except OSError as error:
+                raise LaunchFailed(_explain(error, place)) from None
+            by_tree = config.kill_mode == "tree"
+            family = Family(leader, self.guardian, marker if by_tree else None, receiver.warn)
+            stack.push_async_callback(family.end)
+            if not by_tree:
+                self.guardian.forget(marker)
+            for pipe in (ends.stdout, ends.stderr):
+                pipe.close(pipe.writing)
+                os.set_blocking(pipe.reading, False)
+            output = Output(redact, receiver.on_output)
+            yield StdioTransport(config, receiver, family, ends, output, place)
+
+
+def _resolve(
+    command: str, folder: Path, env: Mapping[str, str], place: Failure, redact: Redactor
+) -> str:
+    def fail(cause: str, remedy: str) -> LaunchFailed:
+        return LaunchFailed(attrs.evolve(place, cause=cause, remedy=remedy))
+
+    if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises where it may not look
+        raise fail(f"its folder {place.folder} does not exist", 'Create it, or correct "cwd".')
+    search = env.get("PATH", os.defpath)
+    if "/" in command:
+        found = shutil.which(folder / user_path(command))
+    else:
+        entries = (str(folder / entry) for entry in search.split(os.pathsep))
+        found = shutil.which(command, path=os.pathsep.join(entries))
+    if found:
+        return str(found)
+
+    program, *rest = command.split()
+    if os.path.exists(path := folder / user_path(command)) and "/" in command:  # noqa: PTH110
+        raise fail(f"{quoted(str(path))} is not executable", "Run chmod +x on it, if it is a file.")
+    if rest and shutil.which(program, path=search):
+        # The rest is not shown: arguments may hold secrets.
+        raise fail(
+            f"there is no program with the whole name {quoted(program + ' …')}",
+            f'Give only {quoted(program)} as "command", and the rest as a list in "args".',
+        )
+    if "/" in command:
+        raise fail(f"{quoted(redact(str(path)))} does not exist", 'Correct "command".')
+    raise fail(
+        f"{quoted(program + ' …' * bool(rest))} is not on PATH ({printable(search)})",
+        "Desktop apps do not see your shell's PATH. Install it, or give its full path.",
+    )
+
+
+def _explain(error: OSError, place: Failure) -> Failure:
+    remedies = {
+        errno.ENOENT: "The interpreter on its #! line is missing, or that line ends in CRLF.",
+        errno.ENOEXEC: 'Give it a #! line, or name its interpreter as "command".',
+        errno.EMFILE: "Raise the limit on open files (ulimit -n). A server takes five.",
+        errno.E2BIG: 'Shorten "args" or "env".',
+    }
+    cause = f"{place.executable} cannot be run: {error.strerror}"
+    return attrs.evolve(place, cause=cause, remedy=remedies.get(error.errno or 0, ""))

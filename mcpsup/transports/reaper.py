@@ -1,0 +1,90 @@
+"""Finding a server's descendants, and ending servers after mcpsup itself has been killed.
+
+The guardian runs this file as a script, so it imports nothing from the package and starts quickly.
+Its arguments are process group ids and the names of marker variables.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Collection, Iterable
+from typing import Final
+
+import psutil
+
+# The servers' input closed when mcpsup died. Each signal follows a wait of this many seconds.
+_LADDER: Final = ((0.5, (signal.SIGTERM, signal.SIGCONT)), (1.5, (signal.SIGKILL,)))
+_POLL: Final = 0.02
+
+
+def find_tree(markers: Collection[str]) -> set[psutil.Process]:
+    """Every live process that carries one of the markers, or descends from one that does."""
+    if not markers:
+        return set()
+    children: dict[int, list[psutil.Process]] = {}
+    unvisited = []
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if pid > 1 and pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
+                children.setdefault(process.ppid(), []).append(process)
+                if not process.environ().keys().isdisjoint(markers):
+                    unvisited.append(process)
+    tree = set()
+    while unvisited:
+        process = unvisited.pop()
+        tree.add(process)
+        unvisited += children.pop(process.pid, [])
+    return tree
+
+
+def send(processes: Iterable[psutil.Process], *numbers: signal.Signals) -> None:
+    """psutil checks each one's start time first, so a reused pid is never signalled."""
+    for process in processes:
+        for number in numbers:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+
+
+def is_still_ours(group: int, since: float) -> bool:
+    """Whether the group that had this id at the time `since` still exists.
+
+    An id is not reused while its group has members, and a new group starts with a leader of that
+    pid. So the group is the old one unless its leader is younger than `since`.
+    """
+    if group <= 1 or group == os.getpgrp():
+        return False
+    with contextlib.suppress(psutil.Error):
+        if psutil.Process(group).create_time() > since:
+            return False
+    try:
+        os.killpg(group, 0)
+    except OSError:
+        return False
+    return True
+
+
+def main(arguments: list[str]) -> None:
+    since = psutil.Process().create_time()
+    groups = [int(argument) for argument in arguments if argument.isdigit()]
+    markers = [argument for argument in arguments if not argument.isdigit()]
+    tree = find_tree(markers)
+    for wait, numbers in _LADDER:
+        deadline = time.monotonic() + wait
+        while (groups := [group for group in groups if is_still_ours(group, since)]) or tree:
+            if time.monotonic() >= deadline:
+                break
+            time.sleep(_POLL)
+            tree = {process for process in tree if process.is_running()}
+        for group in groups:
+            for number in numbers:
+                with contextlib.suppress(OSError):
+                    os.killpg(group, number)
+        tree |= find_tree(markers)
+        send(tree, *numbers)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

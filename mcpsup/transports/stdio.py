@@ -1,0 +1,209 @@
+"""Messages over a local server's standard streams, and the ladder that stops it.
+
+We keep our own copy of the read end of the server's stdin. Whatever is still in that pipe when the
+server ends was never read, and we take it back, so that not even a surviving child can read it
+later. That is the proof that lets a write be sent again after a crash.
+"""
+
+import os
+import signal
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.config.model import ServerConfig
+from mcpsup.protocol import codec, messages
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.framing import LineSplitter, Oversized
+from mcpsup.transports import pipes
+from mcpsup.transports.base import Failure, Receiver
+from mcpsup.transports.family import Family
+from mcpsup.transports.output import Output
+
+# A dying process closes its stdout a moment before it exits.
+_EXIT_GRACE: Final = 0.5
+_LINES_PER_TURN: Final = 32
+
+
+class Pipe:
+    """The ends of a pipe, each closed at most once."""
+
+    def __init__(self) -> None:
+        self.reading, self.writing = os.pipe()
+        self._open = {self.reading, self.writing}
+
+    def close(self, *ends: int) -> None:
+        for fd in self._open.intersection(ends or self._open):
+            self._open.remove(fd)
+            trio.lowlevel.notify_closing(fd)
+            os.close(fd)
+
+
+@attrs.frozen
+class Pipes:
+    stdin: Pipe
+    stdout: Pipe
+    stderr: Pipe
+
+
+class StdioTransport:
+    def __init__(
+        self,
+        config: ServerConfig,
+        receiver: Receiver,
+        family: Family,
+        ends: Pipes,
+        output: Output,
+        place: Failure,
+    ) -> None:
+        self._config = config
+        self._receiver = receiver
+        self._family = family
+        self._ends = ends
+        self._output = output
+        self._place = place
+        self._outlet = pipes.Outlet(ends.stdin.writing)
+        self._splitter = LineSplitter(config.max_message_size)
+        self._consumed: int | None = None  # final, once the input has been taken back
+        self._gently: bool | None = None  # set by stop()
+        self._ending = trio.Event()
+        self._exited = trio.Event()
+        self._closed = {"stdout": trio.Event(), "stderr": trio.Event()}
+
+    @property
+    def pid(self) -> int:
+        return self._family.leader.pid
+
+    @property
+    def backlog(self) -> int:
+        return self._outlet.backlog
+
+    @property
+    def stray_stdout(self) -> tuple[str, ...]:
+        return self._output.stray
+
+    def redact(self, text: str) -> str:
+        return self._output.redact(text)
+
+    def send(self, message: Json) -> int:
+        self._outlet.write(codec.encode(message) + b"\n")
+        # A message is whole at its closing brace, with or without the line break.
+        return self._outlet.accepted - 1
+
+    def was_read(self, receipt: int) -> bool:
+        if self._consumed is not None:
+            return receipt <= self._consumed
+        return receipt <= self._outlet.written - pipes.unread(self._ends.stdin.reading)
+
+    def stop(self, *, gently: bool) -> None:
+        if not self._ending.is_set():
+            self._gently = gently
+            self._ending.set()
+
+    async def run(self) -> Failure:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._outlet.run, self._receiver.on_drained)
+            nursery.start_soon(self._read_stdout)
+            nursery.start_soon(self._read_stderr)
+            nursery.start_soon(self._watch_exit)
+            try:
+                await self._ending.wait()
+                by_itself = self._gently is None and await _within(_EXIT_GRACE, self._exited)
+            finally:
+                self._take_back_input()
+            if not by_itself:
+                await self._climb_ladder()
+            status = await self._family.end()
+            nursery.cancel_scope.cancel()
+        # An answer written just before the exit still counts. Waiting for the end of the stream
+        # instead could take for ever: a detached descendant may hold it open.
+        last = self._splitter.feed(pipes.read_waiting(self._ends.stdout.reading))
+        await self._deliver(last + self._splitter.finish())
+        self._output.on_stderr(pipes.read_waiting(self._ends.stderr.reading))
+        return self._describe(status, by_itself=by_itself)
+
+    async def _watch_exit(self) -> None:
+        await self._family.leader.wait_exit()
+        self._exited.set()
+        self._ending.set()
+
+    async def _read_stdout(self) -> None:
+        while chunk := await pipes.read_chunk(self._ends.stdout.reading):
+            await self._deliver(self._splitter.feed(chunk))
+        self._closed["stdout"].set()
+        self._ending.set()
+
+    async def _read_stderr(self) -> None:
+        while chunk := await pipes.read_chunk(self._ends.stderr.reading):
+            self._output.on_stderr(chunk)
+        self._closed["stderr"].set()
+
+    async def _deliver(self, lines: list[bytes | Oversized]) -> None:
+        for number, line in enumerate(lines, 1):
+            parsed = messages.parse(line)
+            batch = parsed if isinstance(parsed, list) else [parsed]
+            if not sum(map(self._receiver.on_message, batch)):
+                text = line.head if isinstance(line, Oversized) else line
+                if salvaged := messages.salvage(text):
+                    self._receiver.on_message(salvaged)
+                    text = text[: text.find(b'{"')]
+                self._output.on_stray(text)
+            if number % _LINES_PER_TURN == 0:
+                # Let other servers have a turn, without losing the rest to a cancellation.
+                await trio.lowlevel.cancel_shielded_checkpoint()
+
+    def _take_back_input(self) -> None:
+        stdin = self._ends.stdin
+        self._outlet.abandon()
+        stdin.close(stdin.writing)
+        # The server shares this flag, which is why it is not set until there is no writer left.
+        os.set_blocking(stdin.reading, False)
+        self._consumed = self._outlet.written - len(pipes.read_waiting(stdin.reading))
+
+    async def _climb_ladder(self) -> None:
+        wait = self._config.stop_timeout
+        await self._family.find_detached()
+        if self._gently:
+            await _within(wait, self._exited)
+        self._family.signal(signal.SIGTERM, signal.SIGCONT)
+        # A wrapper such as sh dies at once, while the real server is still cleaning up.
+        # The streams close when the last of them has gone.
+        await _within(wait, self._exited, *self._closed.values())
+
+    def _describe(self, status: int | None, *, by_itself: bool) -> Failure:
+        stderr, stray = self._output.stderr_tail, self._output.stray
+        failure = attrs.evolve(self._place, stderr=stderr, stray_stdout=stray)
+        if self._gently is not None:
+            return attrs.evolve(failure, cause="it was stopped")
+        if not by_itself or status is None:
+            remedy = "A stdio server must keep its stdout open, and write its messages there."
+            return attrs.evolve(failure, cause="it closed its stdout", remedy=remedy)
+        if status >= 0:
+            cause, remedy = f"it exited with status {status}", _exit_remedy(status, failure)
+            return attrs.evolve(failure, cause=cause, remedy=remedy, exit_status=status)
+        name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
+        remedy = "If nobody sent that, the system may have run out of memory."
+        return attrs.evolve(
+            failure,
+            cause=f"it was killed by {name}",
+            remedy=remedy if name == "SIGKILL" else "",
+            signal=name,
+        )
+
+
+async def _within(seconds: float, *events: trio.Event) -> bool:
+    with trio.move_on_after(seconds):
+        for event in events:
+            if not event.is_set():
+                await event.wait()
+        return True
+    return False
+
+
+def _exit_remedy(status: int, failure: Failure) -> str:
+    if status in (126, 127):
+        return "That status means that a program it needs is missing. Check its PATH."
+    if failure.stray_stdout and not failure.stderr:
+        return "What it printed was not MCP. Check that the command starts a stdio server."
+    return ""

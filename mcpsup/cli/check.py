@@ -90,7 +90,7 @@ def _rows(report: Report) -> Iterator[tuple[str, Sequence[str | None]]]:
         yield "revision", [status.revision]
         yield "started in", [seconds(status.start_time or 0)]
         yield "capabilities", [", ".join(status.capabilities)]
-        yield "instructions", _wrapped(shorten(status.instructions, 400))
+        yield "instructions", _wrapped(shorten(" ".join(status.instructions.split()), 400))
         yield "tools", _names(report.tools) or ["none"]
         yield "prompts", _names(report.prompts)
         if report.resources or report.resource_templates:

@@ -110,6 +110,8 @@ class StdioTransport:
             try:
                 await self._ending.wait()
                 by_itself = self._gently is None and await _within(_EXIT_GRACE, self._exited)
+                if not by_itself:
+                    await self._family.find_detached()
             finally:
                 self._take_back_input()
             if not by_itself:
@@ -163,7 +165,6 @@ class StdioTransport:
 
     async def _climb_ladder(self) -> None:
         wait = self._config.stop_timeout
-        await self._family.find_detached()
         if self._gently:
             await _within(wait, self._exited)
         self._family.signal(signal.SIGTERM, signal.SIGCONT)

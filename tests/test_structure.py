@@ -1,0 +1,75 @@
+"""The shape of the package, and the docs' agreement with it."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import mcpsup
+from mcpsup.config import keys
+from mcpsup.supervision.lifecycle import TRANSITIONS
+
+ROOT = Path(__file__).parents[1]
+
+# A package may import from itself and from the rows below it.
+LAYERS = [
+    {"__init__", "__main__"},
+    {"cli"},
+    {"sidecar", "embed"},
+    {"supervision"},
+    {"client"},
+    {"catalog", "transports"},
+    {"config"},
+    {"protocol"},
+    {"errors", "nurseries", "pacing", "text", "version"},
+]
+
+PUBLIC = """
+    CallEnded CallFailed CallResent CatalogChanged Closed Config ConfigError Error Event EventStream
+    EventsDropped Failure NotFound ProbeMissed Progress Prompt PromptResult Question Resource
+    ResourceResult ResourceTemplate ServerEnded ServerError ServerOutput ServerStatus State
+    StateChanged Supervisor Tool ToolResult Warned __version__ load_config open_supervisor
+"""
+
+
+def doc(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def test_imports_point_down():
+    depth = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    for path in (ROOT / "mcpsup").rglob("*.py"):
+        own = path.relative_to(ROOT / "mcpsup").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("mcpsup."):
+                other = node.module.split(".")[1]
+                assert other == own or depth[other] > depth[own], f"{path} imports {node.module}"
+
+
+def test_the_public_names_are_pinned_and_documented():
+    assert sorted(mcpsup.__all__) == sorted(PUBLIC.split())
+    methods = [name for name in vars(mcpsup.Supervisor) if not name.startswith("_")]
+    assert [
+        name for name in [*mcpsup.__all__, *methods] if f"`{name}" not in doc("library.md")
+    ] == []
+
+
+def test_every_config_key_is_documented():
+    every = [*keys.TOP, *keys.SERVER, *keys.RESTART, *keys.HEALTH]
+    spellings = [spelling for key in every for spelling in key.spellings]
+    assert [
+        one for one in spellings if not re.search(rf"[`.]{one}[`.]", doc("configuration.md"))
+    ] == []
+
+
+def test_the_lifecycle_diagram_is_the_table():
+    drawn = set(re.findall(r"^ +(\w+) --> (\w+)", doc("architecture.md"), re.MULTILINE))
+    assert drawn == {(start, end) for start, ends in TRANSITIONS.items() for end in ends}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.name)
+def test_the_sample_configs_are_sound(path):
+    config = mcpsup.load_config(path)
+    assert config.servers and not config.warnings
+    assert [server.problem for server in config.servers.values() if server.problem] == []

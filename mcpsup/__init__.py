@@ -8,6 +8,7 @@ from mcpsup.config.model import Config
 from mcpsup.embed.opening import open_supervisor
 from mcpsup.embed.supervisor import Supervisor
 from mcpsup.embed.values import (
+    Completion,
     Progress,
     Prompt,
     PromptResult,
@@ -17,7 +18,7 @@ from mcpsup.embed.values import (
     Tool,
     ToolResult,
 )
-from mcpsup.errors import CallFailed, Closed, ConfigError, Error, NotFound, ServerError
+from mcpsup.errors import CallFailed, Closed, ConfigError, Error, LoginFailed, NotFound, ServerError
 from mcpsup.supervision.clients import Question
 from mcpsup.supervision.events import (
     CallEnded,
@@ -25,7 +26,9 @@ from mcpsup.supervision.events import (
     CatalogChanged,
     Event,
     EventsDropped,
+    LogMessage,
     ProbeMissed,
+    ResourceUpdated,
     ServerEnded,
     ServerOutput,
     StateChanged,
@@ -43,6 +46,7 @@ __all__ = [
     "CallResent",
     "CatalogChanged",
     "Closed",
+    "Completion",
     "Config",
     "ConfigError",
     "Error",
@@ -50,6 +54,8 @@ __all__ = [
     "EventStream",
     "EventsDropped",
     "Failure",
+    "LogMessage",
+    "LoginFailed",
     "NotFound",
     "ProbeMissed",
     "Progress",
@@ -59,6 +65,7 @@ __all__ = [
     "Resource",
     "ResourceResult",
     "ResourceTemplate",
+    "ResourceUpdated",
     "ServerEnded",
     "ServerError",
     "ServerOutput",

@@ -2,7 +2,15 @@
 
 from typing import Any, Final, Literal
 
-FailureKind = Literal["unavailable", "overloaded", "timeout", "outcome_unknown", "bad_reply"]
+FailureKind = Literal[
+    "unavailable",
+    "overloaded",
+    "needs_auth",
+    "state_lost",
+    "timeout",
+    "outcome_unknown",
+    "bad_reply",
+]
 
 _MAY_HAVE_RUN: Final = frozenset({"timeout", "outcome_unknown", "bad_reply"})
 
@@ -48,6 +56,10 @@ class NotFound(Error):
 
 class ConfigError(Error):
     """A config, or an entry in one, cannot be used."""
+
+
+class LoginFailed(Error):
+    """A login did not end in a token."""
 
 
 class Closed(Error):

@@ -1,10 +1,12 @@
 """Wording for messages, and making others' text safe to show."""
 
 import difflib
+import heapq
 import re
 from collections.abc import Iterable
 from typing import Final
 
+_SCORED: Final = 200
 _COLOUR: Final = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters, line separators, direction overrides and halves of surrogate pairs.
 _UNPRINTABLE: Final = re.compile(
@@ -35,7 +37,10 @@ def suggestion(name: str, known: Iterable[str], *, limit: int = 3) -> str:
     name, known = name[:200], list(known)
     # A bare name lacks its prefix, which can be too long for a similarity score to forgive.
     near = [other for other in known if name and other.endswith(f"_{name}")]
-    near += difflib.get_close_matches(name, known, limit)
+    # Scoring is slow, so in a large catalog only the names with most letters in common get it.
+    letters = set(name)
+    likely = heapq.nsmallest(_SCORED, known, key=lambda other: len(letters ^ set(other[:200])))
+    near += difflib.get_close_matches(name, likely, limit)
     names = [quoted(other) for other in dict.fromkeys(near)][:limit]
     return f" Did you mean {' or '.join(names)}?" if names else ""
 

@@ -20,15 +20,17 @@ LAYERS = [
     {"supervision"},
     {"client"},
     {"catalog", "transports"},
+    {"auth"},
     {"config"},
     {"protocol"},
-    {"errors", "nurseries", "pacing", "text", "version"},
+    {"addresses", "errors", "storage", "nurseries", "pacing", "text", "version"},
 ]
 
 PUBLIC = """
     CallEnded CallFailed CallResent CatalogChanged Closed Config ConfigError Error Event EventStream
     EventsDropped Failure NotFound ProbeMissed Progress Prompt PromptResult Question Resource
     ResourceResult ResourceTemplate ServerEnded ServerError ServerOutput ServerStatus State
+    Completion LoginFailed LogMessage ResourceUpdated
     StateChanged Supervisor Tool ToolResult Warned __version__ load_config open_supervisor
 """
 
@@ -56,7 +58,7 @@ def test_the_public_names_are_pinned_and_documented():
 
 
 def test_every_config_key_is_documented():
-    every = [*keys.TOP, *keys.SERVER, *keys.RESTART, *keys.HEALTH]
+    every = [*keys.TOP, *keys.SERVER, *keys.RESTART, *keys.HEALTH, *keys.AUTH]
     spellings = [spelling for key in every for spelling in key.spellings]
     assert [
         one for one in spellings if not re.search(rf"[`.]{one}[`.]", doc("configuration.md"))

@@ -1,6 +1,7 @@
 """Everything that the servers offer, as one catalog."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 
 from mcpsup.catalog.named import NameTable
 from mcpsup.catalog.names import Naming, matches
@@ -15,9 +16,12 @@ from mcpsup.text import quoted, suggestion
 class Catalog:
     """Methods that change it return the kinds whose lists now look different to a client."""
 
-    def __init__(self, naming: Naming, warn: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, naming: Naming, warn: Callable[[str, str], None], is_awaited: Callable[[str], bool]
+    ) -> None:
         self.naming = naming
         self._warn = warn
+        self._is_awaited = is_awaited  # on its first start, and within `startupWait`
         self._shelves: dict[str, Shelf] = {}
         self._tables = {kind: NameTable(kind, naming, warn) for kind in (TOOLS, PROMPTS)}
         self._unnamed: set[str] = set()
@@ -33,7 +37,7 @@ class Catalog:
         self._idle_patterns.pop(server, None)
         self._unnamed.discard(server)
         for table in self._tables.values():
-            table.remove(server)
+            table.forget(server)
         return changed
 
     def hide(self, server: str, *, hidden: bool) -> list[Kind]:
@@ -58,7 +62,7 @@ class Catalog:
             if not shelf.hidden and server in (None, name)
         ]
         if kind in self._tables:
-            by_server = self._table(kind).by_server
+            by_server = self._table(kind, server).by_server
             return [entry for name in shown for entry in by_server.get(name, {}).values()]
         wanted = set(shown)
         return [entry for entry in self.resources.entries(kind) if entry.server in wanted]
@@ -66,22 +70,34 @@ class Catalog:
     def find(self, kind: Kind, name: str, server: str | None = None) -> Entry | None:
         """What an exposed name leads to; or, with `server`, one of that server's own names."""
         if kind not in self._tables:
-            return self.resources.find(name) if server is None else Entry(server, name, name)
-        table = self._table(kind)
+            if server is not None:
+                return Entry(server, name, name)
+            entry = self.resources.find(name)
+            # An earlier server may yet list the same URI.
+            return None if entry and any(self._awaited_before(entry.server)) else entry
+        table = self._table(kind, server)
         if server is None:
             return table.by_exposed.get(name)
         return table.by_server.get(server, {}).get(name)
 
-    def _table(self, kind: Kind) -> NameTable:
-        # Names are given out only when someone looks, and then in the config's order,
-        # so that they do not depend on which server happened to start first.
+    def _table(self, kind: Kind, server: str | None) -> NameTable:
+        # Names are given out only when someone looks, in the config's order, and not ahead of an
+        # earlier server that may want them. So they do not depend on which one starts first.
         if self._unnamed:
             for name, shelf in self._shelves.items():
-                if name in self._unnamed:
+                if name in self._unnamed and (name == server or not self._has_rival(shelf)):
+                    self._unnamed.remove(name)
                     for table in self._tables.values():
                         table.update(shelf)
-            self._unnamed.clear()
         return self._tables[kind]
+
+    def _awaited_before(self, server: str) -> Iterator[Shelf]:
+        earlier = itertools.takewhile(lambda name: name != server, self._shelves)
+        return (self._shelves[name] for name in earlier if self._is_awaited(name))
+
+    def _has_rival(self, shelf: Shelf) -> bool:
+        earlier = self._awaited_before(shelf.config.name)
+        return any(self.naming.could_collide(shelf.config, one.config) for one in earlier)
 
     def _filter(self, config: ServerConfig, tools: dict[str, Json]) -> dict[str, Json]:
         allow, deny = config.allow_tools, config.deny_tools

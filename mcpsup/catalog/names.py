@@ -35,13 +35,21 @@ class Naming:
 
     def could_expose(self, server: ServerConfig, exposed: str) -> bool:
         """Whether a server that has not listed yet might turn out to own this name."""
-        before = self._template(server).partition("{name}")[0].replace("{server}", server.prefix)
-        return not before or exposed.startswith(_safe(before)[: self._kept])
+        return exposed.startswith(self._stem(server))
+
+    def could_collide(self, one: ServerConfig, other: ServerConfig) -> bool:
+        return self.could_expose(one, self._stem(other)) or self.could_expose(
+            other, self._stem(one)
+        )
 
     def spellings(self, server: ServerConfig, name: str) -> tuple[str, ...]:
         """Every name by which a pattern might mean this tool."""
         written = self.written(server, name)
         return name, written, _safe(written), self.hashed(server, name)
+
+    def _stem(self, server: ServerConfig) -> str:
+        before = self._template(server).partition("{name}")[0].replace("{server}", server.prefix)
+        return before and _safe(before)[: self._kept]
 
     def _template(self, server: ServerConfig) -> str:
         return self.template if server.prefix else "{name}"

@@ -51,9 +51,14 @@ class ResourceTable:
 
     def link(self, server: str, uri: str) -> str:
         """Note that a result of `server` mentions `uri`, and return the URI that leads back."""
-        owner = self.find(uri)
-        if owner is not None:
-            return uri if owner.server == server else alias(server, uri)
+        lister = self._lister(uri)
+        if lister is not None:
+            is_rival = (
+                lister != server
+                and server in self._shelves
+                and uri in self._shelves[server].items[RESOURCES]
+            )
+            return alias(server, uri) if is_rival else uri
         if len(uri) <= _MAX_LINK_LENGTH:
             self._links[uri] = server
             if len(self._links) > MAX_LINKS:

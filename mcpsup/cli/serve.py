@@ -3,16 +3,17 @@
 import json
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Final
 
 import click
 import trio
 
+from mcpsup.cli.login import is_url, name_for
 from mcpsup.cli.logs import Log
 from mcpsup.cli.running import F, config_option, run
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config
-from mcpsup.config.values import fold
+from mcpsup.config.values import duration, fold
 from mcpsup.config.variables import literal
 from mcpsup.errors import ConfigError
 from mcpsup.nurseries import open_plain_nursery
@@ -20,31 +21,75 @@ from mcpsup.supervision.events import LEVELS, Level
 from mcpsup.supervision.streams import Broadcast
 
 
-def _log_options(command: F) -> F:
-    command = click.option(
-        "--log-format",
-        type=click.Choice(["text", "json"]),
-        default="text",
-        envvar="MCPSUP_LOG_FORMAT",
-        show_default=True,
-        help="How to write the log, which goes to stderr.",
-    )(command)
-    return click.option(
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
+        raise ValueError("expected PORT or HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+_OPTIONS: Final = (
+    click.option(
+        "--listen",
+        type=_address,
+        metavar="[HOST:]PORT",
+        help="Serve on HTTP and WebSocket, not stdio. Beyond loopback, this needs MCPSUP_TOKEN.",
+    ),
+    click.option(
+        "--allow-host",
+        "allow_hosts",
+        metavar="NAME",
+        multiple=True,
+        help="A further Host to answer to.",
+    ),
+    click.option(
+        "--allow-origin",
+        "allow_origins",
+        metavar="ORIGIN",
+        multiple=True,
+        help="A web origin that may call.",
+    ),
+    click.option(
+        "--tls-cert", metavar="FILE", help="Serve HTTPS, with this PEM certificate chain."
+    ),
+    click.option("--tls-key", metavar="FILE", help="Its private key, if that is in another file."),
+    click.option(
+        "--drain-timeout",
+        type=duration,
+        metavar="DURATION",
+        help="How long calls may finish after SIGTERM.  [default: 25s]",
+    ),
+    click.option(
         "--log-level",
         type=click.Choice(LEVELS, case_sensitive=False),
         default="info",
         envvar="MCPSUP_LOG_LEVEL",
         show_default=True,
         help="At debug, every call is logged.",
-    )(command)
+    ),
+    click.option(
+        "--log-format",
+        type=click.Choice(["text", "json"]),
+        default="text",
+        envvar="MCPSUP_LOG_FORMAT",
+        show_default=True,
+        help="How to write the log, which goes to stderr.",
+    ),
+)
+
+
+def _serving_options(command: F) -> F:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
 
 
 @click.command()
 @config_option
-@_log_options
-def serve(path: str, log_level: Level, log_format: str) -> None:
-    """Serve all the servers of a config as one, on stdio."""
-    _serve(lambda: load_config(path), None, log_level, log_format)
+@_serving_options
+def serve(path: str, **options: Any) -> None:
+    """Serve all the servers of a config as one."""
+    _serve(lambda: load_config(path), None, **options)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -55,25 +100,22 @@ def serve(path: str, log_level: Level, log_format: str) -> None:
     multiple=True,
     help="A per-server setting, such as timeout=30s or restart.policy=never.",
 )
-@_log_options
-@click.argument("command", nargs=-1, required=True)
-def wrap(
-    settings: Sequence[str], command: Sequence[str], log_level: Level, log_format: str
-) -> None:
+@_serving_options
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND... | URL")
+def wrap(settings: Sequence[str], command: Sequence[str], **options: Any) -> None:
     """Supervise one server, which keeps its own names and gets our whole environment.
 
     Example: mcpsup wrap -- npx -y @modelcontextprotocol/server-memory
     """
-    name = PurePath(command[0]).name or "server"
-    _serve(lambda: _wrap_config(name, command, settings), name, log_level, log_format)
+    if is_url(command[0]) and command[1:]:
+        raise click.UsageError("a URL takes no arguments. Put options before it.")
+    name = name_for(command[0]) if is_url(command[0]) else PurePath(command[0]).name or "server"
+    _serve(lambda: _wrap_config(name, command, settings), name, **options)
 
 
 def _wrap_config(name: str, command: Sequence[str], settings: Sequence[str]) -> Config:
-    # The shell has done its expanding already.
-    entry: dict[str, Any] = {
-        "command": literal(command[0]),
-        "args": list(map(literal, command[1:])),
-    }
+    first, *rest = map(literal, command)  # the shell has done its expanding already
+    entry: dict[str, Any] = {"url": first} if is_url(first) else {"command": first, "args": rest}
     top: dict[str, Any] = {"mcpServers": {name: entry}, "defaults": {"inheritEnv": True}}
     for setting in settings:
         key, equals, value = setting.partition("=")
@@ -102,17 +144,37 @@ def _parse(value: str) -> Any:
         raise ConfigError('--set: a list must be JSON, such as \'["read_*", "search"]\'') from None
 
 
-def _serve(load: Callable[[], Config], server: str | None, level: Level, format: str) -> None:
+def _serve(
+    load: Callable[[], Config],
+    server: str | None,
+    *,
+    log_level: Level,
+    log_format: str,
+    listen: tuple[str, int] | None,
+    **network: Any,
+) -> None:
+    given = {name: value for name, value in network.items() if value not in (None, ())}
+    if given and listen is None:
+        raise click.UsageError("the options for HTTP need --listen")
+    if "tls_key" in given and "tls_cert" not in given:
+        raise click.UsageError("--tls-key needs --tls-cert")
     stop = trio.CancelScope()
 
     async def main() -> int:
-        from mcpsup.sidecar.stdio import serve_stdio  # it needs POSIX, which `run` has checked
-
-        config, broadcast, log = load(), Broadcast(), Log(format)
+        config, broadcast, log = load(), Broadcast(), Log(log_format)
         with log.writing():
             async with open_plain_nursery() as nursery:
-                nursery.start_soon(log.follow, broadcast.subscribe(level))
-                await serve_stdio(config, broadcast, stop, server)
+                nursery.start_soon(log.follow, broadcast.subscribe(log_level))
+                # Each is imported only when needed, and after `run` has checked the platform.
+                if listen is None:
+                    from mcpsup.sidecar.stdio import serve_stdio
+
+                    await serve_stdio(config, broadcast, stop, server)
+                else:
+                    from mcpsup.sidecar.http.listener import ListenOptions, serve_http
+
+                    options = ListenOptions(host=listen[0], port=listen[1], **given)
+                    await serve_http(config, broadcast, stop, server, options)
         return 0
 
     run(main, on_signal=stop.cancel)

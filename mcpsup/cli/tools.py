@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 import click
+import trio
 
 from mcpsup.catalog.names import Naming
 from mcpsup.cli.running import FAILED, config_option, json_option, run, say, say_json
@@ -14,6 +15,7 @@ from mcpsup.config import values
 from mcpsup.config.load import load_config
 from mcpsup.embed.checking import without_restarts
 from mcpsup.embed.opening import open_supervisor
+from mcpsup.embed.supervisor import Supervisor
 from mcpsup.embed.values import Progress, Tool, ToolResult
 from mcpsup.errors import CallFailed, NotFound, ServerError
 from mcpsup.protocol import codec, outbound
@@ -71,13 +73,12 @@ def call(
         }
         config = attrs.evolve(config, servers=needed or config.servers)
         async with open_supervisor(config, wait=False, on_event=_show_warning) as sup:
-            await sup.wait_ready()
-            schemas = [one.input_schema for one in await sup.list_tools() if one.name == tool]
-            properties = schemas[0].get("properties", {}) if schemas else {}
-            typed = {
-                key: _typed(text, as_object(properties.get(key))) for key, text in pairs.items()
-            }
             try:
+                patience = max((one.timeout for one in config.servers.values()), default=1)
+                properties = (await _schema(sup, tool, timeout or patience)).get("properties", {})
+                typed = {
+                    key: _typed(text, as_object(properties.get(key))) for key, text in pairs.items()
+                }
                 result = await sup.call_tool(
                     tool, given | typed, timeout=timeout, on_progress=_show_progress
                 )
@@ -92,6 +93,18 @@ def call(
         return FAILED if result.is_error else 0
 
     run(main)
+
+
+async def _schema(sup: Supervisor, name: str, timeout: float) -> Json:
+    """Raises CallFailed if the tool may belong to a server that is not up in time."""
+    with trio.move_on_after(timeout):
+        for _ in range(2):  # a listing waits only for `startupWait`
+            for tool in await sup.list_tools():
+                if tool.name == name:
+                    return tool.input_schema
+            await sup.wait_ready()
+    await sup.wait_ready(timeout=0)
+    return {}
 
 
 def _show_warning(event: Event) -> None:

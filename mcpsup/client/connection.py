@@ -1,37 +1,31 @@
-"""Requests and answers over one transport: ids, progress, cancellation and a server's questions.
+"""Requests and answers over one transport: ids, progress and cancellation, in either era.
 
-The transport's reader calls in here, and nothing here awaits on its behalf: a question gets a task
-of its own, and everything else is a callback that returns at once.
+The transport's reader calls in here, and nothing here awaits on its behalf.
 """
 
-from collections.abc import Callable, Coroutine
 from typing import Any, Final, Protocol
 
 import trio
 
 from mcpsup.client.exchange import BadReply, Exchange
+from mcpsup.client.questions import Questions
+from mcpsup.client.subscriptions import Subscriptions
 from mcpsup.errors import ServerError
 from mcpsup.protocol import inbound, messages, revisions
 from mcpsup.protocol.codec import Json, as_object, is_number
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
-from mcpsup.text import quoted
-from mcpsup.transports.base import Stream, Transport
+from mcpsup.transports.base import Stream, Transport, Unanswered
 
-MAX_QUESTIONS: Final = 64
-MAX_ROUNDS: Final = 100
-# A server that asks without reading gets no more answers past this many unsent messages.
-_MAX_BACKLOG: Final = 1024
-# Between rounds that ask nothing, where the server only says "not yet".
-_POLL_PAUSE: Final = 0.25
+_LISTENS: Final = ("subscriptions/listen", "resources/subscribe")
 
 
 class Owner(Protocol):
-    """Whoever holds the connection."""
+    """Whoever holds the connection. `about` is the request that something is known to concern."""
 
     async def answer(self, method: str, params: Json, about: Exchange | None) -> Json:
         """Answer a server's question, or refuse it with a ServerError."""
 
-    def on_notification(self, method: str, params: Json) -> None: ...
+    def on_notification(self, method: str, params: Json, about: Exchange | None) -> None: ...
 
     def on_output(self, stream: Stream, line: str) -> None: ...
 
@@ -45,11 +39,12 @@ class Connection:
 
     def __init__(self, owner: Owner, nursery: trio.Nursery) -> None:
         self._owner = owner
-        self._nursery = nursery
         self._last_id = 0
         self._pending: dict[int, Exchange] = {}
-        self._questions: dict[RequestId | Exchange, trio.CancelScope] = {}
+        self._questions = Questions(self, owner.answer, nursery)
+        self.subscriptions = Subscriptions(self, nursery)
         self.modern = False
+        self.offered: Json = {}  # our capabilities, as the handshake stated them
         self.last_heard = trio.current_time()
         self.heard = trio.Event()  # set by any message; whoever waits for one replaces it
         self.latest_answered = 0  # the highest id that has had an answer
@@ -59,28 +54,30 @@ class Connection:
 
     def start(self, exchange: Exchange, *, modern: bool | None = None) -> None:
         """Send a request. Raises TypeError if its parameters are not JSON."""
-        self._last_id += 1
-        id, params = self._last_id, exchange.params
+        method, params = exchange.method, exchange.params
         meta = dict(as_object(params.get("_meta")))
-        if exchange.on_progress is not None:
-            meta["progressToken"] = id
         if self.modern if modern is None else modern:
-            meta[revisions.PROTOCOL_VERSION] = revisions.MODERN
-            meta[revisions.CLIENT_CAPABILITIES] = exchange.capabilities
-            meta[revisions.CLIENT_INFO] = revisions.IDENTITY
+            meta |= self._envelope(exchange)
+            if method == "resources/subscribe":
+                method = "subscriptions/listen"
+                params = {"notifications": {"resourceSubscriptions": [params["uri"]]}}
         elif "requestState" in params:
             # A legacy server issues none, and would take this for a new call and run it again.
-            exchange.error = ServerError(messages.INVALID_PARAMS, "unknown or expired requestState")
-            exchange.on_done(exchange)
+            exchange.fail(ServerError(messages.INVALID_PARAMS, "unknown or expired requestState"))
             return
+        elif exchange.log_level:
+            self.subscriptions.lower_level(exchange.log_level)
+        id = self._last_id = self._last_id + 1
+        if exchange.on_progress is not None:
+            meta["progressToken"] = id
         if meta:
             params = {**params, "_meta": meta}
-        exchange.receipt = self.transport.send(messages.request(id, exchange.method, params))
+        exchange.receipt = self.transport.send(messages.request(id, method, params))
         exchange.id = id
         self._pending[id] = exchange
 
     async def request(self, method: str, params: Json | None = None) -> Json:
-        """A request of our own. Raises ServerError or BadReply."""
+        """A request of our own. Raises ServerError or Unanswered."""
         done = trio.Event()
         exchange = Exchange(method, params or {}, lambda _: done.set())
         self.start(exchange)
@@ -93,12 +90,24 @@ class Connection:
     def notify(self, method: str, params: Json | None = None) -> None:
         self.transport.send(messages.notification(method, params))
 
-    def abandon(self, exchange: Exchange, *, reason: str | None = None) -> None:
-        """Take no answer to this any more. With a reason, the server is told to cancel."""
-        if scope := self._questions.get(exchange):
-            scope.cancel()
-        if self._pending.pop(exchange.id, None) and reason:
+    def abandon(self, exchange: Exchange, *, reason: str | None = None) -> bool:
+        """Take no answer to this any more. With a reason, the server is told to cancel.
+
+        Returns True if the request was held back in time, so that the server never sees it.
+        """
+        self._questions.cancel(exchange)
+        if not self._pending.pop(exchange.id, None):
+            return False
+        if self.transport.withdraw(exchange.receipt):
+            return exchange.rounds == 0
+        if reason:
             self.notify("notifications/cancelled", {"requestId": exchange.id, "reason": reason})
+        return False
+
+    def roots_changed(self) -> None:
+        """A modern server needs no telling: it asks whenever it needs them."""
+        if not self.modern and "roots" in self.offered:
+            self.notify("notifications/roots/list_changed")
 
     def was_read(self, exchange: Exchange) -> bool:
         return exchange.rounds > 0 or self.transport.was_read(exchange.receipt)
@@ -107,23 +116,49 @@ class Connection:
     def probe_method(self) -> str:
         return "server/discover" if self.modern else "ping"
 
-    def on_message(self, message: Message) -> bool:
+    def on_message(self, message: Message, related: RequestId | None = None) -> bool:
+        about = None if related is None else self._pending.get(_our_id(related))
         match message:
             case Response():
                 self._on_response(message)
             case Notification():
-                self._on_notification(message.method, message.params)
-            case Request():
-                self._on_request(message)
+                self._on_notification(message.method, message.params, about)
+            case Malformed(is_bare=True) if message.id is not None:
+                self._on_response(Response(message.id))
+            case Request() if not self._is_echo(message):
+                self._questions.on_request(message, about)
             case Malformed(is_response=True):
                 if exchange := self._claim(message.id):
-                    exchange.error = BadReply(message.reason)
-                    exchange.on_done(exchange)
+                    exchange.fail(BadReply(message.reason))
             case _:
                 return False
+        self.on_life()
+        return True
+
+    def on_life(self) -> None:
         self.last_heard = trio.current_time()
         self.heard.set()
-        return True
+
+    def on_unanswered(self, id: RequestId, error: Unanswered) -> None:
+        if exchange := self._pending.pop(_our_id(id), None):
+            exchange.fail(error)
+        else:
+            self.subscriptions.on_ended(_our_id(id))
+
+    def _envelope(self, exchange: Exchange) -> Json:
+        capabilities = self.offered if exchange.capabilities is None else exchange.capabilities
+        level = {revisions.LOG_LEVEL: exchange.log_level} if exchange.log_level else {}
+        return {
+            revisions.PROTOCOL_VERSION: revisions.MODERN,
+            revisions.CLIENT_CAPABILITIES: capabilities,
+            revisions.CLIENT_INFO: revisions.IDENTITY,
+            **level,
+        }
+
+    def _is_echo(self, request: Request) -> bool:
+        """A debug print of our own request. Our refusal would come back too, as its answer."""
+        exchange = self._pending.get(_our_id(request.id))
+        return exchange is not None and exchange.method == request.method != "ping"
 
     def _claim(self, id: RequestId | None) -> Exchange | None:
         """The exchange that this id answers. There is none for a late or made-up answer."""
@@ -135,6 +170,7 @@ class Connection:
     def _on_response(self, response: Response) -> None:
         exchange = self._claim(response.id)
         if exchange is None:
+            self.subscriptions.on_ended(_our_id(response.id))
             return
         exchange.error = response.error
         if response.error is None:
@@ -145,90 +181,40 @@ class Connection:
         if exchange.error or "resultType" not in exchange.result or exchange.relays_input:
             exchange.on_done(exchange)
         else:
-            exchange.rounds += 1
-            self._ask(exchange, self._next_round, exchange)
+            self._questions.on_input_required(exchange)
 
-    def _on_notification(self, method: str, params: Json) -> None:
+    def _on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
         if method == "notifications/progress":
             exchange = self._pending.get(_our_id(params.get("progressToken")))
             if exchange and exchange.on_progress:
                 exchange.on_progress(_progress(params))
         elif method == "notifications/cancelled":
-            id = messages.as_id(params.get("requestId"))
-            exchange = self._pending.get(_our_id(id))
-            # A server may cancel its own questions, and of our requests only a subscription.
-            if exchange and exchange.method == "subscriptions/listen":
-                self._on_response(Response(id, {}))
-            elif id is not None and id in self._questions:
-                self._questions[id].cancel()
+            self._on_cancelled(messages.as_id(params.get("requestId")))
+        elif method == "notifications/subscriptions/acknowledged":
+            self._on_acknowledged(params)
         else:
-            self._owner.on_notification(method, params)
+            self._owner.on_notification(method, params, about)
 
-    def _on_request(self, request: Request) -> None:
-        if self.transport.backlog > _MAX_BACKLOG or request.id in self._questions:
+    def _on_cancelled(self, id: RequestId | None) -> None:
+        """A server may cancel its own questions, and of our requests only a subscription."""
+        exchange = self._pending.get(_our_id(id))
+        if not self.modern:
+            self._questions.cancel(id)
+        elif exchange is None or exchange.method in _LISTENS:
+            self._on_response(Response(id, {}))
+
+    def _on_acknowledged(self, params: Json) -> None:
+        id = _our_id(as_object(params.get("_meta")).get(revisions.SUBSCRIPTION_ID))
+        exchange = self._pending.get(id)
+        if exchange is None or exchange.method != "resources/subscribe":
             return
-        if request.method == "ping":
-            self.transport.send(messages.success(request.id, {}))
-        elif len(self._questions) >= MAX_QUESTIONS:
-            error = ServerError(messages.INTERNAL_ERROR, "too many questions are open")
-            self.transport.send(messages.refusal(request.id, error))
-        else:
-            self._ask(request.id, self._respond, request)
-
-    def _ask(
-        self, key: RequestId | Exchange, work: Callable[..., Coroutine[Any, Any, None]], *args: Any
-    ) -> None:
-        scope = self._questions[key] = trio.CancelScope()
-
-        async def run() -> None:
-            try:
-                with scope:
-                    await work(*args)
-            finally:
-                if self._questions.get(key) is scope:
-                    del self._questions[key]
-
-        self._nursery.start_soon(run)
-
-    async def _answer(self, method: Any, params: Json, about: Exchange | None) -> Json:
-        if not isinstance(method, str) or method not in revisions.QUESTIONS:
-            raise ServerError(messages.METHOD_NOT_FOUND, f"unknown method {quoted(str(method))}")
-        return await self._owner.answer(method, params, about)
-
-    async def _respond(self, request: Request) -> None:
-        """A legacy server asks with a request of its own."""
-        try:
-            result = await self._answer(request.method, request.params, None)
-            self.transport.send(messages.success(request.id, result))
-        except ServerError as error:
-            self.transport.send(messages.refusal(request.id, error))
-
-    async def _next_round(self, exchange: Exchange) -> None:
-        """A modern server asks in its result, and wants the request again with the answers."""
-        asked, state = as_object(exchange.result.get("inputRequests")), exchange.result
-        params = {k: v for k, v in exchange.params.items() if k not in _ROUND_KEYS}
-        try:
-            if exchange.rounds > MAX_ROUNDS:
-                raise BadReply(f"it still wants more input after {MAX_ROUNDS} rounds")
-            for key, question in asked.items():
-                method, details = (
-                    as_object(question).get("method"),
-                    as_object(question).get("params"),
-                )
-                answer = await self._answer(method, as_object(details), exchange)
-                params.setdefault("inputResponses", {})[key] = answer
-        except (ServerError, BadReply) as error:
-            exchange.error = error
+        if as_object(params.get("notifications")).get("resourceSubscriptions"):
+            self._claim(id)
+            self.subscriptions.keep(exchange)
             exchange.on_done(exchange)
-            return
-        await trio.sleep(0 if asked else _POLL_PAUSE)
-        if state.get("requestState") is not None:
-            params["requestState"] = state["requestState"]
-        exchange.params = params
-        self.start(exchange)
-
-
-_ROUND_KEYS: Final = ("inputResponses", "requestState")
+        else:
+            self.abandon(exchange, reason="nothing was agreed")
+            exchange.fail(ServerError(messages.METHOD_NOT_FOUND, "it offers no subscriptions"))
 
 
 def _our_id(value: Any) -> int:

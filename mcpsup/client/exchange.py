@@ -7,10 +7,18 @@ import attrs
 
 from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json
+from mcpsup.transports.base import Unanswered
 
 
-class BadReply(Exception):
+class BadReply(Unanswered):
     """The server answered, but the answer is too large or unusable."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("bad_reply", reason)
+
+
+def ignore(exchange: "Exchange") -> None:
+    """For a request whose answer does not matter."""
 
 
 @attrs.define(eq=False)
@@ -20,7 +28,8 @@ class Exchange:
     on_done: Callable[["Exchange"], None]
     on_progress: Callable[[Json], None] | None = None
     # What the caller can be asked, for a server that takes this with each request.
-    capabilities: Json = attrs.Factory(dict)
+    capabilities: Json | None = None
+    log_level: str | None = None
     # The caller takes an `input_required` result as it is, and sends the next round itself.
     relays_input: bool = False
     caller: Any = None
@@ -29,7 +38,11 @@ class Exchange:
     receipt: int = 0
     rounds: int = 0
     result: Json = attrs.Factory(dict)
-    error: ServerError | BadReply | None = None
+    error: ServerError | Unanswered | None = None
+
+    def fail(self, error: ServerError | Unanswered) -> None:
+        self.error = error
+        self.on_done(self)
 
     def unwrap(self) -> Json:
         if self.error is not None:

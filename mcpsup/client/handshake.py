@@ -5,7 +5,6 @@ the server has read the probe and had a moment, `initialize` follows while the p
 and the first good answer to either decides.
 """
 
-from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
 import attrs
@@ -40,6 +39,10 @@ class Greeting:
         """What to list. A server that declares nothing at all usually has tools."""
         return [kind for kind in KINDS if self.offers(kind.capability)] or [TOOLS]
 
+    @property
+    def logs_per_request(self) -> bool:
+        return self.revision == MODERN
+
     def offers(self, capability: str) -> bool:
         return self.capabilities.get(capability) not in (None, False)
 
@@ -55,16 +58,16 @@ class Detector:
     _legacy_first: bool = False
     _opening: Exchange | None = None  # the first request of a handshake that has not succeeded
 
-    async def greet(
-        self, connection: Connection, capabilities: Callable[[], Awaitable[Json]]
-    ) -> Greeting:
-        handshake = _Handshake(connection, capabilities)
+    async def greet(self, connection: Connection, capabilities: Json) -> Greeting:
+        connection.offered = capabilities
+        handshake = _Handshake(connection)
         auto = self.protocol == "auto"
         if self.protocol == "legacy" or (auto and self._legacy_first):
-            self._opening = await handshake.initialize(LEGACY[0])
+            self._opening = handshake.initialize(LEGACY[0])
         else:
             self._opening = handshake.discover()
-        greeting = await handshake.conclude(self._opening, detect=auto)
+        greeting = await handshake.conclude(detect=auto)
+        connection.subscriptions.can_log = greeting.offers("logging")
         self._opening, self._legacy_first = None, not connection.modern
         return greeting
 
@@ -82,39 +85,39 @@ class Detector:
 
 
 class _Handshake:
-    def __init__(self, connection: Connection, capabilities: Callable[[], Awaitable[Json]]) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._capabilities = capabilities
         self._done, self._answers = trio.open_memory_channel[Exchange](len(revisions.SUPPORTED))
         self._tried: set[str] = set()
+        self._insisted = False
         self._open: list[Exchange] = []
 
     def discover(self) -> Exchange:
         return self._send(MODERN, "server/discover", {})
 
-    async def initialize(self, revision: str) -> Exchange:
+    def initialize(self, revision: str) -> Exchange:
         params = {
             "protocolVersion": revision,
-            "capabilities": await self._capabilities(),
+            "capabilities": self._connection.offered,
             "clientInfo": revisions.IDENTITY,
         }
         return self._send(revision, "initialize", params)
 
-    async def conclude(self, first: Exchange, *, detect: bool) -> Greeting:
+    async def conclude(self, *, detect: bool) -> Greeting:
         refusals = []
         while self._open:
             answered = None
             if detect and self._tried == {MODERN}:
-                answered = await self._answer_in_good_time(first)
+                answered = await self._answer_in_good_time(self._open[0])
                 if answered is None:
-                    await self.initialize(LEGACY[0])
+                    self.initialize(LEGACY[0])
             answered = answered or await self._answers.receive()
             self._open.remove(answered)
             if greeting := self._accept(answered):
                 return greeting
             refusals.append(f"{answered.method}: {answered.error or 'no revision in common'}")
-            await self._try_another(answered, detect=detect)
-        raise HandshakeFailed("; ".join(refusals))
+            self._try_another(answered, detect=detect)
+        raise HandshakeFailed("; ".join(refusals[-2:]))
 
     def _send(self, revision: str, method: str, params: Json) -> Exchange:
         exchange = Exchange(method, params, self._done.send_nowait, relays_input=True)
@@ -132,15 +135,18 @@ class _Handshake:
             if read:
                 return None
 
-    async def _try_another(self, refused: Exchange, *, detect: bool) -> None:
+    def _try_another(self, refused: Exchange, *, detect: bool) -> None:
         if refused.method == "initialize":
             named = _supported(refused)
             if older := [one for one in LEGACY if one in named and one not in self._tried]:
-                await self.initialize(older[0])
+                self.initialize(older[0])
             elif detect and MODERN not in self._tried:
                 self.discover()
+        elif MODERN in _supported(refused) and not self._insisted:
+            self._insisted = True  # it refuses our revision and offers it: one more try
+            self.discover()
         elif detect and LEGACY[0] not in self._tried:
-            await self.initialize(LEGACY[0])
+            self.initialize(LEGACY[0])
 
     def _accept(self, answered: Exchange) -> Greeting | None:
         result = answered.result

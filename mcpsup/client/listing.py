@@ -12,7 +12,7 @@ from mcpsup.errors import ServerError
 from mcpsup.protocol import codec, inbound
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
-from mcpsup.protocol.revisions import Kind
+from mcpsup.protocol.revisions import TOOLS, Kind
 from mcpsup.text import count
 
 MAX_PAGES: Final = 5_000
@@ -28,7 +28,7 @@ class Listing:
 
 
 async def read_listing(connection: Connection, kind: Kind) -> Listing:
-    """Raises ServerError or BadReply if it cannot be read whole."""
+    """Raises ServerError or Unanswered if it cannot be read whole."""
     listing = Listing()
     cursors: set[str] = set()
     params: Json = {}
@@ -52,6 +52,8 @@ async def read_listing(connection: Connection, kind: Kind) -> Listing:
             break
         cursors.add(str(cursor))
         params = {"cursor": cursor}
+    if kind is TOOLS:
+        listing.items = connection.transport.accept_tools(listing.items)
     if skipped:
         listing.warnings.append(f'skipped {count(skipped, kind.noun)} without a "{kind.key}"')
     return listing

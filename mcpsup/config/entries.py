@@ -9,7 +9,7 @@ from typing import Any
 from mcpsup.config import keys, values
 from mcpsup.config.files import Document, KeyPath, read_env_file, user_path
 from mcpsup.config.keys import BadValue, Member
-from mcpsup.config.model import HealthConfig, Problem, RestartConfig, ServerConfig
+from mcpsup.config.model import AuthConfig, HealthConfig, Problem, RestartConfig, ServerConfig
 from mcpsup.config.variables import Unset, Variables
 from mcpsup.errors import ConfigError
 
@@ -62,11 +62,17 @@ class EntryReader:
         return settings
 
     def _value(self, member: Member, variables: Variables) -> Any:
-        nested = {"restart": keys.RESTART, "health": keys.HEALTH}.get(member.key.field)
+        nested = {"restart": keys.RESTART, "health": keys.HEALTH, "auth": keys.AUTH}.get(
+            member.key.field
+        )
         if nested:
             table = member.value
             if nested is keys.RESTART and isinstance(table, str):
                 table = {"policy": table}
+            elif nested is keys.AUTH and isinstance(table, str):
+                if table.lower() != "oauth":
+                    raise BadValue(member.path, 'expected "oauth", or an object')
+                table = {"flow": "authorization_code"}
             return self.read(keys.members(table, member.path, nested, self.warn), variables)
         try:
             return member.key.read(variables.expand(member.value))
@@ -86,12 +92,15 @@ class EntryReader:
         from_file = self._env_file(self._early(layers, "env_file"), (*path, "envFile"))
         variables = Variables(ChainMap(os.environ, from_file))
         own = self.read(layers[1], variables)
-        merged = ("env", "restart", "health")
+        merged = ("env", "headers", "restart", "health")
         inherited = [m for m in layers[0] if m.key.field in merged or m.key.field not in own]
         shared = self.read(inherited, variables)
         settings = shared | own | {key: shared.get(key, {}) | own.get(key, {}) for key in merged}
 
-        _require_local(path, settings)
+        _settle_transport(path, settings)
+        _settle_auth(path, settings)
+        if settings.get("ca_file"):
+            settings["ca_file"] = str((self._folder / user_path(settings["ca_file"])).absolute())
         settings.pop("env_file", None)
         settings["env"] = from_file | settings["env"]
         settings["restart"] = RestartConfig(**settings["restart"])
@@ -114,14 +123,40 @@ class EntryReader:
             raise BadValue(path, str(error), invalid=False) from None
 
 
-def _require_local(path: KeyPath, settings: Settings) -> None:
-    url, kind = settings.pop("url", ""), settings.pop("type", "") or "stdio"
-    if url and (kind != "stdio" or not settings.get("command")):
-        reason = 'remote servers are not supported. Only an entry with a "command" can be run.'
-        raise BadValue(path, reason, invalid=False)
-    if url:
+def _settle_transport(path: KeyPath, settings: Settings) -> None:
+    url, command, kind = (
+        settings.get("url"),
+        settings.get("command", "").strip(),
+        settings.get("type"),
+    )
+    if url and command and not kind:
         raise BadValue(path, 'it has both a "command" and a "url". Keep one of them.')
-    if not settings.get("command", "").strip():
-        raise BadValue(path, 'it needs a "command": the program to run.')
-    if kind.lower() != "stdio":
-        raise BadValue((*path, "type"), 'expected "stdio" for an entry with a "command"')
+    if not url and not command:
+        raise BadValue(path, 'it needs a "command" to run, or a "url".')
+    if kind == "stdio" or not (kind or url):
+        if not command:
+            raise BadValue((*path, "type"), '"stdio" needs a "command"')
+        settings.update(type="stdio", url="")
+        return
+    if not url:
+        raise BadValue((*path, "type"), f'"{kind}" needs a "url"')
+    by_scheme = "ws" if url.lower().startswith("ws") else ""
+    if by_scheme and kind not in ("", None, "ws"):
+        raise BadValue((*path, "type"), 'a ws:// or wss:// URL needs the type "ws"')
+    settings.update(type=kind or by_scheme, command="")
+
+
+def _settle_auth(path: KeyPath, settings: Settings) -> None:
+    scope, auth = settings.pop("scope", ""), settings.get("auth", None)
+    if auth is None and not scope:
+        return
+    auth = {"scope": scope, **(auth or {})}
+    if "flow" not in auth and auth.get("username"):
+        auth["flow"] = "password"
+    elif "flow" not in auth and auth.get("token_url") and not auth.get("authorization_url"):
+        auth["flow"] = "client_credentials"
+    config = settings["auth"] = AuthConfig(**auth)
+    if config.flow == "client_credentials" and not config.client_id:
+        raise BadValue((*path, "auth"), 'the client_credentials flow needs a "clientId"')
+    if config.flow == "password" and not (config.username and config.password):
+        raise BadValue((*path, "auth"), 'the password flow needs a "username" and a "password"')

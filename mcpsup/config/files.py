@@ -73,6 +73,16 @@ class Document:
         return lines
 
 
+class _Written(float):
+    """A number that is still as it was written when it becomes text: 3.10 may be a version."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+
 def user_path(written: str | os.PathLike[str]) -> Path:
     """A path with its `~` expanded. Unlike `Path.expanduser`, an unknown user is no error."""
     return Path(os.path.expanduser(written))  # noqa: PTH111
@@ -121,7 +131,7 @@ def read_env_file(path: Path) -> dict[str, str]:
 
 def _read_toml(path: Path, text: str) -> Document:
     try:
-        return Document(tomllib.loads(text), path, text)
+        return Document(tomllib.loads(text, parse_float=_Written), path, text)
     except RecursionError:
         raise ConfigError(f"{path}: is nested too deeply") from None
     except ValueError as error:
@@ -144,7 +154,9 @@ def _read_json(path: Path, text: str) -> Document:
             if keys in lines:
                 repeated.append(keys)
             lines[keys] = line
-        return Document(json.loads(plain), path, lines=lines, repeated=frozenset(repeated))
+        return Document(
+            json.loads(plain, parse_float=_Written), path, lines=lines, repeated=frozenset(repeated)
+        )
     except json.JSONDecodeError as error:
         reason = error.msg.removesuffix(" at").removesuffix(" starting")
         hint = _HINTS.get(plain[error.pos : error.pos + 1], "")

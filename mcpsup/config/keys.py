@@ -59,8 +59,14 @@ SERVER: Final = (
     _key("env_file", values.word),
     _key("cwd", values.word),
     _key("inherit_env", values.flag_or_words),
-    _key("url", values.word),
-    _key("type", values.word, "transport"),
+    _key("url", values.url("http", "https", "ws", "wss")),
+    _key("type", values.transport, "transport"),
+    _key("headers", values.headers),
+    _key("auth", _unread),
+    _key("scope", values.scope),
+    _key("proxy", values.url("http", "https")),
+    _key("ca_file", values.word),
+    _key("stateful", values.flag),
     _key("protocol", choice("auto", "legacy", "modern")),
     _key("disabled", values.flag),
     Key("disabled", lambda value: not values.flag(value), ("enabled",)),
@@ -104,6 +110,25 @@ HEALTH: Final = (
     _key("failures", whole(1)),
 )
 
+_web_address: Final = values.url("http", "https")
+
+AUTH: Final = (
+    _key("flow", choice("client_credentials", "password", "authorization_code")),
+    _key("token_url", _web_address),
+    _key("authorization_url", _web_address),
+    _key("client_id", values.text),
+    _key("client_secret", values.text),
+    _key("client_auth_method", choice("body", "basic")),
+    _key("client_metadata_url", values.url("https")),
+    _key("redirect_uri", values.loopback_url),
+    _key("username", values.text),
+    _key("password", values.text),
+    _key("scope", values.scope, "scopes"),
+    _key("audience", values.word),
+    _key("resource", values.word),
+    _key("extra", values.environment),
+)
+
 # Keys for editors and readers, and other hosts' approval settings: none of them filters a tool.
 _IGNORED: Final = {"$schema", "description", "autoapprove", "alwaysallow", "trust"}
 
@@ -111,14 +136,14 @@ _IGNORED: Final = {"$schema", "description", "autoapprove", "alwaysallow", "trus
 def members(
     table: Any, path: KeyPath, keys: tuple[Key, ...], warn: Callable[[KeyPath, str], None]
 ) -> Iterator[Member]:
-    """The known members of an object. A null one counts as absent."""
+    """The known members of an object. A null one counts as absent, as does an empty place."""
     if not isinstance(table, Mapping):
         raise BadValue(path, "expected an object")
     known = {fold(spelling): key for key in keys for spelling in key.spellings}
     for written, value in table.items():
         name = str(written)
         if key := known.get(fold(name)):
-            if value is not None:
+            if value is not None and not (value == "" and key.field in ("cwd", "url", "command")):
                 yield Member(key, (*path, name), value)
         elif fold(name) not in _IGNORED:
             spellings = [spelling for key in keys for spelling in key.spellings]

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import attrs
+
+MAX_MESSAGE_SIZE: Final = 64 * 2**20
 
 
 @attrs.frozen(kw_only=True)
@@ -23,6 +25,24 @@ class HealthConfig:
     interval: float = 15
     timeout: float = 10
     failures: int = 2
+
+
+@attrs.frozen(kw_only=True)
+class AuthConfig:
+    flow: Literal["client_credentials", "password", "authorization_code"] = "authorization_code"
+    token_url: str = ""
+    authorization_url: str = ""
+    client_id: str = ""
+    client_secret: str = attrs.field(default="", repr=False)
+    client_auth_method: Literal["", "body", "basic"] = ""
+    client_metadata_url: str = ""
+    redirect_uri: str = ""
+    username: str = ""
+    password: str = attrs.field(default="", repr=False)
+    scope: str = ""
+    audience: str = ""
+    resource: str = ""
+    extra: Mapping[str, str] = attrs.field(factory=dict, repr=False)
 
 
 @attrs.frozen
@@ -51,6 +71,15 @@ class ServerConfig:
     # The variables that were expanded in this entry, so that their values can be kept out of logs.
     variables: Mapping[str, str] = attrs.field(factory=dict, repr=False)
 
+    url: str = attrs.field(default="", repr=False)
+    # Empty for a URL that is tried as Streamable HTTP and then as the old HTTP+SSE.
+    type: Literal["", "stdio", "http", "sse", "ws"] = ""
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    auth: AuthConfig | None = None
+    proxy: str = attrs.field(default="", repr=False)
+    ca_file: str = ""
+
+    stateful: bool = False
     protocol: Literal["auto", "legacy", "modern"] = "auto"
     timeout: float = 120
     max_timeout: float = 3600
@@ -65,7 +94,7 @@ class ServerConfig:
 
     max_concurrency: int = 256
     max_queue: int = 1024
-    max_message_size: int = 64 * 2**20
+    max_message_size: int = MAX_MESSAGE_SIZE
 
     prefix: str = attrs.Factory(lambda self: self.name, takes_self=True)
     allow_tools: tuple[str, ...] | None = None
@@ -81,8 +110,13 @@ class Config:
     name_template: str = "{server}__{name}"
     max_name_length: int = 48
     startup_wait: float = 8
-    roots: tuple[str, ...] = ()
+    roots: tuple[str, ...] | None = None
     warnings: tuple[str, ...] = ()
     path: Path | None = None
     # As written, for the servers that are added later.
     defaults: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+
+    @property
+    def max_request_size(self) -> int:
+        """The limit on one message from a client."""
+        return max([MAX_MESSAGE_SIZE, *(one.max_message_size for one in self.servers.values())])

@@ -10,8 +10,11 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, Final
+from urllib.parse import urlsplit
 
+from mcpsup.addresses import is_loopback
 from mcpsup.protocol.codec import is_number
+from mcpsup.protocol.headers import is_token
 from mcpsup.text import quoted
 
 Reader = Callable[[Any], Any]
@@ -65,6 +68,49 @@ def environment(value: Any) -> dict[str, str]:
         if not text(name) or "=" in text(name):
             raise ValueError('a variable needs a name, without "=" in it')
     return {text(name): text(one) for name, one in value.items() if one is not None}
+
+
+def headers(value: Any) -> dict[str, str]:
+    # Stripped, since a token from a file or a command often ends in a line break.
+    given = {name: one.strip() for name, one in environment(value).items()}
+    for name, one in given.items():
+        if not is_token(name):
+            raise ValueError("a header's name takes no spaces, colons or other separators")
+        if not re.fullmatch(r"[\t\x20-\x7e]*", one):
+            raise ValueError(f"the value of {quoted(name)} must be one line of ASCII")
+    return given
+
+
+def url(*schemes: str) -> Reader:
+    def read(value: Any) -> str:
+        address = word(value).strip()
+        with contextlib.suppress(ValueError):
+            parts = urlsplit(address)
+            is_sound = parts.hostname and parts.port != 0 and not re.search(r"[\x00-\x20]", address)
+            if not address or (is_sound and parts.scheme in schemes):
+                return address
+        raise ValueError(
+            f"expected a URL that starts with {' or '.join(s + '://' for s in schemes)}"
+        )
+
+    return read
+
+
+def loopback_url(value: Any) -> str:
+    address: str = url("http")(value)
+    if address and not is_loopback(urlsplit(address).hostname):
+        raise ValueError("expected a URL on this machine, such as http://127.0.0.1:8765/callback")
+    return address
+
+
+def transport(value: Any) -> str:
+    name = fold(word(value))
+    others = {"streamablehttp": "http", "websocket": "ws"}
+    return name and str(choice("stdio", "http", "sse", "ws")(others.get(name, name)))
+
+
+def scope(value: Any) -> str:
+    return " ".join(words(value))
 
 
 def flag(value: Any) -> bool:

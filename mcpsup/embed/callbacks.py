@@ -12,11 +12,11 @@ from mcpsup.embed.values import Progress
 from mcpsup.errors import ServerError
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import INTERNAL_ERROR
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Question
-from mcpsup.supervision.events import Event, Warned
+from mcpsup.supervision.events import Event, LogMessage, ResourceUpdated, Warned
 from mcpsup.supervision.streams import Broadcast
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ GRACE: Final = 1
 _PROGRESS_KEPT: Final = 256
 
 
-async def _invoke(callback: Callable[[T], Any], argument: T) -> Any:
+async def invoke(callback: Callable[[T], Any], argument: T) -> Any:
     result = callback(argument)
     return await result if inspect.isawaitable(result) else result
 
@@ -41,7 +41,7 @@ def _failed(option: str, error: Exception, server: str | None = None) -> Warned:
 
 @attrs.frozen
 class Answerer:
-    """Puts servers' questions to the host."""
+    """Puts servers' questions and notifications to the host."""
 
     on_elicit: OnQuestion | None
     on_sample: OnQuestion | None
@@ -55,7 +55,7 @@ class Answerer:
     async def __call__(self, question: Question, calls: Sequence[Call]) -> Json:
         option = "on_elicit" if question.method == "elicitation/create" else "on_sample"
         try:
-            answer = codec.decode(codec.encode(await _invoke(getattr(self, option), question)))
+            answer = codec.decode(codec.encode(await invoke(getattr(self, option), question)))
             if not isinstance(answer, dict):
                 raise TypeError("it must return a dict")
         except ServerError:
@@ -63,7 +63,25 @@ class Answerer:
         except Exception as error:
             self.broadcast.publish(_failed(option, error, question.server))
             raise ServerError(INTERNAL_ERROR, "the client could not answer") from None
-        return answer
+        return _with_defaults(answer, question) if answer.get("action") == "accept" else answer
+
+    def notify(self, server: str, method: str, params: Json, calls: Sequence[Call]) -> None:
+        if method == "notifications/resources/updated":
+            self.broadcast.publish(ResourceUpdated(server=server, uri=params["uri"]))
+        elif method == "notifications/message":
+            severity, logger, data = params["level"], params.get("logger"), params["data"]
+            self.broadcast.publish(
+                LogMessage(server=server, severity=severity, logger=logger, data=data)
+            )
+
+
+def _with_defaults(answer: Json, question: Question) -> Json:
+    """A form's defaults stand for the fields that the host left out."""
+    fields = as_object(as_object(question.params.get("requestedSchema")).get("properties"))
+    defaults = {name: one["default"] for name, one in fields.items() if "default" in as_object(one)}
+    return (
+        {**answer, "content": defaults | as_object(answer.get("content"))} if defaults else answer
+    )
 
 
 @contextlib.asynccontextmanager
@@ -94,7 +112,7 @@ async def relay_events(on_event: OnEvent | None, broadcast: Broadcast) -> AsyncI
         report = None
         async for event in stream:
             try:
-                await _invoke(on_event, event)
+                await invoke(on_event, event)
             except Exception as error:
                 # Once only, or a callback that always fails would be fed its own failures.
                 if report is None:
@@ -121,7 +139,7 @@ async def relay_progress(
         async for params in receiver:
             progress = Progress(params["progress"], params.get("total"), params.get("message"))
             try:
-                await _invoke(on_progress, progress)
+                await invoke(on_progress, progress)
             except Exception as error:
                 broadcast.publish(_failed("on_progress", error))
 

@@ -4,15 +4,17 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import attrs
+
 from mcpsup.config.files import user_path
 from mcpsup.config.load import ConfigSource, load_config
 from mcpsup.config.model import Config
 from mcpsup.embed.callbacks import Answerer, OnEvent, OnQuestion, relay_events
 from mcpsup.embed.supervisor import Supervisor
-from mcpsup.errors import CallFailed, ConfigError
+from mcpsup.errors import CallFailed, ConfigError, FailureKind
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import COMING_UP
+from mcpsup.supervision.lifecycle import COMING_UP, State
 from mcpsup.supervision.root import open_gateway
 from mcpsup.supervision.streams import Broadcast
 
@@ -42,9 +44,11 @@ async def open_supervisor(
     loaded = load_config(config)
     if strict:
         _require_sound_entries(loaded)
+    # Roots are always offered, even if there are none yet, so that `set_roots` can follow.
+    loaded = attrs.evolve(loaded, roots=loaded.roots or ())
     broadcast = Broadcast()
     answerer = Answerer(on_elicit, on_sample, broadcast)
-    client = Client(answerer)
+    client = Client(answerer, answerer.notify)
     client.introduce(answerer.capabilities)
     folder = None if project_dir is None else user_path(project_dir)
     async with (
@@ -72,4 +76,5 @@ async def _require_clean_start(gateway: Gateway) -> None:
     await gateway.until(is_decided)
     for name, status in gateway.status().items():
         if status.last_failure is not None:
-            raise CallFailed("unavailable", name, str(status.last_failure))
+            kind: FailureKind = "needs_auth" if status.state is State.NEEDS_AUTH else "unavailable"
+            raise CallFailed(kind, name, str(status.last_failure))

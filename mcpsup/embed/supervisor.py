@@ -2,15 +2,18 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import trio
 
 from mcpsup.config.load import load_entry
-from mcpsup.embed import callbacks
+from mcpsup.embed import callbacks, logins
 from mcpsup.embed.callbacks import OnProgress
+from mcpsup.embed.logins import OnUrl
 from mcpsup.embed.values import (
+    Completion,
     Prompt,
     PromptResult,
     Resource,
@@ -21,9 +24,9 @@ from mcpsup.embed.values import (
 )
 from mcpsup.errors import CallFailed, ConfigError, ServerError
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
+from mcpsup.protocol.revisions import LOG_LEVELS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
 from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.clients import Client, as_roots
 from mcpsup.supervision.events import Level
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import COMING_UP, TAKES_CALLS
@@ -100,6 +103,78 @@ class Supervisor:
         call = self._new_call("prompts/get", params, server, timeout, meta)
         return PromptResult(await self._run(call, on_progress))
 
+    async def complete(
+        self,
+        argument: str,
+        value: str = "",
+        *,
+        prompt: str | None = None,
+        uri_template: str | None = None,
+        context: Mapping[str, str] | None = None,
+        server: str | None = None,
+        timeout: float | None = None,
+    ) -> Completion:
+        """Values for one argument of a prompt or a template. `context` has the other arguments."""
+        if (prompt is None) == (uri_template is None):
+            raise TypeError("give either prompt or uri_template")
+        ref = (
+            {"type": "ref/prompt", "name": prompt}
+            if prompt
+            else {"type": "ref/resource", "uri": uri_template}
+        )
+        params: Json = {"ref": ref, "argument": {"name": argument, "value": value}}
+        if context:
+            params["context"] = {"arguments": dict(context)}
+        call = self._new_call("completion/complete", params, server, timeout, None)
+        found = (await self._gateway.call(call))["completion"]
+        return Completion(found["values"], found.get("total"), bool(found.get("hasMore")))
+
+    async def subscribe(
+        self, uri: str, *, server: str | None = None, timeout: float | None = None
+    ) -> None:
+        """Get a `ResourceUpdated` event whenever the resource changes, across restarts."""
+        params = {"uri": _text(uri)}
+        await self._gateway.call(
+            self._new_call("resources/subscribe", params, server, timeout, None)
+        )
+
+    async def unsubscribe(self, uri: str, *, server: str | None = None) -> None:
+        self._gateway.check_open()
+        self._gateway.unsubscribe(self._client, uri, server)
+        await trio.lowlevel.checkpoint()
+
+    async def set_log_level(self, level: str, *, server: str | None = None) -> None:
+        """Get servers' log messages of this level and above, as `LogMessage` events."""
+        if level not in LOG_LEVELS:
+            raise ValueError(f"level must be one of {', '.join(LOG_LEVELS)}")
+        self._gateway.set_log_level(self._client, level, server)
+        await trio.lowlevel.checkpoint()
+
+    async def set_roots(
+        self, roots: Sequence[str | os.PathLike[str]], *, server: str | None = None
+    ) -> None:
+        """Replace the roots, given as paths or URIs, and tell the servers."""
+        if isinstance(roots, str):
+            raise TypeError("roots must be a list")
+        self._gateway.set_roots(as_roots(roots, self._gateway.folder), server)
+        await trio.lowlevel.checkpoint()
+
+    async def login(self, server: str, *, on_url: OnUrl | None = None) -> None:
+        """Log in to a remote server, and wait until it is ready. Raises `LoginFailed`.
+
+        `on_url` gets the address that the user must visit, in place of a browser being opened. If
+        that visit is on another machine, it returns the address at which the browser ended up.
+        """
+        await logins.login(self._gateway.config_of(server), on_url)
+        await self._gateway.start(server)
+
+    async def logout(self, server: str) -> None:
+        """Forget a remote server's tokens, and close the connection that used them."""
+        await logins.logout(self._gateway.config_of(server))
+        if self.status()[server].state in TAKES_CALLS:
+            with contextlib.suppress(CallFailed):
+                await self.restart(server)
+
     async def ping(self, server: str | None = None, *, timeout: float | None = None) -> float:
         """Seconds until the server answers; without a name, until all running servers have."""
         began = trio.current_time()
@@ -136,7 +211,7 @@ class Supervisor:
             return
         for name, status in self.status().items():
             if server in (None, name) and status.state in COMING_UP:
-                raise CallFailed("unavailable", name, f"the server is still {status.state}.")
+                raise CallFailed("unavailable", name, self._gateway.why_not_ready(name))
 
     async def start(self, server: str) -> None:
         """Start a stopped or failed server, and wait until it is ready. Raises if it fails."""

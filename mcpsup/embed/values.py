@@ -135,6 +135,13 @@ class PromptResult:
 
 
 @attrs.frozen
+class Completion:
+    values: list[str]
+    total: int | None
+    has_more: bool
+
+
+@attrs.frozen
 class Progress:
     progress: float
     total: float | None = None

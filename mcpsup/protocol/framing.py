@@ -25,6 +25,8 @@ class LineSplitter:
     def feed(self, chunk: bytes) -> list[bytes | Oversized]:
         """The lines that `chunk` completes, without their line ends and without blank ones."""
         *ends, rest = chunk.split(b"\n")
+        # Blank lines go in bulk, so that a flood of them costs little. The first is not whole yet.
+        ends[1:] = filter(bytes.strip, ends[1:])
         lines = [line for end in ends if (line := self._complete(end))]
         self._line += rest
         # One byte of slack, for the CR of a CRLF that the chunk has cut in two.

@@ -4,6 +4,7 @@ One bad member can make a strict client throw away a whole list or result, so kn
 wrong type are mended or dropped. Unknown members pass through.
 """
 
+from collections.abc import Callable
 from typing import Any, Final
 
 from mcpsup.protocol import revisions
@@ -50,6 +51,10 @@ def item(kind: Kind, value: Any) -> Json | None:
     entry = _well_typed(value)
     if "annotations" in entry:
         entry["annotations"] = _well_typed(entry["annotations"])
+    if "icons" in entry:
+        entry["icons"] = [
+            one for one in entry["icons"] if isinstance(as_object(one).get("src"), str)
+        ]
     if not isinstance(entry.get("name"), str):
         entry["name"] = key
     if kind is TOOLS:
@@ -78,12 +83,31 @@ def result(method: str, value: Any) -> Json:
         raise ValueError("its resultType is unknown")
     elif method == "tools/call":
         _mend_tool_result(value)
+    elif method == "completion/complete":
+        _mend_completion(value)
     elif method in _BODIES:
-        field, mend = _BODIES[method]
-        if not isinstance(value.get(field), list):
-            raise ValueError(f'its result has no list of "{field}"')
-        value[field] = [mend(member) for member in value[field] if isinstance(member, dict)]
+        _mend_body(value, *_BODIES[method])
     return value
+
+
+def _mend_body(value: Json, field: str, mend: Callable[[Json], Json]) -> None:
+    if not isinstance(value.get(field), list):
+        raise ValueError(f'its result has no list of "{field}"')
+    value[field] = [mend(member) for member in value[field] if isinstance(member, dict)]
+
+
+def _mend_completion(value: Json) -> None:
+    completion = as_object(value.get("completion"))
+    values = completion["values"] if isinstance(completion.get("values"), list) else []
+    kept = {key: one for key, one in completion.items() if one is not None}
+    value["completion"] = {**kept, "values": [str(one) for one in values[:100]]}
+
+
+def log_message(params: Json) -> Json:
+    level = str(params.get("level")).lower()
+    level = level if level in revisions.LOG_LEVELS else "warning" if level == "warn" else "info"
+    message = {key: one for key, one in params.items() if key != "logger" or isinstance(one, str)}
+    return {"data": None, **message, "level": level}
 
 
 def _mend_tool_result(value: Json) -> None:
@@ -117,6 +141,8 @@ def _input_schema(schema: Json) -> Json:
     for key, wanted in (("properties", dict), ("required", list)):
         if key in schema and not isinstance(schema[key], wanted):
             del schema[key]
+    if "required" in schema:
+        schema["required"] = [name for name in schema["required"] if isinstance(name, str)]
     return schema
 
 
@@ -124,7 +150,7 @@ def _well_typed(value: Json) -> Json:
     return {key: one for key, one in value.items() if isinstance(one, _TYPES.get(key, object))}
 
 
-_BODIES: Final = {
+_BODIES: Final[dict[str, tuple[str, Callable[[Json], Json]]]] = {
     "resources/read": ("contents", _well_typed),
     "prompts/get": ("messages", _prompt_message),
 }

@@ -1,6 +1,7 @@
 """JSON-RPC messages: liberal in, strict out."""
 
 import contextlib
+import json
 import re
 from typing import Any, Final
 
@@ -50,6 +51,7 @@ class Malformed:
     reason: str
     id: RequestId | None = None
     is_response: bool = False
+    is_bare: bool = False  # only an id, as JavaScript writes a result that is undefined
 
 
 Message = Request | Notification | Response | Malformed
@@ -96,18 +98,22 @@ def parse(line: bytes | Oversized) -> Message | list[Message]:
     return [classify(member) for member in value]
 
 
-def salvage(line: bytes) -> Response | None:
-    """A result that shares its line with a banner, because that lacked a line break.
+def salvage(line: bytes) -> list[Message]:
+    """The answers on a line that also holds something else, for want of a line break.
 
-    Only results are taken: a request found this way is more likely a debug print of our own.
+    Only answers are taken: a request found this way is more likely a debug print of our own.
     """
-    start = line.rfind(b"\r") + 1
-    start = line.find(b'{"', start)
-    if start > 0 and b'"jsonrpc"' in line:
-        message = parse(line[start:])
-        if isinstance(message, Response) and message.result is not None:
-            return message
-    return None
+    if b'"jsonrpc"' not in line:
+        return []
+    text = line.decode(errors="replace")
+    found: list[Message] = []
+    position = text.find('{"')
+    with contextlib.suppress(ValueError, RecursionError):
+        while position >= 0 and len(found) < MAX_BATCH:
+            _, end = json.JSONDecoder(strict=False).raw_decode(text, position)
+            found.append(classify(codec.decode(text[position:end].encode())))
+            position = text.find('{"', end)
+    return [message for message in found if isinstance(message, Response)]
 
 
 _MEMBERS: Final = frozenset({"id", "method", "params", "result", "error"})
@@ -124,7 +130,9 @@ def classify(value: Any) -> Message:
         error = value.get("error")
         return Response(id, value.get("result"), None if error is None else _as_error(error))
     if "method" not in value:
-        return Malformed(INVALID_REQUEST, 'it has no "method", "result" or "error"', id)
+        return Malformed(
+            INVALID_REQUEST, 'it has no "method", "result" or "error"', id, is_bare=True
+        )
     return _as_request(value, id)
 
 

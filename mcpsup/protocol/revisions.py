@@ -22,6 +22,7 @@ LOG_LEVEL: Final = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
 
 RESOURCE_NOT_FOUND: Final = -32002  # legacy only
+HEADER_MISMATCH: Final = -32020
 MISSING_CAPABILITY: Final = -32021
 UNSUPPORTED_VERSION: Final = -32022
 URL_ELICITATION_REQUIRED: Final = -32042  # 2025-11-25 only
@@ -32,6 +33,32 @@ QUESTIONS: Final = {
     "sampling/createMessage": "sampling",
     "roots/list": "roots",
 }
+
+LOG_LEVELS: Final = (
+    "debug",
+    "info",
+    "notice",
+    "warning",
+    "error",
+    "critical",
+    "alert",
+    "emergency",
+)
+
+
+def negotiate(asked: object) -> str:
+    """The revision with which we answer an `initialize`."""
+    return next((one for one in LEGACY if one == asked), LEGACY[0])
+
+
+def is_within(uri: str, subscribed: str) -> bool:
+    """An update may be for something below the URI that was subscribed to."""
+    below = (subscribed.rstrip("/") + "/", subscribed + "#", subscribed + "?")
+    return uri == subscribed or uri.startswith(below)
+
+
+def severity(level: str) -> int:
+    return LOG_LEVELS.index(level)
 
 
 @attrs.frozen(eq=False)

@@ -17,14 +17,14 @@ from mcpsup.errors import ServerError
 from mcpsup.protocol import messages, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.inbound import text_block
-from mcpsup.sidecar.turn import Turn
+from mcpsup.sidecar.turn import Turn, log_level
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Call
+from mcpsup.supervision.call import Call, kind_of
 from mcpsup.supervision.clients import Client, Question, answerable
-from mcpsup.supervision.router import KIND_OF
 from mcpsup.text import quoted
 
 PARKED_FOR: Final = 600
+MAX_PARKED: Final = 1024
 
 # What is between the client and us, and says nothing to a server.
 _OUR_META: Final = {
@@ -32,6 +32,7 @@ _OUR_META: Final = {
     revisions.PROTOCOL_VERSION,
     revisions.CLIENT_CAPABILITIES,
     revisions.CLIENT_INFO,
+    revisions.LOG_LEVEL,
 }
 
 
@@ -65,7 +66,7 @@ class Flights:
         self._client = client
         self._nursery = nursery
         self._flights: dict[Call, _Flight] = {}
-        self._parked: dict[str, _Flight] = {}
+        self._parked: dict[str, _Flight] = view.parked
         self._keys = itertools.count(1)
 
     def __len__(self) -> int:
@@ -80,10 +81,17 @@ class Flights:
         call = Call(self._client, turn.request.method, _forwarded(turn), server=self._server)
         if turn.modern:
             call.capabilities = answerable(turn.meta[revisions.CLIENT_CAPABILITIES])
+        if turn.meta.get(revisions.LOG_LEVEL) is not None:
+            call.log_level = log_level(turn.meta[revisions.LOG_LEVEL])
         flight = self._flights[call] = _Flight(call, turn)
         call.on_progress, turn.on_cancel = flight.report_progress, call.cancel
         self._nursery.start_soon(self._fly, flight)
         await self._gateway.submit(call)
+
+    def cancel_all(self, reason: str) -> None:
+        for flight in self._flights.values():
+            flight.call.cancel(reason)
+            flight.expiry.cancel()
 
     def turn_of(self, calls: Sequence[Call]) -> Turn | None:
         """The request that a question about these calls belongs to."""
@@ -98,6 +106,8 @@ class Flights:
             raise ServerError(
                 messages.INTERNAL_ERROR, "this client can be asked only during a call"
             )
+        if len(self._parked) >= MAX_PARKED:
+            raise ServerError(messages.INTERNAL_ERROR, "too many calls are waiting for an answer")
         flight = next((one for one in flights if one.turn.open), flights[0])
         key = f"q{next(self._keys)}"
         asked = flight.asked[key] = _Asked(question)
@@ -150,7 +160,12 @@ class Flights:
     def _resume(self, flight: _Flight, turn: Turn) -> None:
         def subject(one: Turn) -> list[object]:
             params = one.request.params
-            return [one.request.method, *map(params.get, ("name", "uri", "arguments"))]
+            return [
+                one.request.method,
+                params.get("name"),
+                params.get("uri"),
+                params.get("arguments") or {},
+            ]
 
         if subject(turn) != subject(flight.turn):
             raise ServerError(messages.INVALID_PARAMS, "this requestState is for another request")
@@ -169,8 +184,12 @@ class Flights:
 def _forwarded(turn: Turn) -> Json:
     """The request's parameters, checked, as the server should get them."""
     params = dict(turn.request.params)
-    key = KIND_OF[turn.request.method].key
-    if not isinstance(params.get(key), str) or not params[key]:
+    kind = kind_of(turn.request.method, params)
+    subject = (
+        as_object(params.get("ref")) if turn.request.method == "completion/complete" else params
+    )
+    key = kind.key if kind else ""
+    if not isinstance(subject.get(key), str) or not subject[key]:
         raise ServerError(messages.INVALID_PARAMS, f'"{key}" must be a string that is not empty')
     if params.get("arguments") is None:
         params.pop("arguments", None)

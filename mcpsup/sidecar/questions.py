@@ -37,6 +37,10 @@ class Questions:
             raise response.error
         return as_object(response.result)
 
+    def close(self) -> None:
+        for id in list(self._open):
+            self.on_unusable(id, "the client has gone")
+
     def on_response(self, response: Response) -> None:
         if waiting := self._open.pop(response.id, None):
             waiting.send_nowait(response)

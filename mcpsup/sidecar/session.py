@@ -11,43 +11,66 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
 from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN
 from mcpsup.sidecar.flights import Flights
+from mcpsup.sidecar.listens import Listens
 from mcpsup.sidecar.questions import Questions
-from mcpsup.sidecar.turn import Turn
+from mcpsup.sidecar.turn import Turn, check_envelope, log_level
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Call
+from mcpsup.supervision.call import ROUTED, Call
 from mcpsup.supervision.clients import Client, Question
 from mcpsup.supervision.events import CatalogChanged
-from mcpsup.supervision.router import KIND_OF
 from mcpsup.text import quoted, shorten
 
 MAX_OPEN_REQUESTS: Final = 10_000
 
 _LISTS: Final = {kind.method: kind for kind in KINDS}
+_MODERN_ONLY: Final = {"server/discover", "subscriptions/listen"}
+_LEGACY_ONLY: Final = {
+    "initialize",
+    "ping",
+    "logging/setLevel",
+    "resources/subscribe",
+    "resources/unsubscribe",
+}
+
+Send = Callable[[Json], None]
+Finish = Callable[[Json | None], None]
 
 
 class Session:
-    def __init__(
-        self, view: View, client: Client, send: Callable[[Json], None], nursery: trio.Nursery
-    ) -> None:
+    def __init__(self, view: View, client: Client, send: Send, nursery: trio.Nursery) -> None:
+        """`send` takes what belongs to no request."""
         self._view = view
         self._client = client
         self._send = send
         self._nursery = nursery
         self._turns: dict[RequestId, Turn] = {}
-        self._listeners: dict[Turn, Json] = {}
         self._flights = Flights(view, client, nursery)
+        self._listens = Listens(view, client)
         self._questions = Questions()
         self._greeted = False  # `initialize` has been answered
+        self._has_listed = False
         self._quiet = trio.Event()
         self.revision: str | None = None
-        client.ask = self._ask
-        view.gateway.watchers.append(self._on_catalog_changed)
+        client.ask, client.notify = self._ask, self._notify
+        view.gateway.watchers[self._on_catalog_changed] = None
 
-    async def receive(self, message: Message, finish: Callable[[Json | None], None]) -> None:
-        """Take a message. `finish` is called once, with its answer or with None."""
+    @property
+    def is_busy(self) -> bool:
+        return any(turn.request.method != "subscriptions/listen" for turn in self._turns.values())
+
+    def resume(self, revision: str, capabilities: Json) -> None:
+        """Carry on from a legacy handshake that some other process answered."""
+        self._open_legacy(revision, capabilities)
+        self._client.revived = self._greeted = self._has_listed = True
+
+    async def receive(self, message: Message, finish: Finish, send: Send | None = None) -> None:
+        """Take a message. `finish` is called once, with its answer or with None.
+
+        `send` takes what belongs to it and comes before that answer.
+        """
         match message:
             case Request():
-                await self._on_request(message, finish)
+                await self._on_request(message, finish, send or self._send)
                 return
             case Notification():
                 self._on_notification(message)
@@ -61,26 +84,54 @@ class Session:
                 return
         finish(None)
 
+    async def receive_any(
+        self, parsed: Message | list[Message], send: Callable[[Any], None]
+    ) -> None:
+        """Take what came on one line or in one frame, where all answers go the same way.
+
+        Only one revision has batches. A client of any other gets its answers one by one.
+        """
+        answers: list[Json | None] = []
+
+        def finish(answer: Json | None) -> None:
+            answers.append(answer)
+            if not as_batch:
+                send(answer)
+            elif len(answers) == len(batch):
+                send([one for one in answers if one])
+
+        batch = parsed if isinstance(parsed, list) else [parsed]
+        as_batch = batch is parsed and self.revision == "2025-03-26"
+        for message in batch:
+            await self.receive(message, finish, send)
+
     async def drained(self) -> None:
         """Wait until every request that will have an answer has had it."""
-        while len(self._turns) > len(self._listeners):
+        while self.is_busy:
             self._quiet = trio.Event()
             await self._quiet.wait()
 
-    def close(self) -> None:
-        self._view.gateway.watchers.remove(self._on_catalog_changed)
-        for turn in list(self._listeners):
-            turn.succeed({"_meta": {revisions.SUBSCRIPTION_ID: turn.request.id}})
+    def end_listens(self) -> None:
+        self._listens.end_all()
 
-    async def _on_request(self, request: Request, finish: Callable[[Json | None], None]) -> None:
+    def close(self) -> None:
+        """The client has gone. A parked call stays, since it may be taken up by a new request."""
+        self._view.gateway.watchers.pop(self._on_catalog_changed, None)
+        for turn in list(self._turns.values()):
+            turn.cancel("the client has gone")
+        self._questions.close()
+        if not self._client.anonymous:
+            self._flights.cancel_all("the client has gone")
+            self._view.gateway.forget(self._client)
+
+    async def _on_request(self, request: Request, finish: Finish, send: Send) -> None:
         def end(answer: Json | None) -> None:
             if self._turns.get(request.id) is turn:
                 del self._turns[request.id]
-            self._listeners.pop(turn, None)
             self._quiet.set()
             finish(answer)
 
-        turn = Turn(request, self.revision or LEGACY[0], self._view, self._send, end)
+        turn = Turn(request, self.revision or LEGACY[0], self._view, send, end)
         try:
             if request.id in self._turns:
                 raise ServerError(messages.INVALID_REQUEST, "a request with this id is still open")
@@ -96,78 +147,88 @@ class Session:
     def _settle_revision(self, turn: Turn) -> None:
         """A request is legacy or modern by what it carries, so one client may use both."""
         request, stated = turn.request, turn.meta.get(revisions.PROTOCOL_VERSION)
-        if request.method == "initialize":
-            asked = request.params.get("protocolVersion")
-            self.revision = turn.revision = asked if asked in LEGACY else LEGACY[0]
-            self._client.introduce(as_object(request.params.get("capabilities")))
-            return
-        if (
+        if request.method == "initialize" and stated != MODERN:
+            turn.revision = revisions.negotiate(request.params.get("protocolVersion"))
+            self._open_legacy(turn.revision, as_object(request.params.get("capabilities")))
+        elif (
             stated in (None, self.revision)
             and not turn.modern
             and request.method not in _MODERN_ONLY
         ):
             self._questions.allowed.set()
-            return
-        turn.revision = MODERN
-        if isinstance(stated, str) and stated != MODERN:
-            data = {"supported": list(revisions.SUPPORTED), "requested": stated}
-            raise ServerError(revisions.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
-        capabilities = turn.meta.get(revisions.CLIENT_CAPABILITIES)
-        if stated != MODERN or not isinstance(capabilities, dict):
-            needed = f"{revisions.PROTOCOL_VERSION} and {revisions.CLIENT_CAPABILITIES}"
-            raise ServerError(messages.INVALID_PARAMS, f"_meta must hold {needed}")
-        if self.revision is None:
-            self.revision = MODERN
-            self._client.introduce(capabilities)
+        else:
+            turn.revision = MODERN
+            check_envelope(turn.meta)
+            if self.revision is None:
+                self.revision = MODERN
+                self._client.introduce(turn.meta[revisions.CLIENT_CAPABILITIES])
+
+    def _open_legacy(self, revision: str, capabilities: Json) -> None:
+        self.revision = revision
+        self._client.unasked_log_level = "debug"
+        self._client.introduce(capabilities)
 
     async def _begin(self, turn: Turn) -> None:
-        method = turn.request.method
-        if method in KIND_OF:
+        method, params = turn.request.method, turn.request.params
+        if turn.modern and method in _LEGACY_ONLY:
+            raise ServerError(messages.METHOD_NOT_FOUND, f"MCP {MODERN} has no {method}")
+        if method in ROUTED:
             await self._flights.begin(turn)
         elif method in _LISTS:
-            if turn.request.params.get("cursor"):
+            if params.get("cursor"):
                 raise ServerError(messages.INVALID_PARAMS, "Invalid cursor: lists have one page")
-            self._answer_later(turn, self._view.listing, _LISTS[method])
+            self._answer_later(turn, self._list)
         elif method == "initialize":
-            self._answer_later(turn, self._initialize, turn.revision)
+            self._answer_later(turn, self._initialize)
         elif method == "server/discover":
             self._answer_later(turn, self._discover)
         elif method == "subscriptions/listen":
-            self._listen(turn)
-        elif method == "ping" and not turn.modern:
-            turn.succeed({})
+            self._has_listed = True
+            self._answer_later(turn, self._listens.serve)
         else:
+            self._act(method, params)
+            turn.succeed({})
+
+    def _act(self, method: str, params: Json) -> None:
+        gateway, server = self._view.gateway, self._view.server
+        if method == "resources/unsubscribe":
+            gateway.unsubscribe(self._client, str(params.get("uri")), server)
+        elif method == "logging/setLevel":
+            gateway.set_log_level(self._client, log_level(params.get("level")), server)
+        elif method != "ping":
             raise ServerError(messages.METHOD_NOT_FOUND, f"Method not found: {quoted(method)}")
 
-    def _answer_later(self, turn: Turn, work: Callable[..., Awaitable[Json]], *args: Any) -> None:
+    def _answer_later(self, turn: Turn, work: Callable[[Turn], Awaitable[Json]]) -> None:
         scope = trio.CancelScope()
-        turn.on_cancel = lambda _: scope.cancel()
+        turn.on_end = scope.cancel
 
         async def answer() -> None:
             with scope:
                 try:
-                    turn.succeed(await work(*args))
+                    turn.succeed(await work(turn))
                 except Exception as error:
                     turn.fail(error)
 
         self._nursery.start_soon(answer)
 
-    async def _initialize(self, revision: str) -> Json:
+    async def _list(self, turn: Turn) -> Json:
+        result = await self._view.listing(_LISTS[turn.request.method])
+        self._has_listed = True
+        return result
+
+    async def _initialize(self, turn: Turn) -> Json:
         description = await self._view.describe()
         self._greeted = True
-        return {"protocolVersion": revision, "serverInfo": self._view.identity, **description}
+        return {"protocolVersion": turn.revision, "serverInfo": self._view.identity, **description}
 
-    async def _discover(self) -> Json:
+    async def _discover(self, turn: Turn) -> Json:
         return {"supportedVersions": list(revisions.SUPPORTED), **await self._view.describe()}
-
-    def _listen(self, turn: Turn) -> None:
-        asked = as_object(turn.request.params.get("notifications"))
-        agreed = self._listeners[turn] = {k.filter: True for k in KINDS if asked.get(k.filter)}
-        _tell(turn, "notifications/subscriptions/acknowledged", {"notifications": agreed})
 
     def _on_notification(self, notification: Notification) -> None:
         if notification.method == "notifications/initialized":
             self._questions.allowed.set()
+        elif notification.method == "notifications/roots/list_changed":
+            self._view.gateway.roots_changed(self._client)
         elif notification.method == "notifications/cancelled":
             id = messages.as_id(notification.params.get("requestId"))
             reason = notification.params.get("reason")
@@ -176,25 +237,31 @@ class Session:
                 self._turns[id].cancel(stated or "the client cancelled it")
 
     def _on_catalog_changed(self, event: CatalogChanged) -> None:
-        if self._view.server not in (None, event.server):
-            return
-        kind = next(kind for kind in KINDS if kind.capability == event.kind)
-        if self._greeted:
-            self._send(messages.notification(kind.changed))
-        for turn, agreed in self._listeners.items():
-            if kind.filter in agreed:
-                _tell(turn, kind.changed, {})
+        # What arrives during the start is no news to a client whose first listing will wait for it.
+        is_news = self._has_listed or not self._view.gateway.is_starting
+        if is_news and self._view.server in (None, event.server):
+            kind = next(kind for kind in KINDS if kind.capability == event.kind)
+            self._listens.on_changed(kind)
+            if self._greeted:
+                self._send(messages.notification(kind.changed))
+
+    def _notify(self, server: str, method: str, params: Json, calls: Sequence[Call]) -> None:
+        turn = self._flights.turn_of(calls)
+        if method == "notifications/resources/updated":
+            self._listens.on_updated(params)
+        elif method == "notifications/message" and self._view.server is None:
+            params = {"logger": server, **params}
+        if turn is not None and turn.open:
+            turn.send(messages.notification(method, params))
+        elif self._greeted:
+            self._send(messages.notification(method, params))
 
     async def _ask(self, question: Question, calls: Sequence[Call]) -> Json:
         turn = self._flights.turn_of(calls)
         if turn.modern if turn else self.revision == MODERN:
             return await self._flights.ask(question, calls)
-        return await self._questions.ask(question, turn.send if turn else self._send)
 
+        def send(message: Json) -> None:
+            (turn.send if turn and turn.open else self._send)(message)
 
-_MODERN_ONLY: Final = ("server/discover", "subscriptions/listen")
-
-
-def _tell(listener: Turn, method: str, params: Json) -> None:
-    meta = {revisions.SUBSCRIPTION_ID: listener.request.id}
-    listener.send(messages.notification(method, {**params, "_meta": meta}))
+        return await self._questions.ask(question, send)

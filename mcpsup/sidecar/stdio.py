@@ -12,7 +12,6 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter, Oversized
-from mcpsup.protocol.messages import Message
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.clients import Client
@@ -20,7 +19,6 @@ from mcpsup.supervision.root import open_gateway
 from mcpsup.supervision.streams import Broadcast
 from mcpsup.transports import pipes
 
-MAX_MESSAGE_SIZE: Final = 64 * 2**20
 # Past either, the client has stopped reading: its requests wait and notifications are dropped.
 MAX_UNSENT_BYTES: Final = 64 * 2**20
 MAX_UNSENT_MESSAGES: Final = 20_000
@@ -67,12 +65,11 @@ async def serve_stdio(
             nursery.start_soon(line.write, stop)
             async with open_gateway(config, client, broadcast) as gateway:
                 session = Session(View(gateway, server), client, line.send, nursery)
-                limit = max([MAX_MESSAGE_SIZE, *(c.max_message_size for c in gateway.configs())])
                 with stop:
-                    await _read(LineSplitter(limit), session, line)
+                    await _read(LineSplitter(config.max_request_size), session, line)
                     with trio.move_on_after(_LAST_ANSWERS):
                         await session.drained()
-                session.close()
+                session.end_listens()
             with trio.move_on_after(_LAST_OUTPUT):
                 await session.drained()
                 await line.drained()
@@ -101,21 +98,4 @@ async def _take(lines: list[bytes | Oversized], session: Session, line: _Line) -
     for text in lines:
         if line.congested:
             await line.drained()
-        parsed = messages.parse(text)
-        if isinstance(parsed, list):
-            await _take_batch(parsed, session, line)
-        else:
-            await session.receive(parsed, line.send)
-
-
-async def _take_batch(batch: list[Message], session: Session, line: _Line) -> None:
-    """Only one revision has batches. A client of any other gets its answers one by one."""
-    answers: list[Json | None] = []
-
-    def collect(answer: Json | None) -> None:
-        answers.append(answer)
-        if len(answers) == len(batch):
-            line.send([one for one in answers if one])
-
-    for message in batch:
-        await session.receive(message, collect if session.revision == "2025-03-26" else line.send)
+        await session.receive_any(messages.parse(text), line.send)

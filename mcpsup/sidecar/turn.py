@@ -1,6 +1,7 @@
 """One request from a client, open until it is answered or cancelled."""
 
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 
@@ -19,6 +20,7 @@ class Turn:
     send: Callable[[Json], None]  # for what belongs to this request and comes before its answer
     finish: Callable[[Json | None], None]  # called once: with the answer, or None if cancelled
     on_cancel: Callable[[str], None] | None = None
+    on_end: Callable[[], None] | None = None
     open: bool = True
 
     @property
@@ -49,6 +51,8 @@ class Turn:
         if self.open:
             self.open = False
             self.finish(answer)
+            if self.on_end is not None:
+                self.on_end()
 
     def _as_error(self, error: Exception) -> ServerError:
         match error:
@@ -56,8 +60,8 @@ class Turn:
                 return error
             case CallFailed():
                 return ServerError(outbound.CALL_FAILED, str(error), outbound.failure_data(error))
-            case NotFound() if "uri" in self.request.params:
-                data = {"uri": self.request.params["uri"]}
+            case NotFound() if self.request.method.startswith("resources/"):
+                data = {"uri": self.request.params.get("uri")}
                 return ServerError(revisions.RESOURCE_NOT_FOUND, str(error), data)
             case NotFound():
                 return ServerError(messages.INVALID_PARAMS, str(error))
@@ -66,3 +70,21 @@ class Turn:
             case _:
                 message = f"an error inside mcpsup ({type(error).__name__}). Please report it."
                 return ServerError(messages.INTERNAL_ERROR, message)
+
+
+def check_envelope(meta: Json) -> None:
+    """Raise the error that a modern request with this `_meta` must get, if any."""
+    stated = meta.get(revisions.PROTOCOL_VERSION)
+    if isinstance(stated, str) and stated != revisions.MODERN:
+        data = {"supported": list(revisions.SUPPORTED), "requested": stated}
+        raise ServerError(revisions.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+    if stated != revisions.MODERN or not isinstance(meta.get(revisions.CLIENT_CAPABILITIES), dict):
+        needed = f"{revisions.PROTOCOL_VERSION} and {revisions.CLIENT_CAPABILITIES}"
+        raise ServerError(messages.INVALID_PARAMS, f"_meta must hold {needed}")
+
+
+def log_level(value: Any) -> str:
+    if value not in revisions.LOG_LEVELS:
+        levels = ", ".join(revisions.LOG_LEVELS)
+        raise ServerError(messages.INVALID_PARAMS, f"a log level must be one of {levels}")
+    return str(value)

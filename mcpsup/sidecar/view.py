@@ -2,29 +2,28 @@
 
 import html
 import re
+from typing import Any
 
 import attrs
 
-from mcpsup.protocol import revisions
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol import headers, revisions
+from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import KINDS, Kind
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import State
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class View:
     gateway: Gateway
     server: str | None = None
+    # Calls that wait for a modern client's answer, by `requestState`. Any request may bring it.
+    parked: dict[str, Any] = attrs.Factory(dict)
 
     async def describe(self) -> Json:
         """Capabilities and instructions, once the servers have had their time to start."""
-        await self.gateway.started(self.server)
-        names = [kind.capability for kind in KINDS]
-        if self.server is not None and (greeting := self.gateway.greeting(self.server)):
-            names = [kind.capability for kind in greeting.kinds]
-        # Any list can change with a restart, whatever the server itself says.
-        description: Json = {"capabilities": {name: {"listChanged": True} for name in names}}
+        await self.gateway.greeted(self.server)
+        description: Json = {"capabilities": self._capabilities()}
         if instructions := self._instructions():
             description["instructions"] = instructions
         return description
@@ -44,6 +43,35 @@ class View:
         if self.server is not None:
             return {kind.field: [entry.item for entry in entries]}
         return {kind.field: [{**entry.item, kind.key: entry.exposed} for entry in entries]}
+
+    async def header_marks(self, tool: object) -> headers.Marks:
+        """The arguments of a tool that a modern HTTP client must mirror in headers."""
+        if not isinstance(tool, str):
+            return {}
+        if self.gateway.is_starting and not self.gateway.tool(tool, self.server):
+            await self.gateway.started(self.server)
+        try:
+            return headers.marks(
+                as_object(self.gateway.tool(tool, self.server)).get("inputSchema", {})
+            )
+        except ValueError:
+            return {}
+
+    def _capabilities(self) -> Json:
+        """Any list can change with a restart, whatever its server says. No extension is offered."""
+        offered: Json = {kind.capability: {"listChanged": True} for kind in KINDS}
+        offered |= {"logging": {}, "completions": {}}
+        greeting = self.server is not None and self.gateway.greeting(self.server)
+        if not greeting or greeting.feature("resources", "subscribe"):
+            offered["resources"]["subscribe"] = True
+        if not greeting:
+            return offered
+        listed = {kind.capability for kind in greeting.kinds}
+        return {
+            name: as_object(greeting.capabilities.get(name)) | ours
+            for name, ours in offered.items()
+            if name in listed or greeting.offers(name)
+        }
 
     def _instructions(self) -> str:
         statuses = self.gateway.status()

@@ -17,14 +17,16 @@ from mcpsup.supervision.events import ServerEnded, StateChanged
 from mcpsup.supervision.generation import Generation, Surroundings, internal_failure
 from mcpsup.supervision.ledger import Ledger
 from mcpsup.supervision.lifecycle import COMING_UP, TAKES_CALLS, TRANSITIONS, State
-from mcpsup.supervision.restart import Decision, History, decide
+from mcpsup.supervision.restart import STEADY, Decision, History, decide
+from mcpsup.supervision.standing import Standing
 from mcpsup.supervision.status import ServerStatus
 from mcpsup.text import printable, seconds
-from mcpsup.transports.base import Failure
+from mcpsup.transports.base import Failure, LoginNeeded, SessionLost, WrongTransport
 
 # Nobody waits for a first start once its backoff has grown to this.
 _HOPELESS_BACKOFF: Final = 1
 _PAUSE_AFTER_BUG: Final = 1
+_LOGIN_POLL: Final = 0.5
 
 
 class Actor:
@@ -34,6 +36,7 @@ class Actor:
         capacity = config.max_queue + config.max_concurrency
         self._mailbox, self._mail = trio.open_memory_channel[Call](capacity)
         self._ledger = Ledger(config, surroundings.audience, surroundings.emit, self.why_not_ready)
+        self.standing = Standing(config.name, surroundings.audience)
         self._detector = Detector(config.protocol)
         self._history = History()
         self._generation: Generation | None = None
@@ -41,19 +44,20 @@ class Actor:
         self._wake = trio.Event()
         self._is_restart = False
         self._restarts = 0
+        self._login_stamp: object = None
         self._start_time: float | None = None
         self._closing = False
         self.retired = False
         self.state = State.DISABLED if config.disabled else State.STOPPED
         self.first_start = False
-        self.greeting: Greeting | None = None
+        self._greeting: Greeting | None = None
         self.last_failure: Failure | None = None
 
     # Commands. They bypass the mailbox and change the state at once; `run` follows it.
 
     def start(self) -> None:
-        if not self.retired and self.state in (State.STOPPED, State.STOPPING, State.FAILED):
-            self.first_start = self._start_time is None
+        if not self.retired and State.STARTING in TRANSITIONS[self.state]:
+            self.first_start = not self.has_started
             self._history = History()
             self._move(State.STARTING, delay=0)
 
@@ -98,13 +102,28 @@ class Actor:
         discovery = self._generation and self._generation.discovery
         return discovery.request_all() if discovery and self.state is State.READY else []
 
+    @property
+    def has_started(self) -> bool:
+        return self._start_time is not None
+
+    @property
+    def greeting(self) -> Greeting | None:
+        """What the server said of itself in its latest handshake."""
+        return (self._generation and self._generation.greeting) or self._greeting
+
     def refusal(self) -> Error:
-        return Closed() if self._closing else self._ledger.unavailable()
+        if self._closing:
+            return Closed()
+        return self._ledger.did_not_run(
+            "needs_auth" if self.state is State.NEEDS_AUTH else "unavailable"
+        )
 
     def why_not_ready(self) -> str:
         evidence = f" Last failure: {self.last_failure}" if self.last_failure else ""
         if self.state is State.READY:
             return "the server was not free for it by the deadline. Try again later."
+        if self.state is State.NEEDS_AUTH:
+            return str(self.last_failure)
         if self.state is State.DISABLED:
             return "the server is disabled in the config."
         if self.state in COMING_UP:
@@ -166,6 +185,10 @@ class Actor:
             self._wake = trio.Event()
             with trio.move_on_at(self._due):
                 await self._wake.wait()
+        elif self.state is State.NEEDS_AUTH:
+            self._due = trio.current_time() + _LOGIN_POLL
+            if self._surroundings.launch.login_stamp(self.config) != self._login_stamp:
+                self.start()
         elif self.state is State.FAILED:
             self._is_restart = True
             self._move(State.STARTING, delay=0)
@@ -179,39 +202,55 @@ class Actor:
         self._restarts += self._is_restart
         self._is_restart = False
         generation = self._generation = Generation(
-            self.config, self._surroundings, self._ledger, self._detector, self._on_ready
+            self.config,
+            self._surroundings,
+            self._ledger,
+            self.standing,
+            self._detector,
+            self._on_ready,
         )
+        self._login_stamp = self._surroundings.launch.login_stamp(self.config)
         failure = await generation.run()
         self._generation = None
-        if generation.planned or generation.choked_on_probe:
+        if generation.planned or generation.choked_on_probe or isinstance(failure, WrongTransport):
             self._ledger.detach(failure)
             if self.state not in TAKES_CALLS:
                 self._ledger.refuse_waiting(self.refusal)
             return
-        now, ready_at = trio.current_time(), generation.ready_at
-        decision = decide(
+        self._follow(self._decide(failure, generation.ready_at), failure)
+
+    def _decide(self, failure: Failure, ready_at: float | None) -> Decision:
+        now = trio.current_time()
+        uptime = None if ready_at is None else now - ready_at
+        if isinstance(failure, LoginNeeded):
+            return Decision(State.NEEDS_AUTH, _LOGIN_POLL)
+        # A session that was of some use has only expired. One that never is counts as a crash.
+        was_of_use = uptime is not None and (self._ledger.served or uptime >= STEADY)
+        if isinstance(failure, SessionLost) and was_of_use:
+            return Decision(State.RESTARTING, 0, self._history)
+        return decide(
             self.config.restart,
             self._history,
             now=now,
-            uptime=0 if ready_at is None else now - ready_at,
-            clean=ready_at is not None and failure.exit_status == 0,
+            uptime=uptime,
+            clean=failure.exit_status == 0,
             chance=random.random(),
         )
-        self._follow(decision, failure)
 
     def _on_ready(self, generation: Generation) -> None:
-        self.greeting = generation.greeting
+        self._greeting = generation.greeting
         self._start_time = trio.current_time() - generation.launched
         self._move(State.READY)
 
     def _follow(self, decision: Decision, failure: Failure) -> None:
         self._history, self.last_failure = decision.history, failure
         self.first_start &= decision.delay < _HOPELESS_BACKOFF
+        is_scheduled = decision.delay != math.inf and decision.state is not State.NEEDS_AUTH
         self._surroundings.emit(
             ServerEnded(
                 server=self.config.name,
                 failure=failure,
-                retry_in=None if decision.delay == math.inf else decision.delay,
+                retry_in=decision.delay if is_scheduled else None,
                 gave_up=decision.state is State.FAILED,
             )
         )

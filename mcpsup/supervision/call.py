@@ -3,16 +3,33 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Final, Protocol
 
 import attrs
 import trio
 
 from mcpsup.errors import CallFailed, Error, NotFound, ServerError
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
 
 if TYPE_CHECKING:
     from mcpsup.supervision.clients import Client
+
+
+# The methods that go to the server which owns the name or URI in them.
+ROUTED: Final = {
+    "tools/call": TOOLS,
+    "prompts/get": PROMPTS,
+    "resources/read": RESOURCES,
+    "resources/subscribe": RESOURCES,
+    "completion/complete": RESOURCES,
+}
+
+
+def kind_of(method: str, params: Json) -> Kind | None:
+    if method == "completion/complete" and as_object(params.get("ref")).get("type") == "ref/prompt":
+        return PROMPTS
+    return ROUTED.get(method)
 
 
 class Withdrawn(Error):
@@ -37,8 +54,10 @@ class Call:
     on_progress: Callable[[Json], None] | None = None
     # For a modern client: what it can be asked on this request, and that it sends further rounds.
     capabilities: Json | None = None
+    log_level: str | None = None
 
     direct: bool = attrs.field(init=False)
+    kind: Kind | None = attrs.field(init=False)
     target: str = attrs.field(init=False)  # the name or URI, as the caller gave it
     repeatable: bool = attrs.field(default=False, init=False)
     attempts: int = attrs.field(default=0, init=False)
@@ -51,7 +70,8 @@ class Call:
 
     _renewal: float = attrs.field(default=math.inf, init=False)
     _limit: float = attrs.field(default=math.inf, init=False)
-    _questions: int = attrs.field(default=0, init=False)
+    _holds: int = attrs.field(default=0, init=False)
+    _on_given_up: list[Callable[[], None]] = attrs.field(factory=list, init=False)
     _progress: float = attrs.field(default=-math.inf, init=False)
     _progress_to_beat: float = attrs.field(default=-math.inf, init=False)
     _timer: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
@@ -59,7 +79,21 @@ class Call:
 
     def __attrs_post_init__(self) -> None:
         self.direct = self.server is not None
-        self.target = self.params.get("name") or self.params.get("uri") or self.method
+        self.kind = kind_of(self.method, self.params)
+        self.target = self._subject[self.kind.key] if self.kind else self.method
+
+    def retarget(self, own: str) -> None:
+        """Put in the name or URI that the server knows."""
+        if self.kind is not None:
+            subject = {**self._subject, self.kind.key: own}
+            is_completion = self.method == "completion/complete"
+            self.params = {**self.params, "ref": subject} if is_completion else subject
+
+    @property
+    def _subject(self) -> Json:
+        return (
+            as_object(self.params["ref"]) if self.method == "completion/complete" else self.params
+        )
 
     @property
     def ended(self) -> bool:
@@ -85,6 +119,9 @@ class Call:
         if self.outcome is None:
             self.outcome = outcome
             self._done.set()
+            if isinstance(outcome, Withdrawn | CallFailed):
+                for callback in self._on_given_up:
+                    callback()
 
     def cancel(self, reason: str = "the caller cancelled it") -> None:
         if not self.ended:
@@ -125,18 +162,27 @@ class Call:
             self.on_progress(progress)
 
     @contextlib.contextmanager
-    def asking(self) -> Iterator[None]:
-        """While a question waits for its answer, only `maxTimeout` applies."""
-        self._questions += 1
+    def asking(self, on_given_up: Callable[[], None], *, hold: bool) -> Iterator[None]:
+        """A question renews the timeout. With `hold`, only `maxTimeout` applies meanwhile."""
+        self._holds += hold
+        self._on_given_up.append(on_given_up)
         self._renew()
         try:
             yield
         finally:
-            self._questions -= 1
+            self._holds -= hold
+            self._on_given_up.remove(on_given_up)
             self._renew()
 
+    def shadow(self) -> "Call":
+        """What is worth keeping of a call that was given up: no arguments, and no caller."""
+        shadow = Call(self.client, "", {})
+        shadow.deadline = min(self.deadline, trio.current_time() + self._renewal)
+        shadow.end(Withdrawn())
+        return shadow
+
     def _renew(self) -> None:
-        self._set_deadline(math.inf if self._questions else trio.current_time() + self._renewal)
+        self._set_deadline(math.inf if self._holds else trio.current_time() + self._renewal)
 
     def _set_deadline(self, deadline: float) -> None:
         self.deadline = self._timer.deadline = min(deadline, self._limit)

@@ -1,12 +1,16 @@
 """The clients: what servers are told of them, and which of them a server's question is for."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Final
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Final
 
 import attrs
 import trio
 
+from mcpsup.config.files import user_path
 from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import INTERNAL_ERROR, METHOD_NOT_FOUND
@@ -15,6 +19,8 @@ from mcpsup.supervision.call import Call
 
 # How long servers' handshakes wait for the one client to say what it can do.
 _INTRODUCTION_WAIT: Final = 1
+_MAX_VISITS: Final = 1024
+_FOR_ANY_CLIENT: Final[Json] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
 
 
 @attrs.frozen
@@ -34,12 +40,21 @@ async def _refuse(question: Question, calls: Sequence[Call]) -> Json:
 class Client:
     # Gets a question with this client's calls that may have caused it. Refuses with ServerError.
     ask: Callable[[Question, Sequence[Call]], Awaitable[Json]] = _refuse
+    # Gets the server's name, a notification's method and params, and the calls likewise.
+    notify: Callable[[str, str, Json, Sequence[Call]], None] = lambda *_: None
     capabilities: Json = attrs.Factory(dict)
     introduced: trio.Event = attrs.Factory(trio.Event)
+    log_levels: dict[str | None, str] = attrs.Factory(dict)  # by server; None for all
+    unasked_log_level: str | None = None  # what it gets of its own calls' logs without asking
+    anonymous: bool = False  # it lasts for one request
+    revived: bool = False  # it was some other process's client before
 
     def introduce(self, capabilities: Json) -> None:
         self.capabilities = answerable(capabilities)
         self.introduced.set()
+
+    def log_level(self, server: str) -> str | None:
+        return self.log_levels.get(server) or self.log_levels.get(None)
 
 
 def answerable(capabilities: Json) -> Json:
@@ -51,46 +66,113 @@ def answerable(capabilities: Json) -> Json:
     }
 
 
+def as_roots(written: Iterable[str | PathLike[str]], folder: Path) -> list[Json]:
+    def root(one: str | PathLike[str]) -> Json:
+        if isinstance(one, str) and re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", one):
+            return {"uri": one}
+        path = (folder / user_path(one)).resolve()
+        return {"uri": path.as_uri(), "name": path.name}
+
+    return list(map(root, written))
+
+
 class Audience:
-    def __init__(self, client: Client, roots: Sequence[Json]) -> None:
-        self._client = client
-        self._roots = list(roots)
+    """Those who use a server: one client that is known from the start, or any number."""
+
+    def __init__(self, sole: Client | None, roots: list[Json] | None) -> None:
+        self.sole = sole
+        self.roots = roots  # ours, if we have any to offer
+        self._roots_of: dict[str, list[Json]] = {}
+        self.logging: dict[Client, None] = {}  # the clients that have set a log level
         self._patience = trio.current_time() + _INTRODUCTION_WAIT
+        self._visits: dict[tuple[str, str], Client] = {}  # who was sent to a URL, by its id
 
     async def capabilities(self) -> Json:
-        """What a server that takes them once, in its handshake, is told."""
+        """What a server is told in its handshake."""
+        if self.sole is None:
+            return self._with_roots(_FOR_ANY_CLIENT)
         with trio.move_on_at(self._patience):
-            await self._client.introduced.wait()
-        if self._client.introduced.is_set():
-            return self._with_roots(self._client.capabilities)
-        return self._with_roots({"elicitation": {}, "sampling": {}})
+            await self.sole.introduced.wait()
+        introduced = self.sole.introduced.is_set()
+        return self._with_roots(self.sole.capabilities if introduced else _FOR_ANY_CLIENT)
 
     def capabilities_for(self, call: Call) -> Json:
         """What a server that takes them with each request is told."""
         return self._with_roots(_of(call.client, [call]))
 
-    async def answer(self, question: Question, calls: Sequence[Call]) -> Json:
-        """Put a question to the client whose calls these are."""
-        clients = {call.client for call in calls} or {self._client}
-        if len(clients) > 1:
-            raise ServerError(
-                INTERNAL_ERROR, "it cannot be known which client this question is for"
-            )
-        [client] = clients
-        capability = QUESTIONS[question.method]
-        if capability not in _of(client, calls):
-            if capability == "roots":
-                return {"roots": self._roots}
-            raise ServerError(METHOD_NOT_FOUND, f"the client does not support {capability}")
-        with contextlib.ExitStack() as stack:
-            for call in calls:
-                stack.enter_context(call.asking())
-            return await client.ask(question, calls)
+    def relays_input(self, call: Call) -> bool:
+        """Whether the client can take a server's `input_required` as it is."""
+        return call.capabilities is not None and not self._gives_roots(call.capabilities)
+
+    def set_roots(self, roots: list[Json], server: str | None) -> None:
+        if server is None:
+            self.roots, self._roots_of = roots, {}
+        else:
+            self._roots_of[server] = roots
+
+    def log_readers(self, server: str) -> list[tuple[Client, str]]:
+        return [(client, level) for client in self.logging if (level := client.log_level(server))]
+
+    async def answer(self, question: Question, calls: Sequence[Call], *, per_request: bool) -> Json:
+        """Put a question to the client whose calls these are. It is never guessed."""
+        clients = {call.client for call in calls} or set(filter(None, [self.sole]))
+        client = clients.pop() if len(clients) == 1 else None
+        capabilities = _of(client, calls) if client else {}
+        if question.method == "roots/list":
+            # A shared server would remember one client's roots while it serves the others.
+            private = self.sole is not None or per_request
+            if not private or "roots" not in capabilities or self._gives_roots(capabilities):
+                return {"roots": self._roots_of.get(question.server, self.roots or [])}
+        if client is None:
+            raise ServerError(INTERNAL_ERROR, "it cannot be known which client to ask")
+        if lacking := _lacking(question, capabilities):
+            raise ServerError(METHOD_NOT_FOUND, f"the client does not support {lacking}")
+        self.note_visit(question.server, question.params, client)
+        live = [call for call in calls if not call.ended]
+        if question.method == "roots/list":
+            return await client.ask(question, live)
+        with trio.CancelScope() as scope, contextlib.ExitStack() as stack:
+
+            def on_given_up() -> None:
+                if all(call.ended for call in live):
+                    scope.cancel()
+
+            for call in live:
+                # Of several calls, most are not waiting for this, and must keep their deadlines.
+                stack.enter_context(call.asking(on_given_up, hold=len(live) == 1))
+            return await client.ask(question, live)
+        raise ServerError(INTERNAL_ERROR, "the call that this question was for has been cancelled")
+
+    def note_visit(self, server: str, elicitation: Any, client: Client) -> None:
+        if isinstance(id := as_object(elicitation).get("elicitationId"), str):
+            self._visits[server, id] = client
+            if len(self._visits) > _MAX_VISITS:
+                del self._visits[next(iter(self._visits))]
+
+    def on_visit_complete(self, server: str, params: Json) -> None:
+        if client := self._visits.pop((server, str(params.get("elicitationId"))), None):
+            client.notify(server, "notifications/elicitation/complete", params, ())
+
+    def _gives_roots(self, capabilities: Json) -> bool:
+        return self.roots is not None and (self.sole is None or "roots" not in capabilities)
 
     def _with_roots(self, capabilities: Json) -> Json:
-        return {"roots": {}, **capabilities} if self._roots else capabilities
+        ours = {"roots": {"listChanged": True}} if self._gives_roots(capabilities) else {}
+        return capabilities | ours
 
 
 def _of(client: Client, calls: Sequence[Call]) -> Json:
     stated = calls[-1].capabilities if calls else None
     return client.capabilities if stated is None else stated
+
+
+def _lacking(question: Question, capabilities: Json) -> str | None:
+    name = QUESTIONS[question.method]
+    if name not in capabilities:
+        return name
+    if name == "elicitation":
+        mode = "url" if question.params.get("mode") == "url" else "form"
+        return None if mode in (capabilities[name] or ["form"]) else f"{mode} elicitation"
+    if question.params.get("tools") and "tools" not in capabilities[name]:
+        return "sampling with tools"
+    return None

@@ -13,12 +13,12 @@ import trio
 
 from mcpsup.client import listing
 from mcpsup.client.connection import Connection
-from mcpsup.client.exchange import BadReply
 from mcpsup.client.handshake import Greeting
 from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS, Kind
 from mcpsup.text import seconds
+from mcpsup.transports.base import Unanswered
 
 GAP: Final = 0.5  # between two listings of one kind
 # How long a start waits for the other lists once the tools are in.
@@ -36,6 +36,7 @@ class Round:
     done: trio.Event = attrs.Factory(trio.Event)
     items: dict[str, Json] | None = None
     error: str | None = None
+    needs_auth: bool = False
 
 
 @attrs.define
@@ -64,8 +65,8 @@ class Discovery:
         self._announced = {k for k in self._lists if greeting.feature(k.capability, "listChanged")}
         self._listening = True
 
-    async def start(self, nursery: trio.Nursery) -> str | None:
-        """Read every list for the first time. Returns what went wrong, if the tools are missing."""
+    async def start(self, nursery: trio.Nursery) -> Round | None:
+        """Read every list for the first time. Returns the round of the tools, if that failed."""
         await nursery.start(self._listen)
         rounds = {kind: self.request(kind) for kind in self._lists}
         for kind in self._lists:
@@ -73,7 +74,7 @@ class Discovery:
         if (tools := rounds.get(TOOLS)) and self._greeting.offers("tools"):
             await tools.done.wait()
             if tools.error:
-                return tools.error
+                return tools
         with trio.move_on_after(_OTHERS_WAIT):
             for round in rounds.values():
                 await round.done.wait()
@@ -135,10 +136,11 @@ class Discovery:
             with trio.fail_after(self._timeout):
                 read = await listing.read_listing(self._connection, round.kind)
             round.items, state.ttl, warnings = read.items, read.ttl, read.warnings
-        except (ServerError, BadReply, trio.TooSlowError) as error:
+        except (ServerError, Unanswered, trio.TooSlowError) as error:
             round.error = (
                 f"{method} failed: {str(error) or f'no answer in {seconds(self._timeout)}'}"
             )
+            round.needs_auth = isinstance(error, Unanswered) and error.kind == "needs_auth"
             warnings = [round.error]
         for warning in warnings:
             if warning not in state.warnings:

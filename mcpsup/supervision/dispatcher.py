@@ -8,24 +8,27 @@ import contextlib
 from collections.abc import Callable, Iterable
 from typing import Final
 
+import attrs
 import trio
 
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.names import Naming
 from mcpsup.config.model import Config, ServerConfig
-from mcpsup.errors import Closed, ConfigError, Error
+from mcpsup.errors import CallFailed, Closed, ConfigError, Error
 from mcpsup.protocol.revisions import Kind
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Audience
+from mcpsup.supervision.clients import Audience, Client
 from mcpsup.supervision.discovery import Round
 from mcpsup.supervision.events import CatalogChanged, Event, EventsDropped, ServerOutput, Warned
 from mcpsup.supervision.generation import Surroundings, internal_failure
+from mcpsup.supervision.lifecycle import TAKES_CALLS
 from mcpsup.supervision.router import Router
 from mcpsup.supervision.streams import Broadcast
 from mcpsup.text import quoted
 from mcpsup.transports.base import Launcher
 
+MAX_COPIES: Final = 64
 _INBOX_SIZE: Final = 1024
 _EVENTS_SIZE: Final = 8192
 
@@ -48,13 +51,20 @@ class Dispatcher:
         self._surroundings = Surroundings(launch, audience, self.emit, self._take_listing)
         self._changed = trio.Event()
         self.actors: dict[str, Actor] = {}
-        self.catalog = Catalog(Naming(config.name_template, config.max_name_length), self.warn)
-        self.router = Router(self.catalog, self.actors)
+        # The processes of stateful servers, each for one of many clients.
+        self._private: dict[Actor, dict[Client, Actor]] = {}
+        self.audience = audience
+        self.startup_over = trio.current_time() + config.startup_wait
+        self.catalog = Catalog(
+            Naming(config.name_template, config.max_name_length), self.warn, self._is_awaited
+        )
+        self.router = Router(self.catalog, self.actors, self._serving)
         # Told of each real change to the catalog. Unlike events, these are never dropped.
-        self.watchers: list[Callable[[CatalogChanged], None]] = []
+        self.watchers: dict[Callable[[CatalogChanged], None], None] = {}
         self.closed = False
         nursery.start_soon(self._dispatch)
         nursery.start_soon(self._relay_events)
+        nursery.start_soon(self._mark_end_of_startup)
 
     async def submit(self, call: Call) -> None:
         try:
@@ -81,10 +91,59 @@ class Dispatcher:
             raise ConfigError(f"there is already a server named {quoted(config.name)}")
         actor = self.actors[config.name] = Actor(config, self._surroundings)
         self.catalog.add(config)
+        self._launch(actor)
+        return actor
+
+    def copies(self, actor: Actor) -> list[Actor]:
+        """An actor, and those that run the same server for single clients."""
+        return [actor, *self._private.get(actor, {}).values()]
+
+    def serving(self, client: Client) -> list[Actor]:
+        """The actors that this client's calls go to."""
+        return [self._private.get(one, {}).get(client, one) for one in self.actors.values()]
+
+    def forget(self, client: Client) -> None:
+        """A client has gone: end its subscriptions and its own processes."""
+        self.audience.logging.pop(client, None)
+        for actor in self.actors.values():
+            actor.standing.unsubscribe(client)
+            if client.log_levels:
+                actor.standing.update_log_level()
+        for copies in self._private.values():
+            if copy := copies.pop(client, None):
+                copy.retire()
+
+    def _serving(self, actor: Actor, client: Client) -> Actor:
+        name = actor.config.name
+        if not actor.config.stateful or self.audience.sole is not None:
+            return actor
+        if client.anonymous:
+            raise CallFailed(
+                "unavailable",
+                name,
+                "the call did not run: this server keeps state for each client, and a 2026-07-28 "
+                "HTTP request has no identity. Use WebSocket, or a legacy session.",
+            )
+        if actor.state not in TAKES_CALLS:
+            return actor
+        copies = self._private.setdefault(actor, {})
+        if client not in copies:
+            if len(copies) >= MAX_COPIES:
+                message = (
+                    f"the call did not run: {MAX_COPIES} clients have a process of it already."
+                )
+                raise CallFailed("overloaded", name, message)
+            audience = Audience(client, self.audience.roots)
+            audience.logging[client] = None
+            own = attrs.evolve(self._surroundings, audience=audience, publish=_discard_listing)
+            copies[client] = Actor(actor.config, own)
+            self._launch(copies[client])
+        return copies[client]
+
+    def _launch(self, actor: Actor) -> None:
         actor.start()
         self._running += 1
         self._nursery.start_soon(self._run_actor, actor)
-        return actor
 
     def hide(self, server: str, *, hidden: bool) -> None:
         self._announce(server, self.catalog.hide(server, hidden=hidden))
@@ -94,7 +153,8 @@ class Dispatcher:
         self.closed = True
         self.router.refuse_held(Closed)
         for actor in self.actors.values():
-            actor.retire(closing=True)
+            for copy in self.copies(actor):
+                copy.retire(closing=True)
         self._wake()
         await self.until(lambda: not self._running)
         self._inbox.close()
@@ -103,8 +163,9 @@ class Dispatcher:
     async def _run_actor(self, actor: Actor) -> None:
         await actor.run()
         self._running -= 1
-        if not self.closed:
+        if not self.closed and self.actors.get(actor.config.name) is actor:
             del self.actors[actor.config.name]
+            self._private.pop(actor, None)
             self._announce(actor.config.name, self.catalog.remove(actor.config.name))
         self._wake()
 
@@ -140,7 +201,7 @@ class Dispatcher:
         for name in dict.fromkeys(kind.capability for kind in kinds):
             event = CatalogChanged(server=server, kind=name)
             self.emit(event)
-            for watcher in self.watchers:
+            for watcher in list(self.watchers):
                 watcher(event)
 
     async def _relay_events(self) -> None:
@@ -157,7 +218,24 @@ class Dispatcher:
                 self._dropped = 0
                 self._wake()
 
+    def _is_awaited(self, server: str) -> bool:
+        return self.actors[server].first_start and trio.current_time() < self.startup_over
+
+    async def _mark_end_of_startup(self) -> None:
+        """Calls that were held for a slow server's sake go ahead without it."""
+        with trio.move_on_at(self.startup_over):
+            await self.until(lambda: self.closed or not any(map(self._is_awaited, self.actors)))
+        self._wake()
+
     def _wake(self) -> None:
         self._changed.set()
         self._changed = trio.Event()
-        self.router.retry_held()
+        try:
+            self.router.retry_held()
+        except Exception as error:  # the held calls still have their deadlines
+            self._broadcast.publish(Warned(server=None, message=internal_failure(error).cause))
+
+
+async def _discard_listing(server: str, round: Round) -> None:
+    """The catalog is the same for all clients, so a client's own process does not change it."""
+    round.done.set()

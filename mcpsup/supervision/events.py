@@ -2,12 +2,12 @@
 
 import re
 import time
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 import attrs
 
 from mcpsup.supervision.lifecycle import State
-from mcpsup.text import count, printable, seconds
+from mcpsup.text import count, printable, seconds, shorten
 from mcpsup.transports.base import Failure, Stream
 
 Level = Literal["debug", "info", "warning", "error"]
@@ -88,6 +88,37 @@ class CatalogChanged(Event):
 
     def _describe(self) -> str:
         return f"its {self.kind} changed"
+
+
+@attrs.frozen(kw_only=True)
+class ResourceUpdated(Event):
+    """A resource that the host subscribed to has changed."""
+
+    uri: str
+
+    def _describe(self) -> str:
+        return f"{printable(self.uri)} changed"
+
+
+@attrs.frozen(kw_only=True)
+class LogMessage(Event):
+    """A server's log message, once the host has set a log level. `severity` is MCP's level."""
+
+    severity: str
+    logger: str | None
+    data: Any = attrs.field(hash=False)
+
+    def _describe(self) -> str:
+        return f"{self.severity}: {printable(shorten(str(self.data), 1000))}"
+
+
+@attrs.frozen(kw_only=True)
+class Listening(Event):
+    server: None = None
+    url: str
+
+    def _describe(self) -> str:
+        return f"listening on {self.url}"
 
 
 @attrs.frozen(kw_only=True)

@@ -1,6 +1,7 @@
 """The one way in, for the sidecar and the library alike. It runs in the caller's task."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Final
 
 import trio
@@ -8,11 +9,13 @@ import trio
 from mcpsup.catalog.shelf import Entry
 from mcpsup.client.handshake import Greeting
 from mcpsup.config.model import Config, ServerConfig
-from mcpsup.errors import CallFailed, Closed
+from mcpsup.errors import CallFailed, Closed, FailureKind, ServerError
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import Kind
+from mcpsup.protocol.messages import METHOD_NOT_FOUND
+from mcpsup.protocol.revisions import TOOLS, Kind
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call
+from mcpsup.supervision.clients import Client
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import CallEnded
 from mcpsup.supervision.lifecycle import COMING_UP, State
@@ -25,14 +28,18 @@ _FRESHNESS_WAIT: Final = 1
 
 
 class Gateway:
-    def __init__(self, config: Config, dispatcher: Dispatcher, broadcast: Broadcast) -> None:
+    def __init__(
+        self, config: Config, dispatcher: Dispatcher, broadcast: Broadcast, folder: Path
+    ) -> None:
         self.config = config
         self.broadcast = broadcast
         self.watchers = dispatcher.watchers
         self.warn = dispatcher.warn
         self.submit = dispatcher.submit
+        self.forget = dispatcher.forget
+        self.folder = folder
         self._dispatcher = dispatcher
-        self._startup_over = trio.current_time() + config.startup_wait
+        self._startup_over = dispatcher.startup_over
 
     async def call(self, call: Call) -> Json:
         await self.submit(call)
@@ -42,7 +49,13 @@ class Gateway:
         """Wait for a call that has been submitted."""
         try:
             result = await call.wait()
+        except ServerError as error:
+            if (call.method, error.code) != ("completion/complete", METHOD_NOT_FOUND):
+                raise
+            result = {"completion": {"values": []}}  # we offer completion for every server
         finally:
+            if call.method == "resources/subscribe" and call.verdict != "ok":
+                self.unsubscribe(call.client, call.target, call.server)
             self.broadcast.publish(
                 CallEnded(
                     server=call.server,
@@ -72,6 +85,12 @@ class Gateway:
         with trio.move_on_at(self._startup_over if deadline is None else deadline):
             await self.until(lambda: not any(actor.first_start for actor in actors))
 
+    async def greeted(self, server: str | None = None) -> None:
+        """Wait for handshakes only: a server may not list until the client has answered it."""
+        actors = self._select(server)
+        with trio.move_on_at(self._startup_over):
+            await self.until(lambda: all(one.greeting or not one.first_start for one in actors))
+
     async def settled(self, server: str | None = None) -> None:
         """Wait until no server is starting or restarting."""
         actors = self._select(server)
@@ -82,7 +101,8 @@ class Gateway:
         [actor] = self._select(server)
         await self.settled(server)
         if actor.state is not State.READY:
-            raise CallFailed("unavailable", server, actor.why_not_ready())
+            kind: FailureKind = "needs_auth" if actor.state is State.NEEDS_AUTH else "unavailable"
+            raise CallFailed(kind, server, actor.why_not_ready())
 
     async def until(self, condition: Callable[[], object]) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -97,6 +117,50 @@ class Gateway:
             await round.done.wait()
             if round.error and server is not None:
                 raise CallFailed("bad_reply", actor.config.name, round.error)
+
+    def unsubscribe(self, client: Client, uri: str, server: str | None = None) -> None:
+        for actor in self._dispatcher.serving(client):
+            if server in (None, actor.config.name):
+                actor.standing.unsubscribe(client, uri)
+
+    def set_log_level(self, client: Client, level: str, server: str | None = None) -> None:
+        self._select(server)
+        client.log_levels = {None: level} if server is None else client.log_levels | {server: level}
+        self._dispatcher.audience.logging[client] = None
+        for actor in self._dispatcher.serving(client):
+            actor.standing.update_log_level()
+
+    def set_roots(self, roots: list[Json], server: str | None = None) -> None:
+        """Replace the config's roots, for all servers or for one."""
+        actors = self._select(server)
+        self._dispatcher.audience.set_roots(roots, server)
+        for actor in actors:
+            actor.standing.roots_changed()
+
+    def roots_changed(self, client: Client) -> None:
+        """Tell the servers that this client has to itself."""
+        alone, shared = self._dispatcher.audience.sole is client, self._dispatcher.actors.values()
+        for actor in self._dispatcher.serving(client):
+            if alone or actor not in shared:
+                actor.standing.roots_changed()
+
+    def tool(self, name: str, server: str | None = None) -> Json | None:
+        entry = self._dispatcher.catalog.find(TOOLS, name, server)
+        return entry.item if entry else None
+
+    @property
+    def is_starting(self) -> bool:
+        in_time = trio.current_time() < self._startup_over
+        return in_time and any(actor.first_start for actor in self._dispatcher.actors.values())
+
+    def why_not_ready(self, server: str) -> str:
+        return self._select(server)[0].why_not_ready()
+
+    def has(self, server: str) -> bool:
+        return server in self._dispatcher.actors
+
+    def config_of(self, server: str) -> ServerConfig:
+        return self._select(server)[0].config
 
     def status(self) -> dict[str, ServerStatus]:
         return {name: actor.status() for name, actor in self._dispatcher.actors.items()}
@@ -115,23 +179,24 @@ class Gateway:
     async def remove(self, server: str) -> None:
         [actor] = self._select(server)
         self._dispatcher.hide(server, hidden=True)
-        actor.retire()
+        for copy in self._dispatcher.copies(actor):
+            copy.retire()
         await self.until(lambda: self._dispatcher.actors.get(server) is not actor)
 
     async def start(self, server: str, *, afresh: bool = False) -> None:
         [actor] = self._select(server)
-        if afresh:
-            actor.restart()
-        else:
-            actor.start()
+        for copy in self._dispatcher.copies(actor):
+            (copy.restart if afresh else copy.start)()
         self._dispatcher.hide(server, hidden=actor.retired)
         await self.ready(server)
 
     async def stop(self, server: str) -> None:
         [actor] = self._select(server)
         self._dispatcher.hide(server, hidden=True)
-        actor.stop()
-        await self._dispatcher.until(lambda: actor.state is not State.STOPPING)
+        copies = self._dispatcher.copies(actor)
+        for copy in copies:
+            copy.stop()
+        await self._dispatcher.until(lambda: all(one.state is not State.STOPPING for one in copies))
 
     def _select(self, server: str | None) -> list[Actor]:
         self.check_open()

@@ -8,19 +8,30 @@ import attrs
 import trio
 
 from mcpsup.client.connection import Connection
-from mcpsup.client.exchange import BadReply, Exchange
+from mcpsup.client.exchange import Exchange
 from mcpsup.client.handshake import Detector, Greeting, HandshakeFailed
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ServerError
+from mcpsup.protocol import inbound
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS
+from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Audience, Question
 from mcpsup.supervision.discovery import Discovery, Round
 from mcpsup.supervision.events import Event, ProbeMissed, ServerOutput, Warned
 from mcpsup.supervision.health import Watch
 from mcpsup.supervision.ledger import Ledger
+from mcpsup.supervision.standing import Standing
 from mcpsup.text import printable, quoted, seconds, shorten
-from mcpsup.transports.base import Failure, Launcher, LaunchFailed, Stream, Transport
+from mcpsup.transports.base import (
+    Failure,
+    Launcher,
+    LaunchFailed,
+    LoginNeeded,
+    Stream,
+    Transport,
+    Unanswered,
+)
 
 BEFORE_STOP_WAIT: Final = 10
 
@@ -41,12 +52,14 @@ class Generation:
         config: ServerConfig,
         surroundings: Surroundings,
         ledger: Ledger,
+        standing: Standing,
         detector: Detector,
         on_ready: Callable[["Generation"], None],
     ) -> None:
         self._config = config
         self._surroundings = surroundings
         self._ledger = ledger
+        self._standing = standing
         self._detector = detector
         self._on_ready = on_ready
         self._serving = trio.CancelScope()
@@ -73,15 +86,21 @@ class Generation:
                 nursery.cancel_scope.cancel()
         except Exception as error:
             failure = internal_failure(error)
+        self._standing.connection = None
         if self.discovery is not None:
             self.discovery.close()
-        if self._verdict is not None:
+        if isinstance(self._verdict, LoginNeeded):
+            failure = self._verdict
+        elif self._verdict is not None:
             cause, remedy = self._verdict.cause, self._verdict.remedy
             failure = attrs.evolve(
                 failure, cause=cause, remedy=remedy, exit_status=None, signal=None
             )
         if self.ready_at is None and not self.planned:
-            remedy = failure.remedy or "Run its command in a terminal to see what it needs."
+            advice = "Run its command in a terminal to see what it needs." * bool(
+                self._config.command
+            )
+            remedy = failure.remedy or advice
             failure = attrs.evolve(
                 failure, cause=f"could not start: {failure.cause}", remedy=remedy
             )
@@ -118,21 +137,23 @@ class Generation:
         timeout = self._config.connect_timeout
         with trio.move_on_at(self.launched + timeout):
             try:
-                capabilities = self._surroundings.audience.capabilities
+                capabilities = await self._surroundings.audience.capabilities()
                 greeting = self.greeting = await self._detector.greet(connection, capabilities)
             except HandshakeFailed as error:
                 return self._refusal(f"it refused the handshake ({error})")
             self._doing = "the first listing"
-            # What an earlier generation offered and this one does not.
+            # This clears what only an earlier generation offered, and makes the greeting known.
             for kind in KINDS:
-                if kind not in greeting.kinds:
-                    await self._publish(Round(kind, items={}))
+                await self._publish(Round(kind, items=None if kind in greeting.kinds else {}))
             self.discovery = Discovery(connection, greeting, timeout, self._publish)
-            problem = await self.discovery.start(nursery)
-            return self._refusal(problem) if problem else None
+            if failed := await self.discovery.start(nursery):
+                cause = str(failed.error)
+                return LoginNeeded(cause=cause) if failed.needs_auth else self._refusal(cause)
+            await self._standing.restore(connection)
+            return None
         return Failure(
             cause=f"{self._doing} was not done within {seconds(timeout)}",
-            remedy='Check that the command starts a stdio server, or raise "connectTimeout".',
+            remedy='Check that it is an MCP server, or raise "connectTimeout".',
         )
 
     async def _watch(self, connection: Connection) -> Failure:
@@ -156,7 +177,7 @@ class Generation:
             try:
                 result = await connection.request("tools/call", {"name": tool, "arguments": {}})
                 problem = "reported an error" if result.get("isError") else None
-            except (ServerError, BadReply) as error:
+            except (ServerError, Unanswered) as error:
                 problem = f"failed: {error}"
         if problem:
             self.warn(f"the beforeStop tool {quoted(tool)} {problem}")
@@ -170,13 +191,25 @@ class Generation:
     # What the connection needs from its owner.
 
     async def answer(self, method: str, params: Json, about: Exchange | None) -> Json:
-        calls = self._ledger.running if about is None else list(filter(None, [about.caller]))
         question = Question(self._config.name, method, params)
-        return await self._surroundings.audience.answer(question, calls)
+        per_request = about is not None and about.rounds > 0
+        audience = self._surroundings.audience
+        return await audience.answer(question, self._causes(about), per_request=per_request)
 
-    def on_notification(self, method: str, params: Json) -> None:
-        if self.discovery is not None:
+    def on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
+        if method == "notifications/resources/updated":
+            self._standing.on_updated(params)
+        elif method == "notifications/message" and self.greeting is not None:
+            message, per_request = inbound.log_message(params), self.greeting.logs_per_request
+            self._standing.on_log(message, self._causes(about), per_request=per_request)
+        elif method == "notifications/elicitation/complete":
+            self._surroundings.audience.on_visit_complete(self._config.name, params)
+        elif self.discovery is not None:
             self.discovery.on_notification(method)
+
+    def _causes(self, about: Exchange | None) -> list[Call]:
+        """The calls that may have caused something that the server sent."""
+        return self._ledger.work() if about is None else list(filter(None, [about.caller]))
 
     def on_output(self, stream: Stream, line: str) -> None:
         self._surroundings.emit(ServerOutput(server=self._config.name, stream=stream, line=line))

@@ -5,13 +5,14 @@ The last probe is a listing, since some servers ignore `ping`. If all are missed
 unless it has read a call that it has not answered: then it has until that call's deadline.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Final
 
 import trio
 
 from mcpsup.client.connection import Connection
-from mcpsup.client.exchange import Exchange
+from mcpsup.client.exchange import Exchange, ignore
 from mcpsup.config.model import HealthConfig
 from mcpsup.supervision.call import Call
 
@@ -61,18 +62,18 @@ class Watch:
         connection, timeout = self._connection, self._config.timeout
         connection.heard = trio.Event()
         before = self._work()
-        for method in probes(self._config, connection.probe_method, self._listing):
-            probe = Exchange(method, {}, lambda _: None)
-            connection.start(probe)
-            # Only the sign of life matters, and it is noted for an abandoned request too.
-            connection.abandon(probe)
-            if await self._hears_within(timeout):
-                return True
-            self._on_miss(method)
-        calls = excuses(before, self._work())
-        while calls and (left := max(call.deadline for call in calls) - trio.current_time()) > 0:
-            if await self._hears_within(min(left, timeout)):
-                return True
+        with contextlib.ExitStack() as sent:
+            for method in probes(self._config, connection.probe_method, self._listing):
+                probe = Exchange(method, {}, ignore)
+                connection.start(probe)
+                sent.callback(connection.abandon, probe)
+                if await self._hears_within(timeout):
+                    return True
+                self._on_miss(method)
+            calls = excuses(before, self._work())
+            while calls and (left := max(one.deadline for one in calls) - trio.current_time()) > 0:
+                if await self._hears_within(min(left, timeout)):
+                    return True
         return False
 
     async def _hears_within(self, seconds: float) -> bool:

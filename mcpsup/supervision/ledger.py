@@ -4,18 +4,21 @@ import weakref
 from collections.abc import Callable
 from typing import Final
 
+import attrs
 import trio
 
 from mcpsup.client.connection import Connection
-from mcpsup.client.exchange import BadReply, Exchange
+from mcpsup.client.exchange import Exchange
 from mcpsup.config.model import ServerConfig
-from mcpsup.errors import CallFailed, Error
+from mcpsup.errors import CallFailed, Error, FailureKind, ServerError
+from mcpsup.protocol.codec import as_object
+from mcpsup.protocol.revisions import URL_ELICITATION_REQUIRED
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Audience, Client
 from mcpsup.supervision.events import CallResent, Event
 from mcpsup.supervision.replay import may_resend
 from mcpsup.text import count, seconds
-from mcpsup.transports.base import Failure
+from mcpsup.transports.base import Failure, Unanswered
 
 _MAX_ABANDONED: Final = 1024
 _CHECK_FIRST: Final = "It may have run, so check its effect before you repeat it."
@@ -40,6 +43,7 @@ class Ledger:
         self._connection: Connection | None = None
         self._sending = False
         self._generation = 0
+        self.served = False  # the latest generation has answered a call
         self._last_used: weakref.WeakKeyDictionary[Client, int] = weakref.WeakKeyDictionary()
 
     @property
@@ -67,6 +71,7 @@ class Ledger:
     def attach(self, connection: Connection) -> None:
         self._connection, self._sending = connection, True
         self._generation += 1
+        self.served = False
         self.send_waiting()
 
     def pause(self) -> None:
@@ -91,21 +96,10 @@ class Ledger:
         resent: dict[Call, None] = {}
         for call, exchange in running.items():
             delivered = connection is not None and connection.was_read(exchange)
-            if may_resend(call, delivered=delivered):
+            if self._outlives(call, delivered=delivered):
                 resent[call] = None
-                self._emit(
-                    CallResent(
-                        server=self._config.name,
-                        method=call.method,
-                        target=call.target,
-                        delivered=delivered,
-                    )
-                )
             else:
                 call.end(self._cut_off(str(failure)))
-            if delivered:
-                call.deliveries += 1
-                self._note_use(call)
         self._waiting = resent | self._waiting
         self._abandoned.clear()
 
@@ -114,19 +108,24 @@ class Ledger:
         for call in waiting:
             call.end(self._cut_off(self._why_not_ready()) if call.deliveries else error())
 
-    def unavailable(self) -> CallFailed:
-        message = f"the call did not run: {self._why_not_ready()}"
-        return CallFailed("unavailable", self._config.name, message)
+    def did_not_run(self, kind: FailureKind = "unavailable", why: str = "") -> CallFailed:
+        message = f"the call did not run: {why or self._why_not_ready()}"
+        return CallFailed(kind, self._config.name, message)
 
     def release(self, call: Call, reason: str) -> CallFailed:
         exchange = self._running.pop(call, None)
         if exchange is None or self._connection is None:
             self._waiting.pop(call, None)
-            return self._cut_off(self._why_not_ready()) if call.deliveries else self.unavailable()
+            return self._not_sent(call)
         tell = self._config.forward_cancel and not call.is_probe
-        self._connection.abandon(exchange, reason=reason if tell else None)
+        if self._connection.abandon(exchange, reason=reason if tell else None):
+            self.send_waiting()
+            return self._not_sent(call)
         self._note_use(call)
-        self._abandoned[call] = exchange
+        if not call.is_probe:
+            self._abandoned[call.shadow()] = attrs.evolve(
+                exchange, params={}, result={}, on_progress=None, caller=None
+            )
         if len(self._abandoned) > _MAX_ABANDONED:
             del self._abandoned[next(iter(self._abandoned))]
         self.send_waiting()
@@ -151,6 +150,13 @@ class Ledger:
         ]
 
     def _send(self, call: Call, connection: Connection) -> None:
+        if self._config.stateful and self._has_lost_state(call):
+            why = (
+                "the server has restarted since your last call, and its state is gone. Begin again."
+            )
+            call.end(self.did_not_run("state_lost", why))
+            return
+        call.log_level = call.log_level or call.client.log_level(self._config.name)
         exchange = self._running[call] = Exchange(
             connection.probe_method if call.is_probe else call.method,
             call.params,
@@ -158,7 +164,8 @@ class Ledger:
             # Always asked for, since progress is what renews the timeout.
             on_progress=None if call.is_probe else call.report_progress,
             capabilities=self._audience.capabilities_for(call),
-            relays_input=call.capabilities is not None,
+            log_level=call.log_level,
+            relays_input=self._audience.relays_input(call),
             caller=call,
         )
         call.begin_attempt()
@@ -172,12 +179,13 @@ class Ledger:
         call: Call = exchange.caller
         del self._running[call]
         self._note_use(call)
-        if isinstance(exchange.error, BadReply):
-            message = f"the answer cannot be used: {exchange.error}. {_CHECK_FIRST}"
-            call.end(CallFailed("bad_reply", self._config.name, message))
+        if isinstance(exchange.error, Unanswered):
+            self._settle_unanswered(call, exchange.error, began=exchange.rounds > 0)
         elif exchange.error is not None:
+            self._note_visits(call, exchange.error)
             call.end(exchange.error)
         else:
+            self.served = True
             if call.method == "tools/call" and "resultType" not in exchange.result:
                 used_older = self._last_used[call.client] != self._generation
                 call.restarted = used_older and self._config.restart.notice
@@ -185,10 +193,52 @@ class Ledger:
             call.end(exchange.result)
         self.send_waiting()
 
+    def _settle_unanswered(self, call: Call, error: Unanswered, *, began: bool) -> None:
+        if error.kind == "bad_reply":
+            message = f"the answer cannot be used: {error}. {_CHECK_FIRST}"
+            call.end(CallFailed("bad_reply", self._config.name, message))
+        elif error.kind == "outcome_unknown" and self._outlives(call, delivered=True):
+            self._waiting = {call: None} | self._waiting
+        elif began or call.deliveries:
+            call.end(self._cut_off(str(error)))
+        else:
+            call.end(self.did_not_run(error.kind, str(error)))
+
+    def _outlives(self, call: Call, *, delivered: bool) -> bool:
+        """Whether a call that was cut off is to be sent again."""
+        again = may_resend(call, delivered=delivered)
+        if again:
+            name = self._config.name
+            self._emit(
+                CallResent(server=name, method=call.method, target=call.target, delivered=delivered)
+            )
+        if delivered:
+            call.deliveries += 1
+            self._note_use(call)
+        return again
+
+    def _has_lost_state(self, call: Call) -> bool:
+        """True once for each client and restart."""
+        if call.is_probe:
+            return False
+        last = self._last_used.get(call.client, 0 if call.client.revived else self._generation)
+        if last != self._generation:
+            self._last_used[call.client] = self._generation
+        return last != self._generation
+
+    def _note_visits(self, call: Call, error: ServerError) -> None:
+        visits = as_object(error.data).get("elicitations")
+        if error.code == URL_ELICITATION_REQUIRED and isinstance(visits, list):
+            for visit in visits:
+                self._audience.note_visit(self._config.name, visit, call.client)
+
+    def _not_sent(self, call: Call) -> CallFailed:
+        return self._cut_off(self._why_not_ready()) if call.deliveries else self.did_not_run()
+
     def _note_use(self, call: Call) -> None:
         if not call.is_probe:
             self._last_used.setdefault(call.client, self._generation)
 
     def _cut_off(self, why: str) -> CallFailed:
-        message = f"the server ended during the call. {_CHECK_FIRST} Cause: {why}"
+        message = f"the call was cut off. {_CHECK_FIRST} Cause: {why}"
         return CallFailed("outcome_unknown", self._config.name, message)

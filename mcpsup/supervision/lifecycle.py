@@ -4,6 +4,7 @@ A state says what the actor is working towards, so commands change it at once an
 follows. `starting` is a start that somebody asked for, or the retry after a cooldown. `restarting`
 lasts from a crash until the server is ready again or is given up, however many attempts that takes.
 In both, calls wait. `failed` is left after the cooldown, unless the policy is never to restart.
+`needs_auth` is left when someone has logged in, from this process or another.
 """
 
 import enum
@@ -16,6 +17,7 @@ class State(enum.StrEnum):
     READY = "ready"
     RESTARTING = "restarting"
     FAILED = "failed"
+    NEEDS_AUTH = "needs_auth"
     STOPPING = "stopping"
     STOPPED = "stopped"
 
@@ -23,10 +25,11 @@ class State(enum.StrEnum):
 TRANSITIONS: Final[dict[State, set[State]]] = {
     State.DISABLED: set(),
     State.STOPPED: {State.STARTING},
-    State.STARTING: {State.READY, State.RESTARTING, State.FAILED, State.STOPPING},
-    State.READY: {State.RESTARTING, State.FAILED, State.STOPPING, State.STOPPED},
-    State.RESTARTING: {State.READY, State.FAILED, State.STOPPING},
+    State.STARTING: {State.READY, State.RESTARTING, State.FAILED, State.NEEDS_AUTH, State.STOPPING},
+    State.READY: {State.RESTARTING, State.FAILED, State.NEEDS_AUTH, State.STOPPING, State.STOPPED},
+    State.RESTARTING: {State.READY, State.FAILED, State.NEEDS_AUTH, State.STOPPING},
     State.FAILED: {State.STARTING, State.STOPPING},
+    State.NEEDS_AUTH: {State.STARTING, State.STOPPING},
     State.STOPPING: {State.STOPPED, State.STARTING},
 }
 

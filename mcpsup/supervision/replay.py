@@ -8,6 +8,8 @@ from mcpsup.supervision.call import Call
 
 def is_repeatable(config: ServerConfig, method: str, entry: Entry) -> bool:
     """Whether running this twice does no harm."""
+    if config.stateful:
+        return False
     if method != "tools/call":
         return config.replay != "never"
     if matches(config.replay_tools, entry.own, entry.exposed):

@@ -1,6 +1,5 @@
 """The nursery that holds the dispatcher and every actor, and its orderly end."""
 
-import re
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -8,12 +7,10 @@ from pathlib import Path
 
 import trio
 
-from mcpsup.config.files import user_path
 from mcpsup.config.model import Config
 from mcpsup.errors import Error
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.protocol.codec import Json
-from mcpsup.supervision.clients import Audience, Client
+from mcpsup.supervision.clients import Audience, Client, as_roots
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.streams import Broadcast
@@ -25,7 +22,7 @@ OpenLauncher = Callable[[Path], AbstractAsyncContextManager[Launcher]]
 def _open_real_launcher(project_dir: Path) -> AbstractAsyncContextManager[Launcher]:
     if sys.platform == "win32":
         raise Error("mcpsup does not support Windows. Run it under WSL.")
-    from mcpsup.transports.launch import open_launcher
+    from mcpsup.transports.launcher import open_launcher
 
     return open_launcher(project_dir)
 
@@ -33,14 +30,14 @@ def _open_real_launcher(project_dir: Path) -> AbstractAsyncContextManager[Launch
 @asynccontextmanager
 async def open_gateway(
     config: Config,
-    client: Client,
+    client: Client | None,
     broadcast: Broadcast,
     project_dir: Path | None = None,
     open_launcher: OpenLauncher = _open_real_launcher,
 ) -> AsyncIterator[Gateway]:
-    """Supervise the config's servers for the length of the block."""
+    """Supervise the config's servers for the length of the block, for one client or for many."""
     folder = (project_dir or Path()).absolute()
-    audience = Audience(client, [_root(root, folder) for root in config.roots])
+    audience = Audience(client, None if config.roots is None else as_roots(config.roots, folder))
     # Not `nursery.start`: cancelled while it waits, that would wait for ever for the shielded task.
     opened, opening = trio.open_memory_channel[Gateway](1)
     leaving = trio.Event()
@@ -56,7 +53,7 @@ async def open_gateway(
                         dispatcher.warn(None, warning)
                     for server in config.servers.values():
                         dispatcher.add(server)
-                    opened.send_nowait(Gateway(config, dispatcher, broadcast))
+                    opened.send_nowait(Gateway(config, dispatcher, broadcast, folder))
                     await leaving.wait()
                     await dispatcher.close()
             finally:
@@ -68,10 +65,3 @@ async def open_gateway(
             yield await opening.receive()
         finally:
             leaving.set()
-
-
-def _root(written: str, folder: Path) -> Json:
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", written):
-        return {"uri": written}
-    path = (folder / user_path(written)).resolve()
-    return {"uri": path.as_uri(), "name": path.name}

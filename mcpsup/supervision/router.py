@@ -1,6 +1,6 @@
 """Finding the server for a call, and holding calls whose name may be about to appear."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Final
 
 import attrs
@@ -8,9 +8,10 @@ import attrs
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.shelf import Entry
 from mcpsup.errors import CallFailed, Error, NotFound
-from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
+from mcpsup.protocol.revisions import RESOURCES, Kind
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call
+from mcpsup.supervision.clients import Client
 from mcpsup.supervision.discovery import Round
 from mcpsup.supervision.lifecycle import State
 from mcpsup.supervision.replay import is_repeatable
@@ -19,8 +20,6 @@ from mcpsup.text import quoted, suggestion
 MAX_HELD: Final = 4096
 # Calls to known names refresh an expired list too, but no more often than this.
 _FRESH_FOR_CALLS: Final = 5
-
-KIND_OF: Final = {"tools/call": TOOLS, "prompts/get": PROMPTS, "resources/read": RESOURCES}
 
 
 @attrs.frozen
@@ -36,9 +35,15 @@ class _Hope:
 
 
 class Router:
-    def __init__(self, catalog: Catalog, actors: Mapping[str, Actor]) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        actors: Mapping[str, Actor],
+        serving: Callable[[Actor, Client], Actor],
+    ) -> None:
         self._catalog = catalog
         self._actors = actors
+        self._serving = serving
         self._held: dict[Call, list[_Hope]] = {}
 
     def actor(self, server: str) -> Actor:
@@ -82,9 +87,9 @@ class Router:
     def _forward(self, call: Call) -> bool:
         if call.server is not None and call.server not in self._actors:
             return False
-        if call.server is not None and call.method not in KIND_OF:
-            self._post(call, Entry(call.server, call.target, call.target))
-        elif entry := self._catalog.find(KIND_OF[call.method], call.target, call.server):
+        if call.kind is None:
+            self._actors[str(call.server)].post(call)
+        elif entry := self._catalog.find(call.kind, call.target, call.server):
             self._post(call, entry)
         else:
             return False
@@ -92,10 +97,18 @@ class Router:
 
     def _post(self, call: Call, entry: Entry) -> None:
         actor = self._actors[entry.server]
-        if kind := KIND_OF.get(call.method):
-            call.params = {**call.params, kind.key: entry.own}
-            actor.use(kind, fresh_for=_FRESH_FOR_CALLS)
+        if call.kind is not None:
+            actor.use(call.kind, fresh_for=_FRESH_FOR_CALLS)
         call.server = entry.server
+        call.retarget(entry.own)
+        try:
+            actor = self._serving(actor, call.client)
+            if call.method == "resources/subscribe":
+                # Before it is sent, or another client's leaving could end it under this one.
+                actor.standing.subscribe(call.client, entry.own, call.target)
+        except CallFailed as refusal:
+            call.end(refusal)
+            return
         call.repeatable = is_repeatable(actor.config, call.method, entry)
         actor.post(call)
 
@@ -103,14 +116,14 @@ class Router:
         """The servers that could own the call's name."""
         if call.server is not None:
             return [self._actors[call.server]] if call.server in self._actors else []
-        naming, by_uri = self._catalog.naming, KIND_OF[call.method] is RESOURCES
+        naming, by_uri = self._catalog.naming, call.kind is RESOURCES
         actors = self._actors.values()
         return [one for one in actors if by_uri or naming.could_expose(one.config, call.target)]
 
     def _hopes(self, call: Call) -> list[_Hope]:
         hopes = []
         for actor in self._candidates(call):
-            round = actor.use(KIND_OF[call.method])
+            round = actor.use(call.kind) if call.kind else None
             if round is not None or actor.first_start:
                 hopes.append(_Hope(actor, round))
         return hopes
@@ -122,12 +135,15 @@ class Router:
             except NotFound as error:
                 call.end(error)
                 return
-            if actor.greeting is None:
+            if not actor.has_started:
                 call.end(actor.refusal())
                 return
-        kind = KIND_OF[call.method]
+        kind = call.kind
+        assert kind is not None
         if kind is RESOURCES and (entry := self._guess(call.target)):
             self._post(call, entry)
+        elif locked := [one for one in self._candidates(call) if _is_locked(one)]:
+            call.end(locked[0].refusal())
         else:
             call.end(self._not_found(call, kind))
 
@@ -143,10 +159,14 @@ class Router:
         return self._catalog.resources.guess(uri)
 
     def _not_found(self, call: Call, kind: Kind) -> NotFound:
-        entries = self._catalog.entries(kind, call.server)
+        entries = [] if kind is RESOURCES else self._catalog.entries(kind, call.server)
         names = (entry.own if call.server else entry.exposed for entry in entries)
         message = f"Unknown {kind.noun} {quoted(call.target)}.{suggestion(call.target, names)}"
         down = [one for one in self._candidates(call) if one.state is not State.READY]
         if down and kind is not RESOURCES:
             message += f" It may belong to {quoted(down[0].config.name)}: {down[0].why_not_ready()}"
         return NotFound(message)
+
+
+def _is_locked(actor: Actor) -> bool:
+    return actor.state is State.NEEDS_AUTH and not actor.has_started

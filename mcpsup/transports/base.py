@@ -1,14 +1,14 @@
 """What a connection needs from a transport, and how a transport reports its end."""
 
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Final, Literal, Protocol
 
 import attrs
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.errors import FailureKind
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.messages import Message
+from mcpsup.protocol.messages import Message, RequestId
 
 _STDERR_LINES_IN_TEXT: Final = 10
 
@@ -42,11 +42,39 @@ class LaunchFailed(Exception):
         self.failure = failure
 
 
+@attrs.frozen(kw_only=True)
+class LoginNeeded(Failure):
+    """No restart can help until someone has logged in."""
+
+
+@attrs.frozen(kw_only=True)
+class SessionLost(Failure):
+    """The server is well, and only wants a new handshake."""
+
+
+@attrs.frozen(kw_only=True)
+class WrongTransport(Failure):
+    """The next launch will try another way to reach the server."""
+
+
+class Unanswered(Exception):
+    """One request will get no usable answer, though the connection goes on."""
+
+    def __init__(self, kind: FailureKind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
 class Receiver(Protocol):
     """Where a transport delivers. None of these may block."""
 
-    def on_message(self, message: Message) -> bool:
-        """Take a message, and say whether it was one."""
+    def on_message(self, message: Message, related: RequestId | None = None) -> bool:
+        """Take a message, and say whether it was one. It may have come on a request's stream."""
+
+    def on_unanswered(self, id: RequestId, error: Unanswered) -> None: ...
+
+    def on_life(self) -> None:
+        """The server has shown that it is there, though not with a message."""
 
     def on_output(self, stream: Stream, line: str) -> None:
         """Take a line that is not protocol."""
@@ -80,6 +108,12 @@ class Transport(Protocol):
     def was_read(self, receipt: int) -> bool:
         """Whether the server may have read that message. Once `run` returns, False is proof."""
 
+    def withdraw(self, receipt: int) -> bool:
+        """Give up on a request. True if the server has not read it, and now never will."""
+
+    def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
+        """Of a fresh listing, the tools that can be called this way."""
+
     async def run(self) -> Failure:
         """Deliver messages until the server is gone, and say how it went."""
 
@@ -87,5 +121,11 @@ class Transport(Protocol):
         """Make `run` end the server. Without `gently`, it is not waited for to leave by itself."""
 
 
-# Starts a server, or raises LaunchFailed. Leaving the context leaves nothing of it.
-Launcher = Callable[[ServerConfig, Receiver], AbstractAsyncContextManager[Transport]]
+class Launcher(Protocol):
+    def __call__(
+        self, config: ServerConfig, receiver: Receiver
+    ) -> AbstractAsyncContextManager[Transport]:
+        """Start or reach a server, or raise LaunchFailed. Leaving the context leaves nothing."""
+
+    def login_stamp(self, config: ServerConfig) -> object:
+        """Something that changes when anyone logs in to this server."""

@@ -97,3 +97,25 @@ async def test_a_pattern_that_matches_nothing_is_reported_once(autojump_clock):
         await trio.sleep(1)
     [warning] = sup.seen(Warned)
     assert warning.message == 'denyTools: "wrte" matches no tool. Did you mean "write"?'
+
+
+@pytest.mark.parametrize(("delay", "owner", "waited"), [(3, "first", 3), (50, "second", 8)])
+async def test_an_early_call_waits_for_an_earlier_server_that_may_own_its_name(
+    delay, owner, waited, autojump_clock
+):
+    servers = {name: offering("echo", prefix="") for name in ("first", "second")}
+    servers["first"].start_delay = delay
+    async with supervise({"other": Server(), **servers}, wait=False) as sup:
+        await sup.call_tool("other__read")
+        assert trio.current_time() == 0
+        await sup.call_tool("echo")
+        assert servers[owner].calls("echo") and trio.current_time() == pytest.approx(waited)
+
+
+async def test_a_dropped_tools_name_is_not_given_to_another(autojump_clock):
+    server = offering("a_b")
+    async with supervise(server) as sup:
+        assert await names(sup) == ["a__a_b"]
+        server.tools = [tool("a.b")]
+        await sup.refresh()
+        assert "a__a_b" not in await names(sup)

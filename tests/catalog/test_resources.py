@@ -78,3 +78,9 @@ async def test_a_link_in_a_result_leads_back_to_its_server(autojump_clock):
 )
 def test_templates_match(template, uri, fits):
     assert (fit(template, uri) is not None) == fits
+
+
+async def test_a_link_that_nobody_lists_is_never_changed(autojump_clock):
+    links = {"content": [{"type": "resource_link", "name": "n", "uri": "https://example.com"}]}
+    async with supervise({name: holding(on={"tools/call": answer(links)}) for name in "ab"}) as sup:
+        assert [(await sup.call_tool(f"{name}__read")).raw for name in "ab"] == [links] * 2

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from mcpsup import ServerError, Warned
-from tests.support.memory import META, Server, answer, asking, outcome, supervise
+from tests.support.memory import META, Server, after, answer, asking, outcome, supervise, together
 
 ACCEPT = {"action": "accept", "content": {"name": "Ada"}}
 
@@ -80,3 +80,21 @@ async def test_a_server_that_asks_for_ever_is_cut_short(autojump_clock):
     again = answer({"resultType": "input_required", "requestState": "again"})
     async with supervise(Server(modern=True, on={"tools/call": again})) as sup:
         assert (await outcome(sup.call_tool("a__read"))).kind == "bad_reply"
+
+
+async def test_an_unanswered_question_holds_no_other_call_and_ends_with_its_own(autojump_clock):
+    async def on_elicit(question):
+        try:
+            await trio.sleep_forever()
+        finally:
+            ended.append(trio.current_time())
+
+    server, ended = Server(), []
+    async with supervise(server, on_elicit=on_elicit) as sup:
+        calls = [sup.call_tool("a__write", {"sleep": 9999}, timeout=limit) for limit in (5, 10)]
+        ask = after(1, lambda: server.process.write(id="q", method="elicitation/create"))
+        *failures, _ = await together(*calls, ask)
+        assert [failure.kind for failure in failures] == ["timeout"] * 2
+        server.process.frozen = True
+        await trio.sleep(60)
+    assert ended == [pytest.approx(11, abs=0.01)] and len(server.processes) == 2

@@ -66,6 +66,11 @@ def test_defaults_lie_under_an_entry_whatever_the_spelling():
         {"allowTools": {"read": True}},
         {"allowTools": ["a"], "allowedTools": ["b"]},
         {"url": "http://127.0.0.1:1"},
+        {"url": "ftp://me:hunter2@host"},
+        {"headers": {"X-Key": "hunter2\r\nHost: other"}},
+        {"auth": "hunter2"},
+        {"auth": {"flow": "password", "password": "hunter2"}},
+        {"type": "http"},
     ],
     ids=str,
 )
@@ -77,6 +82,7 @@ def test_an_invalid_entry_names_its_key_and_never_its_value(settings):
 
 def test_empty_and_null_count_as_absent():
     assert entry(url="", cwd="", env=None, type="stdio", autoApprove=[]) == entry()
+    assert entry({"cwd": "shared"}, cwd="").cwd == "shared"
 
 
 def test_an_unknown_key_is_warned_of_with_the_nearest_known_one():

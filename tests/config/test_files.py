@@ -105,3 +105,8 @@ def test_an_env_file_is_found_beside_the_config_and_yields_to_env(tmp_path):
     assert (a.env, a.args) == ({"A": "two words", "B": "own", "C": "p$x${y}"}, ("two words",))
     assert "bad.env:3: expected NAME=value" in bad.problem.message
     assert "no.env: cannot be read" in absent.problem.message
+
+
+def test_a_number_becomes_the_text_that_was_written(tmp_path):
+    (tmp_path / "m.json").write_text('{"mcpServers": {"a": {"command": "x", "args": [3.10]}}}')
+    assert load_config(tmp_path / "m.json").servers["a"].args == ("3.10",)

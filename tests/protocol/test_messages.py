@@ -79,9 +79,11 @@ def test_a_sloppy_error_is_made_sound():
     assert [(one.code, one.message[:3]) for one in errors] == [(-32603, "bad"), (-5, "an ")]
 
 
-def test_only_a_result_is_salvaged_from_behind_a_banner():
-    assert salvage(b'Loading...{"jsonrpc": "2.0", "id": 1, "result": {}}') == Response(1, {})
-    assert salvage(b'got {"jsonrpc": "2.0", "id": 1, "method": "ping"}') is None
+def test_only_answers_are_salvaged_from_behind_a_banner():
+    assert salvage(b'Loading...{"jsonrpc": "2.0", "id": 1, "result": {}}') == [Response(1, {})]
+    two = salvage(b'{"jsonrpc": "2.0", "id": 1, "error": "e"}{"id": 2, "result": {}} done')
+    assert [answer.id for answer in two] == [1, 2]
+    assert salvage(b'got {"jsonrpc": "2.0", "id": 1, "method": "ping"}') == []
 
 
 def test_nesting_is_limited_exactly():

@@ -21,7 +21,7 @@ async def test_any_client_reaches_any_server(revision, modern, autojump_clock):
         assert result["content"][0]["text"] == "read"
         assert ("resultType" in result) == (revision == MODERN)
         assert (await peer.request("prompts/get", name="a__greet"))["result"]["messages"]
-        assert (await peer.request("resources/read", uri="x://y"))["result"]["contents"]
+        assert (await peer.request("resources/read", uri="x://y", name="y"))["result"]["contents"]
     params = server.calls("read")[0]["params"]
     assert (params["future"], params["_meta"]["trace"]) == (2, 1)
     assert (META + "protocolVersion" in params["_meta"]) == modern

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from mcpsup.sidecar.stdio import MAX_MESSAGE_SIZE
+from mcpsup.config.model import MAX_MESSAGE_SIZE
 from tests.support.processes import MCPSUP, alive, send, wait_for
 
 

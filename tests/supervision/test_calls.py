@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 import trio
 
@@ -187,3 +190,26 @@ async def test_closing_ends_every_call_and_says_which_may_have_run(autojump_cloc
     assert isinstance(waiting, Closed) and sent.kind == "outcome_unknown"
     for late in (sup.call_tool("a__read"), sup.list_tools(), sup.start("a"), sup.ping()):
         assert isinstance(await outcome(late), Closed)
+
+
+async def test_a_call_that_was_given_up_does_not_keep_its_arguments(autojump_clock):
+    class Payload(list):
+        pass
+
+    async with supervise(Server()) as sup:
+        payload = Payload()
+        watched = weakref.ref(payload)
+        await outcome(sup.call_tool("a__write", {"sleep": 99, "data": payload}, timeout=1))
+        await sup.call_tool("a__read")
+        del payload
+        gc.collect()
+        assert watched() is None
+
+
+async def test_an_answer_with_only_an_id_fails_at_once(autojump_clock):
+    async def bare(process, request):
+        process.write(id=request["id"])
+        await trio.sleep_forever()
+
+    async with supervise(Server(on={"tools/call": bare})) as sup:
+        assert (await outcome(sup.call_tool("a__read"))).kind == "bad_reply"

@@ -129,3 +129,12 @@ def test_a_long_streak_does_not_overflow():
         RestartConfig(), restart.History(streak=10_000), now=0, uptime=0, clean=False, chance=0.5
     )
     assert decision.delay == RestartConfig().max_backoff
+
+
+async def test_starts_that_fail_slowly_are_given_up_too(autojump_clock):
+    server = Server()
+    server.start_delay = 1000
+    async with supervise(server) as sup:
+        with pytest.raises(CallFailed, match="handshake was not done"):
+            await sup.wait_ready("a")
+    assert len(server.processes) == 6

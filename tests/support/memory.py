@@ -98,7 +98,7 @@ class Process:
         self.stopped_gently = None
         self.frozen = False
         self.deaf = False  # reads its input, and does nothing about it
-        self.listeners = {}
+        self.listeners, self.watched = {}, {}
         self._input, self._unread = trio.open_memory_channel(math.inf)
         self._sent = self._read = 0
         self._ended = trio.Event()
@@ -116,6 +116,12 @@ class Process:
 
     def was_read(self, receipt):
         return receipt <= self._read
+
+    def withdraw(self, receipt):
+        return False
+
+    def accept_tools(self, tools):
+        return tools
 
     def stop(self, *, gently):
         self.stopped_gently = gently
@@ -143,6 +149,13 @@ class Process:
         for id, wanted in self.listeners.items():
             if wanted.get(f"{what}ListChanged"):
                 self.write(method=method, params={"_meta": {META + "subscriptionId": id}})
+
+    def touch(self, uri):
+        listeners = [one.get("resourceSubscriptions", []) for one in self.listeners.values()]
+        if self.watched.get(uri) or any(uri in uris for uris in listeners):
+            self.write(method="notifications/resources/updated", params={"uri": uri})
+            return True
+        return False
 
     async def ask(self, method, params=None):
         """Send a request to the client, and return the whole response."""
@@ -199,6 +212,9 @@ class Process:
         match request["method"]:
             case "tools/call":
                 return await self._work(params)
+            case "resources/subscribe" | "resources/unsubscribe":
+                self.watched[params["uri"]] = request["method"] == "resources/subscribe"
+                return {}
             case "subscriptions/listen":
                 self.listeners[request["id"]] = params["notifications"]
                 meta = {META + "subscriptionId": request["id"]}
@@ -218,6 +234,8 @@ class Process:
                 **about,
             },
             "ping": {},
+            "logging/setLevel": {},
+            "completion/complete": {"completion": {"values": [str(params.get("ref"))]}},
             "tools/list": {"tools": server.tools, **hints},
             "prompts/list": {"prompts": server.prompts, **hints},
             "resources/list": {"resources": server.resources, **hints},
@@ -250,6 +268,7 @@ async def open_memory_gateway(servers, client, broadcast, **top):
     entries = {name: server.settings for name, server in servers.items()}
     config = load_config({"mcpServers": entries, **top})
     assert not config.warnings
+    launch.login_stamp = lambda config: None
     launcher = contextlib.nullcontext(launch)
     async with open_gateway(config, client, broadcast, None, lambda _: launcher) as gateway:
         yield gateway
@@ -263,7 +282,7 @@ async def supervise(servers, *, wait=True, on_elicit=None, on_sample=None, **top
     publish = broadcast.publish
     broadcast.publish = lambda event: (seen.append(event), publish(event))
     answerer = Answerer(on_elicit, on_sample, broadcast)
-    client = Client(answerer)
+    client = Client(answerer, answerer.notify)
     client.introduce(answerer.capabilities)
     async with open_memory_gateway(servers, client, broadcast, **top) as gateway:
         if wait:

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import queue
+import re
 import signal
 import subprocess
 import sys
@@ -64,7 +65,7 @@ class Bench:
     def __init__(self, folder):
         self.folder = folder
         self.log = folder / "stderr.log"
-        self.env = {**os.environ, "MCPSUP_HOME": str(folder / "home")}
+        self.env = dict(os.environ)
         self.stack = contextlib.ExitStack()
 
     def command(self, name="a", **script):
@@ -118,6 +119,20 @@ class Bench:
         host = Host(self.spawn([*MCPSUP, *arguments], **pipes, **streams), modern)
         host.greeting = host.greet()
         return host
+
+    def listen(self, config, *arguments, port=0):
+        """A sidecar on loopback, with its address as `url`."""
+
+        def addresses():
+            return re.findall(r"listening on (\S+)/mcp", self.log.read_text())
+
+        self.log.touch()
+        before = len(addresses())
+        command = ["serve", "-c", self.write(config), "--listen", str(port), *arguments]
+        process = self.spawn([*MCPSUP, *command])
+        process.url = wait_for(lambda: addresses()[before:])[0]
+        process.port = int(process.url.rpartition(":")[2])
+        return process
 
     def serve(self, config, *arguments, **options):
         return self.host("serve", "-c", self.write(config), *arguments, **options)

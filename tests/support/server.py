@@ -12,7 +12,7 @@ import time
 
 script = json.loads(sys.argv[1])
 MODERN = script.get("modern", False)
-READ_ONLY = ("echo", "pid", "environment", "folder", "sized")
+READ_ONLY = ("echo", "pid", "environment", "folder", "sized", "tear")
 
 
 def record(**entry):
@@ -79,6 +79,14 @@ class Tools:
         """Answer with a line of exactly `size` bytes."""
         padding = "x" * (size - len(line_for(self.request, said(""))))
         emit(line_for(self.request, said(padding)) + b"\n", pieces)
+
+    def tear(self, marker):
+        """The first time, die halfway through the answer."""
+        if not os.path.exists(marker):
+            os.mkdir(marker)  # noqa: PTH102
+            emit(b'{"jsonrpc": "2.0", "id": %d, "result": {"content": "half' % self.request["id"])
+            os._exit(1)
+        return "whole"
 
     def last_words(self):
         """Answer without a line break, and exit."""
@@ -147,6 +155,8 @@ def main():
     for line in sys.stdin.buffer:
         request = json.loads(line)
         record(**request)
+        if script.get("debug_echo"):
+            emit(line)
         if request.get("method") == "notifications/cancelled" and script.get("exit_on_cancel"):
             os._exit(1)
         if "id" in request and "method" in request:

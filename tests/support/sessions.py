@@ -89,3 +89,24 @@ async def connect(servers, revision=LEGACY, *, capabilities=None, only=None, **t
         peer.greeting = await peer.greet()
         yield peer
         nursery.cancel_scope.cancel()
+
+
+@contextlib.asynccontextmanager
+async def share(server, **top):
+    """Gives a function that connects one more client to the same server."""
+
+    async def join(revision=LEGACY, *, capabilities=None, anonymous=False):
+        peer = Peer(revision, capabilities or {})
+        peer.gateway = gateway
+        peer.session = Session(view, Client(anonymous=anonymous), peer.take, nursery)
+        await peer.greet()
+        return peer
+
+    async with (
+        trio.open_nursery() as nursery,
+        open_memory_gateway({"a": server}, None, Broadcast(), **top) as gateway,
+    ):
+        view = View(gateway)
+        await gateway.started()
+        yield join
+        nursery.cancel_scope.cancel()

@@ -146,3 +146,14 @@ async def test_servers_run_in_the_project_folder_where_relative_paths_start(benc
     async with open_supervisor({"mcpServers": servers}, project_dir=bench.folder) as sup:
         folders = [(await sup.call_tool(f"{name}__folder")).text for name in "ab"]
     assert folders == [str(bench.folder), str(bench.folder / "sub")]
+
+
+async def test_an_answer_torn_by_a_crash_follows_the_replay_rule(bench):
+    async with open_supervisor(bench.config()) as sup:
+        result = await sup.call_tool("a__tear", {"marker": str(bench.folder / "torn")})
+    assert result.text == "whole" and len(bench.calls("tear")) == 2
+
+
+async def test_a_server_that_prints_its_input_is_understood(bench):
+    async with open_supervisor(bench.config({"debug_echo": True}), strict=True) as sup:
+        assert (await sup.call_tool("a__write", {"key": "k"})).text == "k"

@@ -38,8 +38,9 @@ async def test_the_cause_and_the_next_step_are_named(bench, entry, said):
 
 async def test_stderr_is_shown_without_secrets_or_escapes(bench, monkeypatch):
     monkeypatch.setenv("FROM_OUTSIDE", "sk-0123456789")
-    words = "\x1b[31mbad\x1b]0;title\x07 {API_KEY} {OTHER} db://me:pw0rd@host {MODE} s3same"
-    env = {"API_KEY": "hunter", "OTHER": "x ${FROM_OUTSIDE}", "MODE": "production"}
+    words = "\x1b[31mbad\x1b]0;title\x07"
+    words += " {API_KEY} {OTHER} db://me:pw0rd/x@host ?a=1&api_key=hunter9 {MODE} s3same"
+    env = {"API_KEY": "/hunter", "OTHER": "x ${FROM_OUTSIDE}", "MODE": "production"}
     entry = bench.entry(script={"fail": words}, env=env)
     entry["args"] += ["--token", "s3same"]
     failure = await failure_of(bench, entry)

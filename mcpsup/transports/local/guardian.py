@@ -18,7 +18,7 @@ from typing import Final
 import trio
 
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.transports.process import Process
+from mcpsup.transports.local.process import Process
 
 # The reaper is forked, not exec'd: its own start time tells it when we died.
 _SCRIPT: Final = """\

@@ -16,10 +16,11 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter, Oversized
+from mcpsup.protocol.messages import Malformed
 from mcpsup.transports import pipes
 from mcpsup.transports.base import Failure, Receiver
-from mcpsup.transports.family import Family
-from mcpsup.transports.output import Output
+from mcpsup.transports.local.family import Family
+from mcpsup.transports.local.output import Output
 
 # A dying process closes its stdout a moment before it exits.
 _EXIT_GRACE: Final = 0.5
@@ -96,6 +97,12 @@ class StdioTransport:
             return receipt <= self._consumed
         return receipt <= self._outlet.written - pipes.unread(self._ends.stdin.reading)
 
+    def withdraw(self, receipt: int) -> bool:
+        return False  # a pipe gives back only its whole content
+
+    def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
+        return tools
+
     def stop(self, *, gently: bool) -> None:
         if not self._ending.is_set():
             self._gently = gently
@@ -121,7 +128,9 @@ class StdioTransport:
         # An answer written just before the exit still counts. Waiting for the end of the stream
         # instead could take for ever: a detached descendant may hold it open.
         last = self._splitter.feed(pipes.read_waiting(self._ends.stdout.reading))
-        await self._deliver(last + self._splitter.finish())
+        await self._deliver(last)
+        for line in self._splitter.finish():
+            self._deliver_line(line, may_be_torn=True)
         self._output.on_stderr(pipes.read_waiting(self._ends.stderr.reading))
         return self._describe(status, by_itself=by_itself)
 
@@ -143,17 +152,23 @@ class StdioTransport:
 
     async def _deliver(self, lines: list[bytes | Oversized]) -> None:
         for number, line in enumerate(lines, 1):
-            parsed = messages.parse(line)
-            batch = parsed if isinstance(parsed, list) else [parsed]
-            if not sum(map(self._receiver.on_message, batch)):
-                text = line.head if isinstance(line, Oversized) else line
-                if salvaged := messages.salvage(text):
-                    self._receiver.on_message(salvaged)
-                    text = text[: text.find(b'{"')]
-                self._output.on_stray(text)
+            self._deliver_line(line)
             if number % _LINES_PER_TURN == 0:
                 # Let other servers have a turn, without losing the rest to a cancellation.
                 await trio.lowlevel.cancel_shielded_checkpoint()
+
+    def _deliver_line(self, line: bytes | Oversized, *, may_be_torn: bool = False) -> None:
+        parsed, text = messages.parse(line), line.head if isinstance(line, Oversized) else line
+        if isinstance(parsed, Malformed) and (salvaged := messages.salvage(text)):
+            parsed = salvaged
+            if banner := text[: text.find(b'{"')].strip():
+                self._output.on_stray(banner)
+        if may_be_torn and isinstance(parsed, Malformed) and parsed.is_response:
+            return  # its call was cut off by the end of the server, and is treated so
+        if not sum(
+            map(self._receiver.on_message, parsed if isinstance(parsed, list) else [parsed])
+        ):
+            self._output.on_stray(text)
 
     def _take_back_input(self) -> None:
         stdin = self._ends.stdin

@@ -13,19 +13,14 @@ import attrs
 from mcpsup.config.files import user_path
 from mcpsup.config.model import ServerConfig
 from mcpsup.text import printable, quoted
-from mcpsup.transports import environment
-from mcpsup.transports.base import Failure, Launcher, LaunchFailed, Receiver, Transport
-from mcpsup.transports.family import Family
-from mcpsup.transports.guardian import Guardian, open_guardian
-from mcpsup.transports.output import Output, Redactor
-from mcpsup.transports.process import Process
-from mcpsup.transports.stdio import Pipe, Pipes, StdioTransport
-
-
-@contextlib.asynccontextmanager
-async def open_launcher(project_dir: Path) -> AsyncIterator[Launcher]:
-    async with open_guardian() as guardian:
-        yield ProcessLauncher(guardian, project_dir)
+from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
+from mcpsup.transports.local import environment
+from mcpsup.transports.local.family import Family
+from mcpsup.transports.local.guardian import Guardian
+from mcpsup.transports.local.output import Output
+from mcpsup.transports.local.process import Process
+from mcpsup.transports.local.stdio import Pipe, Pipes, StdioTransport
+from mcpsup.transports.redaction import Redactor
 
 
 @attrs.frozen
@@ -75,7 +70,7 @@ def _resolve(
     def fail(cause: str, remedy: str) -> LaunchFailed:
         return LaunchFailed(attrs.evolve(place, cause=cause, remedy=remedy))
 
-    if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises where it may not look
+    if not os.path.isdir(folder):
         raise fail(f"its folder {place.folder} does not exist", 'Create it, or correct "cwd".')
     search = env.get("PATH", os.defpath)
     if "/" in command:
@@ -87,7 +82,7 @@ def _resolve(
         return str(found)
 
     program, *rest = command.split()
-    if os.path.exists(path := folder / user_path(command)) and "/" in command:  # noqa: PTH110
+    if os.path.exists(path := folder / user_path(command)) and "/" in command:
         raise fail(f"{quoted(str(path))} is not executable", "Run chmod +x on it, if it is a file.")
     if rest and shutil.which(program, path=search):
         # The rest is not shown: arguments may hold secrets.

@@ -1,0 +1,33 @@
+"""Small facts about hosts and URLs."""
+
+import ipaddress
+from urllib.parse import urlsplit
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def as_http(url: str) -> str:
+    """A WebSocket's URL is that of the HTTP request which opens it."""
+    return f"http{url[2:]}" if url.lower().startswith("ws") else url
+
+
+def origin(url: str) -> tuple[str, str | None, int | None] | None:
+    try:
+        parts = urlsplit(as_http(url))
+        return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
+    except ValueError:
+        return None
+
+
+def shown(url: str) -> str:
+    """A URL without its password and its query, where keys often are."""
+    scheme, slashes, rest = url.partition("#")[0].partition("?")[0].partition("://")
+    authority, slash, path = rest.partition("/")
+    return scheme + slashes + authority.rpartition("@")[2] + slash + path

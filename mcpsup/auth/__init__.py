@@ -1,0 +1,1 @@
+"""OAuth: getting, keeping and refreshing tokens for remote servers."""

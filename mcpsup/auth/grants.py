@@ -1,0 +1,87 @@
+"""Requests to the token endpoint."""
+
+import base64
+import contextlib
+import re
+import time
+from typing import Any, Final
+from urllib.parse import quote
+
+import httpx
+
+from mcpsup.addresses import shown
+from mcpsup.auth.discovery import Authority
+from mcpsup.auth.store import Login
+from mcpsup.auth.web import complaint, fetch
+from mcpsup.config.model import AuthConfig
+from mcpsup.errors import LoginFailed
+from mcpsup.text import printable
+
+REFRESH_EARLY: Final = 60
+
+
+class GrantRefused(LoginFailed):
+    """The authorization server said no, so asking again in the same way is of no use."""
+
+    code = ""
+
+
+def auth_method(config: AuthConfig, authority: Authority) -> str:
+    supported = "token_endpoint_auth_methods_supported"
+    takes_basic = (
+        authority.lists(supported, "client_secret_basic") or supported not in authority.metadata
+    )
+    return config.client_auth_method or ("basic" if takes_basic else "body")
+
+
+async def request_token(
+    http: httpx.AsyncClient, config: AuthConfig, login: Login, grant: dict[str, str]
+) -> None:
+    """Put the tokens that `grant` earns into `login`."""
+    form = {"resource": login.resource, "audience": config.audience, **config.extra, **grant}
+    status, body = await fetch(http, "POST", login.token_url, **_identified(config, login, form))
+    token = body.get("access_token")
+    if status == 200 and isinstance(token, str) and re.fullmatch(r"[\x21-\x7e]+", token):
+        login.access_token = token
+        login.refresh_token = str(body.get("refresh_token") or login.refresh_token)
+        _set_expiry(login, body.get("expires_in"))
+        return
+    message = f"{printable(shown(login.token_url))} gave no token ({complaint(status, body)})"
+    private = [grant.get(name) for name in ("password", "refresh_token", "code", "code_verifier")]
+    for secret in filter(None, [*private, config.client_secret, login.client_secret]):
+        message = message.replace(secret, "[redacted]")
+    if status in (400, 401) or (status == 200 and body.get("error")):
+        refusal = GrantRefused(message)
+        refusal.code = str(body.get("error"))
+        raise refusal
+    raise LoginFailed(message)
+
+
+async def revoke(http: httpx.AsyncClient, config: AuthConfig, login: Login) -> None:
+    if login.revocation_url and (token := login.refresh_token or login.access_token):
+        options = _identified(config, login, {"token": token})
+        with contextlib.suppress(LoginFailed):
+            await fetch(http, "POST", login.revocation_url, **options)
+
+
+def _identified(config: AuthConfig, login: Login, form: dict[str, str]) -> dict[str, Any]:
+    secret, headers = config.client_secret or login.client_secret, {}
+    if secret and (config.client_auth_method or login.client_auth_method) == "basic":
+        pair = f"{quote(login.client_id, safe='')}:{quote(secret, safe='')}"
+        headers["authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+    else:
+        form = {**form, "client_id": login.client_id, "client_secret": secret}
+    return {"data": {key: value for key, value in form.items() if value}, "headers": headers}
+
+
+def _set_expiry(login: Login, expires_in: Any) -> None:
+    try:
+        lifetime = float(expires_in)
+    except (TypeError, ValueError, OverflowError):
+        login.refresh_at = login.expires_at = None
+        return
+    login.expires_at = time.time() + lifetime
+    # A token that lives under a minute would otherwise be refreshed for every request.
+    login.refresh_at = login.expires_at - (
+        REFRESH_EARLY if lifetime > REFRESH_EARLY else lifetime / 2
+    )

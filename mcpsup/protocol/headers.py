@@ -1,0 +1,98 @@
+"""The HTTP headers that mirror a modern request's body, for both those who send and check them."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Final
+
+from mcpsup.protocol.codec import Json, as_object, as_text, is_number
+
+VERSION: Final = "mcp-protocol-version"
+SESSION: Final = "mcp-session-id"
+
+_NAMED_BY: Final = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_MARK: Final = "x-mcp-header"
+_ENCODED: Final = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
+_NOT_SCHEMAS: Final = {"default", "const", "enum", "examples"}
+
+# For each marked argument, its header and its path in the arguments.
+Marks = dict[str, tuple[str, ...]]
+
+
+def is_token(text: str) -> bool:
+    return re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", text) is not None
+
+
+def marks(schema: Json) -> Marks:
+    """The arguments that a tool wants as headers. Raises ValueError if it asks wrongly."""
+    found: Marks = {}
+    for path, marked in _marked(schema, ()):
+        name, types = marked[_MARK], marked.get("type")
+        types = [one for one in (types if isinstance(types, list) else [types]) if one != "null"]
+        if not path:
+            raise ValueError(f"{_MARK} is on something other than a plain property")
+        if not isinstance(name, str) or not is_token(name):
+            raise ValueError(f"{_MARK} is not a header's name")
+        if not types or not all(one in ("string", "integer", "boolean") for one in types):
+            raise ValueError(f"{_MARK} is on a property that is no string, integer or boolean")
+        if found.setdefault(f"mcp-param-{name.lower()}", path) != path:
+            raise ValueError(f"{_MARK} names one header twice")
+    return found
+
+
+def _marked(
+    schema: Any, path: tuple[str, ...] | None
+) -> Iterator[tuple[tuple[str, ...] | None, Json]]:
+    """Each marked schema, with its path if it is reached through `properties` alone."""
+    if isinstance(schema, list):
+        for member in schema:
+            yield from _marked(member, None)
+    for key, value in as_object(schema).items():
+        if key == _MARK:
+            yield path, schema
+        elif key == "properties":
+            for name, member in as_object(value).items():
+                yield from _marked(member, None if path is None else (*path, name))
+        elif key not in _NOT_SCHEMAS:
+            yield from _marked(value, None)
+
+
+def mirrored(method: str, params: Json, marked: Marks) -> dict[str, Any]:
+    """The headers that a request must have, each with its value in the body."""
+    values: dict[str, Any] = {"mcp-method": method}
+    if method in _NAMED_BY:
+        values["mcp-name"] = params.get(_NAMED_BY[method])
+    for header, path in marked.items():
+        value = params.get("arguments")
+        for step in path:
+            value = as_object(value).get(step)
+        values[header] = value
+    return {name: one for name, one in values.items() if isinstance(one, str | int | float)}
+
+
+def encode(value: Any) -> str:
+    text = value if isinstance(value, str) else as_text(value)
+    if (
+        re.fullmatch(r"[\x20-\x7e]*", text)
+        and text == text.strip()
+        and not _ENCODED.fullmatch(text)
+    ):
+        return text
+    return f"=?base64?{base64.b64encode(text.encode(errors='surrogatepass')).decode()}?="
+
+
+def mismatch(expected: dict[str, Any], headers: Mapping[str, str]) -> str | None:
+    """The first header that is missing or does not say what the body says."""
+    return next((name for name, one in expected.items() if not _says(headers.get(name), one)), None)
+
+
+def _says(header: str | None, value: Any) -> bool:
+    if header is None or not header.isascii():
+        return False
+    try:
+        if encoded := _ENCODED.fullmatch(header):
+            header = base64.b64decode(encoded[1], validate=True).decode(errors="surrogatepass")
+        plain = value if isinstance(value, str) else as_text(value)
+        return bool(header == plain or (is_number(value) and float(header) == value))
+    except ValueError:
+        return False

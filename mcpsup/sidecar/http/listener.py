@@ -1,0 +1,196 @@
+"""Accepting connections, and draining them at the end."""
+
+import contextlib
+import os
+import socket
+import ssl
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.addresses import is_loopback
+from mcpsup.config.model import Config
+from mcpsup.errors import ConfigError, Error, ServerError
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.protocol import codec, messages, outbound, revisions
+from mcpsup.sidecar.http.guard import Guard
+from mcpsup.sidecar.http.routes import route
+from mcpsup.sidecar.http.site import Site
+from mcpsup.sidecar.http.tickets import signing_key
+from mcpsup.sidecar.http.visitors import Visitors
+from mcpsup.sidecar.http.wire import HEAD_WAIT, IDLE_WAIT, Gone, Refusal, Wire
+from mcpsup.sidecar.view import View
+from mcpsup.supervision.events import Listening
+from mcpsup.supervision.generation import internal_failure
+from mcpsup.supervision.root import open_gateway
+from mcpsup.supervision.streams import Broadcast
+
+MAX_CONNECTIONS: Final = 4096
+# A request may already be on its way over an idle connection when the drain begins.
+_IDLE_DURING_DRAIN: Final = 0.25
+_LAST_ANSWERS: Final = 1
+
+
+@attrs.frozen(kw_only=True)
+class ListenOptions:
+    host: str
+    port: int
+    allow_hosts: tuple[str, ...] = ()
+    allow_origins: tuple[str, ...] = ()
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    drain_timeout: float = 25
+
+
+async def serve_http(
+    config: Config,
+    broadcast: Broadcast,
+    stop: trio.CancelScope,
+    server: str | None,
+    options: ListenOptions,
+) -> None:
+    """Serve until `stop` is cancelled, then let the calls in flight finish."""
+    guard, tls = _guard(options), _tls_context(options)
+    with contextlib.ExitStack() as sockets:
+        listeners = await _listen(options)
+        for listener in listeners:
+            sockets.enter_context(listener.socket)
+        async with open_plain_nursery() as nursery:
+            async with open_gateway(config, None, broadcast) as gateway:
+                key = await signing_key(lambda message: gateway.warn(None, message))
+                site = Site(gateway, View(gateway, server), guard, Visitors(key, nursery), nursery)
+                connections = _Connections(site, tls)
+                with stop:
+                    async with open_plain_nursery() as accepting:
+                        for listener in listeners:
+                            broadcast.publish(Listening(url=_url(listener, secure=tls is not None)))
+                            accepting.start_soon(connections.accept, listener)
+                sockets.close()
+                with trio.move_on_after(options.drain_timeout):
+                    await connections.drain()
+            # Calls that the servers' stop has cut off still get their answer.
+            with trio.move_on_after(_LAST_ANSWERS):
+                await connections.drain()
+            nursery.cancel_scope.cancel()
+
+
+class _Connections:
+    def __init__(self, site: Site, tls: ssl.SSLContext | None) -> None:
+        self._site = site
+        self._tls = tls
+        self._count = 0
+        self._idle: dict[trio.CancelScope, None] = {}  # longest idle first
+        self._one_closed = trio.Event()
+
+    async def accept(self, listener: trio.SocketListener) -> None:
+        while True:
+            try:
+                stream = await listener.accept()
+            except OSError as error:  # out of descriptors, for now
+                self._site.gateway.warn(None, f"cannot accept a connection: {error.strerror}")
+                await trio.sleep(0.1)
+                continue
+            self._count += 1
+            is_full = self._count > MAX_CONNECTIONS and not self._close_one_idle()
+            if self._count > MAX_CONNECTIONS + MAX_CONNECTIONS // 8:  # too many even to refuse
+                self._count -= 1
+                stream.socket.close()
+            else:
+                self._site.nursery.start_soon(self._serve, stream, is_full)
+
+    async def drain(self) -> None:
+        self._site.draining.set()
+        for scope in self._idle:
+            scope.deadline = trio.current_time() + _IDLE_DURING_DRAIN
+        while self._count:
+            self._one_closed = trio.Event()
+            await self._one_closed.wait()
+
+    def _close_one_idle(self) -> bool:
+        if scope := next(iter(self._idle), None):
+            del self._idle[scope]
+            scope.cancel()
+        return scope is not None
+
+    async def _serve(self, plain: trio.SocketStream, is_full: bool) -> None:
+        stream = (
+            plain
+            if self._tls is None
+            else trio.SSLStream(plain, self._tls, server_side=True, https_compatible=True)
+        )
+        try:
+            plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            await self._converse(Wire(stream), is_full)
+        except (Gone, OSError):
+            pass
+        except Exception as error:  # one client's trouble is no other's
+            self._site.gateway.warn(
+                None, f"dropped a connection after {internal_failure(error).cause}"
+            )
+        finally:
+            plain.socket.close()
+            self._count -= 1
+            self._one_closed.set()
+
+    async def _converse(self, wire: Wire, is_full: bool) -> None:
+        patience: float = HEAD_WAIT
+        while await self._has_request(wire, patience):
+            try:
+                head = await wire.read_head()
+                if self._site.draining.is_set() or is_full:
+                    wire.extra_headers["connection"] = "close"
+                if is_full:
+                    raise Refusal(503, "there are too many connections", {"retry-after": "1"})
+                await route(self._site, wire, head)
+            except Refusal as refusal:
+                error = ServerError(messages.INVALID_REQUEST, str(refusal))
+                body = codec.encode(outbound.error(None, error, revisions.MODERN))
+                await wire.respond(refusal.status, body, refusal.headers)
+                await wire.linger()
+            if not wire.reuse():
+                return
+            patience = _IDLE_DURING_DRAIN if self._site.draining.is_set() else IDLE_WAIT
+
+    async def _has_request(self, wire: Wire, patience: float) -> bool:
+        with trio.move_on_after(patience) as scope:
+            self._idle[scope] = None
+            try:
+                await wire.wait_for_request()
+            finally:
+                self._idle.pop(scope, None)
+        return not scope.cancelled_caught
+
+
+def _guard(options: ListenOptions) -> Guard:
+    token, on_loopback = os.environ.get("MCPSUP_TOKEN", "").strip(), is_loopback(options.host)
+    if not token and not on_loopback:
+        raise ConfigError(
+            f"anyone who can reach {options.host} could run your tools. "
+            "Set MCPSUP_TOKEN to the bearer token that clients must send."
+        )
+    return Guard(token, on_loopback, options.allow_hosts, options.allow_origins)
+
+
+def _tls_context(options: ListenOptions) -> ssl.SSLContext | None:
+    if options.tls_cert is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # With a password, even an empty one, OpenSSL does not prompt for an encrypted key's.
+        context.load_cert_chain(options.tls_cert, options.tls_key, password="")
+    except OSError as error:
+        raise ConfigError(f"the TLS certificate or key cannot be loaded: {error}") from None
+    return context
+
+
+async def _listen(options: ListenOptions) -> list[trio.SocketListener]:
+    try:
+        return await trio.open_tcp_listeners(options.port, host=options.host)
+    except OSError as error:
+        raise Error(f"cannot listen on {options.host}:{options.port}: {error.strerror}") from None
+
+
+def _url(listener: trio.SocketListener, *, secure: bool) -> str:
+    host, port = listener.socket.getsockname()[:2]
+    return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}/mcp"

@@ -1,0 +1,107 @@
+"""What is waiting to go to one network client. A client that lets it overflow is dropped."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Final
+
+import trio
+
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.protocol import codec
+from mcpsup.protocol.codec import Json
+from mcpsup.sidecar.http.wire import Gone, Wire
+
+MAX_UNSENT_BYTES: Final = 64 * 2**20
+MAX_UNSENT_NOTIFICATIONS: Final = 8 * 2**20  # bytes, too
+KEEP_ALIVE: Final = 15
+_BATCH: Final = 64 * 1024
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._queue: deque[tuple[bytes, bool]] = deque()
+        self._size = self._notifications = 0
+        self._changed = trio.Event()
+        self.ended = False  # nothing more will come
+        self.connection = trio.CancelScope()  # whoever writes from here does so inside this
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def put(self, message: Json | list[Json] | None) -> None:
+        if self.ended or not message:
+            return
+        if self._size > MAX_UNSENT_BYTES or self._notifications > MAX_UNSENT_NOTIFICATIONS:
+            self.drop()
+            return
+        data, is_notification = (
+            codec.encode(message),
+            isinstance(message, dict) and "id" not in message,
+        )
+        self._queue.append((data, is_notification))
+        self._size += len(data)
+        self._notifications += len(data) * is_notification
+        self._changed.set()
+
+    def end(self) -> None:
+        self.ended = True
+        self._changed.set()
+
+    def drop(self) -> None:
+        self._queue.clear()
+        self.end()
+        self.connection.cancel()
+
+    def take(self) -> bytes:
+        data, is_notification = self._queue.popleft()
+        self._size -= len(data)
+        self._notifications -= len(data) * is_notification
+        return data
+
+    async def wait(self, seconds: float) -> bool:
+        """Whether something comes in that time, or the end."""
+        if not self._queue and not self.ended:
+            self._changed = trio.Event()
+            with trio.move_on_after(seconds):
+                await self._changed.wait()
+        return bool(self._queue) or self.ended
+
+    async def wait_while_connected(self, wire: Wire, seconds: float) -> bool:
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(_raise_when_gone, wire)
+            came = await self.wait(seconds)
+            nursery.cancel_scope.cancel()
+        return came
+
+    async def stream(self, wire: Wire, headers: Mapping[str, str], first: bytes = b"") -> None:
+        """Send everything as server-sent events, until the end. Raises Gone."""
+        try:
+            with self.connection:
+                async with open_plain_nursery() as nursery:
+                    await wire.begin_events(headers)
+                    # Some clients and proxies do not pass a response on until its body has begun.
+                    await wire.write(first or (b"" if self._queue else b":\n\n"))
+                    nursery.start_soon(_raise_when_gone, wire)
+                    while self._queue or not self.ended:
+                        await wire.write(
+                            self._events() if await self.wait(KEEP_ALIVE) else b":\n\n"
+                        )
+                    nursery.cancel_scope.cancel()
+                await wire.write(b"", last=True)
+                return
+        except* Gone:
+            pass  # the reader and the writer may both have noticed
+        finally:
+            self.drop()
+        raise Gone
+
+    def _events(self) -> bytes:
+        events = bytearray()
+        while self._queue and len(events) < _BATCH:
+            events += b"event: message\ndata: %b\n\n" % self.take()
+        return bytes(events)
+
+
+async def _raise_when_gone(wire: Wire) -> None:
+    await wire.until_gone()
+    raise Gone

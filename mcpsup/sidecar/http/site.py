@@ -1,0 +1,45 @@
+"""What all the connections of one listening sidecar share."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+import attrs
+import trio
+
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.sidecar.http.guard import Guard
+from mcpsup.sidecar.http.outbox import Outbox
+from mcpsup.sidecar.http.visitors import Visitors
+from mcpsup.sidecar.session import Session
+from mcpsup.sidecar.view import View
+from mcpsup.supervision.gateway import Gateway
+
+
+@attrs.define
+class Site:
+    gateway: Gateway
+    main: View
+    guard: Guard
+    visitors: Visitors
+    nursery: trio.Nursery  # for calls, which may outlive the connection that brought them
+    draining: trio.Event = attrs.Factory(trio.Event)
+    views: dict[str, View] = attrs.Factory(dict)
+    old_style: dict[str, tuple[Session, Outbox]] = attrs.Factory(dict)
+
+    def view(self, server: str) -> View:
+        return self.views.setdefault(server, View(self.gateway, server))
+
+    @contextlib.asynccontextmanager
+    async def ending_on_drain(self, session: Session, outbox: Outbox) -> AsyncIterator[None]:
+        """A stream that would stay open for ever ends once its session's calls are answered."""
+
+        async def end() -> None:
+            await self.draining.wait()
+            session.end_listens()
+            await session.drained()
+            outbox.end()
+
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(end)
+            yield
+            nursery.cancel_scope.cancel()

@@ -1,0 +1,183 @@
+"""Streamable HTTP for clients of both eras."""
+
+from typing import Final
+
+from mcpsup.errors import ServerError
+from mcpsup.protocol import codec, headers, messages, outbound, revisions
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.messages import Malformed, Message, Request
+from mcpsup.protocol.revisions import LEGACY, MODERN
+from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
+from mcpsup.sidecar.http.site import Site
+from mcpsup.sidecar.http.tickets import Ticket
+from mcpsup.sidecar.http.wire import Head, Refusal, Wire
+from mcpsup.sidecar.session import Session
+from mcpsup.sidecar.turn import check_envelope
+from mcpsup.sidecar.view import View
+from mcpsup.supervision.clients import Client, answerable
+
+# Most answers come within this time, and are spared the task that watches for a disconnect.
+_QUICK: Final = 0.02
+
+_MODERN_STATUS: Final = {
+    messages.METHOD_NOT_FOUND: 404,
+    revisions.HEADER_MISMATCH: 400,
+    revisions.MISSING_CAPABILITY: 400,
+    revisions.UNSUPPORTED_VERSION: 400,
+}
+
+
+async def read_messages(site: Site, wire: Wire, head: Head) -> Message | list[Message]:
+    # A web page can send other types without asking the browser's leave.
+    if head.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise Refusal(415, "the Content-Type must be application/json")
+    return messages.parse(await wire.read_body(head, site.gateway.config.max_request_size))
+
+
+async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
+    id = head.headers.get(headers.SESSION)
+    if head.method == "POST":
+        await _post(site, view, wire, head)
+    elif head.method not in ("GET", "DELETE") or id is None:
+        raise Refusal(405, "only a legacy session can GET or DELETE", {"allow": "POST"})
+    elif head.method == "DELETE":
+        site.visitors.end(view, id)
+        await wire.respond(200)
+    else:
+        visitor = site.visitors.find(view, id)
+        with visitor.in_use():
+            outbox = visitor.open_stream()
+            async with site.ending_on_drain(visitor.session, outbox):
+                await outbox.stream(wire, {})
+
+
+async def _post(site: Site, view: View, wire: Wire, head: Head) -> None:
+    parsed = await read_messages(site, wire, head)
+    if isinstance(parsed, Malformed) and not parsed.is_response:
+        error = ServerError(parsed.code, f"Invalid message: {parsed.reason}")
+        await wire.respond(
+            400, codec.encode(outbound.error(parsed.id, error, head.headers.get(headers.VERSION)))
+        )
+    elif not _is_modern(parsed, head):
+        await _post_legacy(site, view, wire, head, parsed)
+    elif isinstance(parsed, Request):
+        await _post_modern(site, view, wire, head, parsed)
+    elif isinstance(parsed, messages.Notification):
+        await wire.respond(202)
+    else:
+        raise Refusal(400, f"MCP {MODERN} takes one request or notification in a POST")
+
+
+def _is_modern(parsed: Message | list[Message], head: Head) -> bool:
+    request = parsed if isinstance(parsed, Request) else None
+    stated = request and as_object(request.params.get("_meta")).get(revisions.PROTOCOL_VERSION)
+    if stated is not None and not (stated in LEGACY and headers.SESSION in head.headers):
+        return True
+    if (request and request.method == "initialize") or headers.SESSION in head.headers:
+        return False
+    return head.headers.get(headers.VERSION, LEGACY[0]) not in LEGACY or bool(
+        request and request.method == "server/discover"
+    )
+
+
+async def _post_legacy(
+    site: Site, view: View, wire: Wire, head: Head, parsed: Message | list[Message]
+) -> None:
+    extra = {}
+    if isinstance(parsed, Request) and parsed.method == "initialize":
+        revision = revisions.negotiate(parsed.params.get("protocolVersion"))
+        ticket = Ticket(
+            view.server, revision, answerable(as_object(parsed.params.get("capabilities")))
+        )
+        visitor, extra[headers.SESSION] = site.visitors.admit(view, ticket)
+    elif head.headers.get(headers.VERSION, LEGACY[0]) not in LEGACY:
+        raise Refusal(400, f"a session's MCP-Protocol-Version must be one of {', '.join(LEGACY)}")
+    else:
+        visitor = site.visitors.find(view, head.headers.get(headers.SESSION))
+    # A disconnect is no cancellation in this era: the call goes on, and its answer is dropped.
+    with visitor.in_use():
+        reply = _Reply(head, parsed)
+        for message in parsed if isinstance(parsed, list) else [parsed]:
+            await visitor.session.receive(message, reply.finish, reply.send)
+        await reply.write(wire, extra, {})
+
+
+async def _post_modern(site: Site, view: View, wire: Wire, head: Head, request: Request) -> None:
+    try:
+        await _check(view, head, request)
+    except ServerError as error:
+        await wire.respond(400, codec.encode(outbound.error(request.id, error, MODERN)))
+        return
+    reply = _Reply(head, request)
+    session = Session(view, Client(anonymous=True), reply.send, site.nursery)
+    try:
+        await session.receive(request, reply.finish)
+        if request.method == "subscriptions/listen":
+            async with site.ending_on_drain(session, reply.outbox):
+                await reply.write(wire, {}, _MODERN_STATUS)
+        else:
+            await reply.write(wire, {}, _MODERN_STATUS)
+    finally:
+        session.close()  # which cancels the request, if the client has left before its answer
+
+
+async def _check(view: View, head: Head, request: Request) -> None:
+    """The headers must say what the body says, since a proxy may have acted on them."""
+    meta = as_object(request.params.get("_meta"))
+    stated, wrong = meta.get(revisions.PROTOCOL_VERSION), None
+    if isinstance(stated, str) and head.headers.get(headers.VERSION) != stated:
+        wrong = headers.VERSION
+    else:
+        check_envelope(meta)
+        is_call = request.method == "tools/call"
+        marks = await view.header_marks(request.params.get("name")) if is_call else {}
+        wrong = headers.mismatch(
+            headers.mirrored(request.method, request.params, marks), head.headers
+        )
+    if wrong:
+        message = f"Header mismatch: {wrong} is missing, or differs from the body"
+        raise ServerError(revisions.HEADER_MISMATCH, message)
+
+
+class _Reply:
+    """The response to a POST: plain JSON if the answer comes first and soon, else a stream."""
+
+    def __init__(self, head: Head, parsed: Message | list[Message]) -> None:
+        accepted = head.headers.get("accept", "*/*")
+        self._can_stream = "text/event-stream" in accepted or "*/*" in accepted
+        self._is_batch = isinstance(parsed, list)
+        self._open = len(parsed) if isinstance(parsed, list) else 1
+        self._has_request = any(
+            isinstance(one, Request) for one in (parsed if isinstance(parsed, list) else [parsed])
+        )
+        self._answers: list[Json] = []
+        self._streams = False
+        self.outbox = Outbox()
+
+    def send(self, message: Json) -> None:
+        if self._can_stream:
+            self._streams = True
+            self.outbox.put(message)
+
+    def finish(self, answer: Json | None) -> None:
+        self._answers += filter(None, [answer])
+        self._open -= 1
+        if not self._open:
+            self.outbox.put(self._answers if self._is_batch else answer)
+            self.outbox.end()
+
+    async def write(self, wire: Wire, extra: dict[str, str], statuses: dict[int, int]) -> None:
+        try:
+            patience = KEEP_ALIVE if self._can_stream else float("inf")
+            came = await self.outbox.wait(_QUICK) or await self.outbox.wait_while_connected(
+                wire, patience
+            )
+            if not came or self._streams or (self._has_request and not self.outbox):
+                await self.outbox.stream(wire, extra)
+            elif self.outbox:
+                code = as_object(self._answers[0].get("error")).get("code", 0)
+                await wire.respond(statuses.get(code, 200), self.outbox.take(), extra)
+            else:
+                await wire.respond(202)
+        finally:
+            self.outbox.drop()

@@ -1,0 +1,75 @@
+"""Legacy session ids that any process with the same key can honour.
+
+An id is `payload.signature`, both in URL-safe base64. The payload is a JSON array: the format's
+version, a random name, the expiry time, the endpoint's server, the revision and the capabilities.
+"""
+
+import base64
+import hmac
+import os
+import secrets
+import time
+from collections.abc import Callable
+from typing import Final
+
+import attrs
+
+from mcpsup import storage
+from mcpsup.protocol import codec
+from mcpsup.protocol.codec import Json
+
+LIFETIME: Final = 7 * 24 * 3600
+_VERSION: Final = 1
+_FEATURES: Final = ("form", "url", "tools", "context")
+
+
+@attrs.frozen
+class Ticket:
+    server: str | None
+    revision: str
+    capabilities: Json
+    name: str = attrs.Factory(lambda: secrets.token_urlsafe(12))
+    expires: int = attrs.Factory(lambda: int(time.time()) + LIFETIME)
+
+    def signed(self, key: bytes) -> str:
+        # Only what is needed to put questions, so that a client cannot make the id long.
+        brief: Json = {
+            name: {feature: {} for feature in _FEATURES if feature in features}
+            for name, features in self.capabilities.items()
+        }
+        fields = [_VERSION, self.name, self.expires, self.server, self.revision, brief]
+        payload = _base64(codec.encode(fields))
+        return f"{payload}.{_signature(payload, key)}"
+
+    @classmethod
+    def verified(cls, text: str, key: bytes) -> "Ticket | None":
+        payload, _, signature = text.partition(".")
+        if not text.isascii() or not hmac.compare_digest(signature, _signature(payload, key)):
+            return None
+        version, *fields = codec.decode(base64.urlsafe_b64decode(payload + "=="))
+        if version != _VERSION:
+            return None
+        name, expires, server, revision, capabilities = fields
+        return cls(server, revision, capabilities, name, expires) if time.time() < expires else None
+
+
+async def signing_key(warn: Callable[[str], None]) -> bytes:
+    if secret := os.environ.get("MCPSUP_SECRET"):
+        return os.fsencode(secret)
+    path, fresh = storage.state_folder() / "secret.json", secrets.token_urlsafe(32)
+    try:
+        async with storage.locked(path):
+            if isinstance(kept := storage.read(path, _VERSION).get("secret"), str) and kept:
+                return kept.encode()
+            storage.write(path, _VERSION, {"secret": fresh})
+    except OSError as error:
+        warn(f"sessions will not outlive this process, as their key cannot be kept: {error}")
+    return fresh.encode()
+
+
+def _signature(payload: str, key: bytes) -> str:
+    return _base64(hmac.digest(key, payload.encode(), "sha256"))
+
+
+def _base64(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()

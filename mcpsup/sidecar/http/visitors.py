@@ -1,0 +1,111 @@
+"""The legacy sessions that are in memory. Any of them can be dropped, and revived from its id."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator
+from typing import Final
+
+import trio
+
+from mcpsup.protocol.codec import Json
+from mcpsup.sidecar.http.outbox import Outbox
+from mcpsup.sidecar.http.tickets import Ticket
+from mcpsup.sidecar.http.wire import Refusal
+from mcpsup.sidecar.session import Session
+from mcpsup.sidecar.view import View
+from mcpsup.supervision.clients import Client
+
+MAX_SESSIONS: Final = 10_000
+IDLE_FOR: Final = 1800
+_KEPT_FOR_A_STREAM: Final = 32
+_ENDED_REMEMBERED: Final = 100_000
+
+
+class Visitor:
+    """A legacy session, and the GET stream on which it hears what belongs to no request."""
+
+    def __init__(self, view: View, nursery: trio.Nursery) -> None:
+        self.client = Client()
+        self.session = Session(view, self.client, self._send, nursery)
+        self.stream: Outbox | None = None
+        self.requests = 0
+        self.expiry = trio.CancelScope()
+        self._kept: deque[Json] = deque(maxlen=_KEPT_FOR_A_STREAM)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        self.requests += 1
+        self.expiry.deadline = float("inf")
+        try:
+            yield
+        finally:
+            self.requests -= 1
+            if not self.requests:
+                self.expiry.deadline = trio.current_time() + IDLE_FOR
+
+    def open_stream(self) -> Outbox:
+        """A new stream replaces the old, which may be a dead one that we cannot know about."""
+        if self.stream is not None:
+            self.stream.end()
+        self.stream = Outbox()
+        while self._kept:
+            self.stream.put(self._kept.popleft())
+        return self.stream
+
+    def _send(self, message: Json) -> None:
+        if self.stream is not None and not self.stream.ended:
+            self.stream.put(message)
+        elif message.get("method") != "notifications/message" and message not in self._kept:
+            self._kept.append(message)
+
+
+class Visitors:
+    def __init__(self, key: bytes, nursery: trio.Nursery) -> None:
+        self._key = key
+        self._nursery = nursery
+        self._live: dict[str, Visitor] = {}  # least recently used first
+        self._ended: dict[str, None] = {}
+
+    def admit(self, view: View, ticket: Ticket) -> tuple[Visitor, str]:
+        if len(self._live) >= MAX_SESSIONS:
+            idle = (name for name, one in self._live.items() if not one.requests)
+            if (oldest := next(idle, None)) is None:
+                raise Refusal(503, "there are too many sessions", {"retry-after": "1"})
+            self._live.pop(oldest).expiry.cancel()
+        visitor = self._live[ticket.name] = Visitor(view, self._nursery)
+        self._nursery.start_soon(self._keep, ticket.name, visitor)
+        return visitor, ticket.signed(self._key)
+
+    def find(self, view: View, id: str | None) -> Visitor:
+        ticket = self._ticket(view, id)
+        if visitor := self._live.pop(ticket.name, None):
+            self._live[ticket.name] = visitor
+            return visitor
+        visitor, _ = self.admit(view, ticket)
+        visitor.session.resume(ticket.revision, ticket.capabilities)
+        return visitor
+
+    def end(self, view: View, id: str | None) -> None:
+        name = self._ticket(view, id).name
+        self._ended[name] = None
+        if len(self._ended) > _ENDED_REMEMBERED:
+            del self._ended[next(iter(self._ended))]
+        if visitor := self._live.pop(name, None):
+            visitor.expiry.cancel()
+
+    def _ticket(self, view: View, id: str | None) -> Ticket:
+        if id is None:
+            raise Refusal(400, "this needs the Mcp-Session-Id that `initialize` returns")
+        ticket = Ticket.verified(id, self._key)
+        if ticket is None or ticket.name in self._ended or ticket.server != view.server:
+            raise Refusal(404, "this session is unknown or has ended; send `initialize` again")
+        return ticket
+
+    async def _keep(self, name: str, visitor: Visitor) -> None:
+        with visitor.expiry:
+            await trio.sleep_forever()
+        if self._live.get(name) is visitor:
+            del self._live[name]
+        visitor.session.close()
+        if visitor.stream is not None:
+            visitor.stream.end()

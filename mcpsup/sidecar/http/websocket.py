@@ -1,0 +1,82 @@
+"""WebSocket clients: the subprotocol `mcp`, and one message in each frame."""
+
+import contextlib
+from typing import Final
+
+import trio
+import trio_websocket
+from trio_websocket import ConnectionClosed, WebSocketConnection
+
+from mcpsup.protocol import messages
+from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
+from mcpsup.sidecar.http.site import Site
+from mcpsup.sidecar.http.wire import WRITE_WAIT, Head, Refusal, Wire
+from mcpsup.sidecar.session import Session
+from mcpsup.sidecar.view import View
+from mcpsup.supervision.clients import Client
+from mcpsup.transports.relay import Relay
+
+_GOING_AWAY: Final = 1001
+_SLOWEST_RATE: Final = 256 * 1024  # bytes a second
+
+
+class _Rewound(Relay):
+    """A stream with the request put back, since trio-websocket wants to read that itself."""
+
+    def __init__(self, wire: Wire, head: Head) -> None:
+        lines = [b"GET %b HTTP/1.1" % head.event.target, *map(b": ".join, head.event.headers)]
+        self._unread = b"\r\n".join(lines) + b"\r\n\r\n" + wire.http.trailing_data[0]
+        super().__init__(wire.stream)
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        data, self._unread = self._unread, b""
+        return data or await super().receive_some(max_bytes)
+
+
+async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
+    # trio-websocket would wait for ever after refusing one of these.
+    is_upgrade = "upgrade" in map(str.strip, head.headers.get("connection", "").lower().split(","))
+    has_key = (
+        head.headers.get("sec-websocket-key") and head.headers.get("sec-websocket-version") == "13"
+    )
+    if not (is_upgrade and has_key and head.method == "GET" and "host" in head.headers):
+        raise Refusal(400, "this is no WebSocket handshake", {"sec-websocket-version": "13"})
+    outbox = Outbox()
+    session = Session(view, Client(), outbox.put, site.nursery)
+    with contextlib.closing(session), outbox.connection:
+        async with site.ending_on_drain(session, outbox), trio.open_nursery() as nursery:
+            outbox.connection.relative_deadline = WRITE_WAIT
+            request = await trio_websocket.wrap_server_stream(
+                nursery,
+                _Rewound(wire, head),
+                max_message_size=site.gateway.config.max_request_size,
+                receive_buffer_size=64 * 1024,
+            )
+            with contextlib.suppress(ConnectionClosed):
+                socket = await request.accept(
+                    subprotocol="mcp" if "mcp" in request.proposed_subprotocols else None
+                )
+                nursery.start_soon(_write, socket, outbox)
+                while True:
+                    data = await socket.get_message()
+                    parsed = messages.parse(data.encode() if isinstance(data, str) else data)
+                    await session.receive_any(parsed, outbox.put)
+            outbox.drop()
+
+
+async def _write(socket: WebSocketConnection, outbox: Outbox) -> None:
+    """A client that does not take a message in good time is dropped."""
+    connection = outbox.connection
+    with contextlib.suppress(ConnectionClosed):
+        while (outbox or not outbox.ended) and not socket.closed:
+            connection.deadline = float("inf")
+            await outbox.wait(KEEP_ALIVE)
+            data = outbox.take() if outbox else b""
+            connection.deadline = trio.current_time() + WRITE_WAIT + len(data) / _SLOWEST_RATE
+            if data:
+                await socket.send_message(data.decode())
+            elif not outbox.ended and not socket.closed:
+                await socket.pong()  # keeps proxies from cutting it, and needs no answer
+        connection.deadline = trio.current_time() + 1
+        await socket.aclose(_GOING_AWAY)
+    outbox.drop()

@@ -1,0 +1,74 @@
+"""State files: owner-only, written atomically, and marked with the version of their format."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import trio
+
+
+class NewerFormat(OSError):
+    """A later release wrote the file, so it is neither read nor overwritten."""
+
+
+def state_folder() -> Path:
+    if home := os.environ.get("MCPSUP_HOME"):
+        return Path(home).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_state_path("mcpsup")
+
+
+def read(path: Path, version: int) -> dict[str, Any]:
+    """The file's fields; none if it is missing or corrupt."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
+        return {}
+    if not isinstance(fields, dict) or not isinstance(fields.get("version"), int):
+        return {}
+    if fields.pop("version") > version:
+        raise NewerFormat(f"{path} was written by a newer mcpsup. Upgrade, or delete it.")
+    return fields
+
+
+def write(path: Path, version: int, fields: dict[str, Any]) -> None:
+    _make_folder(path.parent)
+    fd, scratch = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")  # mode 0600
+    try:
+        with os.fdopen(fd, "w") as file:
+            json.dump({"version": version, **fields}, file, indent=2)
+            file.flush()
+            os.fsync(fd)
+        Path(scratch).replace(path)
+    finally:
+        Path(scratch).unlink(missing_ok=True)
+
+
+@contextlib.asynccontextmanager
+async def locked(path: Path) -> AsyncIterator[None]:
+    """Keep other tasks and processes from changing a file. The lock dies with its holder."""
+    import fcntl
+
+    _make_folder(path.parent)
+    fd = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        while True:
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await trio.sleep(0.02)
+        yield
+    finally:
+        os.close(fd)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)

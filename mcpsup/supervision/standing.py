@@ -1,0 +1,98 @@
+"""What clients have asked one server to keep sending them. It outlives the server's restarts."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import trio
+
+from mcpsup.client.connection import Connection
+from mcpsup.errors import CallFailed, ServerError
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import is_within, severity
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.clients import Audience, Client
+from mcpsup.transports.base import Unanswered
+
+MAX_URIS: Final = 10_000
+_RESTORE_WAIT: Final = 5
+
+
+class Standing:
+    def __init__(self, server: str, audience: Audience) -> None:
+        self._server = server
+        self._audience = audience
+        # For each of the server's URIs, who wants its updates, and by which URI they know it.
+        self._subscribers: dict[str, dict[Client, str]] = {}
+        self.connection: Connection | None = None
+
+    def subscribe(self, client: Client, own: str, exposed: str) -> None:
+        if own not in self._subscribers and len(self._subscribers) >= MAX_URIS:
+            message = (
+                f"the call did not run: {MAX_URIS:,} of its resources are subscribed to already."
+            )
+            raise CallFailed("overloaded", self._server, message)
+        self._subscribers.setdefault(own, {})[client] = exposed
+
+    def unsubscribe(self, client: Client, exposed: str | None = None) -> None:
+        """Drop one of a client's subscriptions, or all. The server hears after the last client."""
+        for own, clients in list(self._subscribers.items()):
+            if client in clients and exposed in (None, clients[client]):
+                del clients[client]
+                if not clients:
+                    del self._subscribers[own]
+                    if self.connection is not None:
+                        self.connection.subscriptions.unsubscribe(own)
+
+    def update_log_level(self) -> None:
+        """The server logs for whoever wants the most. Each client gets its own share of that."""
+        levels = [level for _, level in self._audience.log_readers(self._server)]
+        if levels and self.connection is not None:
+            self.connection.subscriptions.set_level(min(levels, key=severity))
+
+    def roots_changed(self) -> None:
+        if self.connection is not None:
+            self.connection.roots_changed()
+
+    async def restore(self, connection: Connection) -> None:
+        async def subscribe(uri: str) -> None:
+            try:
+                await connection.request("resources/subscribe", {"uri": uri})
+            except (ServerError, Unanswered) as error:
+                connection.warn(f"could not subscribe to {uri} again: {error}")
+
+        self.connection = connection
+        self.update_log_level()
+        with trio.move_on_after(_RESTORE_WAIT):
+            async with trio.open_nursery() as nursery:
+                for uri in self._subscribers:
+                    nursery.start_soon(subscribe, uri)
+
+    def on_updated(self, params: Json) -> None:
+        uri = params.get("uri")
+        if not isinstance(uri, str):
+            return
+        told: dict[Client, str] = {}
+        for own, clients in self._subscribers.items():
+            if is_within(uri, own):
+                told |= {client: known + uri[len(own) :] for client, known in clients.items()}
+        for client, known in told.items():
+            client.notify(self._server, "notifications/resources/updated", {"uri": known}, ())
+
+    def on_log(self, params: Json, calls: Sequence[Call], *, per_request: bool) -> None:
+        """Pass on a log message that one of `calls` may have caused.
+
+        Unless it belongs to a request, it is also for all clients that have set a level.
+        """
+        readers: dict[Client, str | None] = {}
+        if not per_request:
+            readers |= self._audience.log_readers(self._server)
+        calls = [call for call in calls if call.log_level or not per_request]
+        callers = {call.client for call in calls} or set(filter(None, [self._audience.sole]))
+        if len(callers) == 1:
+            [caller] = callers
+            levels = [call.log_level for call in calls if call.log_level]
+            readers.setdefault(caller, min(levels, key=severity, default=caller.unasked_log_level))
+        for client, level in readers.items():
+            if level is not None and severity(params["level"]) >= severity(level):
+                own = [call for call in calls if call.client is client]
+                client.notify(self._server, "notifications/message", params, own)

@@ -1,0 +1,38 @@
+"""Choosing the transport for a server."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from mcpsup.auth.store import Store
+from mcpsup.config.model import ServerConfig
+from mcpsup.transports.base import Launcher, Receiver, Transport
+from mcpsup.transports.local.guardian import open_guardian
+from mcpsup.transports.local.launch import ProcessLauncher
+
+
+class _AnyLauncher:
+    def __init__(self, local: ProcessLauncher) -> None:
+        self._local = local
+        # For each URL without a type that is being tried as HTTP+SSE: what Streamable HTTP got.
+        self._old_style: dict[str, str] = {}
+
+    def __call__(
+        self, config: ServerConfig, receiver: Receiver
+    ) -> AbstractAsyncContextManager[Transport]:
+        if not config.url:
+            return self._local(config, receiver)
+        # httpx is slow to import, and most supervisors never need it.
+        from mcpsup.transports.remote.connect import connect
+
+        return connect(config, receiver, self._old_style)
+
+    def login_stamp(self, config: ServerConfig) -> object:
+        return Store(config).stamp() if config.url else None
+
+
+@contextlib.asynccontextmanager
+async def open_launcher(project_dir: Path) -> AsyncIterator[Launcher]:
+    async with open_guardian() as guardian:
+        yield _AnyLauncher(ProcessLauncher(guardian, project_dir))

@@ -1,0 +1,1 @@
+"""Servers that are our child processes."""

@@ -1,0 +1,55 @@
+"""What a server prints besides messages: bounded, paced, printable and without its secrets."""
+
+from collections.abc import Callable
+from typing import Final
+
+import trio
+
+from mcpsup.pacing import Allowance
+from mcpsup.text import printable, shorten
+from mcpsup.transports.base import Stream
+from mcpsup.transports.redaction import Redactor
+
+TAIL_LINES: Final = 20
+TAIL_BYTES: Final = 16 * 1024
+STRAY_LINES: Final = 10
+LINE_LENGTH: Final = 500
+
+
+class Output:
+    """Keeps the end of stderr and the start of stray stdout, and passes on a bounded flow."""
+
+    def __init__(self, redact: Redactor, report: Callable[[Stream, str], None]) -> None:
+        self.redact = redact
+        self._report = report
+        self._allowance = Allowance(burst=100, rate=10)
+        self._tail = b""
+        self._unfinished = b""
+        self.stray: tuple[str, ...] = ()
+
+    def on_stderr(self, chunk: bytes) -> None:
+        self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+        text, _, rest = (self._unfinished + chunk).rpartition(b"\n")
+        self._unfinished = rest[:TAIL_BYTES]
+        # Split no further than can be reported, so that a flood costs next to nothing.
+        most = int(self._allowance.burst)
+        for line in text.split(b"\n", most)[:most]:
+            if line.strip() and self._allowance.take(trio.current_time()):
+                self._report("stderr", self._show(line))
+
+    def on_stray(self, line: bytes) -> None:
+        if len(self.stray) < STRAY_LINES:
+            self.stray += (self._show(line),)
+        if self._allowance.take(trio.current_time()):
+            self._report("stdout", self._show(line))
+
+    @property
+    def stderr_tail(self) -> tuple[str, ...]:
+        lines = self._tail.splitlines()
+        if len(self._tail) == TAIL_BYTES and len(lines) > 1:
+            del lines[0]  # cut at the front, perhaps in the middle of a secret
+        return tuple(map(self._show, [line for line in lines if line.strip()][-TAIL_LINES:]))
+
+    def _show(self, line: bytes) -> str:
+        text = printable(line[:TAIL_BYTES].decode(errors="replace").rstrip())
+        return shorten(self.redact(text), LINE_LENGTH)

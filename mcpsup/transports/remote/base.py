@@ -1,0 +1,109 @@
+"""What the three remote transports share: receipts, delivery and the way they end."""
+
+import abc
+import itertools
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.protocol import codec, messages
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.messages import Malformed, RequestId, Response
+from mcpsup.transports.base import Failure, Receiver
+from mcpsup.transports.remote.endpoint import Delivery, Endpoint
+
+STOPPED: Final = Failure(cause="the connection was closed")
+
+
+@attrs.define(eq=False)
+class Parcel:
+    """One outgoing message."""
+
+    receipt: int
+    message: Json
+    body: bytes
+    delivery: Delivery
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    answered: bool = False
+
+    @property
+    def method(self) -> str:
+        return str(self.message.get("method", ""))
+
+    @property
+    def id(self) -> RequestId | None:
+        """Its id, if it is a request."""
+        return messages.as_id(self.message.get("id")) if self.method else None
+
+
+class RemoteTransport(abc.ABC):
+    pid = None
+    stray_stdout = ()
+
+    def __init__(self, endpoint: Endpoint, receiver: Receiver) -> None:
+        self._endpoint = endpoint
+        self._receiver = receiver
+        self._receipts = itertools.count(1)
+        # Those that are being sent, and those that the end of the connection has left unsent.
+        self._parcels: dict[int, Parcel] = {}
+        self._failure: Failure | None = None
+        self._ending = trio.Event()
+
+    @property
+    def backlog(self) -> int:
+        return 0
+
+    def redact(self, text: str) -> str:
+        return self._endpoint.redact(text)
+
+    def send(self, message: Json) -> int:
+        delivery = Delivery(self._receiver.on_life)
+        parcel = Parcel(next(self._receipts), message, codec.encode(message), delivery)
+        self._parcels[parcel.receipt] = parcel
+        if not self._ending.is_set():
+            self._dispatch(parcel)
+        return parcel.receipt
+
+    def was_read(self, receipt: int) -> bool:
+        return receipt not in self._parcels or self._parcels[receipt].delivery.accepted
+
+    def withdraw(self, receipt: int) -> bool:
+        parcel = self._parcels.pop(receipt, None)
+        if parcel is None:
+            return False
+        parcel.scope.cancel()
+        return not parcel.delivery.accepted
+
+    def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
+        return tools
+
+    def stop(self, *, gently: bool) -> None:
+        self._end(STOPPED)
+
+    @abc.abstractmethod
+    def _dispatch(self, parcel: Parcel) -> None:
+        """Have the parcel sent, without waiting."""
+
+    def _end(self, failure: Failure) -> None:
+        self._failure = self._failure or failure
+        self._ending.set()
+
+    def _deliver(self, data: bytes, parcel: Parcel | None = None) -> None:
+        """Pass on what came, perhaps in answer to a parcel."""
+        parsed = messages.parse(data)
+        related = parcel.id if parcel else None
+        for message in parsed if isinstance(parsed, list) else [parsed]:
+            if (
+                parcel
+                and isinstance(message, Response | Malformed)
+                and getattr(message, "is_response", True)
+            ):
+                # On a request's own stream, an error without an id can only be for that request.
+                message.id = related if message.id is None else message.id
+                parcel.answered |= str(message.id) == str(related)
+                self._on_answer(parcel, message)
+            self._receiver.on_message(message, related)
+
+    def _on_answer(self, parcel: Parcel, answer: Response | Malformed) -> None:  # noqa: B027
+        """A chance to look at an answer before the connection does."""

@@ -1,0 +1,291 @@
+"""A remote server's URL, with all that is the same for every request to it."""
+
+import base64
+import contextlib
+import email.utils
+import functools
+import os
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Final
+
+import httpx
+import trio
+
+from mcpsup.addresses import as_http, origin, shown
+from mcpsup.auth.discovery import Challenge
+from mcpsup.auth.tokens import Tokens
+from mcpsup.auth.web import reason
+from mcpsup.config.model import ServerConfig
+from mcpsup.errors import LoginFailed
+from mcpsup.protocol import codec, messages, revisions
+from mcpsup.text import printable, shorten
+from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded, Unanswered
+from mcpsup.transports.redaction import Redactor
+from mcpsup.version import __version__
+
+POST_HEADERS: Final = {
+    "content-type": "application/json",
+    "accept": "application/json, text/event-stream",
+}
+
+_MAX_REDIRECTS: Final = 5
+_MIN_PAUSE: Final = 0.1
+_MAX_PAUSE: Final = 30
+# Below the 5 s after which Node and uvicorn close an idle connection. A request that meets such a
+# close cannot be proved undelivered.
+_IDLE_CONNECTION: Final = 4
+
+
+class Unreachable(LaunchFailed):
+    """The server did not accept a request, and will accept no other on this connection."""
+
+
+class Delivery:
+    """Whether the server may have accepted one request. It is True only from the first byte on."""
+
+    def __init__(self, on_life: Callable[[], None] = lambda: None) -> None:
+        self.accepted = False
+        self.on_life = on_life
+
+    async def trace(self, event: str, info: dict[str, Any]) -> None:
+        if event.endswith("send_request_headers.started") and info["request"].method != b"CONNECT":
+            self.accepted = True
+
+
+class Endpoint:
+    def __init__(self, config: ServerConfig, http: httpx.AsyncClient, tls: ssl.SSLContext) -> None:
+        self.config = config
+        self.http = http
+        self.tls = tls
+        address = httpx.URL(as_http(config.url))
+        self.url = str(address.copy_with(userinfo=b""))
+        self._headers = {name.lower(): value for name, value in config.headers.items()}
+        if address.userinfo:
+            self._headers.setdefault("authorization", basic_credentials(address))
+        if config.auth is not None:
+            self._headers.pop("authorization", None)
+        # Without any credentials, a stored login is used, and a 401 asks for one.
+        self.tokens = None if "authorization" in self._headers else Tokens(config, http)
+        self._redactor = Redactor(config, {})
+        self.shown = self.redact(shown(config.url))
+
+    def redact(self, text: str) -> str:
+        return self._redactor(printable(text), self.tokens.secrets if self.tokens else ())
+
+    def headers(self, token: str | None) -> dict[str, str]:
+        return self._headers | ({"authorization": f"Bearer {token}"} if token else {})
+
+    async def token(self) -> str | None:
+        with self._getting_token():
+            return await self.tokens.current() if self.tokens else None
+
+    async def after_refusal(
+        self, status: int, header: str, token: str | None, *, retried: bool
+    ) -> str:
+        """After a 401, or a 403 for want of scope: another token, or else why there is none."""
+        if self.tokens is not None:
+            with self._getting_token():
+                if not self.tokens.needs_user:
+                    await self.tokens.note(Challenge.parse(header))
+                can_help = not retried and (status == 401 or not self.tokens.needs_user)
+                if can_help and (fresh := await self.tokens.renew(token)):
+                    return fresh
+                await self.tokens.note(Challenge.parse(header))
+        cause = f"{self.shown} refused the credentials (HTTP {status})"
+        if self.tokens is None or not self.tokens.needs_user:
+            remedy = 'Check "headers" and "auth".'
+            if status == 403:
+                raise Unanswered("needs_auth", f"{cause}. {remedy}")
+            raise Unreachable(Failure(cause=cause, remedy=remedy))
+        remedy = f"Run: mcpsup login -c CONFIG {printable(self.config.name)}"
+        if status == 403:
+            scope = self.redact(shorten(Challenge.parse(header).scope, 200))
+            raise Unanswered("needs_auth", f'{self.shown} needs the scope "{scope}". {remedy}')
+        raise Unreachable(LoginNeeded(cause=f"{self.shown} needs a login", remedy=remedy))
+
+    @contextlib.asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        headers: Mapping[str, str],
+        *,
+        url: str | None = None,
+        content: bytes | None = None,
+        delivery: Delivery | None = None,
+    ) -> AsyncIterator[httpx.Response]:
+        """The response, after tokens, redirects and Retry-After have been seen to.
+
+        Raises Unreachable or Unanswered; or httpx.HTTPError if the exchange broke off.
+        """
+        url, delivery = url or self.url, delivery or Delivery()
+        token, retried, redirects, pause = await self.token(), False, 0, 0.5
+        while True:
+            response = await self._send(
+                method, url, self.headers(token) | dict(headers), content, delivery
+            )
+            try:
+                status, challenge = (
+                    response.status_code,
+                    response.headers.get("www-authenticate", ""),
+                )
+                wait = _retry_after(response, pause)
+                denied = status == 401 or (status == 403 and "insufficient_scope" in challenge)
+                delivery.accepted = not (denied or wait or 300 <= status < 500)
+                if not (denied or wait or response.has_redirect_location):
+                    yield response
+                    return
+            finally:
+                await response.aclose()
+            if denied:
+                token = await self.after_refusal(status, challenge, token, retried=retried)
+                retried = True
+            elif wait:
+                await _wait(wait, delivery)
+                token, pause = await self.token(), min(2 * pause, _MAX_PAUSE)
+            else:
+                redirects += 1
+                url = self._redirect(response, redirects)
+
+    async def challenge(self) -> Challenge:
+        """What the server asks of a client that has no token."""
+        hello = {
+            "protocolVersion": revisions.LEGACY[0],
+            "capabilities": {},
+            "clientInfo": revisions.IDENTITY,
+        }
+        body = codec.encode(messages.request(0, "initialize", hello))
+        try:
+            response = await self._send(
+                "POST", self.url, self.headers(None) | POST_HEADERS, body, Delivery()
+            )
+        except httpx.HTTPError as error:
+            raise Unreachable(self.failure("broke off", error)) from None
+        await response.aclose()
+        return Challenge.parse(response.headers.get("www-authenticate", ""))
+
+    def failure(self, what: str, error: BaseException) -> Failure:
+        why = self.redact(reason(error))
+        if "CERTIFICATE_VERIFY_FAILED" in why:
+            remedy = 'If its certificate is from a private CA, give that as "caFile".'
+        else:
+            remedy = "Check that the server is running, and the URL and any proxy."
+        return Failure(cause=f"{self.shown} {what}: {why}", remedy=remedy)
+
+    def describe(self, status: int, content_type: str, body: bytes) -> str:
+        """An answer that is no MCP. A web page is named, not quoted."""
+        text = " ".join(body[:2000].decode(errors="replace").split())
+        phrase = httpx.codes.get_reason_phrase(status)
+        said = f"{self.shown} answered HTTP {status} {phrase}".rstrip()
+        if "html" in content_type or text.startswith("<"):
+            return f"{said} with a web page"
+        return f"{said}: {shorten(self.redact(text), 200)}" if text else said
+
+    async def _send(
+        self,
+        method: str,
+        url: str,
+        headers: dict[str, str],
+        content: bytes | None,
+        delivery: Delivery,
+    ) -> httpx.Response:
+        extensions = {"trace": delivery.trace}
+        request = self.http.build_request(
+            method, url, headers=headers, content=content, extensions=extensions
+        )
+        try:
+            return await self.http.send(request, stream=True)
+        except (httpx.HTTPError, ssl.SSLError) as error:
+            if delivery.accepted:
+                raise httpx.TransportError(reason(error)) from None
+            raise Unreachable(self.failure("cannot be reached", error)) from None
+
+    def _redirect(self, response: httpx.Response, redirects: int) -> str:
+        target = str(response.next_request.url) if response.next_request else ""
+        if (
+            origin(target) == origin(self.url)
+            and redirects <= _MAX_REDIRECTS
+            and response.status_code != 303
+        ):
+            return target
+        cause = f"{self.shown} redirects to {self.redact(shorten(shown(target), 200))}"
+        remedy = 'Credentials stay within one origin. If that address is right, give it as "url".'
+        if response.status_code == 303:  # which says that the request was dealt with
+            raise Unanswered("bad_reply", cause)
+        raise Unreachable(Failure(cause=cause, remedy=remedy))
+
+    @contextlib.contextmanager
+    def _getting_token(self) -> Iterator[None]:
+        try:
+            yield
+        except LoginFailed as error:
+            cause = f"no token for {self.shown}: {self.redact(str(error))}"
+            raise Unreachable(Failure(cause=cause, remedy='Check "auth".')) from None
+
+
+def basic_credentials(url: httpx.URL) -> str:
+    return "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+
+
+def _retry_after(response: httpx.Response, otherwise: float) -> float:
+    """How long the server wants us to wait before sending this again; 0 if it does not."""
+    stated = response.headers.get("retry-after", "").strip()
+    # A bare 503 is no proof: some proxies send it when the server died during the request.
+    if response.status_code != 429 and not (response.status_code == 503 and stated):
+        return 0
+    with contextlib.suppress(ValueError):
+        return max(_MIN_PAUSE, float(stated))
+    with contextlib.suppress(ValueError):
+        return max(_MIN_PAUSE, email.utils.parsedate_to_datetime(stated).timestamp() - time.time())
+    return otherwise
+
+
+async def _wait(seconds: float, delivery: Delivery) -> None:
+    """A server that has asked for time is not hung while it has it."""
+    with trio.move_on_after(seconds):
+        while True:
+            delivery.on_life()
+            await trio.sleep(0.1)
+
+
+@functools.lru_cache(maxsize=16)
+def _tls_context(ca_file: str, *cache_keys: object) -> ssl.SSLContext:
+    context = httpx.create_ssl_context()
+    if ca_file:
+        context.load_verify_locations(ca_file)
+    return context
+
+
+@contextlib.asynccontextmanager
+async def open_endpoint(config: ServerConfig) -> AsyncIterator[Endpoint]:
+    try:
+        changed = config.ca_file and Path(config.ca_file).stat().st_mtime_ns
+        trust = map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR"))
+        tls = _tls_context(config.ca_file, changed, *trust)
+    except OSError as error:
+        cause = f"the CA certificates cannot be read: {printable(str(error))}"
+        raise LaunchFailed(
+            Failure(cause=cause, remedy='Check "caFile" and SSL_CERT_FILE.')
+        ) from None
+    try:
+        http = httpx.AsyncClient(
+            verify=tls,
+            proxy=config.proxy or None,
+            timeout=httpx.Timeout(None, connect=config.connect_timeout),
+            limits=httpx.Limits(
+                max_connections=None,
+                max_keepalive_connections=32,
+                keepalive_expiry=_IDLE_CONNECTION,
+            ),
+            # Uncompressed, so that the size of a message is the size that we count.
+            headers={"user-agent": f"mcpsup/{__version__}", "accept-encoding": "identity"},
+        )
+        endpoint = Endpoint(config, http, tls)
+    except (ValueError, ImportError, httpx.InvalidURL) as error:
+        cause = f"its URL or its proxy cannot be used ({type(error).__name__})"
+        remedy = "Check the URL. A proxy, also from ALL_PROXY, must be http:// or https://."
+        raise LaunchFailed(Failure(cause=cause, remedy=remedy)) from None
+    async with http:
+        yield endpoint

@@ -1,0 +1,119 @@
+"""What the two HTTP transports share: each message is a POST, in a task of its own."""
+
+import abc
+import contextlib
+import ssl
+from typing import Final
+
+import httpx
+import trio
+
+from mcpsup.auth.web import read_some, reason
+from mcpsup.protocol import messages
+from mcpsup.protocol.messages import Response
+from mcpsup.transports.base import Failure, Receiver, Unanswered
+from mcpsup.transports.remote.base import STOPPED, Parcel, RemoteTransport
+from mcpsup.transports.remote.endpoint import Endpoint, Unreachable
+from mcpsup.transports.remote.events import TooLarge
+
+# What a connection that breaks in the middle of an exchange raises.
+BROKEN: Final = (httpx.HTTPError, ssl.SSLError, trio.BrokenResourceError)
+
+_ERROR_BODY: Final = 64 * 1024
+_MAX_POSTS: Final = 4096
+
+
+class PostingTransport(RemoteTransport):
+    _nursery: trio.Nursery
+
+    def __init__(self, endpoint: Endpoint, receiver: Receiver) -> None:
+        super().__init__(endpoint, receiver)
+        self._limit = endpoint.config.max_message_size
+        self._open = trio.Event()  # cleared while something must go before all that follows
+        self._posting: set[Parcel] = set()
+        self._posted = trio.Event()
+
+    @property
+    def backlog(self) -> int:
+        return len(self._posting) if len(self._posting) > _MAX_POSTS else 0
+
+    async def run(self) -> Failure:
+        async with trio.open_nursery() as self._nursery:
+            self._nursery.start_soon(self._begin)
+            await self._ending.wait()
+            # Calls in flight may yet be answered, or refused, which proves that they did not run.
+            with trio.move_on_after(self._endpoint.config.stop_timeout):
+                while any(map(_is_awaited, self._posting)):
+                    self._posted = trio.Event()
+                    await self._posted.wait()
+            self._nursery.cancel_scope.cancel()
+        if self._failure is STOPPED:
+            with trio.move_on_after(1), contextlib.suppress(Unreachable, Unanswered, *BROKEN):
+                await self._take_leave()
+        return self._failure or STOPPED
+
+    @abc.abstractmethod
+    async def _begin(self) -> None:
+        """Set `_open` once messages can be sent."""
+
+    @abc.abstractmethod
+    async def _post(self, parcel: Parcel) -> None: ...
+
+    async def _take_leave(self) -> None:
+        """Tell the server that we have gone, if it keeps anything for us."""
+
+    def _dispatch(self, parcel: Parcel) -> None:
+        before = self._open
+        if parcel.method == "notifications/initialized":
+            self._open = trio.Event()
+        self._posting.add(parcel)
+        self._nursery.start_soon(self._carry, parcel, before, self._open)
+
+    async def _carry(self, parcel: Parcel, before: trio.Event, after: trio.Event) -> None:
+        if parcel.id is None:  # nobody waits for it, so nobody would withdraw it
+            parcel.scope.relative_deadline = self._endpoint.config.connect_timeout
+        try:
+            with parcel.scope:
+                await before.wait()
+                problem = None if self._ending.is_set() else await self._attempt(parcel)
+                if problem is not None and parcel.id is not None and not parcel.answered:
+                    self._receiver.on_unanswered(parcel.id, problem)
+        finally:
+            if after is not before:
+                after.set()
+            if not self._ending.is_set():
+                self._parcels.pop(parcel.receipt, None)
+            self._posting.remove(parcel)
+            self._posted.set()
+            self._receiver.on_drained()
+
+    async def _attempt(self, parcel: Parcel) -> Unanswered | None:
+        try:
+            await self._post(parcel)
+        except Unreachable as error:
+            self._end(error.failure)
+        except Unanswered as error:
+            return error
+        except TooLarge as error:
+            return Unanswered("bad_reply", str(error))
+        except BROKEN as error:
+            why = self.redact(reason(error))
+            return Unanswered(
+                "outcome_unknown", f"the connection to {self._endpoint.shown} broke: {why}"
+            )
+        return None
+
+    async def _read_refusal(self, response: httpx.Response) -> tuple[Response | None, Unanswered]:
+        """The JSON-RPC error in an HTTP error, if there is one, and the failure otherwise."""
+        body = await read_some(response, _ERROR_BODY)
+        parsed = messages.parse(body)
+        is_error = isinstance(parsed, Response) and parsed.error and b'"code"' in body
+        status, content_type = response.status_code, response.headers.get("content-type", "")
+        said = self._endpoint.describe(status, content_type, body)
+        failure = Unanswered("unavailable" if status < 500 else "outcome_unknown", said)
+        return parsed if is_error and isinstance(parsed, Response) else None, failure
+
+
+def _is_awaited(parcel: Parcel) -> bool:
+    is_call = parcel.method.endswith(("/call", "/get", "/read"))
+    return is_call and parcel.delivery.accepted and not parcel.answered

@@ -1,0 +1,73 @@
+"""The HTTP+SSE transport of 2024-11-05: one stream from the server, which says where to POST."""
+
+from collections.abc import Callable
+from urllib.parse import urljoin
+
+import httpx_sse
+
+from mcpsup.addresses import origin
+from mcpsup.auth.web import read_some
+from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
+from mcpsup.transports.remote.base import Parcel
+from mcpsup.transports.remote.endpoint import POST_HEADERS, Endpoint, Unreachable
+from mcpsup.transports.remote.events import TooLarge, is_event_stream, read_events
+from mcpsup.transports.remote.posting import BROKEN, PostingTransport
+
+
+class SseTransport(PostingTransport):
+    def __init__(
+        self, endpoint: Endpoint, receiver: Receiver, on_refused: Callable[[], str]
+    ) -> None:
+        """`on_refused` is told if the URL is not of this kind, and may know better why."""
+        super().__init__(endpoint, receiver)
+        self._on_refused = on_refused
+        self._post_to = ""
+
+    async def _begin(self) -> None:
+        try:
+            await self._read_stream()
+        except Unreachable as error:
+            self._end(error.failure)
+        except (Unanswered, TooLarge) as error:
+            self._end(Failure(cause=f"the stream from {self._endpoint.shown} failed: {error}"))
+        except BROKEN as error:
+            failure = self._endpoint.failure("broke off its stream", error)
+            self._end(SessionLost(cause=failure.cause, remedy=failure.remedy))
+        else:
+            self._end(SessionLost(cause=f"{self._endpoint.shown} ended its stream"))
+
+    async def _read_stream(self) -> None:
+        async with self._endpoint.request("GET", {"accept": "text/event-stream"}) as response:
+            if not is_event_stream(response):
+                content_type, body = (
+                    response.headers.get("content-type", ""),
+                    await read_some(response, 2000),
+                )
+                said = self._on_refused() or self._endpoint.describe(
+                    response.status_code, content_type, body
+                )
+                raise Unreachable(
+                    Failure(cause=said, remedy="Check that the URL is the server's MCP endpoint.")
+                )
+            await read_events(response, self._limit, self._on_event)
+
+    def _on_event(self, event: httpx_sse.ServerSentEvent, data: bytes) -> None:
+        if event.event == "endpoint" and not self._post_to:
+            self._post_to = urljoin(self._endpoint.url, event.data.strip())
+            if origin(self._post_to) != origin(self._endpoint.url):
+                raise Unreachable(
+                    Failure(cause=f"{self._endpoint.shown} wants its messages at another origin")
+                )
+            self._open.set()
+        elif event.event == "message" and data.strip():
+            self._deliver(data)
+
+    async def _post(self, parcel: Parcel) -> None:
+        async with self._endpoint.request(
+            "POST", POST_HEADERS, url=self._post_to, content=parcel.body, delivery=parcel.delivery
+        ) as response:
+            _, failure = await self._read_refusal(response)
+            if response.status_code == 404:
+                raise Unreachable(SessionLost(cause=str(failure)))
+            if not response.is_success:
+                raise failure

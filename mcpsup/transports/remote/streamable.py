@@ -1,0 +1,223 @@
+"""Streamable HTTP, in both eras. A message's own envelope says which one it belongs to."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Final
+
+import attrs
+import httpx
+import httpx_sse
+import trio
+
+from mcpsup.auth.web import read_some
+from mcpsup.protocol import headers, revisions
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.messages import Malformed, Response
+from mcpsup.text import quoted
+from mcpsup.transports.base import Receiver, SessionLost, Unanswered, WrongTransport
+from mcpsup.transports.remote.base import Parcel
+from mcpsup.transports.remote.endpoint import POST_HEADERS, Endpoint, Unreachable
+from mcpsup.transports.remote.events import TooLarge, is_event_stream, read_events
+from mcpsup.transports.remote.posting import BROKEN, PostingTransport
+
+_REOPEN_PAUSE: Final = 0.1
+_MAX_REOPEN_PAUSE: Final = 30
+_FRUITLESS_RESUMPTIONS: Final = 3
+# How long the first requests wait for the stream of notifications, and an answered stream to end.
+_MOMENT: Final = 0.2
+
+
+@attrs.define
+class _Position:
+    """How far a stream has been read."""
+
+    event_id: str = ""
+    pause: float = _REOPEN_PAUSE
+
+    @property
+    def headers(self) -> dict[str, str]:
+        resumable = self.event_id.isascii() and self.event_id.isprintable()
+        since = {"last-event-id": self.event_id.strip()} if self.event_id and resumable else {}
+        return {"accept": "text/event-stream", **since}
+
+
+class StreamableTransport(PostingTransport):
+    def __init__(
+        self, endpoint: Endpoint, receiver: Receiver, fall_back: Callable[[str], None] | None
+    ) -> None:
+        super().__init__(endpoint, receiver)
+        self._fall_back = fall_back
+        self._session: dict[str, str] = {}  # the headers of a legacy session
+        self._modern = False
+        self._marks: dict[str, headers.Marks] = {}
+
+    def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
+        if not self._modern:
+            return tools
+        self._marks = {}
+        for name, tool in tools.items():
+            try:
+                self._marks[name] = headers.marks(tool["inputSchema"])
+            except ValueError as error:
+                self._receiver.warn(f"the tool {quoted(name)} is left out: {error}")
+        return {name: tools[name] for name in self._marks}
+
+    async def _begin(self) -> None:
+        self._open.set()
+
+    def _headers(self, parcel: Parcel) -> dict[str, str]:
+        params = as_object(parcel.message.get("params"))
+        revision = as_object(params.get("_meta")).get(revisions.PROTOCOL_VERSION)
+        if parcel.id is not None:
+            self._modern = revision == revisions.MODERN
+        if not self._modern:
+            return self._session
+        marked = self._marks.get(params["name"], {}) if parcel.method == "tools/call" else {}
+        mirrored = headers.mirrored(parcel.method, params, marked)
+        return {headers.VERSION: revisions.MODERN} | {
+            k: headers.encode(v) for k, v in mirrored.items()
+        }
+
+    async def _post(self, parcel: Parcel) -> None:
+        sent = POST_HEADERS | self._headers(parcel)
+        if self._modern and parcel.id is None:
+            return  # closing its stream has cancelled the request, and there is nothing else to say
+        position = _Position()
+        async with self._endpoint.request(
+            "POST", sent, content=parcel.body, delivery=parcel.delivery
+        ) as response:
+            if not response.is_success:
+                await self._on_refusal(parcel, response, had_session=headers.SESSION in sent)
+                return
+            if parcel.method == "initialize" and (session := response.headers.get(headers.SESSION)):
+                self._session = {headers.SESSION: session}
+            if parcel.id is not None:
+                await self._read_answer(parcel, response, position)
+        if parcel.method == "notifications/initialized":
+            listening = trio.Event()
+            self._nursery.start_soon(self._listen, listening)
+            with trio.move_on_after(_MOMENT):
+                await listening.wait()
+        elif parcel.id is not None and response.status_code != 202:
+            await self._resume(parcel, position)
+
+    async def _read_answer(
+        self, parcel: Parcel, response: httpx.Response, position: _Position
+    ) -> None:
+        if is_event_stream(response):
+            await self._follow(response, position, parcel)
+        elif response.status_code != 202 or self._modern:  # a 202's answer comes on the GET stream
+            body = await read_some(response, self._limit)
+            if len(body) > self._limit:
+                raise TooLarge(self._limit)
+            self._deliver(body, parcel)
+            if not parcel.answered:
+                content_type = response.headers.get("content-type", "")
+                said = self._endpoint.describe(response.status_code, content_type, body)
+                raise Unanswered("bad_reply", said)
+
+    async def _follow(
+        self, response: httpx.Response, position: _Position, parcel: Parcel | None
+    ) -> None:
+        """Read a stream to its end, however that comes."""
+
+        def on_event(event: httpx_sse.ServerSentEvent, data: bytes) -> None:
+            position.event_id = event.id or position.event_id
+            if event.retry is not None:
+                position.pause = max(0, min(event.retry, 10**6)) / 1000
+            if data.strip():
+                self._deliver(data, parcel)
+            if parcel and parcel.answered:
+                # The server should end it now, which lets the connection be used again.
+                reading.deadline = min(reading.deadline, trio.current_time() + _MOMENT)
+
+        with trio.CancelScope() as reading, contextlib.suppress(*BROKEN):
+            await read_events(response, self._limit, on_event)
+
+    async def _resume(self, parcel: Parcel, position: _Position) -> None:
+        """Take up a request's stream where it broke off, if the server made that possible."""
+        fruitless = 0
+        while not parcel.answered:
+            if self._modern or not position.event_id or fruitless >= _FRUITLESS_RESUMPTIONS:
+                raise Unanswered(
+                    "outcome_unknown", f"{self._endpoint.shown} ended the stream without an answer"
+                )
+            await trio.sleep(position.pause)
+            reached = position.event_id
+            try:
+                async with self._endpoint.request(
+                    "GET", self._session | position.headers
+                ) as response:
+                    if is_event_stream(response):
+                        await self._follow(response, position, parcel)
+                    else:
+                        position.event_id = ""
+            except Unanswered:  # it speaks of the GET, and the call itself has been accepted
+                position.event_id = ""
+            fruitless = fruitless + 1 if position.event_id == reached else 0
+
+    async def _listen(self, listening: trio.Event) -> None:
+        """Keep a legacy server's own stream open. Proxies cut quiet ones, which is no crash."""
+        position, has_worked, backoff = _Position(), False, 0.0
+        while True:
+            began = trio.current_time()
+            try:
+                async with self._endpoint.request(
+                    "GET", self._session | position.headers
+                ) as response:
+                    listening.set()
+                    if is_event_stream(response):
+                        has_worked = True
+                        await self._follow(response, position, None)
+                    elif (
+                        has_worked
+                        and response.status_code == 404
+                        and headers.SESSION in self._session
+                    ):
+                        raise self._session_lost()
+                    elif not has_worked and response.status_code < 500:
+                        return  # it offers none
+                    else:
+                        position.event_id = ""
+            except Unreachable as error:
+                if has_worked:
+                    self._end(error.failure)
+                return
+            except (Unanswered, TooLarge, *BROKEN):
+                position.event_id = ""
+            finally:
+                listening.set()
+            lasted = trio.current_time() - began > _REOPEN_PAUSE
+            backoff = 0 if lasted else min(2 * backoff + _REOPEN_PAUSE, _MAX_REOPEN_PAUSE)
+            await trio.sleep(max(position.pause, backoff))
+
+    async def _on_refusal(
+        self, parcel: Parcel, response: httpx.Response, *, had_session: bool
+    ) -> None:
+        status = response.status_code
+        answer, failure = await self._read_refusal(response)
+        # 404 is what the specification says. Servers built from the SDK's example say 400.
+        if had_session and (status == 404 or (status == 400 and "session" in str(failure).lower())):
+            raise self._session_lost()
+        is_wrong_way = status == 405 or (status in (400, 404) and answer is None)
+        if parcel.method == "initialize" and self._fall_back and is_wrong_way:
+            self._fall_back(str(failure))
+            raise Unreachable(WrongTransport(cause=str(failure)))
+        if answer is None or parcel.id is None or (status >= 500 and answer.id is None):
+            raise failure
+        answer.id, parcel.answered = parcel.id, True
+        self._receiver.on_message(answer)
+
+    def _on_answer(self, parcel: Parcel, answer: Response | Malformed) -> None:
+        if parcel.method == "initialize" and isinstance(answer, Response):
+            revision = as_object(answer.result).get("protocolVersion")
+            if isinstance(revision, str) and headers.is_token(revision):
+                self._session[headers.VERSION] = revision
+
+    def _session_lost(self) -> Unreachable:
+        return Unreachable(SessionLost(cause=f"{self._endpoint.shown} has forgotten our session"))
+
+    async def _take_leave(self) -> None:
+        if headers.SESSION in self._session:
+            async with self._endpoint.request("DELETE", self._session):
+                pass

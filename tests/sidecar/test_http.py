@@ -1,0 +1,312 @@
+"""The listening sidecar: as a process where that matters, and inside the test to shorten limits."""
+
+import contextlib
+import json
+import signal
+
+import httpx
+import pytest
+import trio
+import trio_websocket
+import trustme
+
+from mcpsup import open_supervisor
+from mcpsup.sidecar.http import listener, outbox, tickets, visitors, wire
+from mcpsup.supervision.streams import Broadcast
+from tests.support.memory import META, MODERN, Server, open_memory_gateway, text, together, tool
+from tests.support.processes import until, wait_for
+
+ACCEPT = {"accept": "application/json, text/event-stream"}
+HELLO = {"id": 0, "method": "initialize", "params": {"protocolVersion": "2025-11-25"}}
+
+
+def call(name="a__read", **arguments):
+    return {"id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
+
+
+def modern(message, **headers):
+    """The options for a POST of this message in the modern era."""
+    params = message.get("params", {})
+    meta = {META + "protocolVersion": MODERN, META + "clientCapabilities": {}}
+    mirrored = {
+        "mcp-protocol-version": MODERN,
+        "mcp-method": message["method"],
+        "mcp-name": params.get("name", ""),
+    }
+    given = {name.replace("_", "-"): value for name, value in headers.items()}
+    return {
+        "json": {**message, "params": {**params, "_meta": meta}},
+        "headers": ACCEPT | mirrored | given,
+    }
+
+
+def raw(options):
+    body = json.dumps(options["json"]).encode()
+    headers = {"host": "localhost", "content-type": "application/json", "content-length": len(body)}
+    lines = [f"{name}: {value}\r\n" for name, value in (headers | options["headers"]).items()]
+    return f"POST /mcp HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + body
+
+
+@pytest.fixture
+def site(monkeypatch):
+    """Serves an in-memory server on a real port, and gives an HTTP client of it."""
+
+    @contextlib.asynccontextmanager
+    async def open_site(server, **options):
+        def open_gateway(config, client, broadcast):
+            return open_memory_gateway({"a": server}, client, broadcast)
+
+        monkeypatch.setattr(listener, "open_gateway", open_gateway)
+        broadcast, stop = Broadcast(), trio.CancelScope()
+        events = broadcast.subscribe("info")
+        where = listener.ListenOptions(host="127.0.0.1", port=0, drain_timeout=0, **options)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(listener.serve_http, None, broadcast, stop, None, where)
+            while (event := await anext(events)).name != "listening":
+                pass
+            async with httpx.AsyncClient(
+                base_url=event.url.removesuffix("/mcp"), headers=ACCEPT
+            ) as http:
+                await http.post("/mcp", **modern({"id": 1, "method": "tools/list"}))
+                yield http
+            stop.cancel()
+        assert not [event async for event in events if event.name == "warned"]
+
+    return open_site
+
+
+async def dial(http, data):
+    stream = await trio.open_tcp_stream("127.0.0.1", http.base_url.port)
+    await stream.send_all(data)
+    return stream
+
+
+async def session(http):
+    return {"mcp-session-id": (await http.post("/mcp", json=HELLO)).headers["mcp-session-id"]}
+
+
+@pytest.mark.parametrize(
+    ("data", "status"),
+    [
+        (b"nonsense\r\n\r\n", 400),
+        (b"GET /mcp HTTP/1.1\r\nhost: localhost\r\nx: " + b"y" * 200_000, 431),
+        (b"GET /mcp HTTP/1.1\r\nhost: loc", 408),
+        (raw(modern(call()))[:-5], 408),
+        (raw(modern(call(), content_length="999999999")), 413),
+        (raw(modern(call(), content_type="text/plain")), 415),
+        (raw(modern(call(), host="elsewhere.example")), 403),
+        (raw(modern(call(), origin="http://localhost.elsewhere.example")), 403),
+        (raw(modern(call(), origin="null")), 403),
+        (raw(modern(call(), mcp_name="a__write")), 400),
+        (raw(modern(call(), mcp_protocol_version="2025-11-25")), 400),
+        (raw(modern({"id": 1, "method": "no/such"})), 404),
+        (raw({"json": "text", "headers": {}}), 400),
+        (raw({"json": call(), "headers": {}}), 400),
+        (raw({"json": call(), "headers": {"mcp-session-id": "made.up"}}), 404),
+        (b"GET /mcp HTTP/1.1\r\nhost: localhost\r\n\r\n", 405),
+        (b"GET /mcp HTTP/1.1\r\nhost: localhost\r\nupgrade: websocket\r\n\r\n", 400),
+        (b"GET /servers/b/mcp HTTP/1.1\r\nhost: localhost\r\n\r\n", 404),
+        (b"HEAD /healthz HTTP/1.1\r\nhost: 10.0.0.7\r\n\r\n", 200),
+    ],
+    ids=range(19),
+)
+async def test_a_bad_request_gets_its_status_and_service_goes_on(site, monkeypatch, data, status):
+    monkeypatch.setattr(wire, "HEAD_WAIT", 0.5)
+    monkeypatch.setattr(wire, "BODY_WAIT", 0.5)
+    async with site(server := Server()) as http:
+        async with await dial(http, data) as stream:
+            assert (await stream.receive_some()).startswith(b"HTTP/1.1 %d " % status)
+        assert (await http.post("/mcp", **modern(call()))).status_code == 200
+    assert len(server.received("tools/call")) == 1
+
+
+async def test_an_allowed_origin_and_host_get_in(site):
+    page = "https://app.example"
+    async with site(Server(), allow_origins=(page,), allow_hosts=("mcp.example",)) as http:
+        preflight = await http.options("/mcp", headers={"origin": page})
+        reply = await http.post("/mcp", **modern(call(), origin=page, host="mcp.example:443"))
+    assert reply.status_code == 200
+    assert [one.headers["access-control-allow-origin"] for one in (preflight, reply)] == [page] * 2
+
+
+async def test_marked_arguments_are_mirrored_by_our_client_and_checked_by_our_server(site):
+    marked = {"properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+    async with site(Server(tools=[{**tool("read"), "inputSchema": marked}])) as http:
+        refused = await http.post("/mcp", **modern(call(region="eu"), mcp_param_region="us"))
+        assert (refused.status_code, refused.json()["error"]["code"]) == (400, -32020)
+        async with open_supervisor({"mcpServers": {"r": {"url": f"{http.base_url}/mcp"}}}) as sup:
+            assert (await sup.call_tool("r__a__read", {"region": " é\r\nx: y"})).text == "read"
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern", "websocket"])
+async def test_a_disconnect_cancels_a_call_where_the_revision_says_so(site, era):
+    async with site(server := Server()) as http:
+        slow = call("a__write", sleep=1)
+        if era == "websocket":
+            client = trio_websocket.open_websocket_url(f"ws://127.0.0.1:{http.base_url.port}/mcp")
+        else:
+            options = (
+                modern(slow) if era == "modern" else {"json": slow, "headers": await session(http)}
+            )
+            client = await dial(http, raw(options))
+        async with client as socket:
+            if era == "websocket":
+                await socket.send_message(json.dumps(slow))
+            await until(lambda: server.calls("write"))
+        assert "read" in (await http.post("/mcp", **modern(call(sleep=1)))).text
+        assert len(server.received("notifications/cancelled")) == (era != "legacy")
+
+
+@pytest.mark.parametrize("limit", ["bytes", "time"])
+async def test_a_client_that_stops_reading_is_dropped_and_delays_nobody(site, monkeypatch, limit):
+    async def flood(process, request):
+        token = request["params"]["_meta"]["progressToken"]
+        while request["params"]["name"] == "write" and not server.received(
+            "notifications/cancelled"
+        ):
+            progress = {"progressToken": token, "progress": 1, "message": "x" * 100_000}
+            process.write(method="notifications/progress", params=progress)
+            await trio.sleep(0.002)
+        return text("done")
+
+    if limit == "time":
+        monkeypatch.setattr(wire, "WRITE_WAIT", 0.3)
+        monkeypatch.setattr(outbox, "MAX_UNSENT_NOTIFICATIONS", 10**12)
+        monkeypatch.setattr(outbox, "MAX_UNSENT_BYTES", 10**12)
+    options = modern(call("a__write"))
+    options["json"]["params"]["_meta"]["progressToken"] = 1
+    async with (
+        site(server := Server(on={"tools/call": flood})) as http,
+        await dial(http, raw(options)),
+    ):
+        assert "done" in (await http.post("/mcp", **modern(call()))).text
+        await until(lambda: server.received("notifications/cancelled"))
+
+
+async def test_quiet_streams_get_keep_alives_and_changes(site, monkeypatch):
+    monkeypatch.setattr(outbox, "KEEP_ALIVE", 0.05)
+    async with (
+        site(server := Server()) as http,
+        http.stream("GET", "/mcp", headers=await session(http)) as stream,
+    ):
+        heard = ""
+        with trio.CancelScope() as reading:
+            async for chunk in stream.aiter_text():
+                heard += chunk
+                if heard.count(":\n\n") >= 3:
+                    server.tools = [tool("new")]
+                    server.process.announce()
+                if "tools/list_changed" in heard:
+                    reading.cancel()
+    assert heard.count(":\n\n") >= 3 and "tools/list_changed" in heard
+
+
+async def test_an_idle_session_is_dropped_from_memory_and_an_ended_or_expired_one_is_refused(
+    site, monkeypatch
+):
+    monkeypatch.setattr(visitors, "IDLE_FOR", 0.2)
+    async with site(server := Server(stateful=True)) as http:
+        headers = await session(http)
+        await http.post("/mcp", json=call(), headers=headers)
+        await until(lambda: server.process.stopped_gently)
+        assert "state_lost" in (await http.post("/mcp", json=call(), headers=headers)).text
+        assert (await http.post("/servers/a/mcp", json=call(), headers=headers)).status_code == 404
+        await http.delete("/mcp", headers=headers)
+        assert (await http.post("/mcp", json=call(), headers=headers)).status_code == 404
+        monkeypatch.setattr(tickets, "LIFETIME", -1)
+        assert (
+            await http.post("/mcp", json=call(), headers=await session(http))
+        ).status_code == 404
+
+
+def test_a_session_id_of_version_1_is_honoured():
+    id = "WzEsIm4iLDk5OTk5OTk5OTksImEiLCIyMDI1LTA2LTE4Iix7InNhbXBsaW5nIjp7fX1d"
+    id += ".RZfggpGCl4ue1p43oWmSk8gDhE955-SUfE6vHr2BAYo"
+    ticket = tickets.Ticket.verified(id, b"key")
+    assert (ticket.server, ticket.revision, ticket.capabilities) == (
+        "a",
+        "2025-06-18",
+        {"sampling": {}},
+    )
+    assert tickets.Ticket.verified(id, b"another key") is None
+
+
+async def test_connections_and_sessions_are_bounded(site, monkeypatch):
+    async with site(Server()) as http, contextlib.AsyncExitStack() as stack:
+        monkeypatch.setattr(listener, "MAX_CONNECTIONS", 8)
+        monkeypatch.setattr(visitors, "MAX_SESSIONS", 1)
+        await stack.enter_async_context(http.stream("GET", "/mcp", headers=await session(http)))
+        assert (await http.post("/mcp", json=HELLO)).status_code == 503
+        statuses = []
+        for _ in range(8):
+            stream = await stack.enter_async_context(
+                await dial(http, b"GET /sse HTTP/1.1\r\nhost: localhost\r\n\r\n")
+            )
+            statuses.append((await stream.receive_some())[9:12])
+    assert statuses == [b"200"] * 7 + [b"503"], (
+        "an idle connection makes way, and a busy one does not"
+    )
+
+
+def test_the_token_guards_all_but_the_probes_and_is_required_beyond_loopback(bench):
+    refused = bench.run("serve", "-c", bench.write(bench.config()), "--listen", "0.0.0.0:0")
+    assert refused.returncode == 2 and "MCPSUP_TOKEN" in refused.stderr
+    bench.env["MCPSUP_TOKEN"] = "open-sesame"
+    url = bench.listen(bench.config({"delay": 1})).url
+    assert httpx.get(f"{url}/healthz").status_code == 200
+    wait_for(lambda: httpx.get(f"{url}/readyz").status_code == 200)
+    for token, status in (("wrong", 401), ("é", 401), ("open-sesame", 200)):
+        options = modern(call("a__echo"), authorization=f"Bearer {token}".encode())
+        assert httpx.post(f"{url}/mcp", **options).status_code == status
+    assert httpx.get(f"{url}/sse").status_code == 401 and "sesame" not in bench.log.read_text()
+
+
+def test_a_sidecar_without_a_working_server_is_live_but_not_ready(bench):
+    url = bench.listen(bench.config({"fail": "no"})).url
+    assert [httpx.get(f"{url}/{probe}").status_code for probe in ("healthz", "readyz")] == [
+        200,
+        503,
+    ]
+
+
+@pytest.mark.parametrize("secret", [None, "shared"])
+def test_a_legacy_session_outlives_the_sidecar(bench, secret):
+    if secret:
+        bench.env |= {"MCPSUP_SECRET": secret, "MCPSUP_HOME": "/dev/null/unwritable"}
+    first = bench.listen(bench.config())
+    headers = {
+        "mcp-session-id": httpx.post(f"{first.url}/mcp", json=HELLO).headers["mcp-session-id"]
+    }
+    first.kill()
+    reply = httpx.post(
+        f"{bench.listen(bench.config()).url}/mcp", json=call("a__echo", text="hi"), headers=headers
+    )
+    assert reply.json()["result"]["content"] == [{"type": "text", "text": "hi"}]
+
+
+@pytest.mark.parametrize("scheme", ["https", "wss"])
+async def test_sigterm_lets_a_call_over_tls_finish(bench, scheme):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(bench.folder / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        bench.folder / "cert.pem"
+    )
+    sidecar = bench.listen(bench.config(stopTimeout=0), "--tls-cert", "cert.pem")
+    entry = {
+        "url": f"{scheme}://127.0.0.1:{sidecar.port}/mcp",
+        "caFile": str(bench.folder / "ca.pem"),
+    }
+
+    async def terminate():
+        await until(lambda: bench.calls("block"))
+        sidecar.send_signal(signal.SIGTERM)
+
+    async with open_supervisor({"mcpServers": {"r": entry}}, strict=True) as sup:
+        result, _ = await together(sup.call_tool("r__a__block", {"seconds": 4}), terminate())
+        assert result.text == "done"
+        await until(lambda: sidecar.poll() == 0)
+
+
+def test_wrap_takes_a_url(bench, remote):
+    host = bench.host("wrap", "--set", "headers.X-Key=k", remote.url)
+    assert host.text("read") == "read" and remote.seen("tools/call")[0].headers["x-key"] == "k"

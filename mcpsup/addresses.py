@@ -1,11 +1,13 @@
 """Small facts about hosts and URLs."""
 
+import functools
 import ipaddress
 from urllib.parse import urlsplit
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
+@functools.lru_cache(32)  # asked of every request
 def is_loopback(host: str | None) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
@@ -18,6 +20,7 @@ def as_http(url: str) -> str:
     return f"http{url[2:]}" if url.lower().startswith("ws") else url
 
 
+@functools.lru_cache(32)
 def origin(url: str) -> tuple[str, str | None, int | None] | None:
     try:
         parts = urlsplit(as_http(url))

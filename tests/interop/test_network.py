@@ -1,5 +1,6 @@
 """Published servers and the official clients, over the network."""
 
+import asyncio
 import json
 import socket
 import subprocess
@@ -59,15 +60,18 @@ async def test_server_everything_is_restarted_mid_run(bench, mode, path):
 
 
 @pytest.mark.parametrize(("mode", "revision"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
-async def test_the_python_sdk_is_asked_by_servers_of_both_eras(bench, mode, revision):
+def test_the_python_sdk_is_asked_by_servers_of_both_eras(bench, mode, revision):
     async def on_elicit(context, params):
         return mcp.types.ElicitResult(action="accept", content={"name": "Ada"})
 
-    url = bench.listen({"mcpServers": BOTH_ERAS}).url
-    async with mcp.Client(f"{url}/mcp", mode=mode, elicitation_callback=on_elicit) as client:
-        assert client.protocol_version == revision
-        for name in ASKING:
-            assert "Ada" in (await client.call_tool(name, {})).content[0].text
+    async def converse(url):
+        async with mcp.Client(url, mode=mode, elicitation_callback=on_elicit) as client:
+            assert client.protocol_version == revision
+            for name in ASKING:
+                assert "Ada" in (await client.call_tool(name, {})).content[0].text
+
+    # On trio, the SDK's HTTP client leaves async generators unclosed.
+    asyncio.run(converse(bench.listen({"mcpServers": BOTH_ERAS}).url + "/mcp"))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ version, a random name, the expiry time, the endpoint's server, the revision and
 """
 
 import base64
+import functools
 import hmac
 import os
 import secrets
@@ -43,14 +44,23 @@ class Ticket:
 
     @classmethod
     def verified(cls, text: str, key: bytes) -> "Ticket | None":
-        payload, _, signature = text.partition(".")
-        if not text.isascii() or not hmac.compare_digest(signature, _signature(payload, key)):
+        try:
+            ticket = _authentic(text, key)
+        except ValueError:
             return None
-        version, *fields = codec.decode(base64.urlsafe_b64decode(payload + "=="))
-        if version != _VERSION:
-            return None
-        name, expires, server, revision, capabilities = fields
-        return cls(server, revision, capabilities, name, expires) if time.time() < expires else None
+        return ticket if time.time() < ticket.expires else None
+
+
+@functools.lru_cache(1024)  # which keeps no refusal, and so nothing of a stranger's
+def _authentic(text: str, key: bytes) -> Ticket:
+    payload, _, signature = text.partition(".")
+    if not text.isascii() or not hmac.compare_digest(signature, _signature(payload, key)):
+        raise ValueError("it is not signed with this key")
+    version, *fields = codec.decode(base64.urlsafe_b64decode(payload + "=="))
+    if version != _VERSION:
+        raise ValueError("it is of another format")
+    name, expires, server, revision, capabilities = fields
+    return Ticket(server, revision, capabilities, name, expires)
 
 
 async def signing_key(warn: Callable[[str], None]) -> bytes:

@@ -2,6 +2,7 @@
 
 import contextlib
 import http
+import os
 from collections.abc import Mapping
 from typing import Final
 
@@ -157,10 +158,17 @@ class Wire:
             raise Gone
         return bytes(data)
 
+    def _send_at_once(self, data: bytes) -> int:
+        """Most responses fit the socket's buffer, and need no timer and no trip to the loop."""
+        if isinstance(self.stream, trio.SocketStream):
+            with contextlib.suppress(OSError):  # the slow way will meet it again, if it matters
+                return os.write(self.stream.socket.fileno(), data)
+        return 0
+
     async def _send(self, data: bytes) -> None:
         view = memoryview(data)
         try:
-            for start in range(0, len(data), _PIECE):
+            for start in range(self._send_at_once(data), len(data), _PIECE):
                 with trio.fail_after(WRITE_WAIT):
                     await self.stream.send_all(view[start : start + _PIECE])
         except (trio.TooSlowError, trio.BrokenResourceError, trio.ClosedResourceError):

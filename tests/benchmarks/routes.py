@@ -1,0 +1,124 @@
+"""Installing the peers, and starting every route to the echo server."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from tests.benchmarks.clients import HttpClient, StdioClient
+
+HERE = Path(__file__).parent
+PEERS = HERE / ".peers"
+SERVER = [sys.executable, "-S", str(HERE / "echo_server.py")]
+ENTRY = {"command": SERVER[0], "args": SERVER[1:]}
+MCPSUP = [sys.executable, "-m", "mcpsup"]
+FROM_PYPI = {"fastmcp": "fastmcp==4.2.*", "mcp-proxy": "mcp-proxy==0.13.*"}
+FROM_NPM = ["mcp-proxy@6.7", "supergateway@4.0"]
+ON_STDIO = ["direct", "mcpsup", "fastmcp"]
+ON_HTTP = ["mcpsup", "fastmcp", "mcp-proxy (PyPI)", "mcp-proxy (npm)", "supergateway"]
+
+
+def install():
+    for name, requirement in FROM_PYPI.items():
+        if not (PEERS / name / "bin" / name).exists():
+            subprocess.run([sys.executable, "-m", "venv", PEERS / name], check=True)
+            subprocess.run([PEERS / name / "bin/pip", "install", "-q", requirement], check=True)
+    if not (PEERS / "node_modules/.bin/supergateway").exists():
+        npm = ["npm", "install", "--no-audit", "--no-fund", "--loglevel=error"]
+        subprocess.run([*npm, "--prefix", PEERS, *FROM_NPM], check=True)
+
+
+def family(process):
+    """A proxy and its helpers, without the servers."""
+    top = psutil.Process(process.pid)
+    members = [top, *top.children(recursive=True)]
+    return [one for one in members if one.cmdline()[:3] != SERVER]
+
+
+def megabytes(process):
+    return sum(one.memory_info().rss for one in family(process)) / 1e6
+
+
+class Routes(contextlib.ExitStack):
+    """Whatever is started through this ends with it."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self._numbers = itertools.count()
+        self.env = os.environ | {
+            "MCPSUP_HOME": str(folder / "home"),
+            "FASTMCP_CHECK_FOR_UPDATES": "off",
+            "FASTMCP_TELEMETRY_MODE": "off",
+            "NODE_OPTIONS": f"--require {HERE.parent / 'support/loopback.cjs'}",
+        }
+
+    def config(self, servers=None):
+        path = self.folder / f"mcp-{next(self._numbers)}.json"
+        path.write_text(json.dumps({"mcpServers": servers or {"a": ENTRY}}))
+        return str(path)
+
+    def spawn(self, command, stdout=subprocess.PIPE):
+        streams = {"stdin": subprocess.PIPE, "stdout": stdout, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(command, env=self.env, start_new_session=True, **streams)
+        self.enter_context(process)
+        self.callback(_end, process)
+        return process
+
+    def stdio(self, name, config=None):
+        config = config or self.config()
+        command = {
+            "direct": SERVER,
+            "mcpsup": [*MCPSUP, "serve", "-c", config],
+            "mcpsup connect": [*MCPSUP, "connect", "-c", config],
+            "fastmcp": [PEERS / "fastmcp/bin/fastmcp", "run", config, "--no-banner"],
+        }[name]
+        return StdioClient(self.spawn(command)).open()
+
+    def http(self, name):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        config, node, at = self.config(), PEERS / "node_modules/.bin", ["--port", str(port)]
+        fastmcp = [PEERS / "fastmcp/bin/fastmcp", "run", config, "--no-banner", "-t", "http"]
+        pypi = [PEERS / "mcp-proxy/bin/mcp-proxy", "--named-server-config", config]
+        gateway = ["--outputTransport", "streamableHttp", "--stateful", "--logLevel", "none"]
+        command = {
+            "mcpsup": [*MCPSUP, "serve", "-c", config, "--listen", str(port)],
+            "fastmcp": [*fastmcp, *at],
+            "mcp-proxy (PyPI)": [*pypi, *at],
+            "mcp-proxy (npm)": [node / "mcp-proxy", "--host", "127.0.0.1", *at, "--", *SERVER],
+            "supergateway": [node / "supergateway", "--stdio", " ".join(SERVER), *gateway, *at],
+        }[name]
+        process = self.spawn(command, stdout=subprocess.DEVNULL)
+        path = "/servers/a/mcp" if "PyPI" in name else "/mcp"
+        while process.poll() is None:
+            with contextlib.suppress(ConnectionRefusedError):
+                client = HttpClient(port, path)
+                self.callback(client.close)
+                client.process = process
+                return client.open()
+            time.sleep(0.002)
+        raise RuntimeError(f"{name} did not start")
+
+    def another(self, client):
+        other = HttpClient(client.port, client.path)
+        self.callback(other.close)
+        return other.open()
+
+
+def _end(process):
+    """It leads a group of its own, and has not been reaped, so the id is still its own."""
+    if process.poll() is None:
+        os.killpg(process.pid, signal.SIGTERM)
+        try:
+            process.wait(15)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)

@@ -1,12 +1,16 @@
 """mcpsup keeps MCP servers running.
 
-The names below are the whole public library. Every submodule is private.
+The names below are the whole public library. `mcpsup.aio` and `mcpsup.sync` have it for asyncio
+and for threads. Every other submodule is private.
 """
 
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config
+from mcpsup.embed.checking import Report, check_server
 from mcpsup.embed.opening import open_supervisor
 from mcpsup.embed.supervisor import Supervisor
+from mcpsup.embed.toolbox.rendering import Attachment, Outcome
+from mcpsup.embed.toolbox.toolbox import Toolbox
 from mcpsup.embed.values import (
     Completion,
     Progress,
@@ -18,7 +22,16 @@ from mcpsup.embed.values import (
     Tool,
     ToolResult,
 )
-from mcpsup.errors import CallFailed, Closed, ConfigError, Error, LoginFailed, NotFound, ServerError
+from mcpsup.errors import (
+    CallFailed,
+    Closed,
+    ConfigError,
+    Declined,
+    Error,
+    LoginFailed,
+    NotFound,
+    ServerError,
+)
 from mcpsup.supervision.clients import Question
 from mcpsup.supervision.events import (
     CallEnded,
@@ -30,7 +43,9 @@ from mcpsup.supervision.events import (
     ProbeMissed,
     ResourceUpdated,
     ServerEnded,
+    ServerHung,
     ServerOutput,
+    StartupProgress,
     StateChanged,
     Warned,
 )
@@ -41,6 +56,7 @@ from mcpsup.transports.base import Failure
 from mcpsup.version import __version__
 
 __all__ = [
+    "Attachment",
     "CallEnded",
     "CallFailed",
     "CallResent",
@@ -49,6 +65,7 @@ __all__ = [
     "Completion",
     "Config",
     "ConfigError",
+    "Declined",
     "Error",
     "Event",
     "EventStream",
@@ -57,26 +74,32 @@ __all__ = [
     "LogMessage",
     "LoginFailed",
     "NotFound",
+    "Outcome",
     "ProbeMissed",
     "Progress",
     "Prompt",
     "PromptResult",
     "Question",
+    "Report",
     "Resource",
     "ResourceResult",
     "ResourceTemplate",
     "ResourceUpdated",
     "ServerEnded",
     "ServerError",
+    "ServerHung",
     "ServerOutput",
     "ServerStatus",
+    "StartupProgress",
     "State",
     "StateChanged",
     "Supervisor",
     "Tool",
     "ToolResult",
+    "Toolbox",
     "Warned",
     "__version__",
+    "check_server",
     "load_config",
     "open_supervisor",
 ]

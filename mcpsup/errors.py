@@ -1,6 +1,6 @@
 """The exceptions that mcpsup raises."""
 
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, get_args
 
 FailureKind = Literal[
     "unavailable",
@@ -12,6 +12,7 @@ FailureKind = Literal[
     "bad_reply",
 ]
 
+FAILURE_KINDS: Final = frozenset(get_args(FailureKind))
 _MAY_HAVE_RUN: Final = frozenset({"timeout", "outcome_unknown", "bad_reply"})
 
 
@@ -52,6 +53,10 @@ class ServerError(Error):
 
 class NotFound(Error):
     """There is no server, tool, prompt or resource of that name."""
+
+
+class Declined(Error):
+    """A toolbox's `approve` did not allow the call. It is found in an outcome, and never raised."""
 
 
 class ConfigError(Error):

@@ -37,7 +37,7 @@ def read(path: Path, version: int) -> dict[str, Any]:
 
 
 def write(path: Path, version: int, fields: dict[str, Any]) -> None:
-    _make_folder(path.parent)
+    make_folder(path.parent)
     fd, scratch = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")  # mode 0600
     try:
         with os.fdopen(fd, "w") as file:
@@ -54,7 +54,7 @@ async def locked(path: Path) -> AsyncIterator[None]:
     """Keep other tasks and processes from changing a file. The lock dies with its holder."""
     import fcntl
 
-    _make_folder(path.parent)
+    make_folder(path.parent)
     fd = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)
     try:
         while True:
@@ -68,7 +68,7 @@ async def locked(path: Path) -> AsyncIterator[None]:
         os.close(fd)
 
 
-def _make_folder(folder: Path) -> None:
+def make_folder(folder: Path) -> None:
     if not folder.is_dir():
-        _make_folder(folder.parent)
+        make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)

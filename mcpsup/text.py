@@ -24,6 +24,15 @@ def printable_lines(text: str) -> str:
     return "\n".join(printable(line) for line in re.split(r"\r?\n", text))
 
 
+def whole_characters(text: str) -> str:
+    """`text` without halves of surrogate pairs, which cannot be encoded."""
+    return text if text.isascii() else re.sub(r"[\ud800-\udfff]", "\ufffd", text)
+
+
+def summary(text: str, limit: int) -> str:
+    return shorten(" ".join(text[: 10 * limit].split()), limit)
+
+
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

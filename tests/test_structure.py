@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 # A package may import from itself and from the rows below it.
 LAYERS = [
     {"__init__", "__main__"},
-    {"cli"},
+    {"cli", "aio", "sync"},
     {"sidecar", "embed"},
     {"supervision"},
     {"client"},
@@ -23,6 +23,7 @@ LAYERS = [
     {"auth"},
     {"config"},
     {"protocol"},
+    {"appending"},
     {"addresses", "errors", "storage", "nurseries", "pacing", "text", "version"},
 ]
 
@@ -30,6 +31,7 @@ PUBLIC = """
     CallEnded CallFailed CallResent CatalogChanged Closed Config ConfigError Error Event EventStream
     EventsDropped Failure NotFound ProbeMissed Progress Prompt PromptResult Question Resource
     ResourceResult ResourceTemplate ServerEnded ServerError ServerOutput ServerStatus State
+    Attachment Declined Outcome Report ServerHung StartupProgress Toolbox check_server
     Completion LoginFailed LogMessage ResourceUpdated
     StateChanged Supervisor Tool ToolResult Warned __version__ load_config open_supervisor
 """
@@ -58,7 +60,7 @@ def test_the_public_names_are_pinned_and_documented():
 
 
 def test_every_config_key_is_documented():
-    every = [*keys.TOP, *keys.SERVER, *keys.RESTART, *keys.HEALTH, *keys.AUTH]
+    every = [*keys.TOP, *keys.SERVER, *(key for table, _ in keys.NESTED.values() for key in table)]
     spellings = [spelling for key in every for spelling in key.spellings]
     assert [
         one for one in spellings if not re.search(rf"[`.]{one}[`.]", doc("configuration.md"))

@@ -3,9 +3,11 @@
 import itertools
 from collections.abc import Callable, Iterator
 
+from mcpsup.catalog import disclosure
 from mcpsup.catalog.named import NameTable
 from mcpsup.catalog.names import Naming, matches
 from mcpsup.catalog.resources import ResourceTable
+from mcpsup.catalog.search import Index, wording
 from mcpsup.catalog.shelf import Entry, Shelf
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json
@@ -26,10 +28,19 @@ class Catalog:
         self._tables = {kind: NameTable(kind, naming, warn) for kind in (TOOLS, PROMPTS)}
         self._unnamed: set[str] = set()
         self._idle_patterns: dict[str, list[str]] = {}
+        self._changes = 0
+        self._indexes: dict[tuple[Kind, ...], tuple[int, Index[tuple[Kind, Entry]]]] = {}
         self.resources = ResourceTable(self._shelves)
+
+    @property
+    def version(self) -> int:
+        """A number that differs after any change."""
+        self._table(TOOLS, None)
+        return self._changes
 
     def add(self, config: ServerConfig) -> None:
         self._shelves[config.name] = Shelf(config)
+        self._changes += 1
 
     def remove(self, server: str) -> list[Kind]:
         changed = self.hide(server, hidden=True)
@@ -43,6 +54,7 @@ class Catalog:
     def hide(self, server: str, *, hidden: bool) -> list[Kind]:
         shelf = self._shelves[server]
         was_hidden, shelf.hidden = shelf.hidden, hidden
+        self._changes += 1
         return [kind for kind in KINDS if shelf.items[kind] and was_hidden != hidden]
 
     def put(self, server: str, kind: Kind, items: dict[str, Json]) -> list[Kind]:
@@ -52,14 +64,44 @@ class Catalog:
         if not shelf.replace(kind, items):
             return []
         self._unnamed.add(server)
+        self._changes += 1
         return [] if shelf.hidden else [kind]
 
-    def entries(self, kind: Kind, server: str | None = None) -> list[Entry]:
+    def is_hidden(self, server: str) -> bool:
+        return self._shelves[server].hidden
+
+    def is_deferred(self, entry: Entry) -> bool:
+        return disclosure.is_deferred(self._shelves[entry.server].config, entry.own, entry.exposed)
+
+    def disclosed(self, server: str) -> list[Json] | None:
+        """Of a progressive server's tools, those that clients are shown. None for any other."""
+        if server not in self._shelves or not self._shelves[server].config.progressive:
+            return None
+        shelf = self._shelves[server]
+        return [
+            item
+            for own, item in shelf.items[TOOLS].items()
+            if not shelf.hidden
+            and not disclosure.is_deferred(shelf.config, *self.naming.spellings(shelf.config, own))
+        ]
+
+    def search(self, query: str, kinds: tuple[Kind, ...]) -> list[tuple[Kind, Entry]]:
+        if self._indexes.get(kinds, [None])[0] != self.version:
+            found = [(kind, entry) for kind in kinds for entry in self.entries(kind)]
+            index = Index(
+                (one, wording(one[1].exposed, one[1].server, one[1].item)) for one in found
+            )
+            self._indexes[kinds] = self.version, index
+        return self._indexes[kinds][1].search(query)
+
+    def entries(
+        self, kind: Kind, server: str | None = None, *, hidden: bool = False
+    ) -> list[Entry]:
         """What is listed, in the config's order: for all servers, or for one."""
         shown = [
             name
             for name, shelf in self._shelves.items()
-            if not shelf.hidden and server in (None, name)
+            if (hidden or not shelf.hidden) and server in (None, name)
         ]
         if kind in self._tables:
             by_server = self._table(kind, server).by_server
@@ -87,6 +129,7 @@ class Catalog:
             for name, shelf in self._shelves.items():
                 if name in self._unnamed and (name == server or not self._has_rival(shelf)):
                     self._unnamed.remove(name)
+                    self._changes += 1
                     for table in self._tables.values():
                         table.update(shelf)
         return self._tables[kind]
@@ -101,7 +144,7 @@ class Catalog:
 
     def _filter(self, config: ServerConfig, tools: dict[str, Json]) -> dict[str, Json]:
         allow, deny = config.allow_tools, config.deny_tools
-        if allow is None and not deny and not config.replay_tools:
+        if allow is None and not (deny or config.replay_tools or config.always_load):
             return tools
         names = {own: self.naming.spellings(config, own) for own in tools}
         self._report_idle_patterns(config, names)
@@ -118,6 +161,7 @@ class Catalog:
             "allowTools": config.allow_tools or (),
             "denyTools": config.deny_tools,
             "replayTools": config.replay_tools,
+            "alwaysLoad": config.always_load,
         }
         warnings = [
             f"{key}: {quoted(pattern)} matches no tool.{suggestion(pattern, names, limit=1)}"

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable
 from typing import Final
 
+from mcpsup.catalog import disclosure
 from mcpsup.catalog.names import Naming, matches
 from mcpsup.catalog.shelf import Entry, Shelf
 from mcpsup.config.model import ServerConfig
@@ -54,7 +55,8 @@ class NameTable:
         self._retired = {name: owner for name, owner in self._retired.items() if owner[0] != server}
 
     def _is_free(self, exposed: str, owner: tuple[str, str]) -> bool:
-        return exposed not in self.by_exposed and self._retired.get(exposed, owner) == owner
+        is_taken = exposed in self.by_exposed or exposed in (disclosure.SEARCH, disclosure.CALL)
+        return not is_taken and self._retired.get(exposed, owner) == owner
 
     def _remove(self, server: str) -> dict[str, Entry]:
         entries = self.by_server.pop(server, {})

@@ -16,7 +16,7 @@ from mcpsup.embed import checking
 from mcpsup.embed.checking import Report
 from mcpsup.embed.values import Prompt, Tool
 from mcpsup.supervision.lifecycle import State
-from mcpsup.text import count, printable, seconds, shorten
+from mcpsup.text import count, printable, seconds, shorten, summary
 
 _COLOURS: Final = {"ok": "green", "failed": "red", "disabled": "yellow"}
 _LABEL_WIDTH: Final = 14
@@ -90,8 +90,9 @@ def _rows(report: Report) -> Iterator[tuple[str, Sequence[str | None]]]:
         yield "revision", [status.revision]
         yield "started in", [seconds(status.start_time or 0)]
         yield "capabilities", [", ".join(status.capabilities)]
-        yield "instructions", _wrapped(shorten(" ".join(status.instructions.split()), 400))
+        yield "instructions", _wrapped(summary(status.instructions, 400))
         yield "tools", _names(report.tools) or ["none"]
+        yield "starting set", _wrapped(", ".join(report.starting_tools or ()))
         yield "prompts", _names(report.prompts)
         if report.resources or report.resource_templates:
             templates = count(len(report.resource_templates), "template")
@@ -131,6 +132,7 @@ def _as_json(report: Report) -> dict[str, Any]:
         "instructions": status.instructions,
         "start_time": status.start_time,
         "tools": [tool.name for tool in report.tools],
+        "starting_tools": report.starting_tools,
         "prompts": [prompt.name for prompt in report.prompts],
         "resources": [resource.uri for resource in report.resources],
         "resource_templates": [template.uri_template for template in report.resource_templates],

@@ -28,6 +28,7 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
+_TOP_LEVEL: Final = ("startupwait", "roots", "auditlog", "resourcecache")
 _OPTIONS: Final = (
     click.option(
         "--listen",
@@ -121,8 +122,8 @@ def _wrap_config(name: str, command: Sequence[str], settings: Sequence[str]) -> 
         key, equals, value = setting.partition("=")
         if not equals or not key:
             raise ConfigError("--set takes KEY=VALUE, such as --set timeout=30s")
-        table = top if fold(key) in ("startupwait", "roots") else entry
         outer, dot, inner = key.partition(".")
+        table = top if fold(outer) in _TOP_LEVEL else entry
         if not dot:
             table[key] = _parse(value)
         elif isinstance(table.setdefault(outer, {}), dict):

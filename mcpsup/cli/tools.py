@@ -16,14 +16,16 @@ from mcpsup.config.load import load_config
 from mcpsup.embed.checking import without_restarts
 from mcpsup.embed.opening import open_supervisor
 from mcpsup.embed.supervisor import Supervisor
-from mcpsup.embed.values import Progress, Tool, ToolResult
+from mcpsup.embed.values import Progress, Resource, ResourceTemplate, Tool, ToolResult
 from mcpsup.errors import CallFailed, NotFound, ServerError
 from mcpsup.protocol import codec, outbound
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import INVALID_PARAMS
 from mcpsup.supervision.events import Event, Warned
-from mcpsup.supervision.lifecycle import State
-from mcpsup.text import printable, quoted, shorten
+from mcpsup.supervision.lifecycle import COMING_UP
+from mcpsup.text import printable, quoted, summary
+
+Found = Tool | Resource | ResourceTemplate
 
 
 @click.command()
@@ -31,18 +33,18 @@ from mcpsup.text import printable, quoted, shorten
 @json_option
 @click.argument("query", nargs=-1)
 def tools(path: str, as_json: bool, query: Sequence[str]) -> None:
-    """List the tools, or those with every word of QUERY in their name or description."""
+    """List the tools, or search the tools and resources for QUERY."""
 
     async def main() -> int:
         config = without_restarts(load_config(path))
         async with open_supervisor(config, on_event=_show_warning) as sup:
-            found = [tool for tool in await sup.list_tools() if _has_words(tool, query)]
+            found = await (sup.search(" ".join(query), limit=20) if query else sup.list_tools())
             statuses = sup.status().values()
         if as_json:
-            say_json([{**t.raw, "server": t.server, "read_only": t.read_only} for t in found])
+            say_json([{**one.raw, "server": one.server, "read_only": _reads(one)} for one in found])
         else:
-            _print_tools(found)
-        missing = [one for one in statuses if one.state not in (State.READY, State.DISABLED)]
+            _print_found(found)
+        missing = [one for one in statuses if one.last_failure or one.state in COMING_UP]
         for status in missing:
             late = 'still starting. Raise "startupWait" to wait longer.'
             say(f"{printable(status.name)}: {status.last_failure or late}", err=True)
@@ -117,16 +119,20 @@ def _show_progress(progress: Progress) -> None:
     say(f"[{progress.progress}{total}] {printable(progress.message or '')}".strip(), err=True)
 
 
-def _has_words(tool: Tool, query: Sequence[str]) -> bool:
-    text = f"{tool.name} {tool.description}".casefold()
-    return all(word in text for word in " ".join(query).casefold().split())
+def _reads(found: Found) -> bool:
+    return not isinstance(found, Tool) or found.read_only
 
 
-def _print_tools(found: Sequence[Tool]) -> None:
-    width = max((len(tool.name) for tool in found), default=0)
-    for tool in found:
-        summary = shorten(" ".join(tool.description.split()), 80)
-        say(f"{tool.name:{width}}  {'read-only' * tool.read_only:9}  {summary}".rstrip())
+def _print_found(found: Sequence[Found]) -> None:
+    rows = [
+        (one.name, "read-only" * one.read_only, one.description)
+        if isinstance(one, Tool)
+        else (one.raw.get("uri") or one.raw["uriTemplate"], "resource", one.description or one.name)
+        for one in found
+    ]
+    width = min(max((len(name) for name, _, _ in rows), default=0), 64)
+    for name, mark, text in rows:
+        say(f"{printable(name):{width}}  {mark:9}  {summary(text, 80)}".rstrip())
 
 
 def _read_arguments(arguments: Sequence[str]) -> tuple[Json, dict[str, str]]:

@@ -62,13 +62,10 @@ class EntryReader:
         return settings
 
     def _value(self, member: Member, variables: Variables) -> Any:
-        nested = {"restart": keys.RESTART, "health": keys.HEALTH, "auth": keys.AUTH}.get(
-            member.key.field
-        )
-        if nested:
-            table = member.value
-            if nested is keys.RESTART and isinstance(table, str):
-                table = {"policy": table}
+        if member.key.field in keys.NESTED:
+            (nested, short), table = keys.NESTED[member.key.field], member.value
+            if short and isinstance(table, str | os.PathLike):
+                table = {short: table}
             elif nested is keys.AUTH and isinstance(table, str):
                 if table.lower() != "oauth":
                     raise BadValue(member.path, 'expected "oauth", or an object')

@@ -50,6 +50,8 @@ TOP: Final = (
     _key("max_name_length", whole(16)),
     _key("startup_wait", values.duration),
     _key("roots", values.words),
+    _key("audit_log", _unread),
+    _key("resource_cache", _unread),
 )
 
 SERVER: Final = (
@@ -70,6 +72,8 @@ SERVER: Final = (
     _key("protocol", choice("auto", "legacy", "modern")),
     _key("disabled", values.flag),
     Key("disabled", lambda value: not values.flag(value), ("enabled",)),
+    _key("start", choice("eager", "manual")),
+    Key("start", lambda value: "eager" if values.flag(value) else "manual", ("autoConnect",)),
     _key("timeout", values.positive_duration, "requestTimeout"),
     _key("max_timeout", values.positive_duration),
     _key("connect_timeout", values.positive_duration),
@@ -89,6 +93,11 @@ SERVER: Final = (
     ),
     _key("prefix", values.text, "toolNamePrefix"),
     _key("expose_instructions", values.flag),
+    _key("progressive", values.flag),
+    _key("always_load", values.all_or_words),
+    _key("resource_ttl", values.duration),
+    _key("max_result_chars", whole(1)),
+    _key("prompts_as_tools", values.flag),
     _key("forward_cancel", values.flag),
     _key("before_stop", values.word),
     _key("kill_mode", choice("group", "tree")),
@@ -128,6 +137,23 @@ AUTH: Final = (
     _key("resource", values.word),
     _key("extra", values.environment),
 )
+
+AUDIT: Final = (
+    _key("path", values.word),
+    _key("arguments", values.flag),
+    _key("output_chars", whole(0)),
+)
+
+CACHE: Final = (_key("max_entries", whole(0)), _key("max_size", values.size))
+
+# The keys that hold an object, and the member for which plain text there is short.
+NESTED: Final = {
+    "restart": (RESTART, "policy"),
+    "health": (HEALTH, None),
+    "auth": (AUTH, None),
+    "audit_log": (AUDIT, "path"),
+    "resource_cache": (CACHE, None),
+}
 
 # Keys for editors and readers, and other hosts' approval settings: none of them filters a tool.
 _IGNORED: Final = {"$schema", "description", "autoapprove", "alwaysallow", "trust"}

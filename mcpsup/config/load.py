@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from mcpsup.config import keys
 from mcpsup.config.entries import EntryReader
 from mcpsup.config.files import Document, read_document, user_path
 from mcpsup.config.keys import BadValue, Member
-from mcpsup.config.model import Config, ServerConfig
+from mcpsup.config.model import AuditConfig, CacheConfig, Config, ServerConfig
 from mcpsup.config.variables import Variables
 from mcpsup.errors import ConfigError
 
@@ -46,6 +47,7 @@ def _read(document: Document, reader: EntryReader) -> Config:
     if entries is None and reader.warnings:
         raise BadValue((), 'there is no "mcpServers" object.')
     settings = reader.read(members, Variables(os.environ))
+    _settle_objects(settings, document)
     shared = dict(defaults.value) if defaults else {}
     servers = {}
     if entries:
@@ -58,6 +60,17 @@ def _read(document: Document, reader: EntryReader) -> Config:
         warnings=tuple(reader.warnings),
         **settings,
     )
+
+
+def _settle_objects(settings: dict[str, Any], document: Document) -> None:
+    settings["resource_cache"] = CacheConfig(**settings.get("resource_cache", {}))
+    audit = settings.pop("audit_log", {})
+    if audit and "path" not in audit:
+        raise BadValue(("auditLog",), 'it needs a "path"')
+    if audit.get("path"):
+        folder = document.path.parent if document.path else Path()
+        path = (folder / user_path(audit["path"])).absolute()
+        settings["audit_log"] = AuditConfig(**audit | {"path": path})
 
 
 def _take(members: list[Member], field: str) -> Member | None:

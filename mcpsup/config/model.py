@@ -45,6 +45,19 @@ class AuthConfig:
     extra: Mapping[str, str] = attrs.field(factory=dict, repr=False)
 
 
+@attrs.frozen(kw_only=True)
+class AuditConfig:
+    path: Path
+    arguments: bool = False
+    output_chars: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class CacheConfig:
+    max_entries: int = 1024
+    max_size: int = 32 * 2**20
+
+
 @attrs.frozen
 class Problem:
     """Why an entry cannot be started."""
@@ -61,6 +74,7 @@ class ServerConfig:
     name: str
     problem: Problem | None = None
     disabled: bool = False
+    start: Literal["eager", "manual"] = "eager"
 
     command: str = ""
     args: tuple[str, ...] = attrs.field(default=(), repr=False)
@@ -100,6 +114,11 @@ class ServerConfig:
     allow_tools: tuple[str, ...] | None = None
     deny_tools: tuple[str, ...] = ()
     expose_instructions: bool = True
+    progressive: bool = False
+    always_load: tuple[str, ...] = ()
+    resource_ttl: float = 0
+    max_result_chars: int | None = None
+    prompts_as_tools: bool | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -111,6 +130,8 @@ class Config:
     max_name_length: int = 48
     startup_wait: float = 8
     roots: tuple[str, ...] | None = None
+    audit_log: AuditConfig | None = None
+    resource_cache: CacheConfig = CacheConfig()
     warnings: tuple[str, ...] = ()
     path: Path | None = None
     # As written, for the servers that are added later.

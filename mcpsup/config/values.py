@@ -125,6 +125,11 @@ def flag_or_words(value: Any) -> bool | tuple[str, ...]:
     raise ValueError("expected true, false or a list of names")
 
 
+def all_or_words(value: Any) -> tuple[str, ...]:
+    """Patterns, where true stands for everything."""
+    return ("*",) * value if isinstance(value, bool) else words(value)
+
+
 def duration(value: Any) -> float:
     return _quantity(value, _SECONDS, 'expected seconds, or a duration such as "500ms" or "2m"')
 

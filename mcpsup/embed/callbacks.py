@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 import attrs
 import trio
@@ -19,8 +19,6 @@ from mcpsup.supervision.clients import Question
 from mcpsup.supervision.events import Event, LogMessage, ResourceUpdated, Warned
 from mcpsup.supervision.streams import Broadcast
 
-T = TypeVar("T")
-
 OnEvent = Callable[[Event], object]
 OnProgress = Callable[[Progress], object]
 OnQuestion = Callable[[Question], dict[str, Any] | Awaitable[dict[str, Any]]]
@@ -30,8 +28,8 @@ GRACE: Final = 1
 _PROGRESS_KEPT: Final = 256
 
 
-async def invoke(callback: Callable[[T], Any], argument: T) -> Any:
-    result = callback(argument)
+async def invoke(callback: Callable[..., Any], *arguments: Any) -> Any:
+    result = callback(*arguments)
     return await result if inspect.isawaitable(result) else result
 
 

@@ -1,27 +1,39 @@
 """Trying every server of a config once, side by side, and reporting on each."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import attrs
 
+from mcpsup.config.load import ConfigSource, load_config
 from mcpsup.config.model import Config
+from mcpsup.config.values import fold
 from mcpsup.embed.opening import open_supervisor
 from mcpsup.embed.supervisor import Supervisor
 from mcpsup.embed.values import Prompt, Resource, ResourceTemplate, Tool
+from mcpsup.errors import ConfigError
 from mcpsup.supervision.events import Event, StateChanged, Warned
 from mcpsup.supervision.lifecycle import COMING_UP, State
 from mcpsup.supervision.status import ServerStatus
+from mcpsup.text import quoted
 
 
 @attrs.frozen(kw_only=True)
 class Report:
+    """What one server offers or, in `status.last_failure`, why it does not start."""
+
     status: ServerStatus
     tools: list[Tool]
     prompts: list[Prompt]
     resources: list[Resource]
     resource_templates: list[ResourceTemplate]
     warnings: list[str]
+    starting_tools: list[str] | None  # of a progressive server: what a model has before a search
+
+    @property
+    def ok(self) -> bool:
+        return self.status.state is State.READY
 
     @property
     def verdict(self) -> Literal["ok", "disabled", "failed"]:
@@ -39,8 +51,34 @@ def without_restarts(config: Config) -> Config:
     return attrs.evolve(config, servers=servers)
 
 
-async def check(config: Config, on_done: Callable[[str, State], None]) -> dict[str, Report]:
+async def check_server(
+    config: ConfigSource,
+    *,
+    name: str | None = None,
+    project_dir: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Start one server, report on it, and stop it. A bad entry or a failed start is a report too.
+
+    `config` is an entry as in `mcpServers`, or a whole config of which `name` picks one.
+    """
+    if isinstance(config, Mapping) and not any(fold(str(key)) == "mcpservers" for key in config):
+        config = {"mcpServers": {name or "server": config}}
+    loaded = load_config(config)
+    chosen = {key: one for key, one in loaded.servers.items() if name in (None, key)}
+    if len(chosen) != 1:
+        raise ConfigError(f"give the name of one of: {', '.join(map(quoted, loaded.servers))}")
+    [report] = (await check(attrs.evolve(loaded, servers=chosen), project_dir=project_dir)).values()
+    return attrs.evolve(report, warnings=[*loaded.warnings, *report.warnings])
+
+
+async def check(
+    config: Config,
+    on_done: Callable[[str, State], None] = lambda *_: None,
+    project_dir: str | os.PathLike[str] | None = None,
+) -> dict[str, Report]:
     """`on_done` is told of each server as its start ends."""
+    eager = {name: attrs.evolve(one, start="eager") for name, one in config.servers.items()}
+    config = without_restarts(attrs.evolve(config, servers=eager))
     warnings: dict[str | None, list[str]] = {name: [] for name in config.servers}
     pending = set(config.servers)
 
@@ -53,12 +91,16 @@ async def check(config: Config, on_done: Callable[[str, State], None]) -> dict[s
             pending.remove(event.server)
             on_done(event.server, event.state)
 
-    async with open_supervisor(without_restarts(config), wait=False, on_event=on_event) as sup:
+    async with open_supervisor(
+        config, project_dir=project_dir, wait=False, on_event=on_event
+    ) as sup:
         await sup.wait_ready()
-        return await _reports(sup, warnings)
+        return await _reports(sup, config, warnings)
 
 
-async def _reports(sup: Supervisor, warnings: dict[str | None, list[str]]) -> dict[str, Report]:
+async def _reports(
+    sup: Supervisor, config: Config, warnings: dict[str | None, list[str]]
+) -> dict[str, Report]:
     tools, prompts = await sup.list_tools(), await sup.list_prompts()
     resources, templates = await sup.list_resources(), await sup.list_resource_templates()
     return {
@@ -70,6 +112,9 @@ async def _reports(sup: Supervisor, warnings: dict[str | None, list[str]]) -> di
             resource_templates=[one for one in templates if one.server == name],
             # The list itself: warnings that are still on their way arrive before the close ends.
             warnings=warnings[name],
+            starting_tools=list(sup.toolbox(servers=[name]))
+            if config.servers[name].progressive
+            else None,
         )
         for name, status in sup.status().items()
     }

@@ -48,7 +48,7 @@ async def open_supervisor(
     loaded = attrs.evolve(loaded, roots=loaded.roots or ())
     broadcast = Broadcast()
     answerer = Answerer(on_elicit, on_sample, broadcast)
-    client = Client(answerer, answerer.notify)
+    client = Client(answerer, answerer.notify, name="library")
     client.introduce(answerer.capabilities)
     folder = None if project_dir is None else user_path(project_dir)
     async with (

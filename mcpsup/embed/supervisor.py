@@ -3,15 +3,19 @@
 import contextlib
 import math
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Final, Literal, TypeVar
 
 import trio
 
+from mcpsup.catalog.shelf import Entry
+from mcpsup.config.files import user_path
 from mcpsup.config.load import load_entry
 from mcpsup.embed import callbacks, logins
 from mcpsup.embed.callbacks import OnProgress
 from mcpsup.embed.logins import OnUrl
+from mcpsup.embed.toolbox.extras import RESOURCE_TOOLS, SERVER_TOOLS
+from mcpsup.embed.toolbox.toolbox import Approve, Options, Toolbox
 from mcpsup.embed.values import (
     Completion,
     Prompt,
@@ -36,6 +40,10 @@ from mcpsup.supervision.streams import EventStream
 Listed = TypeVar("Listed", Tool, Prompt, Resource, ResourceTemplate)
 
 
+_CLASSES: Final[dict[Kind, Any]] = {TOOLS: Tool, RESOURCES: Resource, TEMPLATES: ResourceTemplate}
+_SEARCHED: Final = {None: tuple(_CLASSES), "tools": (TOOLS,), "resources": (RESOURCES, TEMPLATES)}
+
+
 class Supervisor:
     """Many MCP servers as one. Get it from `open_supervisor`.
 
@@ -57,6 +65,64 @@ class Supervisor:
 
     async def list_resource_templates(self, *, server: str | None = None) -> list[ResourceTemplate]:
         return await self._list(ResourceTemplate, TEMPLATES, server)
+
+    async def search(
+        self,
+        query: str,
+        *,
+        kind: Literal["tools", "resources"] | None = None,
+        limit: int | None = 10,
+        server: str | None = None,
+    ) -> list[Tool | Resource | ResourceTemplate]:
+        """The tools and resources that fit the query, best first. Typos are forgiven."""
+        if kind not in _SEARCHED:
+            raise ValueError('kind must be "tools", "resources" or None')
+        found = await self._gateway.search(_text(query), _SEARCHED[kind], server)
+        return [_listed(_CLASSES[kind], kind, entry, server) for kind, entry in found[:limit]]
+
+    def toolbox(
+        self,
+        *,
+        servers: Iterable[str] | None = None,
+        reserved: Iterable[str] = (),
+        approve: Approve | None = None,
+        max_chars: int = 50_000,
+        spill_dir: str | os.PathLike[str] | None = None,
+        prompts_as_tools: bool = False,
+        resources_as_tools: bool = False,
+        servers_as_tools: bool = False,
+        loaded: Iterable[str] = (),
+    ) -> Toolbox:
+        """The tools, as one agent's model sees them.
+
+        Args:
+            servers: Only these servers' tools.
+            reserved: The names of the host's own tools, which are kept free.
+            approve: Asked with the tool and the arguments before every call.
+            max_chars: The most that one output may hold.
+            spill_dir: Where longer outputs and binary data are saved.
+            prompts_as_tools: Add a tool for each prompt.
+            resources_as_tools: Add tools that list and read resources.
+            servers_as_tools: Add tools that show the servers, and start and stop `manual` ones.
+            loaded: An earlier toolbox's `loaded`, to resume its conversation.
+        """
+        if isinstance(servers, str) or isinstance(reserved, str):
+            raise TypeError("servers and reserved must be lists")
+        if max_chars < 1:
+            raise ValueError("max_chars must be above zero")
+        chosen = None if servers is None else [self._gateway.config_of(one).name for one in servers]
+        options = Options(
+            servers=None if chosen is None else frozenset(chosen),
+            reserved=frozenset(reserved),
+            max_chars=max_chars,
+            spill_dir=None if spill_dir is None else user_path(spill_dir).absolute(),
+            approve=approve,
+            prompts_as_tools=prompts_as_tools,
+            extras=RESOURCE_TOOLS * resources_as_tools + SERVER_TOOLS * servers_as_tools,
+        )
+        box = Toolbox(self, self._gateway, self._client, options)
+        box.load(loaded)
+        return box
 
     async def refresh(self, server: str | None = None) -> None:
         """Read the lists again, and return when the catalog has them."""
@@ -85,9 +151,17 @@ class Supervisor:
         timeout: float | None = None,
         on_progress: OnProgress | None = None,
         meta: Mapping[str, Any] | None = None,
+        fresh: bool = False,
     ) -> ResourceResult:
+        """Read a resource. With `fresh`, the answer does not come from the cache."""
         call = self._new_call("resources/read", {"uri": _text(uri)}, server, timeout, meta)
+        call.fresh = fresh
         return ResourceResult(await self._run(call, on_progress))
+
+    async def clear_cache(self, uri: str | None = None, *, server: str | None = None) -> None:
+        """Forget what has been read of one resource, or of all."""
+        self._gateway.clear_cache(uri, server)
+        await trio.lowlevel.checkpoint()
 
     async def get_prompt(
         self,
@@ -245,10 +319,8 @@ class Supervisor:
         await self._gateway.remove(name)
 
     async def _list(self, cls: type[Listed], kind: Kind, server: str | None) -> list[Listed]:
-        return [
-            cls._from(entry, entry.item if server else {**entry.item, kind.key: entry.exposed})
-            for entry in await self._gateway.listing(kind, server)
-        ]
+        entries = await self._gateway.listing(kind, server)
+        return [_listed(cls, kind, entry, server) for entry in entries]
 
     def _new_call(
         self,
@@ -270,6 +342,10 @@ class Supervisor:
         async with callbacks.relay_progress(on_progress, self._gateway.broadcast) as report:
             call.on_progress = report
             return await self._gateway.call(call)
+
+
+def _listed(cls: type[Listed], kind: Kind, entry: Entry, server: str | None) -> Listed:
+    return cls._from(entry, entry.item if server else {**entry.item, kind.key: entry.exposed})
 
 
 def _text(name: object) -> str:

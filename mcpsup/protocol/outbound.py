@@ -7,6 +7,7 @@ from mcpsup.protocol import messages, revisions
 from mcpsup.protocol.codec import Json, as_object, as_text
 from mcpsup.protocol.inbound import text_block
 from mcpsup.protocol.revisions import MODERN
+from mcpsup.text import quoted
 
 # Outside JSON-RPC's reserved range, as the specification asks of new codes.
 CALL_FAILED: Final = -31000
@@ -61,6 +62,13 @@ def failed_result(failure: CallFailed) -> Json:
         "isError": True,
         "_meta": {"mcpsup/failure": failure_data(failure)},
     }
+
+
+def restart_notice(server: str) -> str:
+    return (
+        f"[mcpsup] The server {quoted(server)} was restarted since your last call to it, "
+        "so anything that it held only in memory is gone."
+    )
 
 
 def failure_data(failure: CallFailed) -> Json:

@@ -21,6 +21,8 @@ SERVER_INFO: Final = "io.modelcontextprotocol/serverInfo"
 LOG_LEVEL: Final = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
 
+TRACE_CONTEXT: Final = ("traceparent", "tracestate", "baggage")
+
 RESOURCE_NOT_FOUND: Final = -32002  # legacy only
 HEADER_MISMATCH: Final = -32020
 MISSING_CAPABILITY: Final = -32021

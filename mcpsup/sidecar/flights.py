@@ -14,14 +14,13 @@ import attrs
 import trio
 
 from mcpsup.errors import ServerError
-from mcpsup.protocol import messages, revisions
+from mcpsup.protocol import messages, outbound, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.inbound import text_block
 from mcpsup.sidecar.turn import Turn, log_level
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Call, kind_of
 from mcpsup.supervision.clients import Client, Question, answerable
-from mcpsup.text import quoted
 
 PARKED_FOR: Final = 600
 MAX_PARKED: Final = 1024
@@ -204,12 +203,7 @@ def _forwarded(turn: Turn) -> Json:
 
 def _noticed(call: Call, result: Json) -> Json:
     if call.restarted:
-        result["content"].append(
-            text_block(
-                f"[mcpsup] The server {quoted(call.server or '')} was restarted since your last "
-                "call to it, so anything that it held only in memory is gone."
-            )
-        )
+        result["content"].append(text_block(outbound.restart_notice(call.server or "")))
     return result
 
 

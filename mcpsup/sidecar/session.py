@@ -5,11 +5,13 @@ from typing import Any, Final
 
 import trio
 
+from mcpsup.catalog import disclosure
 from mcpsup.errors import ServerError
 from mcpsup.protocol import messages, outbound, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
 from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN
+from mcpsup.sidecar import progressive
 from mcpsup.sidecar.flights import Flights
 from mcpsup.sidecar.listens import Listens
 from mcpsup.sidecar.questions import Questions
@@ -18,7 +20,7 @@ from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import ROUTED, Call
 from mcpsup.supervision.clients import Client, Question
 from mcpsup.supervision.events import CatalogChanged
-from mcpsup.text import quoted, shorten
+from mcpsup.text import printable, quoted, shorten
 
 MAX_OPEN_REQUESTS: Final = 10_000
 
@@ -149,6 +151,7 @@ class Session:
         request, stated = turn.request, turn.meta.get(revisions.PROTOCOL_VERSION)
         if request.method == "initialize" and stated != MODERN:
             turn.revision = revisions.negotiate(request.params.get("protocolVersion"))
+            self._note_name(request.params.get("clientInfo"))
             self._open_legacy(turn.revision, as_object(request.params.get("capabilities")))
         elif (
             stated in (None, self.revision)
@@ -161,6 +164,7 @@ class Session:
             check_envelope(turn.meta)
             if self.revision is None:
                 self.revision = MODERN
+                self._note_name(turn.meta.get(revisions.CLIENT_INFO))
                 self._client.introduce(turn.meta[revisions.CLIENT_CAPABILITIES])
 
     def _open_legacy(self, revision: str, capabilities: Json) -> None:
@@ -173,7 +177,7 @@ class Session:
         if turn.modern and method in _LEGACY_ONLY:
             raise ServerError(messages.METHOD_NOT_FOUND, f"MCP {MODERN} has no {method}")
         if method in ROUTED:
-            await self._flights.begin(turn)
+            await self._route(turn)
         elif method in _LISTS:
             if params.get("cursor"):
                 raise ServerError(messages.INVALID_PARAMS, "Invalid cursor: lists have one page")
@@ -188,6 +192,17 @@ class Session:
         else:
             self._act(method, params)
             turn.succeed({})
+
+    async def _route(self, turn: Turn) -> None:
+        own = progressive.own_tool(turn)
+        if own == disclosure.SEARCH:
+            self._answer_later(turn, progressive.search)
+        elif own is None or progressive.unwrap(turn):
+            await self._flights.begin(turn)
+
+    def _note_name(self, identity: Any) -> None:
+        if isinstance(name := as_object(identity).get("name"), str):
+            self._client.name = printable(shorten(name, 100))
 
     def _act(self, method: str, params: Json) -> None:
         gateway, server = self._view.gateway, self._view.server

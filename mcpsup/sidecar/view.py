@@ -6,11 +6,12 @@ from typing import Any
 
 import attrs
 
+from mcpsup.catalog import disclosure
+from mcpsup.catalog.shelf import Entry
 from mcpsup.protocol import headers, revisions
 from mcpsup.protocol.codec import Json, as_object
-from mcpsup.protocol.revisions import KINDS, Kind
+from mcpsup.protocol.revisions import KINDS, TOOLS, Kind
 from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import State
 
 
 @attrs.frozen(eq=False)
@@ -40,9 +41,21 @@ class View:
     async def listing(self, kind: Kind) -> Json:
         """The whole list on one page, since some hosts never ask for a second."""
         entries = await self.gateway.listing(kind, self.server)
-        if self.server is not None:
-            return {kind.field: [entry.item for entry in entries]}
-        return {kind.field: [{**entry.item, kind.key: entry.exposed} for entry in entries]}
+        if kind is not TOOLS or not (hiding := self.progressive_servers()):
+            return {kind.field: [self.item(kind, entry) for entry in entries]}
+        own = [
+            disclosure.search_tool(hiding, f"Call them with {disclosure.CALL}."),
+            disclosure.CALL_TOOL,
+        ]
+        shown = [entry for entry in entries if not self.gateway.catalog.is_deferred(entry)]
+        return {kind.field: own + [self.item(kind, entry) for entry in shown]}
+
+    def item(self, kind: Kind, entry: Entry) -> Json:
+        return entry.item if self.server is not None else {**entry.item, kind.key: entry.exposed}
+
+    def progressive_servers(self) -> list[str]:
+        configs = self.gateway.configs()
+        return disclosure.progressive_servers(c for c in configs if self.server in (None, c.name))
 
     async def header_marks(self, tool: object) -> headers.Marks:
         """The arguments of a tool that a modern HTTP client must mirror in headers."""
@@ -74,14 +87,7 @@ class View:
         }
 
     def _instructions(self) -> str:
-        statuses = self.gateway.status()
-        texts = {
-            config.name: status.instructions
-            for config in self.gateway.configs()
-            if config.expose_instructions
-            and (status := statuses[config.name]).instructions.strip()
-            and status.state is not State.STOPPED
-        }
+        texts = self.gateway.instructions()
         if self.server is not None:
             return texts.get(self.server, "")
         return "\n\n".join(_labelled(server, text) for server, text in texts.items())

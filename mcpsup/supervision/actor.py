@@ -103,6 +103,11 @@ class Actor:
         return discovery.request_all() if discovery and self.state is State.READY else []
 
     @property
+    def generation(self) -> int:
+        """How many have been ready."""
+        return self._ledger.generation
+
+    @property
     def has_started(self) -> bool:
         return self._start_time is not None
 

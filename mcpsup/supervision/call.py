@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Final, Protocol
 import attrs
 import trio
 
-from mcpsup.errors import CallFailed, Error, NotFound, ServerError
+from mcpsup.catalog.cache import Read
+from mcpsup.errors import CallFailed, Declined, Error, NotFound, ServerError
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
 
@@ -55,11 +56,13 @@ class Call:
     # For a modern client: what it can be asked on this request, and that it sends further rounds.
     capabilities: Json | None = None
     log_level: str | None = None
+    fresh: bool = False  # a read that must not come from the cache
 
     direct: bool = attrs.field(init=False)
     kind: Kind | None = attrs.field(init=False)
     target: str = attrs.field(init=False)  # the name or URI, as the caller gave it
     repeatable: bool = attrs.field(default=False, init=False)
+    read: Read | None = attrs.field(default=None, init=False)  # if its result may be cached
     attempts: int = attrs.field(default=0, init=False)
     deliveries: int = attrs.field(default=0, init=False)  # to generations that have ended
     restarted: bool = attrs.field(default=False, init=False)
@@ -112,6 +115,8 @@ class Call:
             return self.outcome.kind
         if isinstance(self.outcome, ServerError):
             return "server_error"
+        if isinstance(self.outcome, Declined):
+            return "declined"
         return "not_found" if isinstance(self.outcome, NotFound) else "cancelled"
 
     def end(self, outcome: Json | Exception) -> None:
@@ -164,6 +169,7 @@ class Call:
     @contextlib.contextmanager
     def asking(self, on_given_up: Callable[[], None], *, hold: bool) -> Iterator[None]:
         """A question renews the timeout. With `hold`, only `maxTimeout` applies meanwhile."""
+        self.read = None  # the result will depend on the answer
         self._holds += hold
         self._on_given_up.append(on_given_up)
         self._renew()

@@ -1,6 +1,7 @@
 """The clients: what servers are told of them, and which of them a server's question is for."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from os import PathLike
@@ -48,6 +49,8 @@ class Client:
     unasked_log_level: str | None = None  # what it gets of its own calls' logs without asking
     anonymous: bool = False  # it lasts for one request
     revived: bool = False  # it was some other process's client before
+    name: str = "unknown"  # as it says itself
+    id: int = attrs.Factory(itertools.count(1).__next__)
 
     def introduce(self, capabilities: Json) -> None:
         self.capabilities = answerable(capabilities)

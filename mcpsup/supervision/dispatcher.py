@@ -11,6 +11,7 @@ from typing import Final
 import attrs
 import trio
 
+from mcpsup.catalog.cache import ResourceCache
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.names import Naming
 from mcpsup.config.model import Config, ServerConfig
@@ -24,6 +25,7 @@ from mcpsup.supervision.events import CatalogChanged, Event, EventsDropped, Serv
 from mcpsup.supervision.generation import Surroundings, internal_failure
 from mcpsup.supervision.lifecycle import TAKES_CALLS
 from mcpsup.supervision.router import Router
+from mcpsup.supervision.startup import Startup
 from mcpsup.supervision.streams import Broadcast
 from mcpsup.text import quoted
 from mcpsup.transports.base import Launcher
@@ -48,8 +50,12 @@ class Dispatcher:
         self._events, self._event_mail = trio.open_memory_channel[Event](_EVENTS_SIZE)
         self._dropped = 0
         self._running = 0  # actors
-        self._surroundings = Surroundings(launch, audience, self.emit, self._take_listing)
+        self.cache = ResourceCache(config.resource_cache)
+        self._surroundings = Surroundings(
+            launch, audience, self.cache, self.emit, self._take_listing
+        )
         self._changed = trio.Event()
+        self._startup = Startup()
         self.actors: dict[str, Actor] = {}
         # The processes of stateful servers, each for one of many clients.
         self._private: dict[Actor, dict[Client, Actor]] = {}
@@ -58,8 +64,8 @@ class Dispatcher:
         self.catalog = Catalog(
             Naming(config.name_template, config.max_name_length), self.warn, self._is_awaited
         )
-        self.router = Router(self.catalog, self.actors, self._serving)
-        # Told of each real change to the catalog. Unlike events, these are never dropped.
+        self.router = Router(self.catalog, self.cache, self.actors, self._serving)
+        # Told of each change that clients can see. Unlike events, these are never dropped.
         self.watchers: dict[Callable[[CatalogChanged], None], None] = {}
         self.closed = False
         nursery.start_soon(self._dispatch)
@@ -92,6 +98,10 @@ class Dispatcher:
         actor = self.actors[config.name] = Actor(config, self._surroundings)
         self.catalog.add(config)
         self._launch(actor)
+        if config.start != "manual":
+            actor.start()
+        if actor.first_start:
+            self._startup.expect(actor)
         return actor
 
     def copies(self, actor: Actor) -> list[Actor]:
@@ -138,15 +148,15 @@ class Dispatcher:
             own = attrs.evolve(self._surroundings, audience=audience, publish=_discard_listing)
             copies[client] = Actor(actor.config, own)
             self._launch(copies[client])
+            copies[client].start()
         return copies[client]
 
     def _launch(self, actor: Actor) -> None:
-        actor.start()
         self._running += 1
         self._nursery.start_soon(self._run_actor, actor)
 
     def hide(self, server: str, *, hidden: bool) -> None:
-        self._announce(server, self.catalog.hide(server, hidden=hidden))
+        self._change(server, lambda: self.catalog.hide(server, hidden=hidden))
 
     async def close(self) -> None:
         """Stop every server, and then the dispatcher's own tasks."""
@@ -166,7 +176,7 @@ class Dispatcher:
         if not self.closed and self.actors.get(actor.config.name) is actor:
             del self.actors[actor.config.name]
             self._private.pop(actor, None)
-            self._announce(actor.config.name, self.catalog.remove(actor.config.name))
+            self._change(actor.config.name, lambda: self.catalog.remove(actor.config.name))
         self._wake()
 
     async def _take_listing(self, server: str, round: Round) -> None:
@@ -193,16 +203,18 @@ class Dispatcher:
     def _shelve(self, server: str, round: Round) -> None:
         outdated = round.done.is_set()  # its generation has ended
         round.done.set()
-        if round.items is not None and not outdated and server in self.actors:
-            self._announce(server, self.catalog.put(server, round.kind, round.items))
+        if (items := round.items) is not None and not outdated and server in self.actors:
+            self._change(server, lambda: self.catalog.put(server, round.kind, items))
         self._wake()
 
-    def _announce(self, server: str, kinds: Iterable[Kind]) -> None:
-        for name in dict.fromkeys(kind.capability for kind in kinds):
+    def _change(self, server: str, change: Callable[[], Iterable[Kind]]) -> None:
+        before = self.catalog.disclosed(server)
+        for name in dict.fromkeys(kind.capability for kind in change()):
             event = CatalogChanged(server=server, kind=name)
             self.emit(event)
-            for watcher in list(self.watchers):
-                watcher(event)
+            if name != "tools" or before is None or before != self.catalog.disclosed(server):
+                for watcher in list(self.watchers):
+                    watcher(event)
 
     async def _relay_events(self) -> None:
         async for first in self._event_mail:
@@ -212,7 +224,7 @@ class Dispatcher:
                     events.append(self._event_mail.receive_nowait())
             if self._dropped:
                 events.append(EventsDropped(count=self._dropped))
-            for event in events:
+            for event in [*events, *self._startup.progress()]:
                 self._broadcast.publish(event)
             if self._dropped or not all(isinstance(event, ServerOutput) for event in events):
                 self._dropped = 0

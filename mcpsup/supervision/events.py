@@ -6,6 +6,7 @@ from typing import Any, Final, Literal
 
 import attrs
 
+from mcpsup.errors import FAILURE_KINDS
 from mcpsup.supervision.lifecycle import State
 from mcpsup.text import count, printable, seconds, shorten
 from mcpsup.transports.base import Failure, Stream
@@ -66,6 +67,32 @@ class ServerEnded(Event):
         else:
             plan = f"next start in {seconds(self.retry_in)}" if self.retry_in else "restarting now"
         return str(attrs.evolve(self.failure, cause=f"{self.failure.cause}; {plan}"))
+
+
+@attrs.frozen(kw_only=True)
+class StartupProgress(Event):
+    """A server's first start is over, for better or worse, and with it `done` of `total`."""
+
+    state: State
+    done: int
+    total: int
+
+    def _describe(self) -> str:
+        return f"{self.state} ({self.done} of {count(self.total, 'server')})"
+
+
+@attrs.frozen(kw_only=True)
+class ServerHung(Event):
+    """The health check has failed. `ServerEnded` follows when the server is gone."""
+
+    silence: float
+
+    @property
+    def level(self) -> Level:
+        return "warning"
+
+    def _describe(self) -> str:
+        return f"silent for {seconds(self.silence)}; ending it"
 
 
 @attrs.frozen(kw_only=True)
@@ -136,8 +163,9 @@ class CallResent(Event):
 
 @attrs.frozen(kw_only=True)
 class CallEnded(Event):
-    """`outcome` is ok, tool_error, server_error, not_found, cancelled, or a failure's kind."""
+    """`outcome` is ok, tool_error, server_error, not_found, declined, cancelled, or a `kind`."""
 
+    client: str
     method: str
     target: str
     outcome: str
@@ -146,8 +174,7 @@ class CallEnded(Event):
 
     @property
     def level(self) -> Level:
-        usual = self.outcome in ("ok", "tool_error", "server_error", "not_found", "cancelled")
-        return "debug" if usual else "warning"
+        return "warning" if self.outcome in FAILURE_KINDS else "debug"
 
     def _describe(self) -> str:
         return f"{printable(self.target)}: {self.outcome} after {seconds(self.duration)}"

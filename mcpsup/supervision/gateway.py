@@ -12,8 +12,9 @@ from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, Closed, FailureKind, ServerError
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
-from mcpsup.protocol.revisions import TOOLS, Kind
+from mcpsup.protocol.revisions import RESOURCES, TOOLS, Kind
 from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.audit import Audit
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.dispatcher import Dispatcher
@@ -37,7 +38,9 @@ class Gateway:
         self.warn = dispatcher.warn
         self.submit = dispatcher.submit
         self.forget = dispatcher.forget
+        self.catalog = dispatcher.catalog
         self.folder = folder
+        self.audit: Audit | None = None
         self._dispatcher = dispatcher
         self._startup_over = dispatcher.startup_over
 
@@ -56,28 +59,66 @@ class Gateway:
         finally:
             if call.method == "resources/subscribe" and call.verdict != "ok":
                 self.unsubscribe(call.client, call.target, call.server)
-            self.broadcast.publish(
-                CallEnded(
-                    server=call.server,
-                    method=call.method,
-                    target=call.target,
-                    outcome=call.verdict,
-                    duration=trio.current_time() - call.created,
-                    attempts=call.attempts,
-                )
-            )
+            self.record(call)
+        if call.read is not None:
+            self._dispatcher.cache.put(call.read, result)
         if not call.direct and "resultType" not in result:
             self._expose_uris(call, result)
         return result
 
+    def record(self, call: Call) -> None:
+        event = CallEnded(
+            server=call.server,
+            client=call.client.name,
+            method=call.method,
+            target=call.target,
+            outcome=call.verdict,
+            duration=trio.current_time() - call.created,
+            attempts=call.attempts,
+        )
+        self.broadcast.publish(event)
+        if self.audit is not None:
+            self.audit.record(event, call)
+
+    async def search(
+        self, query: str, kinds: tuple[Kind, ...], server: str | None
+    ) -> list[tuple[Kind, Entry]]:
+        for kind in kinds:
+            await self._freshen(kind, server)
+        return [one for one in self.catalog.search(query, kinds) if server in (None, one[1].server)]
+
+    def note_use(self) -> None:
+        """Have expired lists of tools read again, without waiting for that."""
+        for actor in self._dispatcher.actors.values():
+            actor.use(TOOLS)
+
+    async def expect_tool(self, name: str, timeout: float | None) -> None:
+        """Wait, as a call would, for whatever may yet bring a tool of this name."""
+        could = [
+            one for one in self._select(None) if self.catalog.naming.could_expose(one.config, name)
+        ]
+        with trio.move_on_after(timeout or max((one.config.timeout for one in could), default=0)):
+            for actor in could:
+                if (round := actor.use(TOOLS)) is not None:
+                    await round.done.wait()
+            await self.until(lambda: self.tool(name) or not any(one.first_start for one in could))
+
+    def clear_cache(self, uri: str | None = None, server: str | None = None) -> None:
+        entry = self.catalog.find(RESOURCES, uri, server) if uri else None
+        for actor in self._select(entry.server if entry else server):
+            self._dispatcher.cache.forget(actor.config.name, entry.own if entry else uri)
+
     async def listing(self, kind: Kind, server: str | None = None) -> list[Entry]:
+        await self._freshen(kind, server)
+        return self.catalog.entries(kind, server)
+
+    async def _freshen(self, kind: Kind, server: str | None) -> None:
         await self.started(server)
         for round in [actor.use(kind) for actor in self._select(server)]:
             if round is not None:
                 with trio.move_on_at(round.asked + _FRESHNESS_WAIT):
                     await round.done.wait()
         self.check_open()
-        return self._dispatcher.catalog.entries(kind, server)
 
     async def started(self, server: str | None = None, *, deadline: float | None = None) -> None:
         """Wait for first starts, but not past the deadline or else `startupWait`."""
@@ -112,6 +153,7 @@ class Gateway:
     async def refresh(self, server: str | None = None) -> None:
         if server is not None:
             await self.ready(server)
+        self.clear_cache(server=server)
         rounds = [(one, round) for one in self._select(server) for round in one.refresh()]
         for actor, round in rounds:
             await round.done.wait()
@@ -134,6 +176,7 @@ class Gateway:
         """Replace the config's roots, for all servers or for one."""
         actors = self._select(server)
         self._dispatcher.audience.set_roots(roots, server)
+        self.clear_cache(server=server)
         for actor in actors:
             actor.standing.roots_changed()
 
@@ -142,6 +185,7 @@ class Gateway:
         alone, shared = self._dispatcher.audience.sole is client, self._dispatcher.actors.values()
         for actor in self._dispatcher.serving(client):
             if alone or actor not in shared:
+                self._dispatcher.cache.forget(actor.config.name)
                 actor.standing.roots_changed()
 
     def tool(self, name: str, server: str | None = None) -> Json | None:
@@ -160,7 +204,24 @@ class Gateway:
         return server in self._dispatcher.actors
 
     def config_of(self, server: str) -> ServerConfig:
-        return self._select(server)[0].config
+        return self._dispatcher.router.actor(server).config
+
+    def generation(self, server: str) -> int:
+        return self._dispatcher.router.actor(server).generation
+
+    def offers(self, server: str, capability: str) -> bool:
+        return (greeting := self.greeting(server)) is not None and greeting.offers(capability)
+
+    def instructions(self) -> dict[str, str]:
+        """Those that are to be passed on, by server."""
+        return {
+            name: actor.greeting.instructions
+            for name, actor in self._dispatcher.actors.items()
+            if actor.config.expose_instructions
+            and actor.greeting
+            and actor.greeting.instructions.strip()
+            and actor.state is not State.STOPPED
+        }
 
     def status(self) -> dict[str, ServerStatus]:
         return {name: actor.status() for name, actor in self._dispatcher.actors.items()}

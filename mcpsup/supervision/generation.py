@@ -7,6 +7,7 @@ from typing import Final
 import attrs
 import trio
 
+from mcpsup.catalog.cache import ResourceCache
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
 from mcpsup.client.handshake import Detector, Greeting, HandshakeFailed
@@ -14,11 +15,11 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ServerError
 from mcpsup.protocol import inbound
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import KINDS
+from mcpsup.protocol.revisions import KINDS, RESOURCES
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Audience, Question
 from mcpsup.supervision.discovery import Discovery, Round
-from mcpsup.supervision.events import Event, ProbeMissed, ServerOutput, Warned
+from mcpsup.supervision.events import Event, ProbeMissed, ServerHung, ServerOutput, Warned
 from mcpsup.supervision.health import Watch
 from mcpsup.supervision.ledger import Ledger
 from mcpsup.supervision.standing import Standing
@@ -42,6 +43,7 @@ class Surroundings:
 
     launch: Launcher
     audience: Audience
+    cache: ResourceCache
     emit: Callable[[Event], None]
     publish: Callable[[str, Round], Awaitable[None]]
 
@@ -76,6 +78,7 @@ class Generation:
     def stop(self) -> None:
         self.planned = True
         self._ledger.pause()
+        self._surroundings.cache.forget(self._config.name)
         self._serving.cancel()
 
     async def run(self) -> Failure:
@@ -87,6 +90,7 @@ class Generation:
         except Exception as error:
             failure = internal_failure(error)
         self._standing.connection = None
+        self._surroundings.cache.forget(self._config.name)
         if self.discovery is not None:
             self.discovery.close()
         if isinstance(self._verdict, LoginNeeded):
@@ -165,6 +169,7 @@ class Generation:
         listing = self.greeting.kinds[0].method
         watch = Watch(self._config.health, connection, listing, self._ledger.work, self._on_miss)
         silence = await watch.until_hung()
+        self._surroundings.emit(ServerHung(server=self._config.name, silence=silence))
         return Failure(
             cause=f"it hung: nothing from it for {seconds(silence)}, and no answer to probes",
             remedy='If it is only slow, raise "health.timeout", or "timeout" for its long calls.',
@@ -198,6 +203,7 @@ class Generation:
 
     def on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
         if method == "notifications/resources/updated":
+            self._surroundings.cache.forget(self._config.name, str(params.get("uri")))
             self._standing.on_updated(params)
         elif method == "notifications/message" and self.greeting is not None:
             message, per_request = inbound.log_message(params), self.greeting.logs_per_request
@@ -205,6 +211,8 @@ class Generation:
         elif method == "notifications/elicitation/complete":
             self._surroundings.audience.on_visit_complete(self._config.name, params)
         elif self.discovery is not None:
+            if method == RESOURCES.changed:
+                self._surroundings.cache.forget(self._config.name)
             self.discovery.on_notification(method)
 
     def _causes(self, about: Exchange | None) -> list[Call]:

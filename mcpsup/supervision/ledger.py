@@ -42,7 +42,7 @@ class Ledger:
         self._abandoned: dict[Call, Exchange] = {}
         self._connection: Connection | None = None
         self._sending = False
-        self._generation = 0
+        self.generation = 0
         self.served = False  # the latest generation has answered a call
         self._last_used: weakref.WeakKeyDictionary[Client, int] = weakref.WeakKeyDictionary()
 
@@ -70,7 +70,7 @@ class Ledger:
 
     def attach(self, connection: Connection) -> None:
         self._connection, self._sending = connection, True
-        self._generation += 1
+        self.generation += 1
         self.served = False
         self.send_waiting()
 
@@ -186,10 +186,12 @@ class Ledger:
             call.end(exchange.error)
         else:
             self.served = True
+            if exchange.rounds or "resultType" in exchange.result:
+                call.read = None
             if call.method == "tools/call" and "resultType" not in exchange.result:
-                used_older = self._last_used[call.client] != self._generation
+                used_older = self._last_used[call.client] != self.generation
                 call.restarted = used_older and self._config.restart.notice
-                self._last_used[call.client] = self._generation
+                self._last_used[call.client] = self.generation
             call.end(exchange.result)
         self.send_waiting()
 
@@ -221,10 +223,10 @@ class Ledger:
         """True once for each client and restart."""
         if call.is_probe:
             return False
-        last = self._last_used.get(call.client, 0 if call.client.revived else self._generation)
-        if last != self._generation:
-            self._last_used[call.client] = self._generation
-        return last != self._generation
+        last = self._last_used.get(call.client, 0 if call.client.revived else self.generation)
+        if last != self.generation:
+            self._last_used[call.client] = self.generation
+        return last != self.generation
 
     def _note_visits(self, call: Call, error: ServerError) -> None:
         visits = as_object(error.data).get("elicitations")
@@ -237,7 +239,7 @@ class Ledger:
 
     def _note_use(self, call: Call) -> None:
         if not call.is_probe:
-            self._last_used.setdefault(call.client, self._generation)
+            self._last_used.setdefault(call.client, self.generation)
 
     def _cut_off(self, why: str) -> CallFailed:
         message = f"the call was cut off. {_CHECK_FIRST} Cause: {why}"

@@ -1,8 +1,9 @@
 """The nursery that holds the dispatcher and every actor, and its orderly end."""
 
 import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -10,6 +11,7 @@ import trio
 from mcpsup.config.model import Config
 from mcpsup.errors import Error
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.supervision.audit import Audit
 from mcpsup.supervision.clients import Audience, Client, as_roots
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.gateway import Gateway
@@ -25,6 +27,18 @@ def _open_real_launcher(project_dir: Path) -> AbstractAsyncContextManager[Launch
     from mcpsup.transports.launcher import open_launcher
 
     return open_launcher(project_dir)
+
+
+@contextmanager
+def _auditing(gateway: Gateway, nursery: trio.Nursery) -> Iterator[None]:
+    if gateway.config.audit_log is not None:
+        gateway.audit = Audit(gateway.config.audit_log, partial(gateway.warn, None))
+        nursery.start_soon(gateway.audit.file.run)
+    try:
+        yield
+    finally:
+        if gateway.audit is not None:
+            gateway.audit.file.close()
 
 
 @asynccontextmanager
@@ -53,9 +67,12 @@ async def open_gateway(
                         dispatcher.warn(None, warning)
                     for server in config.servers.values():
                         dispatcher.add(server)
-                    opened.send_nowait(Gateway(config, dispatcher, broadcast, folder))
-                    await leaving.wait()
-                    await dispatcher.close()
+                    gateway = Gateway(config, dispatcher, broadcast, folder)
+                    with _auditing(gateway, nursery):
+                        opened.send_nowait(gateway)
+                        await leaving.wait()
+                        await dispatcher.close()
+                        await trio.lowlevel.checkpoint()  # calls that it has cut off are recorded
             finally:
                 broadcast.close()
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Final
 
 import attrs
+import trio
 
+from mcpsup.catalog.cache import ResourceCache
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.shelf import Entry
 from mcpsup.errors import CallFailed, Error, NotFound
-from mcpsup.protocol.revisions import RESOURCES, Kind
+from mcpsup.protocol.revisions import RESOURCES, TRACE_CONTEXT, Kind
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Client
@@ -38,10 +40,12 @@ class Router:
     def __init__(
         self,
         catalog: Catalog,
+        cache: ResourceCache,
         actors: Mapping[str, Actor],
         serving: Callable[[Actor, Client], Actor],
     ) -> None:
         self._catalog = catalog
+        self._cache = cache
         self._actors = actors
         self._serving = serving
         self._held: dict[Call, list[_Hope]] = {}
@@ -101,6 +105,8 @@ class Router:
             actor.use(call.kind, fresh_for=_FRESH_FOR_CALLS)
         call.server = entry.server
         call.retarget(entry.own)
+        if call.method == "resources/read" and self._answer_from_cache(call, actor):
+            return
         try:
             actor = self._serving(actor, call.client)
             if call.method == "resources/subscribe":
@@ -111,6 +117,24 @@ class Router:
             return
         call.repeatable = is_repeatable(actor.config, call.method, entry)
         actor.post(call)
+
+    def _answer_from_cache(self, call: Call, actor: Actor) -> bool:
+        # Anything else in the request might change the answer.
+        given = call.params.keys() | call.params.get("_meta", {}).keys()
+        if actor.config.stateful or not given <= {"uri", "_meta", *TRACE_CONTEXT}:
+            return False
+        read = self._cache.begin(
+            actor.config.name,
+            call.params["uri"],
+            None if call.client.anonymous else call.client.id,
+            actor.config.resource_ttl,
+            trio.current_time(),
+        )
+        if not call.fresh and (result := self._cache.get(read)):
+            call.end(result)
+        else:
+            call.read = read
+        return call.ended
 
     def _candidates(self, call: Call) -> list[Actor]:
         """The servers that could own the call's name."""

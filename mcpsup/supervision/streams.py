@@ -43,14 +43,20 @@ class EventStream:
 
     async def __anext__(self) -> Event:
         await trio.lowlevel.checkpoint()
-        while not self._events:
-            if self._closed:
-                raise StopAsyncIteration
+        await self._wait()
+        if (event := self._take()) is None:
+            raise StopAsyncIteration
+        return event
+
+    async def _wait(self) -> None:
+        while not self._events and not self._closed:
             await self._readers.park()
+
+    def _take(self) -> Event | None:
         if self._dropped:
             dropped, self._dropped = self._dropped, 0
             return EventsDropped(count=dropped)
-        return self._events.popleft()
+        return self._events.popleft() if self._events else None
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,91 @@
+"""Lines for a file, written by a thread so that a slow or full disk holds up nobody."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from mcpsup import storage
+
+MAX_UNWRITTEN: Final = 16 * 2**20
+_LAST_WRITES: Final = 5
+
+
+class Appender:
+    """The file is opened anew for each batch, so it may be moved away or deleted at any time."""
+
+    def __init__(
+        self,
+        path: Path,
+        on_trouble: Callable[[str], None],
+        gap: Callable[[int], bytes],
+        rotate_at: int | None = None,
+    ) -> None:
+        """`gap` gives the line that stands for so many lost ones."""
+        self._path = path
+        self._on_trouble = on_trouble
+        self._gap = gap
+        self._rotate_at = rotate_at
+        self._unwritten = bytearray()
+        self._lost = 0
+        self._troubled = False
+        self._wanted = trio.Event()
+        self._closed = False
+        self._scope = trio.CancelScope(shield=True)
+
+    def append(self, line: bytes) -> None:
+        if len(self._unwritten) > MAX_UNWRITTEN:
+            self._lose(1, "the disk does not keep up")
+        else:
+            self._unwritten += line + b"\n"
+            self._wanted.set()
+
+    def close(self) -> None:
+        """`run` returns when the rest is written, or the disk has had its time."""
+        self._closed = True
+        self._wanted.set()
+        self._scope.deadline = trio.current_time() + _LAST_WRITES
+
+    async def run(self) -> None:
+        alone = trio.CapacityLimiter(1)
+        with self._scope:
+            while self._unwritten or not self._closed:
+                # The first batch is empty, so that a bad path is reported from the start.
+                batch, self._unwritten = bytes(self._unwritten), bytearray()
+                self._wanted, lost = trio.Event(), self._lost
+                data = self._gap(lost) + b"\n" + batch if lost else batch
+                try:
+                    await trio.to_thread.run_sync(
+                        self._write, data, abandon_on_cancel=True, limiter=alone
+                    )
+                except (OSError, RuntimeError) as error:  # no room, or no thread
+                    self._lose(batch.count(b"\n"), getattr(error, "strerror", None) or str(error))
+                else:
+                    self._lost -= lost
+                    self._troubled = self._lost > 0
+                if not self._closed:
+                    await self._wanted.wait()
+
+    def _lose(self, lines: int, reason: str) -> None:
+        self._lost += lines
+        if not self._troubled:
+            self._troubled = True
+            self._on_trouble(f"{self._path} cannot be written, and lines are being lost: {reason}")
+
+    def _write(self, data: bytes) -> None:
+        storage.make_folder(self._path.parent)
+        with open(self._path, "ab+", buffering=0, opener=_privately) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size and data and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                data = b"\n" + data  # a full disk has torn the last line
+            unwritten = memoryview(data)
+            while unwritten:
+                unwritten = unwritten[file.write(unwritten) :]
+        if self._rotate_at is not None and size + len(data) > self._rotate_at:
+            self._path.replace(f"{self._path}.1")
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -1,0 +1,52 @@
+"""Private files for what does not fit into an output. No server has a say in their names."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup import storage
+
+_SUFFIXES: Final = {
+    "application/json": ".json",
+    "application/pdf": ".pdf",
+    "audio/mpeg": ".mp3",
+    "audio/wav": ".wav",
+    "image/gif": ".gif",
+    "image/jpeg": ".jpg",
+    "image/png": ".png",
+    "image/webp": ".webp",
+    "text/plain": ".txt",
+}
+
+
+@attrs.frozen
+class Spill:
+    folder: Path | None
+    warn: Callable[[str], None]
+
+    async def save(self, data: bytes, mime_type: str) -> Path | None:
+        if self.folder is None:
+            return None
+        suffix = _SUFFIXES.get(mime_type, ".bin")
+        try:
+            return await trio.to_thread.run_sync(_write, self.folder, data, suffix)
+        except OSError as error:
+            self.warn(f"a result cannot be saved in {self.folder}: {error.strerror}")
+            return None
+
+
+def _write(folder: Path, data: bytes, suffix: str) -> Path:
+    storage.make_folder(folder)
+    fd, name = tempfile.mkstemp(suffix, "result-", folder)  # mode 0600
+    try:
+        with os.fdopen(fd, "wb") as file:
+            file.write(data)
+    except OSError:
+        Path(name).unlink()
+        raise
+    return Path(name)

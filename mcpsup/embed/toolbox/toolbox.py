@@ -1,0 +1,228 @@
+"""The `Toolbox` that a host puts between a model and a supervisor."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from mcpsup.catalog import disclosure
+from mcpsup.catalog.search import Index, wording
+from mcpsup.embed.callbacks import OnProgress, invoke
+from mcpsup.embed.toolbox import definitions, extras, offers, rendering
+from mcpsup.embed.toolbox.definitions import Api
+from mcpsup.embed.toolbox.offers import Offer
+from mcpsup.embed.toolbox.rendering import Attachment, Outcome
+from mcpsup.embed.toolbox.spill import Spill
+from mcpsup.embed.values import Tool, ToolResult
+from mcpsup.errors import Declined, Error, NotFound
+from mcpsup.protocol import codec, outbound
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.inbound import text_block
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.clients import Client
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.text import quoted, suggestion, summary, whole_characters
+
+if TYPE_CHECKING:
+    from mcpsup.embed.supervisor import Supervisor
+
+Approve = Callable[[Tool, dict[str, Any]], bool | Awaitable[bool]]
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    servers: frozenset[str] | None
+    reserved: frozenset[str]
+    max_chars: int
+    spill_dir: Path | None
+    approve: Approve | None
+    prompts_as_tools: bool
+    extras: tuple[Json, ...]
+
+
+class Toolbox:
+    """One agent's tools. Get it from `Supervisor.toolbox`.
+
+    It follows the catalog, so ask for `definitions` again before each request to the model.
+    """
+
+    def __init__(
+        self, supervisor: "Supervisor", gateway: Gateway, client: Client, options: Options
+    ) -> None:
+        self._supervisor = supervisor
+        self._gateway = gateway
+        self._client = client
+        self._options = options
+        self._extras = extras.Extras(supervisor, gateway, self._servers)
+        self._spill = Spill(options.spill_dir, lambda message: gateway.warn(None, message))
+        self._names = offers.Names(options.reserved)
+        self._version = -1
+        self._table: dict[str, Offer] = {}
+        self._loaded: dict[str, None] = {}
+        self._generations: dict[str, int] = {}  # of each server, at our last result from it
+
+    def __contains__(self, name: object) -> bool:
+        """Whether this name is for `run`, even if its tool is not loaded or its server stopped."""
+        return name in self._offers()
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._offers()[name].tool
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([tool.name for tool in self.tools()])
+
+    def tools(self) -> list[Tool]:
+        """What the model is offered now. Found tools come last, which spares a prompt cache."""
+        table = self._offers()
+        self._gateway.note_use()
+        shown = [offer for offer in table.values() if not offer.is_deferred]
+        shown += [table[name] for name in self._loaded if name in table and table[name].is_deferred]
+        return [offer.tool for offer in shown if offer.is_listed]
+
+    def definitions(self, api: Api = "openai") -> list[dict[str, Any]]:
+        """`tools()` in the form that a model API takes, with schemas that it accepts."""
+        definitions.check_api(api)
+        return [definitions.definition(tool, api) for tool in self.tools()]
+
+    def instructions(self) -> str:
+        """The servers' instructions as one block for a system prompt; empty if there are none."""
+        texts, servers = self._gateway.instructions(), set(self._servers())
+        return rendering.instructions_block({k: text for k, text in texts.items() if k in servers})
+
+    @property
+    def loaded(self) -> list[str]:
+        """The tools that have been found, to be saved with a conversation."""
+        return list(self._loaded)
+
+    def load(self, names: Iterable[str]) -> None:
+        """Add tools of `progressive` servers to the definitions, as a search does."""
+        if isinstance(names, str):
+            raise TypeError("names must be a list")
+        self._loaded |= dict.fromkeys(names)
+
+    async def run(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str | None = None,
+        *,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Outcome:
+        """Make a model's tool call. Every failure is an outcome, but for a closed supervisor."""
+        self._gateway.check_open()
+        limit = self._options.max_chars
+        try:
+            offer = await self._find(str(name), timeout)
+            if offer.kind != "own":
+                limit = self._gateway.config_of(offer.tool.server).max_result_chars or limit
+            given = definitions.read_arguments(offer.tool, arguments)
+            await self._approve(offer, given)
+            result = await self._call(offer, given, timeout, on_progress)
+        except (ValueError, TypeError) as error:
+            return _failure(Error(f"the call did not run: {error}"), limit)
+        except Error as error:
+            return _failure(error, limit)
+        return await self._present(result, offer.tool.server, limit)
+
+    def _servers(self) -> list[str]:
+        chosen = self._options.servers
+        return [one.name for one in self._gateway.configs() if chosen is None or one.name in chosen]
+
+    def _offers(self) -> dict[str, Offer]:
+        if self._version != (version := self._gateway.catalog.version):
+            servers, own = self._servers(), list(self._options.extras)
+            if hiding := disclosure.progressive_servers(map(self._gateway.config_of, servers)):
+                own.insert(0, disclosure.search_tool(hiding, "What it finds can then be called."))
+            theirs = offers.servers_offers(self._gateway, servers, self._options.prompts_as_tools)
+            self._table = self._names.table([*map(offers.own_offer, own), *theirs])
+            self._version = version
+        return self._table
+
+    async def _find(self, name: str, timeout: float | None) -> Offer:
+        if name not in self._offers():
+            await self._gateway.expect_tool(name, timeout)
+        if name not in (table := self._offers()):
+            raise NotFound(f"Unknown tool {quoted(name)}.{suggestion(name, table)}")
+        if table[name].is_deferred:
+            self.load([name])
+        return table[name]
+
+    async def _approve(self, offer: Offer, arguments: Json) -> None:
+        if (approve := self._options.approve) is None:
+            return
+        try:
+            if await invoke(approve, offer.tool, arguments):
+                return
+            refusal = Declined("the call did not run: it was not approved. Do not repeat it.")
+        except Exception as error:
+            self._gateway.warn(None, f"the approve callback failed: {error!r}")
+            refusal = Declined("the call did not run: asking for its approval failed.")
+        call = Call(self._client, "tools/call", {"name": offer.target, "arguments": arguments})
+        call.server = offer.tool.server
+        call.end(refusal)
+        self._gateway.record(call)
+        raise refusal
+
+    async def _call(
+        self, offer: Offer, arguments: Json, timeout: float | None, on_progress: OnProgress | None
+    ) -> ToolResult:
+        options: Json = {"timeout": timeout, "on_progress": on_progress}
+        if offer.kind == "tool":
+            result = await self._supervisor.call_tool(offer.target, arguments, **options)
+            return self._with_restarts(result, offer.tool.server)
+        if offer.kind == "prompt":
+            texts = {k: v if isinstance(v, str) else codec.as_text(v) for k, v in arguments.items()}
+            prompt = await self._supervisor.get_prompt(offer.target, texts, **options)
+            turns = [(text_block(f"[{one['role']}]"), one["content"]) for one in prompt.messages]
+            return ToolResult({"content": [block for turn in turns for block in turn]})
+        if offer.target == disclosure.SEARCH:
+            await self._gateway.started()
+            return self._search(*disclosure.read_search(arguments))
+        method = getattr(self._extras, offer.target.removeprefix(extras.PREFIX))
+        answer: ToolResult = await method(arguments)
+        return answer
+
+    def _with_restarts(self, result: ToolResult, server: str) -> ToolResult:
+        """The supervisor is told of a restart once, but each agent that it affects must be."""
+        if not self._gateway.has(server):
+            return result
+        now = self._gateway.generation(server)
+        before, self._generations[server] = self._generations.get(server, now), now
+        is_news = before != now and self._gateway.config_of(server).restart.notice
+        return attrs.evolve(result, restarted=True) if is_news else result
+
+    def _search(self, query: str, limit: int) -> ToolResult:
+        hidden = [one.tool for one in self._offers().values() if one.is_deferred and one.is_listed]
+        index = Index((tool, wording(tool.name, tool.server, tool.raw)) for tool in hidden)
+        found = index.search(query)[:limit]
+        self.load(tool.name for tool in found)
+        lines = [f"{tool.name}: {summary(tool.description, 200)}" for tool in found]
+        text = "\n".join(["These tools can be called now:", *lines])
+        return extras.said(text if found else disclosure.NOTHING_FOUND)
+
+    async def _present(self, result: ToolResult, server: str, limit: int) -> Outcome:
+        parts = [await self._saved(part) for part in rendering.parts(result)]
+        text = rendering.as_text(parts, is_error=result.is_error)
+        notice = f"\n{outbound.restart_notice(server)}" if result.restarted else ""
+        truncated = len(text) + len(notice) > limit
+        path = await self._spill.save(text.encode(), "text/plain") if truncated else None
+        return Outcome(
+            ok=not result.is_error,
+            output=rendering.cut(text, notice, limit, path) if truncated else text + notice,
+            result=result,
+            attachments=tuple(part for part in parts if isinstance(part, Attachment)),
+            truncated=truncated,
+            path=path,
+        )
+
+    async def _saved(self, part: str | Attachment) -> str | Attachment:
+        if isinstance(part, str):
+            return part
+        return attrs.evolve(part, path=await self._spill.save(part.data, part.mime_type))
+
+
+def _failure(error: Error, limit: int) -> Outcome:
+    text = whole_characters(f"Error: {error}")
+    output = rendering.cut(text, "", limit, None) if len(text) > limit else text
+    return Outcome(ok=False, output=output, error=error, truncated=output != text)

@@ -1,0 +1,179 @@
+"""mcpsup for plain threads. Supervision runs on a thread of its own, and every method blocks."""
+
+import contextlib
+import contextvars
+import functools
+import inspect
+import queue
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from typing import Any, Concatenate, Final, Self
+
+import trio
+
+from mcpsup.embed import checking, opening, supervisor
+from mcpsup.embed.bridge import proxies
+from mcpsup.embed.bridge.proxies import P, Proxy, R, T, with_callbacks
+from mcpsup.embed.bridge.thread import TrioThread, from_host, settle
+from mcpsup.embed.toolbox import toolbox
+from mcpsup.errors import Closed
+from mcpsup.supervision.events import Event
+
+__all__ = ["EventStream", "Supervisor", "Toolbox", "check_server", "open_supervisor"]
+
+_Errands = queue.SimpleQueue[tuple[Callable[[], object], Future[Any]] | None]
+# On the trio thread: where to leave callbacks for the thread that waits for the current call.
+_errands: Final[contextvars.ContextVar[_Errands]] = contextvars.ContextVar("errands")
+
+
+def _bound(callback: Callable[..., Any], args: tuple[Any, ...]) -> Callable[[], object]:
+    def run() -> object:
+        if inspect.iscoroutine(result := callback(*args)):
+            result.close()  # which, from `approve`, would otherwise count as a yes
+            raise TypeError("mcpsup.sync takes no async callbacks")
+        return result
+
+    return run
+
+
+def _on_calling_thread(callback: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    async def crossing(*args: Any) -> Any:
+        _errands.get().put((_bound(callback, args), future := Future[Any]()))
+        return await from_host(future)
+
+    return crossing
+
+
+def _on_spare_thread(callback: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    async def crossing(*args: Any) -> Any:
+        run, alone = _bound(callback, args), trio.CapacityLimiter(1)
+        try:
+            return await trio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=alone)
+        except (SystemExit, KeyboardInterrupt) as error:  # they end a thread, and no more
+            raise RuntimeError(repr(error)) from None
+
+    return crossing
+
+
+def _wait(thread: TrioThread[Any], work: Callable[[], Awaitable[R]]) -> R:
+    """Run the call's callbacks until it is done. Ctrl-C cancels it."""
+    errands = _Errands()
+
+    async def job() -> R:
+        _errands.set(errands)
+        return await work()
+
+    future = thread.submit(job)
+    try:
+        future.add_done_callback(lambda _: errands.put(None))
+        while errand := errands.get():
+            callback, answer = errand
+            try:
+                settle(answer, None if answer.cancelled() else callback())
+            except Exception as error:
+                settle(answer, error=error)
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _blocking(
+    method: Callable[Concatenate[T, P], Awaitable[R]],
+) -> Callable[Concatenate[Proxy[T], P], R]:
+    @functools.wraps(method)
+    def crossing(self: Proxy[T], /, *args: P.args, **options: P.kwargs) -> R:
+        given = with_callbacks(options, _on_calling_thread)
+        return _wait(self._thread, functools.partial(method, self._target, *args, **given))
+
+    return crossing
+
+
+class EventStream(proxies.StreamProxy):
+    """The events from the moment it was opened. Iterate with `for`. Any thread may close it."""
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        with contextlib.suppress(Closed):
+            _wait(self._thread, self._target._wait)
+        if (event := self._thread.call(self._target._take)) is None:
+            raise StopIteration
+        return event
+
+
+class Toolbox(proxies.ToolboxProxy):
+    """As `mcpsup.Toolbox`."""
+
+    run = _blocking(toolbox.Toolbox.run)
+
+
+class Supervisor(Proxy[supervisor.Supervisor]):
+    """As `mcpsup.Supervisor`, for any number of threads."""
+
+    list_tools = _blocking(supervisor.Supervisor.list_tools)
+    list_prompts = _blocking(supervisor.Supervisor.list_prompts)
+    list_resources = _blocking(supervisor.Supervisor.list_resources)
+    list_resource_templates = _blocking(supervisor.Supervisor.list_resource_templates)
+    search = _blocking(supervisor.Supervisor.search)
+    refresh = _blocking(supervisor.Supervisor.refresh)
+    call_tool = _blocking(supervisor.Supervisor.call_tool)
+    read_resource = _blocking(supervisor.Supervisor.read_resource)
+    clear_cache = _blocking(supervisor.Supervisor.clear_cache)
+    get_prompt = _blocking(supervisor.Supervisor.get_prompt)
+    complete = _blocking(supervisor.Supervisor.complete)
+    subscribe = _blocking(supervisor.Supervisor.subscribe)
+    unsubscribe = _blocking(supervisor.Supervisor.unsubscribe)
+    set_log_level = _blocking(supervisor.Supervisor.set_log_level)
+    set_roots = _blocking(supervisor.Supervisor.set_roots)
+    login = _blocking(supervisor.Supervisor.login)
+    logout = _blocking(supervisor.Supervisor.logout)
+    ping = _blocking(supervisor.Supervisor.ping)
+    wait_ready = _blocking(supervisor.Supervisor.wait_ready)
+    start = _blocking(supervisor.Supervisor.start)
+    stop = _blocking(supervisor.Supervisor.stop)
+    restart = _blocking(supervisor.Supervisor.restart)
+    add_server = _blocking(supervisor.Supervisor.add_server)
+    remove_server = _blocking(supervisor.Supervisor.remove_server)
+    status = proxies.plain(supervisor.Supervisor.status)
+    events = proxies.wrapping(supervisor.Supervisor.events, EventStream, _on_calling_thread)
+    toolbox = proxies.wrapping(supervisor.Supervisor.toolbox, Toolbox, _on_calling_thread)
+
+
+class _Opening(AbstractContextManager[Supervisor, None]):
+    """A class and no generator, so that no collector closes it."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self._args, self._options = args, with_callbacks(options, _on_spare_thread)
+
+    def __enter__(self) -> Supervisor:
+        self._thread = TrioThread(lambda: opening.open_supervisor(*self._args, **self._options))
+        try:
+            return Supervisor(self._thread, self._thread.opened.result())
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.close().result()
+
+
+def _opener(function: Callable[P, object]) -> Callable[P, AbstractContextManager[Supervisor]]:
+    return functools.wraps(function)(lambda *args, **options: _Opening(*args, **options))
+
+
+def _alone(function: Callable[P, Awaitable[R]]) -> Callable[P, R]:
+    @functools.wraps(function)
+    def crossing(*args: P.args, **options: P.kwargs) -> R:
+        thread = proxies.thread_for(lambda: function(*args, **options))
+        try:
+            return thread.opened.result()
+        finally:
+            thread.close().result()
+
+    return crossing
+
+
+open_supervisor = _opener(opening.open_supervisor)
+check_server = _alone(checking.check_server)

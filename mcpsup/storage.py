@@ -4,11 +4,15 @@ import contextlib
 import json
 import os
 import tempfile
+import time
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
+import platformdirs
 import trio
+
+_KEPT_UNUSED: Final = 90 * 24 * 3600
 
 
 class NewerFormat(OSError):
@@ -16,11 +20,16 @@ class NewerFormat(OSError):
 
 
 def state_folder() -> Path:
-    if home := os.environ.get("MCPSUP_HOME"):
-        return Path(home).expanduser().absolute()
-    import platformdirs
+    return _home() or platformdirs.user_state_path("mcpsup")
 
-    return platformdirs.user_state_path("mcpsup")
+
+def config_folder() -> Path:
+    return _home() or platformdirs.user_config_path("mcpsup")
+
+
+def _home() -> Path | None:
+    home = os.environ.get("MCPSUP_HOME")
+    return Path(home).expanduser().absolute() if home else None
 
 
 def read(path: Path, version: int) -> dict[str, Any]:
@@ -50,8 +59,8 @@ def write(path: Path, version: int, fields: dict[str, Any]) -> None:
 
 
 @contextlib.asynccontextmanager
-async def locked(path: Path) -> AsyncIterator[None]:
-    """Keep other tasks and processes from changing a file. The lock dies with its holder."""
+async def locked(path: Path) -> AsyncIterator[int]:
+    """Keep other tasks and processes from changing a file. The lock dies with its descriptor."""
     import fcntl
 
     make_folder(path.parent)
@@ -63,7 +72,7 @@ async def locked(path: Path) -> AsyncIterator[None]:
                 break
             except BlockingIOError:
                 await trio.sleep(0.02)
-        yield
+        yield fd
     finally:
         os.close(fd)
 
@@ -72,3 +81,11 @@ def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def prune(folder: Path) -> None:
+    """Delete the files that have not been touched for three months."""
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            if time.time() - path.stat().st_mtime > _KEPT_UNUSED:
+                path.unlink()

@@ -2,7 +2,7 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class EntryReader:
         self._document = document
         self._folder = config_file.parent if config_file else Path()
         self.warnings: dict[str, None] = {}  # a set with an order
+        self.env_files: dict[Path, None] = {}
 
     def warn(self, path: KeyPath, message: str) -> None:
         self.warnings[f"{self._document.where(path)}: {message}"] = None
@@ -30,14 +31,16 @@ class EntryReader:
     def describe(self, bad: BadValue) -> str:
         return f"{self._document.where(bad.path)}: {bad}"
 
-    def server(self, path: KeyPath, entry: Any, defaults: Mapping[str, Any]) -> ServerConfig:
+    def server(
+        self, path: KeyPath, entry: Any, defaults: Sequence[Mapping[str, Any]]
+    ) -> ServerConfig:
         """The entry at `path`. One that cannot be used carries its problem, and harms no other."""
         name = path[-1]
         try:
             layers = [
-                list(keys.members(defaults, ("defaults",), keys.SERVER, self.warn)),
-                list(keys.members(entry, path, keys.SERVER, self.warn)),
+                list(keys.members(one, ("defaults",), keys.SERVER, self.warn)) for one in defaults
             ]
+            layers.append(list(keys.members(entry, path, keys.SERVER, self.warn)))
             if self._early(layers, "disabled"):
                 return ServerConfig(name=name, disabled=True)
             return self._build(path, layers)
@@ -88,12 +91,12 @@ class EntryReader:
     def _build(self, path: KeyPath, layers: list[list[Member]]) -> ServerConfig:
         from_file = self._env_file(self._early(layers, "env_file"), (*path, "envFile"))
         variables = Variables(ChainMap(os.environ, from_file))
-        own = self.read(layers[1], variables)
         merged = ("env", "headers", "restart", "health")
-        inherited = [m for m in layers[0] if m.key.field in merged or m.key.field not in own]
-        shared = self.read(inherited, variables)
-        settings = shared | own | {key: shared.get(key, {}) | own.get(key, {}) for key in merged}
-
+        settings: Settings = {key: {} for key in merged}
+        for layer in reversed(layers):
+            left = [m for m in layer if m.key.field in merged or m.key.field not in settings]
+            below = self.read(left, variables)
+            settings |= below | {key: below.get(key, {}) | settings[key] for key in merged}
         _settle_transport(path, settings)
         _settle_auth(path, settings)
         if settings.get("ca_file"):
@@ -114,8 +117,10 @@ class EntryReader:
     def _env_file(self, written: str | None, path: KeyPath) -> dict[str, str]:
         if not written:
             return {}
+        file = self._folder / user_path(written)
+        self.env_files[file.absolute()] = None
         try:
-            return values.environment(read_env_file(self._folder / user_path(written)))
+            return values.environment(read_env_file(file))
         except (ConfigError, ValueError) as error:
             raise BadValue(path, str(error), invalid=False) from None
 

@@ -106,7 +106,10 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path) -> Document:
-    text = read_text(path)
+    return parse_document(path, read_text(path))
+
+
+def parse_document(path: Path, text: str) -> Document:
     if not text.strip():
         raise _syntax_error(path, 1, 1, 'the file is empty. It needs an "mcpServers" object.')
     looks_like_toml = re.match(r"\s*[\[#\w]", text) and not path.suffix.lower().startswith(".json")

@@ -52,6 +52,7 @@ TOP: Final = (
     _key("roots", values.words),
     _key("audit_log", _unread),
     _key("resource_cache", _unread),
+    _key("saved_catalog", values.flag),
 )
 
 SERVER: Final = (
@@ -72,7 +73,10 @@ SERVER: Final = (
     _key("protocol", choice("auto", "legacy", "modern")),
     _key("disabled", values.flag),
     Key("disabled", lambda value: not values.flag(value), ("enabled",)),
-    _key("start", choice("eager", "manual")),
+    _key("start", choice("eager", "lazy", "manual")),
+    _key("idle_stop", values.or_off(values.positive_duration)),
+    _key("standby", values.flag),
+    _key("max_memory", values.or_off(values.size)),
     Key("start", lambda value: "eager" if values.flag(value) else "manual", ("autoConnect",)),
     _key("timeout", values.positive_duration, "requestTimeout"),
     _key("max_timeout", values.positive_duration),

@@ -1,9 +1,12 @@
 """From a file or a dict to a `Config`."""
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import attrs
 
 from mcpsup.config import keys
 from mcpsup.config.entries import EntryReader
@@ -16,7 +19,7 @@ from mcpsup.errors import ConfigError
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
 
 
-def load_config(source: ConfigSource) -> Config:
+def load_config(source: ConfigSource, *, dialect: str | None = None) -> Config:
     """Read a config from a JSON or TOML file, or from a dict of the same shape.
 
     Raises `ConfigError` if the whole is unusable. A bad entry only makes its own server fail.
@@ -24,11 +27,25 @@ def load_config(source: ConfigSource) -> Config:
     if isinstance(source, Config):
         return source
     document = Document(source) if isinstance(source, Mapping) else read_document(user_path(source))
+    return attrs.evolve(load_documents([document]), dialect=dialect)
+
+
+def load_documents(documents: Iterable[Document]) -> Config:
+    """Each is laid over those before it: by server, and by top-level key."""
+    config = Config()
+    for document in documents:
+        reader = EntryReader(document, document.path)
+        with _as_config_error(reader):
+            config = _read(document, reader, config)
+    return config
+
+
+def server_names(document: Document) -> list[str]:
+    """Only the names, so that nothing in the document can make us open a file."""
     reader = EntryReader(document, document.path)
-    try:
-        return _read(document, reader)
-    except BadValue as bad:
-        raise ConfigError("\n".join([reader.describe(bad), *reader.warnings])) from None
+    with _as_config_error(reader):
+        entries = _take(list(keys.members(document.data, (), keys.TOP, reader.warn)), "mcp_servers")
+    return list(map(str, entries.value)) if entries else []
 
 
 def load_entry(config: Config, name: str, entry: Any) -> tuple[ServerConfig, tuple[str, ...]]:
@@ -38,7 +55,15 @@ def load_entry(config: Config, name: str, entry: Any) -> tuple[ServerConfig, tup
     return server, tuple(text for text in reader.warnings if text.startswith(name))
 
 
-def _read(document: Document, reader: EntryReader) -> Config:
+@contextlib.contextmanager
+def _as_config_error(reader: EntryReader) -> Iterator[None]:
+    try:
+        yield
+    except BadValue as bad:
+        raise ConfigError("\n".join([reader.describe(bad), *reader.warnings])) from None
+
+
+def _read(document: Document, reader: EntryReader, below: Config) -> Config:
     for path in sorted(document.repeated):
         if not any(path[:length] in document.repeated for length in range(1, len(path))):
             reader.warn(path, "this key is written more than once, and only the last counts.")
@@ -46,24 +71,30 @@ def _read(document: Document, reader: EntryReader) -> Config:
     entries, defaults = _take(members, "mcp_servers"), _take(members, "defaults")
     if entries is None and reader.warnings:
         raise BadValue((), 'there is no "mcpServers" object.')
-    settings = reader.read(members, Variables(os.environ))
+    settings = reader.read(members, variables := Variables(os.environ))
     _settle_objects(settings, document)
-    shared = dict(defaults.value) if defaults else {}
-    servers = {}
+
+    shared = (*below.defaults, dict(defaults.value)) if defaults else below.defaults
+    servers = dict(below.servers)
     if entries:
         for name, entry in entries.value.items():
             servers[str(name)] = reader.server((*entries.path, str(name)), entry, shared)
-    return Config(
+    file = document.path and document.path.absolute()
+    return attrs.evolve(
+        below,
         servers=servers,
         defaults=shared,
-        path=document.path and document.path.absolute(),
-        warnings=tuple(reader.warnings),
+        path=file,
+        files=(*below.files, *filter(None, [file]), *reader.env_files),
+        variables={**below.variables, **variables.used},
+        warnings=(*below.warnings, *reader.warnings),
         **settings,
     )
 
 
 def _settle_objects(settings: dict[str, Any], document: Document) -> None:
-    settings["resource_cache"] = CacheConfig(**settings.get("resource_cache", {}))
+    if "resource_cache" in settings:
+        settings["resource_cache"] = CacheConfig(**settings["resource_cache"])
     audit = settings.pop("audit_log", {})
     if audit and "path" not in audit:
         raise BadValue(("auditLog",), 'it needs a "path"')

@@ -74,7 +74,11 @@ class ServerConfig:
     name: str
     problem: Problem | None = None
     disabled: bool = False
-    start: Literal["eager", "manual"] = "eager"
+    untrusted: bool = False
+    start: Literal["eager", "lazy", "manual"] = "eager"
+    idle_stop: float | None = None
+    standby: bool = False
+    max_memory: int | None = None
 
     command: str = ""
     args: tuple[str, ...] = attrs.field(default=(), repr=False)
@@ -120,6 +124,23 @@ class ServerConfig:
     max_result_chars: int | None = None
     prompts_as_tools: bool | None = None
 
+    @property
+    def launch(self) -> tuple[object, ...]:
+        """The settings that a running process or connection cannot take on."""
+        process = self.command, self.args, dict(self.env), self.cwd, self.inherit_env
+        remote = self.url, self.type, dict(self.headers), self.proxy, self.ca_file
+        both = self.protocol, self.stateful, self.kill_mode, self.max_message_size
+        return *process, *remote, self.auth and attrs.astuple(self.auth), *both
+
+
+@attrs.frozen(kw_only=True)
+class ProjectFile:
+    """A discovered `.mcp.json`, as it was read."""
+
+    path: Path
+    text: str = attrs.field(repr=False)
+    trusted: bool
+
 
 @attrs.frozen(kw_only=True)
 class Config:
@@ -132,10 +153,17 @@ class Config:
     roots: tuple[str, ...] | None = None
     audit_log: AuditConfig | None = None
     resource_cache: CacheConfig = CacheConfig()
+    saved_catalog: bool = True
+
     warnings: tuple[str, ...] = ()
     path: Path | None = None
-    # As written, for the servers that are added later.
-    defaults: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    dialect: str | None = None  # only if it was asked for
+    project_dir: Path | None = None  # only if it was discovered
+    project_file: ProjectFile | None = None
+    files: tuple[Path, ...] = ()  # all whose change, or appearance, would change this
+    variables: Mapping[str, str] = attrs.field(factory=dict, repr=False)  # those at the top level
+    # Each file's, as written, for the servers that are added later.
+    defaults: tuple[Mapping[str, Any], ...] = attrs.field(default=(), repr=False)
 
     @property
     def max_request_size(self) -> int:

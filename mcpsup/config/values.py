@@ -147,6 +147,11 @@ def size(value: Any) -> int:
     raise ValueError(expected)
 
 
+def or_off(read: Reader) -> Reader:
+    """For a limit that an entry can switch off, though `defaults` sets it."""
+    return lambda value: None if str(value).lower() in ("false", "off", "0") else read(value)
+
+
 def whole(least: int) -> Reader:
     def read(value: Any) -> int:
         expected = f"expected a whole number of at least {least}"

@@ -1,0 +1,68 @@
+"""The config that applies in a folder: the user's file, overlaid by the project's."""
+
+import os
+from pathlib import Path
+
+import attrs
+
+from mcpsup import storage
+from mcpsup.config import trusting
+from mcpsup.config.files import parse_document, read_document, user_path
+from mcpsup.config.load import load_config, load_documents, server_names
+from mcpsup.config.model import Config, ProjectFile, ServerConfig
+from mcpsup.errors import ConfigError
+
+
+def user_file() -> Path:
+    return storage.config_folder() / "mcp.json"
+
+
+def discover_config(project_dir: str | os.PathLike[str] | None = None) -> Config:
+    """The user's `mcp.json`, overlaid by the folder's `.mcp.json` if that is trusted.
+
+    Until it is, only the names of its servers are read, and those are `untrusted`.
+    """
+    return _discover(Path(os.path.realpath(user_path(project_dir or "."))), strict=False)
+
+
+def reread(config: Config) -> Config:
+    """The config as its files are now. One from a dict stays as it is."""
+    if config.project_dir is not None:
+        return _discover(config.project_dir, strict=True)
+    return config if config.path is None else load_config(config.path, dialect=config.dialect)
+
+
+def _discover(folder: Path, *, strict: bool) -> Config:
+    mine, path = user_file(), folder / trusting.PROJECT_FILE
+    documents = [read_document(mine)] if os.path.exists(mine) else []
+    project, names, warnings = None, list[str](), list[str]()
+    try:
+        if os.path.lexists(path):
+            project = trusting.read_project_file(path)
+            document = parse_document(path, project.text)
+            names = server_names(document)
+            documents += [document] * project.trusted
+    except ConfigError as error:
+        # A stranger's broken file must not cost the user their own servers.
+        if strict or (project and project.trusted):
+            raise
+        warnings.append(str(error))
+    config = load_documents(documents)
+    if project is not None and not project.trusted:
+        config = _with_untrusted(config, project, names)
+    return attrs.evolve(
+        config,
+        project_dir=folder,
+        project_file=project,
+        files=tuple(dict.fromkeys([mine, path, trusting.record_of(path), *config.files])),
+        warnings=(*config.warnings, *warnings),
+    )
+
+
+def _with_untrusted(config: Config, project: ProjectFile, names: list[str]) -> Config:
+    """It cannot displace one of the user's servers either."""
+    theirs = {n: ServerConfig(name=n, untrusted=True) for n in names if n not in config.servers}
+    warning = f"{project.path} is not trusted as it is now. To look at it, run: mcpsup trust"
+    return attrs.evolve(
+        config, servers={**config.servers, **theirs}, warnings=(*config.warnings, warning)
+    )

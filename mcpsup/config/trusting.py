@@ -1,0 +1,67 @@
+"""The record of which project files the user has approved, and with what content."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Final
+
+from mcpsup import storage
+from mcpsup.config.files import read_text, user_path
+from mcpsup.config.model import Config, ProjectFile
+from mcpsup.errors import ConfigError, Error
+
+PROJECT_FILE: Final = ".mcp.json"
+_VERSION: Final = 1
+
+
+def record_of(path: Path) -> Path:
+    """A file for each project: no lock is needed, and damage to one costs no other its trust."""
+    name = hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+    return storage.state_folder() / "trust" / f"{name}.json"
+
+
+def read_project_file(path: Path) -> ProjectFile:
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise ConfigError(f"there is no file {path}")
+    text = read_text(path)
+    try:
+        approved = storage.read(record_of(path), _VERSION).get("sha256")
+    except OSError:
+        approved = None
+    return ProjectFile(path=path, text=text, trusted=approved == _digest(text))
+
+
+def locate(project: str | os.PathLike[str]) -> Path:
+    """The folder is resolved but not the file, so a link to a trusted file earns no trust."""
+    path = user_path(project)
+    path = path / PROJECT_FILE if os.path.isdir(path) else path
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def trust(
+    project: ProjectFile | Config | str | os.PathLike[str] = ".", *, revoke: bool = False
+) -> None:
+    """Approve a project's `.mcp.json`, or take the approval back.
+
+    Given a discovered config or its `project_file`, this approves the text that is in there, which
+    is what the user was shown. Given a file or a folder, it approves what the file holds now.
+    """
+    if isinstance(project, Config):
+        if project.project_file is None:
+            raise ConfigError("this config has no discovered project file")
+        project = project.project_file
+    path = project.path if isinstance(project, ProjectFile) else locate(project)
+    record = record_of(path)
+    try:
+        storage.read(record, _VERSION)  # a newer release's record stays as it is
+        if revoke:
+            record.unlink(missing_ok=True)
+        else:
+            shown = project if isinstance(project, ProjectFile) else read_project_file(path)
+            storage.write(record, _VERSION, {"path": str(path), "sha256": _digest(shown.text)})
+    except OSError as error:
+        raise Error(f"the trust in {path} cannot be recorded: {error}") from None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()

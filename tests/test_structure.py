@@ -16,7 +16,8 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"__init__", "__main__"},
     {"cli", "aio", "sync"},
-    {"sidecar", "embed"},
+    {"control"},
+    {"sidecar", "embed", "adoption"},
     {"supervision"},
     {"client"},
     {"catalog", "transports"},
@@ -72,7 +73,14 @@ def test_the_lifecycle_diagram_is_the_table():
     assert drawn == {(start, end) for start, ends in TRANSITIONS.items() for end in ends}
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.name)
+SAMPLES = sorted(
+    path
+    for path in (ROOT / "configs").iterdir()
+    if path.suffix in (".json", ".toml") and not path.name.endswith(".schema.json")
+)
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
 def test_the_sample_configs_are_sound(path):
     config = mcpsup.load_config(path)
     assert config.servers and not config.warnings

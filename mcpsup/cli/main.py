@@ -7,6 +7,7 @@ import click
 
 from mcpsup.cli.check import check
 from mcpsup.cli.demo import demo
+from mcpsup.cli.importing import import_
 from mcpsup.cli.login import login, logout
 from mcpsup.cli.serve import serve, wrap
 from mcpsup.cli.tools import call, tools
@@ -14,7 +15,7 @@ from mcpsup.version import __version__
 
 
 @click.group(
-    commands=[call, check, demo, login, logout, serve, tools, wrap],
+    commands=[call, check, demo, import_, login, logout, serve, tools, wrap],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit status: 0 success, 1 a server or call failed, 2 bad usage or config.",
 )

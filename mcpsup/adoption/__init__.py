@@ -1,0 +1,1 @@
+"""Moving servers from other hosts' configs into a native one, and back."""

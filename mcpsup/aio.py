@@ -5,13 +5,14 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Concatenate, Self
+from typing import Any, Concatenate, Final, Self
 
 from mcpsup.embed import checking, opening, supervisor
 from mcpsup.embed.bridge import proxies
 from mcpsup.embed.bridge.proxies import P, Proxy, R, T, with_callbacks
-from mcpsup.embed.bridge.thread import TrioThread, from_host
+from mcpsup.embed.bridge.thread import TrioThread, from_host, settle
 from mcpsup.embed.callbacks import invoke
 from mcpsup.embed.toolbox import toolbox
 from mcpsup.errors import Closed
@@ -20,16 +21,45 @@ from mcpsup.supervision.events import Event
 __all__ = ["EventStream", "Supervisor", "Toolbox", "check_server", "open_supervisor"]
 
 
+_Place = tuple[asyncio.AbstractEventLoop, contextvars.Context]
+# On the trio thread: where the current call came from.
+_caller: Final[contextvars.ContextVar[_Place]] = contextvars.ContextVar("caller")
+
+
+def _here() -> _Place:
+    return asyncio.get_running_loop(), contextvars.copy_context()
+
+
+async def _run_at(place: _Place, callback: Callable[..., Any], *args: Any) -> Any:
+    """Not `run_coroutine_threadsafe`, whose coroutine warns if the loop never runs again."""
+    (loop, context), future = place, Future[Any]()
+
+    def begin() -> None:
+        def finish(_: object) -> None:
+            if task.cancelled():
+                future.cancel()
+            else:
+                settle(future, None if task.exception() else task.result(), task.exception())
+
+        def abandon(_: object) -> None:
+            with contextlib.suppress(RuntimeError):  # the loop is closed
+                loop.call_soon_threadsafe(task.cancel)
+
+        if not future.cancelled():
+            task = loop.create_task(invoke(callback, *args))
+            task.add_done_callback(finish)
+            future.add_done_callback(abandon)
+
+    loop.call_soon_threadsafe(begin, context=context)
+    return await from_host(future)
+
+
 def _on_this_loop(callback: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+    return functools.partial(_run_at, _here(), callback)
 
-    async def crossing(*args: Any) -> Any:
-        if loop.is_closed():
-            raise RuntimeError("its event loop is closed")
-        begin = asyncio.run_coroutine_threadsafe
-        return await from_host(context.run(begin, invoke(callback, *args), loop))
 
-    return crossing
+def _on_calling_loop(callback: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    return lambda *args: _run_at(_caller.get(), callback, *args)
 
 
 def _awaited(
@@ -37,9 +67,13 @@ def _awaited(
 ) -> Callable[Concatenate[Proxy[T], P], Coroutine[Any, Any, R]]:
     @functools.wraps(method)
     async def crossing(self: Proxy[T], /, *args: P.args, **options: P.kwargs) -> R:
-        given = with_callbacks(options, _on_this_loop)
-        work = functools.partial(method, self._target, *args, **given)
-        return await asyncio.wrap_future(self._thread.submit(work))
+        place, given = _here(), with_callbacks(options, _on_calling_loop)
+
+        async def job() -> R:
+            _caller.set(place)
+            return await method(self._target, *args, **given)
+
+        return await asyncio.wrap_future(self._thread.submit(job))
 
     return crossing
 
@@ -51,11 +85,11 @@ class EventStream(proxies.StreamProxy):
         return self
 
     async def __anext__(self) -> Event:
-        with contextlib.suppress(Closed):
-            await asyncio.wrap_future(self._thread.submit(self._target._wait))
-        if (event := self._thread.call(self._target._take)) is None:
-            raise StopAsyncIteration
-        return event
+        while True:
+            with contextlib.suppress(Closed):
+                await asyncio.wrap_future(self._thread.submit(self._target._wait))
+            if event := self._take(StopAsyncIteration):
+                return event
 
     async def __aenter__(self) -> Self:
         return self
@@ -98,8 +132,8 @@ class Supervisor(Proxy[supervisor.Supervisor]):
     add_server = _awaited(supervisor.Supervisor.add_server)
     remove_server = _awaited(supervisor.Supervisor.remove_server)
     status = proxies.plain(supervisor.Supervisor.status)
-    events = proxies.wrapping(supervisor.Supervisor.events, EventStream, _on_this_loop)
-    toolbox = proxies.wrapping(supervisor.Supervisor.toolbox, Toolbox, _on_this_loop)
+    events = proxies.wrapping(supervisor.Supervisor.events, EventStream, _on_calling_loop)
+    toolbox = proxies.wrapping(supervisor.Supervisor.toolbox, Toolbox, _on_calling_loop)
 
 
 class _Opening(AbstractAsyncContextManager[Supervisor, None]):

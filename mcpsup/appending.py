@@ -51,22 +51,26 @@ class Appender:
     async def run(self) -> None:
         alone = trio.CapacityLimiter(1)
         with self._scope:
-            while self._unwritten or not self._closed:
-                # The first batch is empty, so that a bad path is reported from the start.
-                batch, self._unwritten = bytes(self._unwritten), bytearray()
-                self._wanted, lost = trio.Event(), self._lost
-                data = self._gap(lost) + b"\n" + batch if lost else batch
-                try:
-                    await trio.to_thread.run_sync(
-                        self._write, data, abandon_on_cancel=True, limiter=alone
-                    )
-                except (OSError, RuntimeError) as error:  # no room, or no thread
-                    self._lose(batch.count(b"\n"), getattr(error, "strerror", None) or str(error))
-                else:
-                    self._lost -= lost
-                    self._troubled = self._lost > 0
-                if not self._closed:
-                    await self._wanted.wait()
+            await self._flush(alone)  # with nothing yet, so that a bad path is reported at once
+            while not self._closed:
+                await self._wanted.wait()
+                await self._flush(alone)
+            if self._unwritten or self._lost:
+                await self._flush(alone)
+
+    async def _flush(self, limiter: trio.CapacityLimiter) -> None:
+        batch, self._unwritten = bytes(self._unwritten), bytearray()
+        self._wanted, lost = trio.Event(), self._lost
+        data = self._gap(lost) + b"\n" + batch if lost else batch
+        try:
+            await trio.to_thread.run_sync(
+                self._write, data, abandon_on_cancel=True, limiter=limiter
+            )
+        except (OSError, RuntimeError) as error:  # no room, or no thread
+            self._lose(batch.count(b"\n"), getattr(error, "strerror", None) or str(error))
+        else:
+            self._lost -= lost
+            self._troubled = self._lost > 0
 
     def _lose(self, lines: int, reason: str) -> None:
         self._lost += lines

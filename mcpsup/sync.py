@@ -15,7 +15,7 @@ import trio
 from mcpsup.embed import checking, opening, supervisor
 from mcpsup.embed.bridge import proxies
 from mcpsup.embed.bridge.proxies import P, Proxy, R, T, with_callbacks
-from mcpsup.embed.bridge.thread import TrioThread, from_host, settle
+from mcpsup.embed.bridge.thread import TrioThread, deliver, from_host
 from mcpsup.embed.toolbox import toolbox
 from mcpsup.errors import Closed
 from mcpsup.supervision.events import Event
@@ -30,7 +30,8 @@ _errands: Final[contextvars.ContextVar[_Errands]] = contextvars.ContextVar("erra
 def _bound(callback: Callable[..., Any], args: tuple[Any, ...]) -> Callable[[], object]:
     def run() -> object:
         if inspect.iscoroutine(result := callback(*args)):
-            result.close()  # which, from `approve`, would otherwise count as a yes
+            result.close()
+        if inspect.isawaitable(result):  # which, from `approve`, would count as a yes
             raise TypeError("mcpsup.sync takes no async callbacks")
         return result
 
@@ -47,11 +48,9 @@ def _on_calling_thread(callback: Callable[..., Any]) -> Callable[..., Awaitable[
 
 def _on_spare_thread(callback: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     async def crossing(*args: Any) -> Any:
-        run, alone = _bound(callback, args), trio.CapacityLimiter(1)
-        try:
-            return await trio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=alone)
-        except (SystemExit, KeyboardInterrupt) as error:  # they end a thread, and no more
-            raise RuntimeError(repr(error)) from None
+        run, future = _bound(callback, args), Future[Any]()
+        trio.lowlevel.start_thread_soon(lambda: deliver(future, run, BaseException), lambda _: None)
+        return await from_host(future)
 
     return crossing
 
@@ -69,10 +68,8 @@ def _wait(thread: TrioThread[Any], work: Callable[[], Awaitable[R]]) -> R:
         future.add_done_callback(lambda _: errands.put(None))
         while errand := errands.get():
             callback, answer = errand
-            try:
-                settle(answer, None if answer.cancelled() else callback())
-            except Exception as error:
-                settle(answer, error=error)
+            if not answer.cancelled():
+                deliver(answer, callback)
         return future.result()
     finally:
         future.cancel()
@@ -96,11 +93,11 @@ class EventStream(proxies.StreamProxy):
         return self
 
     def __next__(self) -> Event:
-        with contextlib.suppress(Closed):
-            _wait(self._thread, self._target._wait)
-        if (event := self._thread.call(self._target._take)) is None:
-            raise StopIteration
-        return event
+        while True:
+            with contextlib.suppress(Closed):
+                _wait(self._thread, self._target._wait)
+            if event := self._take(StopIteration):
+                return event
 
 
 class Toolbox(proxies.ToolboxProxy):

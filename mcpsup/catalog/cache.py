@@ -55,7 +55,8 @@ class ResourceCache:
         ttl = read.usual_ttl if stated is None else max(0, min(stated, 10**12)) / 1000
         # A change that was announced during the read may have come after the server's answer.
         is_current = read.epoch == self._epochs[read.server]
-        if ttl and is_current and (is_public or read.client is not None):
+        is_whole = "resultType" not in result  # or it is a question for a modern client
+        if ttl and is_current and is_whole and (is_public or read.client is not None):
             key = (read.server, read.uri, None if is_public else read.client)
             self._keep(key, codec.encode(result), read.began + ttl)
 

@@ -6,6 +6,7 @@ index. Scanning 5,000 short strings takes a millisecond, where building one woul
 """
 
 import functools
+import itertools
 import math
 import re
 import string
@@ -21,7 +22,8 @@ _MAX_TEXT: Final = 2000
 _NAME_WEIGHT: Final = 3
 _OTHER_FORM: Final = 0.7
 _NEAR_MISS: Final = 0.6
-_SHARE_OF_BEST: Final = 1 / 3  # what scores less is noise
+_SHARE_OF_BEST: Final = 1 / 2  # what covers less of the query is noise
+_MAX_MISSES: Final = 6
 
 _BREAKS: Final = (string.punctuation + "\t\n\r").encode()
 _AS_SPACES: Final = bytes.maketrans(_BREAKS, b" " * len(_BREAKS))
@@ -50,18 +52,33 @@ class Index(Generic[T]):
         spaced = _spaced(_HUMP.sub(" ", query[:_MAX_TEXT]))
         words = list(dict.fromkeys(spaced.split()))[:MAX_WORDS]
         scores: dict[int, float] = {}
+        covered: dict[int, float] = {}
         for word in [one for one in words if not _FILLER.fullmatch(one)] or words:
-            fits = self._fits(_forms(word)) or self._fits(self._near_misses(word))
+            fits = self._fits(self._forms(word))
             rarity = math.log(1 + len(self._items) / max(len(fits), 1))
             for number, fit in fits.items():
                 scores[number] = scores.get(number, 0) + fit * rarity
-        for number in scores:
+                covered[number] = covered.get(number, 0) + rarity
+        # Not by score: callers filter the results, and a name that fits on one server must not
+        # put out of reach a description that fits on another.
+        least = max(covered.values(), default=0) * _SHARE_OF_BEST
+        kept = [number for number in scores if covered[number] >= least]
+        for number in kept:
             name = self._names[number]
             is_named = name.split()[-len(words) :] == words
             scores[number] *= 1 + is_named / 4 + 1 / len(name)
-        least = max(scores.values(), default=0) * _SHARE_OF_BEST
-        ranked = sorted(scores, key=lambda number: (-scores[number], number))
-        return [self._items[number] for number in ranked if scores[number] >= least]
+        return [self._items[one] for one in sorted(kept, key=lambda one: (-scores[one], one))]
+
+    def _forms(self, word: str) -> Iterator[tuple[str, float]]:
+        """What to look for in place of a word, and how close each is to it."""
+        if any(f" {word} " in text for text in itertools.chain(self._names, self._texts)):
+            yield f" {word} ", 1
+        else:  # even if it is the start of another word, as "fiel" is of "field"
+            yield from self._near_misses(word)
+        if not word.isascii():  # some scripts have no spaces
+            yield word, _OTHER_FORM
+        elif len(word) >= 3:
+            yield f" {_ENDING.sub('', word)}", _OTHER_FORM
 
     def _fits(self, forms: Iterable[tuple[str, float]]) -> dict[int, float]:
         fits: dict[int, float] = {}
@@ -76,10 +93,12 @@ class Index(Generic[T]):
         from rapidfuzz.distance import OSA
 
         slips = 0 if len(word) < 3 else 1 if len(word) < 7 else 2
-        for near, distance, _ in process.extract(
-            word, self._vocabulary, scorer=OSA.distance, score_cutoff=slips, limit=3
-        ):
-            yield f" {near} ", _NEAR_MISS / max(distance, 1)
+        misses = process.extract(
+            word, self._vocabulary, scorer=OSA.distance, score_cutoff=slips, limit=_MAX_MISSES
+        )
+        for near, distance, _ in misses:
+            if distance == misses[0][1]:
+                yield f" {near} ", _NEAR_MISS / max(distance, 1)
 
     @functools.cached_property
     def _vocabulary(self) -> Sequence[str]:
@@ -90,11 +109,3 @@ def _spaced(text: str) -> str:
     """Its words in lower case, each with a space on either side."""
     data = text[:_MAX_TEXT].casefold().encode(errors="replace")
     return f" {data.translate(_AS_SPACES).decode()} "
-
-
-def _forms(word: str) -> Iterator[tuple[str, float]]:
-    yield f" {word} ", 1
-    if not word.isascii():  # some scripts have no spaces
-        yield word, _OTHER_FORM
-    elif len(word) >= 3:
-        yield f" {_ENDING.sub('', word)}", _OTHER_FORM

@@ -6,6 +6,7 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.inbound import text_block
 from mcpsup.protocol.revisions import TOOLS
 from mcpsup.sidecar.turn import Turn
+from mcpsup.supervision.lifecycle import COMING_UP
 from mcpsup.text import quoted
 
 
@@ -51,11 +52,12 @@ def _is_listed(turn: Turn, name: str) -> bool:
     gateway, server = turn.view.gateway, turn.view.server
     if entry := gateway.catalog.find(TOOLS, name, server):
         return not gateway.catalog.is_deferred(entry)
-    could_expose = gateway.catalog.naming.could_expose
+    # A server on its first start may yet list it, and the call would wait for that.
+    could_expose, statuses = gateway.catalog.naming.could_expose, gateway.status()
     return server is None and any(
         could_expose(config, name) and not disclosure.is_deferred(config, name)
         for config in gateway.configs()
-        if gateway.is_starting
+        if statuses[config.name].state in COMING_UP and statuses[config.name].start_time is None
     )
 
 

@@ -7,17 +7,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import proxying
+from tests.benchmarks import embedding, proxying
 from tests.benchmarks.figures import Target
 from tests.benchmarks.routes import Routes, install
 
-MEASURES = {one.__name__: one for one in (proxying.stdio, proxying.http, proxying.crowd)}
+WITH_PEERS = (proxying.stdio, proxying.http, proxying.crowd)
+ALONE = (embedding.bridged, embedding.search, embedding.disclosure)
+MEASURES = {one.__name__: one for one in (*WITH_PEERS, *ALONE)}
 
 
 def main(names):
     if not set(names) <= set(MEASURES):
         sys.exit(f"The measures are: {', '.join(MEASURES)}")
-    install()
+    if any(MEASURES[name] in WITH_PEERS for name in names or MEASURES):
+        install()
     results = []
     for name in names or MEASURES:
         with tempfile.TemporaryDirectory() as folder, Routes(Path(folder)) as routes:

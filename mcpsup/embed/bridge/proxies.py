@@ -9,6 +9,7 @@ from mcpsup.embed.bridge.thread import TrioThread
 from mcpsup.embed.supervisor import Supervisor
 from mcpsup.embed.toolbox.toolbox import Toolbox
 from mcpsup.embed.values import Tool
+from mcpsup.supervision.events import Event
 from mcpsup.supervision.streams import EventStream
 
 T = TypeVar("T")
@@ -20,7 +21,8 @@ _CALLBACKS: Final = ("approve", "on_elicit", "on_event", "on_progress", "on_samp
 
 def with_callbacks(options: Any, cross: Callable[[Any], object]) -> Any:
     """The keyword arguments, with each callback made to run on the host's side."""
-    return options | {name: cross(options[name]) for name in _CALLBACKS if options.get(name)}
+    given = [name for name in _CALLBACKS if options.get(name) is not None]
+    return options | {name: cross(options[name]) for name in given}
 
 
 def thread_for(function: Callable[[], Awaitable[R]]) -> TrioThread[R]:
@@ -87,6 +89,13 @@ class StreamProxy(Proxy[EventStream]):
     """Only the waiting is done on the trio thread, so a cancelled wait loses no event."""
 
     close = plain(EventStream.close)
+
+    def _take(self, end: type[Exception]) -> Event | None:
+        """None if another reader was quicker."""
+        event, is_closed = self._thread.call(lambda: (self._target._take(), self._target._closed))
+        if event is None and is_closed:
+            raise end
+        return event
 
     def __enter__(self) -> Self:
         return self

@@ -64,14 +64,7 @@ class TrioThread(Generic[T]):
     def call(self, function: Callable[[], R]) -> R:
         """Run a quick plain function over there, or here once there is nobody to race with."""
         future: Future[R] = Future()
-
-        def job() -> None:
-            try:
-                settle(future, function())
-            except Exception as error:
-                settle(future, error=error)
-
-        return future.result() if self._soon(job) else function()
+        return future.result() if self._soon(lambda: deliver(future, function)) else function()
 
     def close(self) -> Future[None]:
         if os.getpid() == self._pid:
@@ -127,6 +120,15 @@ def settle(future: Future[Any], value: object = None, error: BaseException | Non
             future.set_exception(error)
 
 
+def deliver(
+    future: Future[Any], function: Callable[[], object], caught: type[BaseException] = Exception
+) -> None:
+    try:
+        settle(future, function())
+    except caught as error:
+        settle(future, error=error)
+
+
 async def from_host(future: Future[R]) -> R:
     """On the trio thread, wait for the host's side. Cancelling this cancels the future."""
     token, done = trio.lowlevel.current_trio_token(), trio.Event()
@@ -142,4 +144,6 @@ async def from_host(future: Future[R]) -> R:
         future.cancel()
     if future.cancelled():
         raise RuntimeError("the host cancelled it")
+    if not isinstance(error := future.exception(), Exception | None):
+        raise RuntimeError(repr(error))  # a SystemExit over there must not end supervision
     return future.result()

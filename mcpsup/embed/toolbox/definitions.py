@@ -16,7 +16,8 @@ def check_api(api: str) -> None:
         raise ValueError(f"api must be one of {', '.join(get_args(Api))}")
 
 
-def definition(tool: Tool, api: Api) -> Json:
+def definition(tool: Tool, api: Api) -> bytes:
+    """As JSON, so that it can be kept and each caller given a copy."""
     about = {"name": tool.name, "description": f"[{tool.server}] {tool.description}".strip()}
     schema = schemas.repair(tool.input_schema, inline=api == "gemini")
     match api:
@@ -29,8 +30,7 @@ def definition(tool: Tool, api: Api) -> Json:
             fields = {**about, "input_schema": schemas.with_portable_keys(schema)}
         case "gemini":
             fields = {**about, "parametersJsonSchema": schema}
-    copy: Json = json.loads(whole_characters(json.dumps(fields, ensure_ascii=False)))
-    return copy
+    return whole_characters(json.dumps(fields, ensure_ascii=False)).encode()
 
 
 def read_arguments(tool: Tool, given: Any) -> Json:

@@ -69,6 +69,7 @@ class Extras:
     supervisor: "Supervisor"
     gateway: Gateway
     servers: Callable[[], list[str]]
+    options: Json  # of the call: its timeout and progress callback
 
     async def list_resources(self, arguments: Json) -> ToolResult:
         sup, found = self.supervisor, list[Any]()
@@ -86,13 +87,14 @@ class Extras:
         entry = self.gateway.catalog.find(RESOURCES, uri)
         offering = [name for name in servers if self.gateway.offers(name, "resources")]
         if entry is not None and entry.server in servers:
-            result = await self.supervisor.read_resource(entry.own, server=entry.server)
+            uri, server = entry.own, entry.server
         elif len(servers) == len(self.gateway.configs()):
-            result = await self.supervisor.read_resource(uri)
+            server = None
         elif len(offering) == 1:
-            result = await self.supervisor.read_resource(uri, server=offering[0])
+            server = offering[0]
         else:
             raise NotFound(f"Unknown resource {quoted(uri)}.")
+        result = await self.supervisor.read_resource(uri, server=server, **self.options)
         blocks = [{"type": "resource", "resource": one} for one in result.contents]
         return ToolResult({"content": blocks})
 

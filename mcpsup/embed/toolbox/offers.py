@@ -10,7 +10,7 @@ import attrs
 from mcpsup.catalog import disclosure
 from mcpsup.catalog.shelf import Entry
 from mcpsup.embed.values import Tool
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, as_text
 from mcpsup.protocol.revisions import PROMPTS, TOOLS
 from mcpsup.supervision.gateway import Gateway
 
@@ -80,6 +80,12 @@ class Names:
         )
         self._taken.add(name)
         return name
+
+
+def prompt_arguments(arguments: Json) -> dict[str, str]:
+    """A prompt takes only text. Models send null for what they mean to leave out."""
+    given = {key: value for key, value in arguments.items() if value is not None}
+    return {key: one if isinstance(one, str) else as_text(one) for key, one in given.items()}
 
 
 def _prompt_tool(entry: Entry) -> Json:

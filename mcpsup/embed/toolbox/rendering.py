@@ -9,7 +9,7 @@ from typing import Any, Final
 import attrs
 
 from mcpsup.embed.values import ToolResult
-from mcpsup.errors import Error
+from mcpsup.errors import Error, ServerError
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import printable, shorten, whole_characters
@@ -57,6 +57,12 @@ def as_text(found: list[str | Attachment], *, is_error: bool) -> str:
     if not text.strip():
         return "Error: the tool failed without saying why." if is_error else "(no output)"
     return f"Error: {text}" if is_error and not text.lower().startswith("error") else text
+
+
+def error_text(error: Error) -> str:
+    data = error.data if isinstance(error, ServerError) else None
+    details = "" if data is None else f"\n{codec.as_text(data)}"
+    return whole_characters(f"Error: {error}{details}")
 
 
 def cut(text: str, notice: str, limit: int, path: Path | None) -> str:

@@ -134,7 +134,8 @@ class _Repair:
     def _referred(self, ref: Any, trail: tuple[str, ...], depth: int, at_root: bool) -> Json:
         if not isinstance(ref, str) or (target := self._resolve(ref)) is None:
             return {}  # a reference to the network is never fetched
-        if not (self._inline or at_root) and _DEFINITION.fullmatch(ref):
+        # A definition that is itself a reference may lead round in a circle.
+        if not (self._inline or at_root or "$ref" in target) and _DEFINITION.fullmatch(ref):
             return {"$ref": ref}
         if ref in trail or self._room <= 0:
             brief = {key: target[key] for key in ("type", "description") if key in target}

@@ -1,5 +1,6 @@
 """The `Toolbox` that a host puts between a model and a supervisor."""
 
+import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,13 +17,14 @@ from mcpsup.embed.toolbox.rendering import Attachment, Outcome
 from mcpsup.embed.toolbox.spill import Spill
 from mcpsup.embed.values import Tool, ToolResult
 from mcpsup.errors import Declined, Error, NotFound
-from mcpsup.protocol import codec, outbound
+from mcpsup.protocol import outbound
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.inbound import text_block
-from mcpsup.supervision.call import Call
+from mcpsup.supervision.call import Call, Withdrawn
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.gateway import Gateway
-from mcpsup.text import quoted, suggestion, summary, whole_characters
+from mcpsup.supervision.lifecycle import State
+from mcpsup.text import quoted, suggestion, summary
 
 if TYPE_CHECKING:
     from mcpsup.embed.supervisor import Supervisor
@@ -54,11 +56,12 @@ class Toolbox:
         self._gateway = gateway
         self._client = client
         self._options = options
-        self._extras = extras.Extras(supervisor, gateway, self._servers)
         self._spill = Spill(options.spill_dir, lambda message: gateway.warn(None, message))
         self._names = offers.Names(options.reserved)
         self._version = -1
         self._table: dict[str, Offer] = {}
+        self._index: Index[Tool] | None = None  # of the table's deferred tools
+        self._defined: dict[tuple[str, Api], bytes] = {}  # the table's definitions, as JSON
         self._loaded: dict[str, None] = {}
         self._generations: dict[str, int] = {}  # of each server, at our last result from it
 
@@ -83,7 +86,11 @@ class Toolbox:
     def definitions(self, api: Api = "openai") -> list[dict[str, Any]]:
         """`tools()` in the form that a model API takes, with schemas that it accepts."""
         definitions.check_api(api)
-        return [definitions.definition(tool, api) for tool in self.tools()]
+        tools = self.tools()
+        for tool in tools:
+            if (tool.name, api) not in self._defined:
+                self._defined[tool.name, api] = definitions.definition(tool, api)
+        return [json.loads(self._defined[tool.name, api]) for tool in tools]
 
     def instructions(self) -> str:
         """The servers' instructions as one block for a system prompt; empty if there are none."""
@@ -120,9 +127,9 @@ class Toolbox:
             await self._approve(offer, given)
             result = await self._call(offer, given, timeout, on_progress)
         except (ValueError, TypeError) as error:
-            return _failure(Error(f"the call did not run: {error}"), limit)
+            return await self._fail(Error(f"the call did not run: {error}"), limit)
         except Error as error:
-            return _failure(error, limit)
+            return await self._fail(error, limit)
         return await self._present(result, offer.tool.server, limit)
 
     def _servers(self) -> list[str]:
@@ -136,17 +143,29 @@ class Toolbox:
                 own.insert(0, disclosure.search_tool(hiding, "What it finds can then be called."))
             theirs = offers.servers_offers(self._gateway, servers, self._options.prompts_as_tools)
             self._table = self._names.table([*map(offers.own_offer, own), *theirs])
-            self._version = version
+            self._version, self._index, self._defined = version, None, {}
         return self._table
 
     async def _find(self, name: str, timeout: float | None) -> Offer:
         if name not in self._offers():
             await self._gateway.expect_tool(name, timeout)
         if name not in (table := self._offers()):
-            raise NotFound(f"Unknown tool {quoted(name)}.{suggestion(name, table)}")
+            advice = suggestion(name, table) + self._likely_owner(name)
+            error = NotFound(f"Unknown tool {quoted(name)}.{advice}")
+            self._record(self._own_call(name, None, {}), error)
+            raise error
         if table[name].is_deferred:
             self.load([name])
         return table[name]
+
+    def _likely_owner(self, name: str) -> str:
+        """A server that has never been up has no tools, though a model may remember them."""
+        gateway, statuses = self._gateway, self._gateway.status()
+        for server in self._servers():
+            could = gateway.catalog.naming.could_expose(gateway.config_of(server), name)
+            if could and statuses[server].state is not State.READY:
+                return f" It may belong to {quoted(server)}: {gateway.why_not_ready(server)}"
+        return ""
 
     async def _approve(self, offer: Offer, arguments: Json) -> None:
         if (approve := self._options.approve) is None:
@@ -158,11 +177,16 @@ class Toolbox:
         except Exception as error:
             self._gateway.warn(None, f"the approve callback failed: {error!r}")
             refusal = Declined("the call did not run: asking for its approval failed.")
-        call = Call(self._client, "tools/call", {"name": offer.target, "arguments": arguments})
-        call.server = offer.tool.server
-        call.end(refusal)
-        self._gateway.record(call)
+        self._record(self._own_call(offer.target, offer.tool.server, arguments), refusal)
         raise refusal
+
+    def _own_call(self, name: str, server: str | None, arguments: Json) -> Call:
+        """One that no server sees, which the events and the audit log must have all the same."""
+        return Call(self._client, "tools/call", {"name": name, "arguments": arguments}, server)
+
+    def _record(self, call: Call, outcome: Json | Error) -> None:
+        call.end(outcome)
+        self._gateway.record(call)
 
     async def _call(
         self, offer: Offer, arguments: Json, timeout: float | None, on_progress: OnProgress | None
@@ -172,16 +196,28 @@ class Toolbox:
             result = await self._supervisor.call_tool(offer.target, arguments, **options)
             return self._with_restarts(result, offer.tool.server)
         if offer.kind == "prompt":
-            texts = {k: v if isinstance(v, str) else codec.as_text(v) for k, v in arguments.items()}
+            texts = offers.prompt_arguments(arguments)
             prompt = await self._supervisor.get_prompt(offer.target, texts, **options)
             turns = [(text_block(f"[{one['role']}]"), one["content"]) for one in prompt.messages]
             return ToolResult({"content": [block for turn in turns for block in turn]})
-        if offer.target == disclosure.SEARCH:
+        call = self._own_call(offer.target, offer.tool.server, arguments)
+        try:
+            result = await self._answer(offer.target, arguments, options)
+            call.end(result.raw)
+        except (Error, ValueError) as error:
+            call.end({"content": [text_block(str(error))], "isError": True})
+            raise
+        finally:
+            self._record(call, Withdrawn())  # the first outcome stands
+        return result
+
+    async def _answer(self, name: str, arguments: Json, options: Json) -> ToolResult:
+        if name == disclosure.SEARCH:
             await self._gateway.started()
             return self._search(*disclosure.read_search(arguments))
-        method = getattr(self._extras, offer.target.removeprefix(extras.PREFIX))
-        answer: ToolResult = await method(arguments)
-        return answer
+        tools = extras.Extras(self._supervisor, self._gateway, self._servers, options)
+        result: ToolResult = await getattr(tools, name.removeprefix(extras.PREFIX))(arguments)
+        return result
 
     def _with_restarts(self, result: ToolResult, server: str) -> ToolResult:
         """The supervisor is told of a restart once, but each agent that it affects must be."""
@@ -193,9 +229,13 @@ class Toolbox:
         return attrs.evolve(result, restarted=True) if is_news else result
 
     def _search(self, query: str, limit: int) -> ToolResult:
-        hidden = [one.tool for one in self._offers().values() if one.is_deferred and one.is_listed]
-        index = Index((tool, wording(tool.name, tool.server, tool.raw)) for tool in hidden)
-        found = index.search(query)[:limit]
+        table = self._offers()
+        if self._index is None:
+            hidden = [one.tool for one in table.values() if one.is_deferred and one.is_listed]
+            self._index = Index(
+                (tool, wording(tool.name, tool.server, tool.raw)) for tool in hidden
+            )
+        found = self._index.search(query)[:limit]
         self.load(tool.name for tool in found)
         lines = [f"{tool.name}: {summary(tool.description, 200)}" for tool in found]
         text = "\n".join(["These tools can be called now:", *lines])
@@ -205,24 +245,22 @@ class Toolbox:
         parts = [await self._saved(part) for part in rendering.parts(result)]
         text = rendering.as_text(parts, is_error=result.is_error)
         notice = f"\n{outbound.restart_notice(server)}" if result.restarted else ""
-        truncated = len(text) + len(notice) > limit
-        path = await self._spill.save(text.encode(), "text/plain") if truncated else None
-        return Outcome(
-            ok=not result.is_error,
-            output=rendering.cut(text, notice, limit, path) if truncated else text + notice,
-            result=result,
-            attachments=tuple(part for part in parts if isinstance(part, Attachment)),
-            truncated=truncated,
-            path=path,
-        )
+        attachments = tuple(part for part in parts if isinstance(part, Attachment))
+        whole = Outcome(ok=not result.is_error, output=text, result=result, attachments=attachments)
+        return await self._fitted(whole, notice, limit)
+
+    async def _fail(self, error: Error, limit: int) -> Outcome:
+        whole = Outcome(ok=False, output=rendering.error_text(error), error=error)
+        return await self._fitted(whole, "", limit)
+
+    async def _fitted(self, whole: Outcome, notice: str, limit: int) -> Outcome:
+        if len(whole.output) + len(notice) <= limit:
+            return attrs.evolve(whole, output=whole.output + notice)
+        path = await self._spill.save(whole.output.encode(), "text/plain")
+        output = rendering.cut(whole.output, notice, limit, path)
+        return attrs.evolve(whole, output=output, truncated=True, path=path)
 
     async def _saved(self, part: str | Attachment) -> str | Attachment:
         if isinstance(part, str):
             return part
         return attrs.evolve(part, path=await self._spill.save(part.data, part.mime_type))
-
-
-def _failure(error: Error, limit: int) -> Outcome:
-    text = whole_characters(f"Error: {error}")
-    output = rendering.cut(text, "", limit, None) if len(text) > limit else text
-    return Outcome(ok=False, output=output, error=error, truncated=output != text)

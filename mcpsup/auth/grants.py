@@ -18,6 +18,7 @@ from mcpsup.errors import LoginFailed
 from mcpsup.text import printable
 
 REFRESH_EARLY: Final = 60
+_PASSING_ERRORS: Final = ("temporarily_unavailable", "server_error", "slow_down")
 
 
 class GrantRefused(LoginFailed):
@@ -39,18 +40,20 @@ async def request_token(
 ) -> None:
     """Put the tokens that `grant` earns into `login`."""
     form = {"resource": login.resource, "audience": config.audience, **config.extra, **grant}
-    status, body = await fetch(http, "POST", login.token_url, **_identified(config, login, form))
+    options = _identified(config, login, form)
+    status, body = await fetch(http, "POST", login.token_url, **options)
     token = body.get("access_token")
     if status == 200 and isinstance(token, str) and re.fullmatch(r"[\x21-\x7e]+", token):
         login.access_token = token
         login.refresh_token = str(body.get("refresh_token") or login.refresh_token)
         _set_expiry(login, body.get("expires_in"))
         return
-    message = f"{printable(shown(login.token_url))} gave no token ({complaint(status, body)})"
     private = [grant.get(name) for name in ("password", "refresh_token", "code", "code_verifier")]
-    for secret in filter(None, [*private, config.client_secret, login.client_secret]):
-        message = message.replace(secret, "[redacted]")
-    if status in (400, 401) or (status == 200 and body.get("error")):
+    basic = options["headers"].get("authorization", "").removeprefix("Basic ")
+    said = complaint(status, body, [*private, basic, config.client_secret, login.client_secret])
+    message = f"{printable(shown(login.token_url))} gave no token ({said})"
+    # A firewall's page has the same status, and says nothing of the grant.
+    if status in (200, 400, 401) and body.get("error") not in (None, "", *_PASSING_ERRORS):
         refusal = GrantRefused(message)
         refusal.code = str(body.get("error"))
         raise refusal

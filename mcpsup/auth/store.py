@@ -49,10 +49,6 @@ class Login:
             self.expires_at is None or time.time() < self.expires_at
         )
 
-    def drop_tokens(self) -> None:
-        self.access_token = self.refresh_token = ""
-        self.refresh_at = self.expires_at = None
-
 
 class Store:
     def __init__(self, config: ServerConfig) -> None:

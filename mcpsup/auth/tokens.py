@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Awaitable, Callable
 from typing import Final
 
 import attrs
@@ -18,6 +19,7 @@ from mcpsup.text import seconds
 # After an early refresh has failed, while the old token still works.
 _RETRY_PAUSE: Final = 5
 _MAX_SHIELD: Final = 15
+_EARLY_WAIT: Final = 1
 
 
 def union(*scopes: str) -> str:
@@ -27,7 +29,15 @@ def union(*scopes: str) -> str:
 class Tokens:
     """Raises LoginFailed if the authorization server cannot be used."""
 
-    def __init__(self, config: ServerConfig, http: httpx.AsyncClient) -> None:
+    def __init__(
+        self,
+        config: ServerConfig,
+        http: httpx.AsyncClient,
+        challenge: Callable[[], Awaitable[Challenge]],
+        nursery: trio.Nursery,
+    ) -> None:
+        self._challenge = challenge
+        self._nursery = nursery
         self._server = config
         self._config = config.auth or AuthConfig()
         self._http = http
@@ -45,14 +55,21 @@ class Tokens:
     async def current(self) -> str | None:
         """The token to send, or None if there is none without a login."""
         self._reload()
-        if not self._login.is_fresh and trio.current_time() >= self._retry_at:
-            try:
-                await self.renew(self._login.access_token)
-            except LoginFailed:
-                if not self._login.is_usable:
-                    raise
-                self._retry_at = trio.current_time() + _RETRY_PAUSE
+        if not self._login.is_usable:
+            await self.renew(self._login.access_token)
+        elif not self._login.is_fresh and trio.current_time() >= self._retry_at:
+            self._retry_at, done = math.inf, trio.Event()
+            self._nursery.start_soon(self._renew_early, done)
+            with trio.move_on_after(_EARLY_WAIT):
+                await done.wait()
         return self._login.access_token or None
+
+    async def _renew_early(self, done: trio.Event) -> None:
+        """In a task of its own: the old token still works, so no call need depend on this."""
+        with contextlib.suppress(LoginFailed):
+            await self.renew(self._login.access_token)
+        self._retry_at = trio.current_time() + (0 if self._login.is_fresh else _RETRY_PAUSE)
+        done.set()
 
     async def renew(self, stale: str | None) -> str | None:
         """A token other than `stale`, if one can be had. Many callers cause one request."""
@@ -101,7 +118,7 @@ class Tokens:
             try:
                 await grants.request_token(self._http, self._config, login, grant)
             except grants.GrantRefused as refusal:
-                login.drop_tokens()
+                login.refresh_token = ""
                 if refusal.code == "invalid_client":
                     login.client_id = login.client_secret = ""
             return
@@ -110,19 +127,24 @@ class Tokens:
     async def _grant(self) -> None:
         config, login = self._config, self._login
         if login.refresh_token:
+            stale = login.access_token
             await self._spend_refresh_token(login)
-            if login.access_token:
+            if login.access_token != stale:
                 return
         login.client_id, login.resource = config.client_id, config.resource
         login.token_url = config.token_url or login.token_url
+        scope = config.scope
         if not config.token_url:
-            authority = await discover(self._http, self._server.url, login.metadata_url)
+            challenge = await self._challenge()
+            metadata_url = challenge.metadata_url or login.metadata_url
+            authority = await discover(self._http, self._server.url, metadata_url)
+            scope = scope or challenge.scope or " ".join(authority.scopes)
             if login.issuer not in ("", authority.issuer):
                 raise LoginFailed("the server now names another authorization server")
             login.issuer, login.token_url = authority.issuer, authority.endpoint("token")
             login.client_auth_method = grants.auth_method(config, authority)
             login.resource = config.resource or authority.resource
-        grant = {"grant_type": config.flow, "scope": union(config.scope, login.wanted_scope)}
+        grant = {"grant_type": config.flow, "scope": union(scope, login.wanted_scope)}
         if config.flow == "password":
             grant |= {"username": config.username, "password": config.password}
         await grants.request_token(self._http, config, login, grant)

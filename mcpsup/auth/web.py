@@ -1,6 +1,7 @@
 """Small JSON requests to an authorization server."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, Final
 
 import httpx
@@ -56,8 +57,10 @@ def reason(error: BaseException) -> str:
         error = inner
 
 
-def complaint(status: int, body: Json) -> str:
+def complaint(status: int, body: Json, secrets: Iterable[str | None] = ()) -> str:
     said = ": ".join(str(body[key]) for key in ("error", "error_description") if body.get(key))
+    for secret in filter(None, secrets):
+        said = said.replace(secret, "[redacted]")
     return printable(shorten(f"HTTP {status}, {said}" if said else f"HTTP {status}", 300))
 
 

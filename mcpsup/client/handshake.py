@@ -24,6 +24,10 @@ _POLL: Final = 0.1
 class HandshakeFailed(Exception):
     """The server refused every way of opening a connection."""
 
+    def __init__(self, message: str, *, needs_auth: bool) -> None:
+        super().__init__(message)
+        self.needs_auth = needs_auth
+
 
 @attrs.frozen
 class Greeting:
@@ -104,7 +108,7 @@ class _Handshake:
         return self._send(revision, "initialize", params)
 
     async def conclude(self, *, detect: bool) -> Greeting:
-        refusals = []
+        refusals, needs_auth = [], False
         while self._open:
             answered = None
             if detect and self._tried == {MODERN}:
@@ -116,8 +120,9 @@ class _Handshake:
             if greeting := self._accept(answered):
                 return greeting
             refusals.append(f"{answered.method}: {answered.error or 'no revision in common'}")
+            needs_auth |= getattr(answered.error, "kind", None) == "needs_auth"
             self._try_another(answered, detect=detect)
-        raise HandshakeFailed("; ".join(refusals[-2:]))
+        raise HandshakeFailed("; ".join(refusals[-2:]), needs_auth=needs_auth)
 
     def _send(self, revision: str, method: str, params: Json) -> Exchange:
         exchange = Exchange(method, params, self._done.send_nowait, relays_input=True)

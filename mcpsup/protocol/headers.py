@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from mcpsup.protocol.codec import Json, as_object, as_text, is_number
+from mcpsup.protocol.revisions import TRACE_CONTEXT
 
 VERSION: Final = "mcp-protocol-version"
 SESSION: Final = "mcp-session-id"
@@ -96,3 +97,15 @@ def _says(header: str | None, value: Any) -> bool:
         return bool(header == plain or (is_number(value) and float(header) == value))
     except ValueError:
         return False
+
+
+def trace_context(fields: Mapping[str, Any]) -> dict[str, str]:
+    """The W3C trace context in some headers or in a `_meta`, as far as a header can hold it."""
+    if "traceparent" not in fields:
+        return {}
+    values = {name: fields.get(name) for name in TRACE_CONTEXT}
+    return {
+        name: value.strip()
+        for name, value in values.items()
+        if isinstance(value, str) and value.isascii() and value.isprintable() and len(value) <= 8192
+    }

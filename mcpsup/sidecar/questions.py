@@ -39,12 +39,14 @@ class Questions:
 
     def close(self) -> None:
         for id in list(self._open):
-            self.on_unusable(id, "the client has gone")
+            self.refuse(id, "the client has gone")
 
     def on_response(self, response: Response) -> None:
         if waiting := self._open.pop(response.id, None):
             waiting.send_nowait(response)
 
     def on_unusable(self, id: RequestId | None, reason: str) -> None:
-        error = ServerError(messages.INTERNAL_ERROR, f"the client's answer is unusable: {reason}")
-        self.on_response(Response(id, error=error))
+        self.refuse(id, f"the client's answer is unusable: {reason}")
+
+    def refuse(self, id: RequestId | None, reason: str) -> None:
+        self.on_response(Response(id, error=ServerError(messages.INTERNAL_ERROR, reason)))

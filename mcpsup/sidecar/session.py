@@ -12,6 +12,7 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
 from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN
 from mcpsup.sidecar import progressive
+from mcpsup.sidecar.batch import Batch
 from mcpsup.sidecar.flights import Flights
 from mcpsup.sidecar.listens import Listens
 from mcpsup.sidecar.questions import Questions
@@ -51,6 +52,7 @@ class Session:
         self._questions = Questions()
         self._greeted = False  # `initialize` has been answered
         self._has_listed = False
+        self._closed = False
         self._quiet = trio.Event()
         self.revision: str | None = None
         client.ask, client.notify = self._ask, self._notify
@@ -93,19 +95,23 @@ class Session:
 
         Only one revision has batches. A client of any other gets its answers one by one.
         """
-        answers: list[Json | None] = []
+        members = parsed if isinstance(parsed, list) else [parsed]
+        batch = Batch(len(members)) if members is parsed and self.revision == "2025-03-26" else None
 
         def finish(answer: Json | None) -> None:
-            answers.append(answer)
-            if not as_batch:
+            if batch is None:
                 send(answer)
-            elif len(answers) == len(batch):
-                send([one for one in answers if one])
+                return
+            batch.add(answer)
+            if not batch.open:
+                send(batch.answers)
 
-        batch = parsed if isinstance(parsed, list) else [parsed]
-        as_batch = batch is parsed and self.revision == "2025-03-26"
-        for message in batch:
+        for message in members:
             await self.receive(message, finish, send)
+
+    def undeliverable(self, id: RequestId) -> None:
+        """One of our questions has no way to the client."""
+        self._questions.refuse(id, "the client has no stream open on which it can be asked")
 
     async def drained(self) -> None:
         """Wait until every request that will have an answer has had it."""
@@ -118,6 +124,7 @@ class Session:
 
     def close(self) -> None:
         """The client has gone. A parked call stays, since it may be taken up by a new request."""
+        self._closed = True
         self._view.gateway.watchers.pop(self._on_catalog_changed, None)
         for turn in list(self._turns.values()):
             turn.cancel("the client has gone")
@@ -135,6 +142,8 @@ class Session:
 
         turn = Turn(request, self.revision or LEGACY[0], self._view, send, end)
         try:
+            if self._closed:
+                raise ServerError(messages.INVALID_REQUEST, "this session has ended")
             if request.id in self._turns:
                 raise ServerError(messages.INVALID_REQUEST, "a request with this id is still open")
             if max(len(self._turns), len(self._flights)) >= MAX_OPEN_REQUESTS:

@@ -107,6 +107,10 @@ class Call:
         return self.method == "ping"
 
     @property
+    def is_asking(self) -> bool:
+        return self._holds > 0
+
+    @property
     def verdict(self) -> str:
         """The outcome in one word."""
         if isinstance(self.outcome, dict):

@@ -144,7 +144,8 @@ class Generation:
                 capabilities = await self._surroundings.audience.capabilities()
                 greeting = self.greeting = await self._detector.greet(connection, capabilities)
             except HandshakeFailed as error:
-                return self._refusal(f"it refused the handshake ({error})")
+                cause = f"it refused the handshake ({error})"
+                return LoginNeeded(cause=cause) if error.needs_auth else self._refusal(cause)
             self._doing = "the first listing"
             # This clears what only an earlier generation offered, and makes the greeting known.
             for kind in KINDS:
@@ -217,7 +218,7 @@ class Generation:
 
     def _causes(self, about: Exchange | None) -> list[Call]:
         """The calls that may have caused something that the server sent."""
-        return self._ledger.work() if about is None else list(filter(None, [about.caller]))
+        return self._ledger.causes() if about is None else list(filter(None, [about.caller]))
 
     def on_output(self, stream: Stream, line: str) -> None:
         self._surroundings.emit(ServerOutput(server=self._config.name, stream=stream, line=line))

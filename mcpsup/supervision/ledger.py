@@ -122,7 +122,8 @@ class Ledger:
             self.send_waiting()
             return self._not_sent(call)
         self._note_use(call)
-        if not call.is_probe:
+        # One that waits for a question's answer ends with the refusal that it now gets.
+        if not call.is_probe and not call.is_asking:
             self._abandoned[call.shadow()] = attrs.evolve(
                 exchange, params={}, result={}, on_progress=None, caller=None
             )
@@ -134,6 +135,16 @@ class Ledger:
         return CallFailed("timeout", self._config.name, message)
 
     def work(self) -> list[Call]:
+        """The calls that may be keeping the server busy, oldest first."""
+        answered = self._connection.latest_answered if self._connection else 0
+        # A cancelled call gets no answer, but one to a later request shows that it blocks nothing.
+        return [
+            call
+            for call in self.causes()
+            if call in self._running or self._abandoned[call].id > answered
+        ]
+
+    def causes(self) -> list[Call]:
         """The calls that the server may be working on, oldest first."""
         if (connection := self._connection) is None:
             return []
@@ -142,11 +153,7 @@ class Ledger:
         return [
             call
             for call, exchange in sent
-            if call.deadline > now
-            and not call.is_probe
-            and connection.was_read(exchange)
-            # A cancelled call gets no answer, but one to a later request shows that it is over.
-            and (call in self._running or exchange.id > connection.latest_answered)
+            if call.deadline > now and not call.is_probe and connection.was_read(exchange)
         ]
 
     def _send(self, call: Call, connection: Connection) -> None:

@@ -1,10 +1,12 @@
 """Keeping the secrets that we give a server out of what is said about it."""
 
+import base64
+import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.transports.local.environment import passes_by_default
@@ -62,7 +64,17 @@ def _remote_secrets(config: ServerConfig) -> Iterator[str]:
     for name, value in [*config.headers.items(), *parse_qsl(parts.query)]:
         if _is_secret(name, value):
             yield from (value, value.rpartition(" ")[2])
-    yield from (parts.password or "", urlsplit(config.proxy).password or "")
+        if value.lower().startswith("basic "):
+            with contextlib.suppress(ValueError):
+                yield base64.b64decode(value[6:]).decode().partition(":")[2]
+    for address in (parts, urlsplit(config.proxy)):
+        if address.password:
+            pair = unquote(f"{address.username}:{address.password}").encode(errors="replace")
+            yield from (
+                address.password,
+                unquote(address.password),
+                base64.b64encode(pair).decode(),
+            )
     # Some services put the key in the path.
     yield from re.findall(r"(?=[\w-]*\d)[\w=-]{20,}", parts.path)
     if config.auth is not None:

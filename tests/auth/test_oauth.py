@@ -2,6 +2,7 @@ import base64
 import json
 import stat
 import subprocess
+import threading
 from pathlib import Path
 
 import httpx
@@ -222,3 +223,93 @@ async def test_a_stored_login_of_version_1_opens_and_a_newer_or_corrupt_one_harm
         async with open_supervisor(remote.config(restart="never")) as sup:
             assert sup.status()["a"].state == state
     assert path.read_text() == newer
+
+
+def make_due(tmp_path):
+    """The stored token is still good, but it is time to refresh it."""
+    path = token_file(tmp_path)
+    due = path.with_suffix(".due")
+    due.write_text(json.dumps({**json.loads(path.read_text()), "refresh_at": 1}))
+    due.replace(path)
+
+
+async def test_a_hanging_early_refresh_delays_no_call(remote, tmp_path):
+    go_on = threading.Event()
+    async with open_supervisor(remote.config(timeout=10)) as sup:
+        await sup.login("a", on_url=browse)
+        remote.on["POST /token"] = lambda visit: (go_on.wait(60), remote.usual(visit))
+        make_due(tmp_path)
+        try:
+            results = await together(*(sup.call_tool("a__write") for _ in range(3)))
+            await until(lambda: remote.grants("refresh_token"))
+        finally:
+            go_on.set()
+    assert [getattr(result, "text", result) for result in results] == ["write"] * 3
+    assert len(remote.grants("refresh_token")) == 1
+    assert json.loads(token_file(tmp_path).read_text())["refresh_token"] in remote.refresh_tokens
+
+
+async def test_a_refused_early_refresh_leaves_the_token_in_use(remote, tmp_path):
+    async with open_supervisor(remote.config()) as sup:
+        await sup.login("a", on_url=browse)
+        remote.refresh_tokens.clear()
+        make_due(tmp_path)
+        assert (await sup.call_tool("a__write")).text == "write"
+        await until(lambda: not json.loads(token_file(tmp_path).read_text())["refresh_token"])
+        assert (await sup.call_tool("a__write")).text == "write"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        status(400, b"<html>blocked</html>"),
+        status(401),
+        status(400, {"error": "temporarily_unavailable"}),
+        status(200, {"error": "server_error"}),
+    ],
+    ids=range(4),
+)
+async def test_only_an_oauth_refusal_erases_a_login(remote, fault):
+    async with open_supervisor(remote.config(restart={"backoff": 0.01})) as sup:
+        await sup.login("a", on_url=browse)
+        remote.tokens.clear()
+        remote.once["POST /token"] = [fault]
+        assert (await sup.call_tool("a__write")).text == "write"
+
+
+@pytest.mark.parametrize(
+    ("configured", "challenged", "asked"), [("", "c", "c"), ("", "", "s t"), ("own", "c", "own")]
+)
+async def test_client_credentials_ask_for_what_the_server_wants(
+    remote, configured, challenged, asked
+):
+    about = {"authorization_servers": [remote.base], "scopes_supported": ["s", "t"]}
+    challenge = f'Bearer resource_metadata="{remote.base}/about", scope="{challenged}"'
+    remote.on["GET /about"] = status(200, about)
+    remote.on["initialize"] = lambda visit: (
+        remote.usual(visit)
+        if visit.headers["authorization"]
+        else visit.reply(401, www_authenticate=challenge)
+    )
+    auth = {**MACHINE, "scope": configured}
+    async with open_supervisor(remote.config(auth=auth), strict=True):
+        assert [grant.get("scope") for grant in remote.grants("client_credentials")] == [asked]
+    assert remote.seen("GET /about")
+
+
+@pytest.mark.parametrize("method", ["body", "basic"])
+async def test_a_token_endpoint_that_repeats_the_secret_does_not_reveal_it(remote, method):
+    def repeat(visit):
+        got = visit.form.get("client_secret") or visit.headers["authorization"].split()[1]
+        visit.reply(401, {"error": "invalid_client", "error_description": f"not {got}!"})
+
+    remote.on["POST /token"] = repeat
+    auth = {**MACHINE, "clientSecret": "s3cret" * 100, "clientAuthMethod": method}
+    async with open_supervisor(remote.config(auth=auth, restart="never")) as sup:
+        assert "not [redacted]!" in sup.status()["a"].last_failure.cause
+
+
+async def test_a_handshake_that_wants_more_scope_needs_a_login(remote):
+    remote.usual = status(403, www_authenticate='Bearer error="insufficient_scope", scope="more"')
+    async with open_supervisor(remote.config()) as sup:
+        assert sup.status()["a"].state == "needs_auth"

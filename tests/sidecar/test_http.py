@@ -11,9 +11,19 @@ import trio_websocket
 import trustme
 
 from mcpsup import open_supervisor
+from mcpsup.sidecar import batch
 from mcpsup.sidecar.http import listener, outbox, tickets, visitors, wire
 from mcpsup.supervision.streams import Broadcast
-from tests.support.memory import META, MODERN, Server, open_memory_gateway, text, together, tool
+from tests.support.memory import (
+    META,
+    MODERN,
+    Server,
+    asking,
+    open_memory_gateway,
+    text,
+    together,
+    tool,
+)
 from tests.support.processes import until, wait_for
 
 ACCEPT = {"accept": "application/json, text/event-stream"}
@@ -310,3 +320,38 @@ async def test_sigterm_lets_a_call_over_tls_finish(bench, scheme):
 def test_wrap_takes_a_url(bench, remote):
     host = bench.host("wrap", "--set", "headers.X-Key=k", remote.url)
     assert host.text("read") == "read" and remote.seen("tools/call")[0].headers["x-key"] == "k"
+
+
+async def greeted(http, revision="2025-11-25", **capabilities):
+    hello = {**HELLO, "params": {"protocolVersion": revision, "capabilities": capabilities}}
+    return {"mcp-session-id": (await http.post("/mcp", json=hello)).headers["mcp-session-id"]}
+
+
+async def test_a_question_with_no_way_to_the_client_is_refused(site):
+    async with site(Server(on=asking("elicitation/create"))) as http:
+        headers = await greeted(http, elicitation={}) | {"accept": "application/json"}
+        answer = (await http.post("/mcp", json=call(), headers=headers)).json()
+    assert "no stream open" in answer["error"]["message"]
+
+
+async def test_the_answers_to_a_batch_are_bounded(site, monkeypatch):
+    monkeypatch.setattr(batch, "MAX_BYTES", 100)
+    async with site(Server()) as http:
+        calls = [{**call(), "id": id} for id in range(5)]
+        answers = await http.post("/mcp", json=calls, headers=await greeted(http, "2025-03-26"))
+    assert ["result" in one for one in answers.json()] == [True] * 2 + [False] * 3
+
+
+async def test_trace_context_in_headers_reaches_the_server(site):
+    server = Server()
+    async with site(server) as http:
+        await http.post("/mcp", **modern(call(), traceparent="00-1-2-01", tracestate="a=b"))
+    meta = server.calls("read")[0]["params"]["_meta"]
+    assert (meta["traceparent"], meta["tracestate"]) == ("00-1-2-01", "a=b")
+
+
+async def test_a_websocket_handshake_that_is_not_ascii_is_refused(site):
+    headers = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
+    headers |= {"sec-websocket-key": "a2V5", "sec-websocket-protocol": "é".encode()}
+    async with site(Server()) as http:
+        assert (await http.get("/mcp", headers=headers)).status_code == 400

@@ -232,3 +232,36 @@ async def test_the_library_subscribes_logs_completes_and_sets_roots(modern, auto
         server.on = asking("roots/list")
         assert "file:///new" in (await sup.call_tool("a__read")).text
     assert len(server.received("notifications/roots/list_changed")) == (not modern)
+
+
+async def test_a_cancelled_calls_question_does_not_go_to_another_client(autojump_clock):
+    server = Server()
+    async with share(server) as join:
+        first, second = await join(capabilities=CAN_ELICIT), await join(capabilities=CAN_ELICIT)
+        id = await first.start("tools/call", name="a__write", arguments={"sleep": 60})
+        await trio.sleep(1)
+        await first.write(method="notifications/cancelled", params={"requestId": id})
+        await second.call("a__read")
+        await second.start("tools/call", name="a__write", arguments={"sleep": 60})
+        await trio.sleep(1)
+        with trio.fail_after(1):
+            assert "error" in await server.process.ask("elicitation/create")
+
+
+async def test_a_call_cancelled_at_its_question_keeps_nobody_from_being_asked(autojump_clock):
+    async with share(Server(on=asking("elicitation/create"))) as join:
+        for _ in range(2):
+            peer = await join(capabilities=CAN_ELICIT)
+            id = await peer.start("tools/call", name="a__write")
+            await peer.expect(method="elicitation/create")
+            await peer.write(method="notifications/cancelled", params={"requestId": id})
+            await peer.expect(method="notifications/cancelled")
+
+
+async def test_a_closed_session_starts_no_process(autojump_clock):
+    server = Server(stateful=True)
+    async with share(server) as join:
+        peer = await join()
+        peer.session.close()
+        assert "error" in await peer.request("tools/call", name="a__write")
+    assert len(server.processes) == 1

@@ -50,6 +50,9 @@ class Visit(BaseHTTPRequestHandler):
 
     def stream(self, *events):
         self.reply(200, content_type="text/event-stream")
+        self.send(*events)
+
+    def send(self, *events):
         for event in events:
             if isinstance(event, dict):
                 event = f"data: {json.dumps(event, ensure_ascii=False)}"
@@ -69,16 +72,20 @@ class Remote:
         self.closing = threading.Event()
         self.protected, self.lifetime, self.write_scope = False, 3600, ""
         self.tokens, self.refresh_tokens, self.codes = {}, {}, {}
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), Visit, bind_and_activate=False)
-        self._http.remote, self._http.request_queue_size = self, 128
-        self._http.server_bind()
-        self._http.server_activate()
-        if tls:
-            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
+        self._tls = tls
+        self._bind(0)
         self.base = f"{'https' if tls else 'http'}://127.0.0.1:{self._http.server_port}"
         self.url = f"{self.base}/mcp"
 
+    def _bind(self, port):
+        self._http = ThreadingHTTPServer(("127.0.0.1", port), Visit, bind_and_activate=False)
+        self._http.remote, self._http.request_queue_size = self, 128
+        self._http.server_bind()
+
     def __enter__(self):
+        self._http.server_activate()
+        if self._tls:
+            self._http.socket = self._tls.wrap_socket(self._http.socket, server_side=True)
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
@@ -86,6 +93,17 @@ class Remote:
         self.closing.set()
         self._http.shutdown()
         self._http.server_close()
+
+    @contextlib.contextmanager
+    def refusing(self):
+        """New connections are refused, while the requests that were accepted go on."""
+        self._http.shutdown()
+        self._http.server_close()
+        self._bind(self._http.server_port)
+        try:
+            yield
+        finally:
+            self.__enter__()
 
     def config(self, **settings):
         return {"mcpServers": {"a": {"url": self.url, **settings}}}
@@ -173,3 +191,25 @@ class Remote:
         visit.reply(
             200, {"access_token": access, "refresh_token": refresh, "expires_in": self.lifetime}
         )
+
+
+class OldRemote(Remote):
+    """The same on HTTP+SSE, without sessions or logins."""
+
+    def config(self, **settings):
+        return super().config(type="sse", protocol="legacy", **settings)
+
+    def usual(self, visit):
+        if visit.command == "GET":
+            self.listener = visit
+            visit.stream("event: endpoint\ndata: /mcp")
+            self.hang(visit)
+            return
+        visit.reply(202)
+        results = {
+            "initialize": {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}},
+            "tools/list": {"tools": self.tools},
+            "tools/call": text(visit.message.get("params", {}).get("name")),
+        }
+        if "id" in visit.message:
+            self.listener.send(visit.answer(results.get(visit.what, {})))

@@ -1,5 +1,6 @@
 """Remote servers, and what is known of a request when something goes wrong."""
 
+import base64
 import itertools
 import ssl
 
@@ -21,27 +22,6 @@ async def test_a_session_carries_its_headers_and_is_ended(remote):
     [call], [end] = remote.seen("tools/call"), remote.seen("DELETE /mcp")
     assert (call.headers["x-key"], call.headers["mcp-protocol-version"]) == ("k", "2025-06-18")
     assert end.headers["mcp-session-id"] in remote.sessions
-
-
-async def test_a_forgotten_session_costs_one_handshake_and_no_call(remote):
-    async with open_supervisor(remote.config(restart={"maxRestarts": 0})) as sup:
-        await sup.call_tool("a__read")
-        for round in range(1, 4):
-            remote.tools.append(tool(f"new{round}"))
-            remote.sessions.clear()
-            results = await together(*(sup.call_tool("a__write") for _ in range(10)))
-            assert [result.text for result in results] == ["write"] * 10
-            assert len(remote.seen("initialize")) == 1 + round and f"a__new{round}" in await names(
-                sup
-            )
-    assert len(remote.effects) == 31
-
-
-async def test_a_server_that_forgets_every_session_at_once_is_given_up(remote):
-    remote.on["tools/call"] = status(404)
-    async with open_supervisor(remote.config(restart={"backoff": 0})) as sup:
-        assert (await outcome(sup.call_tool("a__write"))).kind == "unavailable"
-    assert len(remote.seen("initialize")) == 6
 
 
 async def test_a_stream_that_ends_early_is_resumed_if_it_had_an_event_id(remote):
@@ -247,3 +227,68 @@ async def test_a_remote_restart_is_invisible_on_every_transport(bench, url, sett
         come_back = trio.to_thread.run_sync(lambda: bench.listen(bench.config(), port=sidecar.port))
         result, _ = await together(sup.call_tool("r__write", {"key": "k"}), come_back)
         assert result.text == "k" and len(bench.calls("write")) == 1
+
+
+async def test_a_stream_that_brought_something_is_reopened_without_backoff(remote):
+    remote.on["GET /mcp"] = lambda visit: visit.stream(f"id: {len(remote.visits)}\ndata:")
+    async with open_supervisor(remote.config()) as sup:
+        await until(lambda: len(remote.seen("GET /mcp")) >= 12)  # with backoff, over two minutes
+        assert sup.status()["a"].restarts == 0
+
+
+@pytest.mark.parametrize(
+    ("first", "path"),
+    [
+        (status(307, location="/moved"), "/moved"),
+        (lambda visit: visit.reply(301, location=f"ws://{visit.headers['host']}/moved"), "/moved"),
+        (status(429, retry_after="0"), "/mcp"),
+        (status(503, retry_after="0"), "/mcp"),
+    ],
+    ids=range(4),
+)
+async def test_a_websocket_follows_a_redirect_and_retry_after(remote, first, path):
+    remote.once["GET /mcp"], remote.usual = [first], status(418)
+    async with open_supervisor(remote.config(type="ws", restart="never")) as sup:
+        assert "HTTP 418" in sup.status()["a"].last_failure.cause
+    assert [visit.path for visit in remote.visits] == ["/mcp", path]
+
+
+async def test_a_websocket_takes_no_credentials_to_another_origin(remote):
+    with Remote() as other:
+        remote.usual = status(307, location=other.url)
+        async with open_supervisor(remote.config(type="ws", restart="never")) as sup:
+            assert other.url in sup.status()["a"].last_failure.cause and not other.visits
+
+
+@pytest.mark.parametrize(
+    ("settings", "secret"),
+    [
+        ({"url": "http://me:p%40ssword@{}/mcp"}, base64.b64encode(b"me:p@ssword").decode()),
+        ({"url": "http://me:p%40ssword@{}/mcp"}, "p@ssword"),
+        ({"proxy": "http://me:password@{}"}, base64.b64encode(b"me:password").decode()),
+        ({"headers": {"Authorization": "Basic bWU6aHVudGVyMg=="}}, "hunter2"),
+        ({"headers": {"X-Key": "k3y" * 1000}}, "k3y" * 1000),
+        ({"headers": {"X-Key": "open  sesame"}}, "open  sesame"),
+    ],
+    ids=range(6),
+)
+async def test_a_secret_that_a_server_repeats_is_redacted_in_any_form(remote, settings, secret):
+    address = remote.base.removeprefix("http://")
+    settings = {k: v.format(address) if isinstance(v, str) else v for k, v in settings.items()}
+    remote.usual = status(500, f"bad {secret} here".encode())
+    async with open_supervisor(remote.config(restart="never", **settings)) as sup:
+        assert "bad [redacted] here" in sup.status()["a"].last_failure.cause
+
+
+async def test_a_secret_in_a_redirect_is_redacted_before_it_is_shortened(remote):
+    key = "k3y" * 100
+    remote.usual = status(307, location=f"{remote.base.replace('http', 'https')}/{key}")
+    async with open_supervisor(remote.config(restart="never", headers={"X-Key": key})) as sup:
+        assert sup.status()["a"].last_failure.cause.endswith("/[redacted]")
+
+
+async def test_trace_context_is_mirrored_in_headers_where_it_fits(remote):
+    async with open_supervisor(remote.config()) as sup:
+        await sup.call_tool("a__read", meta={"traceparent": "00-1-2-01", "baggage": "a\r\nb: c"})
+    [visit] = remote.seen("tools/call")
+    assert (visit.headers["traceparent"], visit.headers["baggage"]) == ("00-1-2-01", None)

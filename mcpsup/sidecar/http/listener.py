@@ -106,6 +106,7 @@ class _Connections:
         while self._count:
             self._one_closed = trio.Event()
             await self._one_closed.wait()
+        await self._site.visitors.drained()
 
     def _close_one_idle(self) -> bool:
         if scope := next(iter(self._idle), None):

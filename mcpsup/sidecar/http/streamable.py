@@ -7,11 +7,12 @@ from mcpsup.protocol import codec, headers, messages, outbound, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Request
 from mcpsup.protocol.revisions import LEGACY, MODERN
+from mcpsup.sidecar.batch import Batch
 from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
 from mcpsup.sidecar.http.site import Site
 from mcpsup.sidecar.http.tickets import Ticket
 from mcpsup.sidecar.http.wire import Head, Refusal, Wire
-from mcpsup.sidecar.session import Session
+from mcpsup.sidecar.session import Send, Session
 from mcpsup.sidecar.turn import check_envelope
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.clients import Client, answerable
@@ -31,7 +32,11 @@ async def read_messages(site: Site, wire: Wire, head: Head) -> Message | list[Me
     # A web page can send other types without asking the browser's leave.
     if head.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Refusal(415, "the Content-Type must be application/json")
-    return messages.parse(await wire.read_body(head, site.gateway.config.max_request_size))
+    parsed = messages.parse(await wire.read_body(head, site.gateway.config.max_request_size))
+    if isinstance(parsed, Request) and (context := headers.trace_context(head.headers)):
+        meta = as_object(parsed.params.get("_meta"))
+        parsed.params["_meta"] = meta if "traceparent" in meta else context | meta
+    return parsed
 
 
 async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
@@ -96,7 +101,7 @@ async def _post_legacy(
         visitor = site.visitors.find(view, head.headers.get(headers.SESSION))
     # A disconnect is no cancellation in this era: the call goes on, and its answer is dropped.
     with visitor.in_use():
-        reply = _Reply(head, parsed)
+        reply = _Reply(head, parsed, visitor.reroute)
         for message in parsed if isinstance(parsed, list) else [parsed]:
             await visitor.session.receive(message, reply.finish, reply.send)
         await reply.write(wire, extra, {})
@@ -108,7 +113,7 @@ async def _post_modern(site: Site, view: View, wire: Wire, head: Head, request: 
     except ServerError as error:
         await wire.respond(400, codec.encode(outbound.error(request.id, error, MODERN)))
         return
-    reply = _Reply(head, request)
+    reply = _Reply(head, request, lambda message: None)
     session = Session(view, Client(anonymous=True), reply.send, site.nursery)
     try:
         await session.receive(request, reply.finish)
@@ -142,28 +147,29 @@ async def _check(view: View, head: Head, request: Request) -> None:
 class _Reply:
     """The response to a POST: plain JSON if the answer comes first and soon, else a stream."""
 
-    def __init__(self, head: Head, parsed: Message | list[Message]) -> None:
+    def __init__(self, head: Head, parsed: Message | list[Message], reroute: Send) -> None:
+        self._reroute = reroute
         accepted = head.headers.get("accept", "*/*")
         self._can_stream = "text/event-stream" in accepted or "*/*" in accepted
         self._is_batch = isinstance(parsed, list)
-        self._open = len(parsed) if isinstance(parsed, list) else 1
+        self._batch = Batch(len(parsed) if isinstance(parsed, list) else 1)
         self._has_request = any(
             isinstance(one, Request) for one in (parsed if isinstance(parsed, list) else [parsed])
         )
-        self._answers: list[Json] = []
         self._streams = False
         self.outbox = Outbox()
 
     def send(self, message: Json) -> None:
-        if self._can_stream:
+        if self._can_stream and not self.outbox.ended:
             self._streams = True
             self.outbox.put(message)
+        else:
+            self._reroute(message)
 
     def finish(self, answer: Json | None) -> None:
-        self._answers += filter(None, [answer])
-        self._open -= 1
-        if not self._open:
-            self.outbox.put(self._answers if self._is_batch else answer)
+        self._batch.add(answer)
+        if not self._batch.open:
+            self.outbox.put(self._batch.answers if self._is_batch else answer)
             self.outbox.end()
 
     async def write(self, wire: Wire, extra: dict[str, str], statuses: dict[int, int]) -> None:
@@ -175,7 +181,7 @@ class _Reply:
             if not came or self._streams or (self._has_request and not self.outbox):
                 await self.outbox.stream(wire, extra)
             elif self.outbox:
-                code = as_object(self._answers[0].get("error")).get("code", 0)
+                code = as_object(self._batch.answers[0].get("error")).get("code", 0)
                 await wire.respond(statuses.get(code, 200), self.outbox.take(), extra)
             else:
                 await wire.respond(202)

@@ -52,6 +52,13 @@ class Visitor:
             self.stream.put(self._kept.popleft())
         return self.stream
 
+    def reroute(self, message: Json) -> None:
+        """Take what cannot go with the response to its own POST."""
+        if self.stream is not None and not self.stream.ended:
+            self.stream.put(message)
+        elif "id" in message:
+            self.session.undeliverable(message["id"])
+
     def _send(self, message: Json) -> None:
         if self.stream is not None and not self.stream.ended:
             self.stream.put(message)
@@ -92,6 +99,11 @@ class Visitors:
             del self._ended[next(iter(self._ended))]
         if visitor := self._live.pop(name, None):
             visitor.expiry.cancel()
+
+    async def drained(self) -> None:
+        """Wait for the calls that go on though their connection has closed."""
+        for visitor in list(self._live.values()):
+            await visitor.session.drained()
 
     def _ticket(self, view: View, id: str | None) -> Ticket:
         if id is None:

@@ -39,7 +39,10 @@ async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
     has_key = (
         head.headers.get("sec-websocket-key") and head.headers.get("sec-websocket-version") == "13"
     )
-    if not (is_upgrade and has_key and head.method == "GET" and "host" in head.headers):
+    is_ascii = all(v.isascii() for k, v in head.headers.items() if k.startswith("sec-websocket"))
+    if not (
+        is_upgrade and has_key and is_ascii and head.method == "GET" and "host" in head.headers
+    ):
         raise Refusal(400, "this is no WebSocket handshake", {"sec-websocket-version": "13"})
     outbox = Outbox()
     session = Session(view, Client(), outbox.put, site.nursery)

@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from mcpsup.protocol import codec, messages
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, RequestId, Response
 from mcpsup.transports.base import Failure, Receiver
 from mcpsup.transports.remote.endpoint import Delivery, Endpoint
@@ -30,6 +30,10 @@ class Parcel:
     @property
     def method(self) -> str:
         return str(self.message.get("method", ""))
+
+    @property
+    def meta(self) -> Json:
+        return as_object(as_object(self.message.get("params")).get("_meta"))
 
     @property
     def id(self) -> RequestId | None:
@@ -103,7 +107,12 @@ class RemoteTransport(abc.ABC):
                 message.id = related if message.id is None else message.id
                 parcel.answered |= str(message.id) == str(related)
                 self._on_answer(parcel, message)
+            elif isinstance(message, Response | Malformed):
+                self._on_loose_answer(str(message.id))
             self._receiver.on_message(message, related)
+
+    def _on_loose_answer(self, id: str) -> None:  # noqa: B027
+        """An answer has come on a stream that belongs to no request."""
 
     def _on_answer(self, parcel: Parcel, answer: Response | Malformed) -> None:  # noqa: B027
         """A chance to look at an answer before the connection does."""

@@ -20,8 +20,9 @@ from mcpsup.auth.tokens import Tokens
 from mcpsup.auth.web import reason
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import LoginFailed
+from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec, messages, revisions
-from mcpsup.text import printable, shorten
+from mcpsup.text import printable, shorten, summary
 from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded, Unanswered
 from mcpsup.transports.redaction import Redactor
 from mcpsup.version import __version__
@@ -32,6 +33,7 @@ POST_HEADERS: Final = {
 }
 
 _MAX_REDIRECTS: Final = 5
+_QUOTED: Final = 64 * 1024  # enough to hold any secret whole, so that it is found
 _MIN_PAUSE: Final = 0.1
 _MAX_PAUSE: Final = 30
 # Below the 5 s after which Node and uvicorn close an idle connection. A request that meets such a
@@ -55,8 +57,30 @@ class Delivery:
             self.accepted = True
 
 
+class _Body(httpx.AsyncByteStream):
+    """httpx's own is a generator, which a cancelled request leaves to the garbage collector."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        content, self._content = self._content, b""
+        if not content:
+            raise StopAsyncIteration
+        return content
+
+
 class Endpoint:
-    def __init__(self, config: ServerConfig, http: httpx.AsyncClient, tls: ssl.SSLContext) -> None:
+    def __init__(
+        self,
+        config: ServerConfig,
+        http: httpx.AsyncClient,
+        tls: ssl.SSLContext,
+        nursery: trio.Nursery,
+    ) -> None:
         self.config = config
         self.http = http
         self.tls = tls
@@ -68,12 +92,13 @@ class Endpoint:
         if config.auth is not None:
             self._headers.pop("authorization", None)
         # Without any credentials, a stored login is used, and a 401 asks for one.
-        self.tokens = None if "authorization" in self._headers else Tokens(config, http)
+        is_fixed = "authorization" in self._headers
+        self.tokens = None if is_fixed else Tokens(config, http, self._hint, nursery)
         self._redactor = Redactor(config, {})
         self.shown = self.redact(shown(config.url))
 
     def redact(self, text: str) -> str:
-        return self._redactor(printable(text), self.tokens.secrets if self.tokens else ())
+        return printable(self._redactor(text, self.tokens.secrets if self.tokens else ()))
 
     def headers(self, token: str | None) -> dict[str, str]:
         return self._headers | ({"authorization": f"Bearer {token}"} if token else {})
@@ -102,7 +127,7 @@ class Endpoint:
             raise Unreachable(Failure(cause=cause, remedy=remedy))
         remedy = f"Run: mcpsup login -c CONFIG {printable(self.config.name)}"
         if status == 403:
-            scope = self.redact(shorten(Challenge.parse(header).scope, 200))
+            scope = shorten(self.redact(Challenge.parse(header).scope), 200)
             raise Unanswered("needs_auth", f'{self.shown} needs the scope "{scope}". {remedy}')
         raise Unreachable(LoginNeeded(cause=f"{self.shown} needs a login", remedy=remedy))
 
@@ -131,7 +156,7 @@ class Endpoint:
                     response.status_code,
                     response.headers.get("www-authenticate", ""),
                 )
-                wait = _retry_after(response, pause)
+                wait = retry_after(status, response.headers, pause)
                 denied = status == 401 or (status == 403 and "insufficient_scope" in challenge)
                 delivery.accepted = not (denied or wait or 300 <= status < 500)
                 if not (denied or wait or response.has_redirect_location):
@@ -147,7 +172,7 @@ class Endpoint:
                 token, pause = await self.token(), min(2 * pause, _MAX_PAUSE)
             else:
                 redirects += 1
-                url = self._redirect(response, redirects)
+                url = self.redirect(url, status, response.headers, redirects)
 
     async def challenge(self) -> Challenge:
         """What the server asks of a client that has no token."""
@@ -166,6 +191,12 @@ class Endpoint:
         await response.aclose()
         return Challenge.parse(response.headers.get("www-authenticate", ""))
 
+    async def _hint(self) -> Challenge:
+        """If the server cannot be asked, the request that needs the token will say why."""
+        with contextlib.suppress(Unreachable):
+            return await self.challenge()
+        return Challenge()
+
     def failure(self, what: str, error: BaseException) -> Failure:
         why = self.redact(reason(error))
         if "CERTIFICATE_VERIFY_FAILED" in why:
@@ -176,12 +207,12 @@ class Endpoint:
 
     def describe(self, status: int, content_type: str, body: bytes) -> str:
         """An answer that is no MCP. A web page is named, not quoted."""
-        text = " ".join(body[:2000].decode(errors="replace").split())
+        text = body[:_QUOTED].decode(errors="replace").strip()
         phrase = httpx.codes.get_reason_phrase(status)
         said = f"{self.shown} answered HTTP {status} {phrase}".rstrip()
         if "html" in content_type or text.startswith("<"):
             return f"{said} with a web page"
-        return f"{said}: {shorten(self.redact(text), 200)}" if text else said
+        return f"{said}: {summary(self.redact(' '.join(text.splitlines())), 200)}" if text else said
 
     async def _send(
         self,
@@ -195,6 +226,7 @@ class Endpoint:
         request = self.http.build_request(
             method, url, headers=headers, content=content, extensions=extensions
         )
+        request.stream = _Body(content or b"")
         try:
             return await self.http.send(request, stream=True)
         except (httpx.HTTPError, ssl.SSLError) as error:
@@ -202,17 +234,16 @@ class Endpoint:
                 raise httpx.TransportError(reason(error)) from None
             raise Unreachable(self.failure("cannot be reached", error)) from None
 
-    def _redirect(self, response: httpx.Response, redirects: int) -> str:
-        target = str(response.next_request.url) if response.next_request else ""
-        if (
-            origin(target) == origin(self.url)
-            and redirects <= _MAX_REDIRECTS
-            and response.status_code != 303
-        ):
+    def redirect(self, url: str, status: int, headers: httpx.Headers, redirects: int) -> str:
+        """Where to go next, if we may."""
+        target = ""
+        with contextlib.suppress(httpx.InvalidURL):
+            target = as_http(str(httpx.URL(url).join(headers["location"])))
+        if origin(target) == origin(self.url) and redirects <= _MAX_REDIRECTS and status != 303:
             return target
-        cause = f"{self.shown} redirects to {self.redact(shorten(shown(target), 200))}"
+        cause = f"{self.shown} redirects to {shorten(self.redact(shown(target)), 200)}"
         remedy = 'Credentials stay within one origin. If that address is right, give it as "url".'
-        if response.status_code == 303:  # which says that the request was dealt with
+        if status == 303:  # which says that the request was dealt with
             raise Unanswered("bad_reply", cause)
         raise Unreachable(Failure(cause=cause, remedy=remedy))
 
@@ -229,11 +260,11 @@ def basic_credentials(url: httpx.URL) -> str:
     return "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
 
 
-def _retry_after(response: httpx.Response, otherwise: float) -> float:
+def retry_after(status: int, headers: httpx.Headers, otherwise: float) -> float:
     """How long the server wants us to wait before sending this again; 0 if it does not."""
-    stated = response.headers.get("retry-after", "").strip()
+    stated = headers.get("retry-after", "").strip()
     # A bare 503 is no proof: some proxies send it when the server died during the request.
-    if response.status_code != 429 and not (response.status_code == 503 and stated):
+    if status != 429 and not (status == 503 and stated):
         return 0
     with contextlib.suppress(ValueError):
         return max(_MIN_PAUSE, float(stated))
@@ -269,7 +300,7 @@ async def open_endpoint(config: ServerConfig) -> AsyncIterator[Endpoint]:
         raise LaunchFailed(
             Failure(cause=cause, remedy='Check "caFile" and SSL_CERT_FILE.')
         ) from None
-    try:
+    with _usable():
         http = httpx.AsyncClient(
             verify=tls,
             proxy=config.proxy or None,
@@ -282,10 +313,18 @@ async def open_endpoint(config: ServerConfig) -> AsyncIterator[Endpoint]:
             # Uncompressed, so that the size of a message is the size that we count.
             headers={"user-agent": f"mcpsup/{__version__}", "accept-encoding": "identity"},
         )
-        endpoint = Endpoint(config, http, tls)
+    async with http, open_plain_nursery() as nursery:
+        with _usable():
+            endpoint = Endpoint(config, http, tls, nursery)
+        yield endpoint
+        nursery.cancel_scope.cancel()
+
+
+@contextlib.contextmanager
+def _usable() -> Iterator[None]:
+    try:
+        yield
     except (ValueError, ImportError, httpx.InvalidURL) as error:
         cause = f"its URL or its proxy cannot be used ({type(error).__name__})"
         remedy = "Check the URL. A proxy, also from ALL_PROXY, must be http:// or https://."
         raise LaunchFailed(Failure(cause=cause, remedy=remedy)) from None
-    async with http:
-        yield endpoint

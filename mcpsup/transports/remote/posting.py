@@ -9,9 +9,9 @@ import httpx
 import trio
 
 from mcpsup.auth.web import read_some, reason
-from mcpsup.protocol import messages
+from mcpsup.protocol import codec, messages
 from mcpsup.protocol.messages import Response
-from mcpsup.transports.base import Failure, Receiver, Unanswered
+from mcpsup.transports.base import Failure, LoginNeeded, Receiver, SessionLost, Unanswered
 from mcpsup.transports.remote.base import STOPPED, Parcel, RemoteTransport
 from mcpsup.transports.remote.endpoint import Endpoint, Unreachable
 from mcpsup.transports.remote.events import TooLarge
@@ -21,6 +21,7 @@ BROKEN: Final = (httpx.HTTPError, ssl.SSLError, trio.BrokenResourceError)
 
 _ERROR_BODY: Final = 64 * 1024
 _MAX_POSTS: Final = 4096
+_RETRY_PAUSE: Final = 0.25
 
 
 class PostingTransport(RemoteTransport):
@@ -89,7 +90,7 @@ class PostingTransport(RemoteTransport):
 
     async def _attempt(self, parcel: Parcel) -> Unanswered | None:
         try:
-            await self._post(parcel)
+            await self._persist(parcel)
         except Unreachable as error:
             self._end(error.failure)
         except Unanswered as error:
@@ -102,6 +103,46 @@ class PostingTransport(RemoteTransport):
                 "outcome_unknown", f"the connection to {self._endpoint.shown} broke: {why}"
             )
         return None
+
+    async def _persist(self, parcel: Parcel) -> None:
+        while not self._ending.is_set():
+            try:
+                await self._post(parcel)
+                return
+            except Unreachable as error:
+                if not self._must_outlast(error.failure, parcel):
+                    raise
+                if parcel.delivery.accepted:
+                    raise Unanswered("outcome_unknown", str(error)) from None
+                if isinstance(error.failure, LoginNeeded):
+                    raise Unanswered("needs_auth", str(error.failure)) from None
+            await trio.sleep(_RETRY_PAUSE)
+
+    def _must_outlast(self, failure: Failure, failed: Parcel | None = None) -> bool:
+        """One request's trouble does not end the connection under calls that were accepted."""
+        others = (one for one in self._posting if one is not failed)
+        return not isinstance(failure, SessionLost) and any(map(_is_awaited, others))
+
+    async def _check_session(self, url: str, headers: dict[str, str], status: int) -> None:
+        """Raise if a refusal means that our session is gone. A ping tells: no server objects to it.
+
+        The specification says 404. Servers built from the SDK's example say 400, as others do for
+        a call that they dislike.
+        """
+        if status not in (400, 404):
+            return
+        ping = codec.encode(messages.request(f"session-{next(self._receipts)}", "ping", {}))
+        with contextlib.suppress(Unanswered, *BROKEN):
+            async with self._endpoint.request("POST", headers, url=url, content=ping) as response:
+                if response.status_code not in (400, 404):
+                    return
+                answer, _ = await self._read_refusal(response)
+                if answer and answer.error and answer.error.code == messages.METHOD_NOT_FOUND:
+                    return
+        raise self._session_lost()
+
+    def _session_lost(self) -> Unreachable:
+        return Unreachable(SessionLost(cause=f"{self._endpoint.shown} has forgotten our session"))
 
     async def _read_refusal(self, response: httpx.Response) -> tuple[Response | None, Unanswered]:
         """The JSON-RPC error in an HTTP error, if there is one, and the failure otherwise."""

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from urllib.parse import urljoin
 
 import httpx_sse
+import trio
 
 from mcpsup.addresses import origin
 from mcpsup.auth.web import read_some
+from mcpsup.protocol import headers
 from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
 from mcpsup.transports.remote.base import Parcel
 from mcpsup.transports.remote.endpoint import POST_HEADERS, Endpoint, Unreachable
@@ -22,6 +24,7 @@ class SseTransport(PostingTransport):
         super().__init__(endpoint, receiver)
         self._on_refused = on_refused
         self._post_to = ""
+        self._answers: dict[str, trio.Event] = {}
 
     async def _begin(self) -> None:
         try:
@@ -35,6 +38,8 @@ class SseTransport(PostingTransport):
             self._end(SessionLost(cause=failure.cause, remedy=failure.remedy))
         else:
             self._end(SessionLost(cause=f"{self._endpoint.shown} ended its stream"))
+        for answer in self._answers.values():
+            answer.set()
 
     async def _read_stream(self) -> None:
         async with self._endpoint.request("GET", {"accept": "text/event-stream"}) as response:
@@ -63,11 +68,27 @@ class SseTransport(PostingTransport):
             self._deliver(data)
 
     async def _post(self, parcel: Parcel) -> None:
+        """A request stays in the post until its answer has come."""
+        if parcel.id is None:
+            await self._hand_in(parcel)
+            return
+        answer = self._answers[str(parcel.id)] = trio.Event()
+        try:
+            await self._hand_in(parcel)
+            await answer.wait()
+        finally:
+            del self._answers[str(parcel.id)]
+
+    async def _hand_in(self, parcel: Parcel) -> None:
+        sent = POST_HEADERS | headers.trace_context(parcel.meta)
         async with self._endpoint.request(
-            "POST", POST_HEADERS, url=self._post_to, content=parcel.body, delivery=parcel.delivery
+            "POST", sent, url=self._post_to, content=parcel.body, delivery=parcel.delivery
         ) as response:
             _, failure = await self._read_refusal(response)
-            if response.status_code == 404:
-                raise Unreachable(SessionLost(cause=str(failure)))
-            if not response.is_success:
-                raise failure
+        if not response.is_success:
+            await self._check_session(self._post_to, POST_HEADERS, response.status_code)
+            raise failure
+
+    def _on_loose_answer(self, id: str) -> None:
+        if id in self._answers:
+            self._answers[id].set()

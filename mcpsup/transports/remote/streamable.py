@@ -14,7 +14,7 @@ from mcpsup.protocol import headers, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Response
 from mcpsup.text import quoted
-from mcpsup.transports.base import Receiver, SessionLost, Unanswered, WrongTransport
+from mcpsup.transports.base import Receiver, Unanswered, WrongTransport
 from mcpsup.transports.remote.base import Parcel
 from mcpsup.transports.remote.endpoint import POST_HEADERS, Endpoint, Unreachable
 from mcpsup.transports.remote.events import TooLarge, is_event_stream, read_events
@@ -32,6 +32,7 @@ class _Position:
     """How far a stream has been read."""
 
     event_id: str = ""
+    events: int = 0
     pause: float = _REOPEN_PAUSE
 
     @property
@@ -67,9 +68,8 @@ class StreamableTransport(PostingTransport):
 
     def _headers(self, parcel: Parcel) -> dict[str, str]:
         params = as_object(parcel.message.get("params"))
-        revision = as_object(params.get("_meta")).get(revisions.PROTOCOL_VERSION)
         if parcel.id is not None:
-            self._modern = revision == revisions.MODERN
+            self._modern = parcel.meta.get(revisions.PROTOCOL_VERSION) == revisions.MODERN
         if not self._modern:
             return self._session
         marked = self._marks.get(params["name"], {}) if parcel.method == "tools/call" else {}
@@ -79,7 +79,7 @@ class StreamableTransport(PostingTransport):
         }
 
     async def _post(self, parcel: Parcel) -> None:
-        sent = POST_HEADERS | self._headers(parcel)
+        sent = POST_HEADERS | self._headers(parcel) | headers.trace_context(parcel.meta)
         if self._modern and parcel.id is None:
             return  # closing its stream has cancelled the request, and there is nothing else to say
         position = _Position()
@@ -123,6 +123,7 @@ class StreamableTransport(PostingTransport):
 
         def on_event(event: httpx_sse.ServerSentEvent, data: bytes) -> None:
             position.event_id = event.id or position.event_id
+            position.events += 1
             if event.retry is not None:
                 position.pause = max(0, min(event.retry, 10**6)) / 1000
             if data.strip():
@@ -160,7 +161,7 @@ class StreamableTransport(PostingTransport):
         """Keep a legacy server's own stream open. Proxies cut quiet ones, which is no crash."""
         position, has_worked, backoff = _Position(), False, 0.0
         while True:
-            began = trio.current_time()
+            began, events = trio.current_time(), position.events
             try:
                 async with self._endpoint.request(
                     "GET", self._session | position.headers
@@ -180,14 +181,15 @@ class StreamableTransport(PostingTransport):
                     else:
                         position.event_id = ""
             except Unreachable as error:
-                if has_worked:
-                    self._end(error.failure)
-                return
+                if not self._must_outlast(error.failure):
+                    if has_worked:
+                        self._end(error.failure)
+                    return
             except (Unanswered, TooLarge, *BROKEN):
                 position.event_id = ""
             finally:
                 listening.set()
-            lasted = trio.current_time() - began > _REOPEN_PAUSE
+            lasted = trio.current_time() - began > _REOPEN_PAUSE or position.events > events
             backoff = 0 if lasted else min(2 * backoff + _REOPEN_PAUSE, _MAX_REOPEN_PAUSE)
             await trio.sleep(max(position.pause, backoff))
 
@@ -196,9 +198,8 @@ class StreamableTransport(PostingTransport):
     ) -> None:
         status = response.status_code
         answer, failure = await self._read_refusal(response)
-        # 404 is what the specification says. Servers built from the SDK's example say 400.
-        if had_session and (status == 404 or (status == 400 and "session" in str(failure).lower())):
-            raise self._session_lost()
+        if had_session:
+            await self._check_session(self._endpoint.url, POST_HEADERS | self._session, status)
         is_wrong_way = status == 405 or (status in (400, 404) and answer is None)
         if parcel.method == "initialize" and self._fall_back and is_wrong_way:
             self._fall_back(str(failure))
@@ -213,9 +214,6 @@ class StreamableTransport(PostingTransport):
             revision = as_object(answer.result).get("protocolVersion")
             if isinstance(revision, str) and headers.is_token(revision):
                 self._session[headers.VERSION] = revision
-
-    def _session_lost(self) -> Unreachable:
-        return Unreachable(SessionLost(cause=f"{self._endpoint.shown} has forgotten our session"))
 
     async def _take_leave(self) -> None:
         if headers.SESSION in self._session:

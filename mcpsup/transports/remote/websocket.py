@@ -11,10 +11,10 @@ import trio
 import trio_websocket
 
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.transports.base import Failure, Receiver, SessionLost
+from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
 from mcpsup.transports.relay import Relay
 from mcpsup.transports.remote.base import STOPPED, Parcel, RemoteTransport
-from mcpsup.transports.remote.endpoint import Endpoint, Unreachable, basic_credentials
+from mcpsup.transports.remote.endpoint import Endpoint, Unreachable, basic_credentials, retry_after
 
 _TOO_BIG: Final = 1009
 _BROKEN: Final = (
@@ -89,26 +89,36 @@ class WebSocketTransport(RemoteTransport):
 
     async def _converse(self) -> None:
         try:
-            token, retried = await self._endpoint.token(), False
-            while refusal := await self._attempt(token):
-                status, headers = refusal.status, refusal.headers
-                if status != 401:
-                    said = self._endpoint.describe(status, headers.get("content-type", ""), b"")
-                    raise Unreachable(
-                        Failure(cause=said, remedy="Check that the URL takes WebSockets.")
-                    )
-                token = await self._endpoint.after_refusal(
-                    status, headers.get("www-authenticate", ""), token, retried=retried
-                )
-                retried = True
+            await self._get_in()
         except Unreachable as error:
             self._end(error.failure)
+        except Unanswered as error:
+            self._end(Failure(cause=str(error)))
         except _BROKEN as error:
             self._end(self._endpoint.failure("cannot be reached", error))
 
-    async def _attempt(self, token: str | None) -> _Rejected | None:
+    async def _get_in(self) -> None:
+        endpoint = self._endpoint
+        url, token, retried, redirects = endpoint.url, await endpoint.token(), False, 0
+        while refusal := await self._attempt(httpx.URL(url), token):
+            status, headers = refusal.status, refusal.headers
+            if status == 401:
+                challenge = headers.get("www-authenticate", "")
+                token = await endpoint.after_refusal(status, challenge, token, retried=retried)
+                retried = True
+            elif wait := retry_after(status, headers, 1):
+                await trio.sleep(wait)
+            elif httpx.codes.is_redirect(status) and "location" in headers:
+                redirects += 1
+                url = endpoint.redirect(url, status, headers, redirects)
+            else:
+                said = endpoint.describe(status, headers.get("content-type", ""), b"")
+                raise Unreachable(
+                    Failure(cause=said, remedy="Check that the URL takes WebSockets.")
+                )
+
+    async def _attempt(self, url: httpx.URL, token: str | None) -> _Rejected | None:
         """Talk until the socket closes, or return the server's refusal to open it."""
-        url = httpx.URL(self._endpoint.url)
         stream = _Upgrading(await self._open_stream(url))
         headers = [
             (name.encode(), value.encode()) for name, value in self._endpoint.headers(token).items()

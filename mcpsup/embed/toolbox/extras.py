@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mcpsup.embed.supervisor import Supervisor
 
 PREFIX: Final = "mcpsup_"
+READ_RESOURCE: Final = PREFIX + "read_resource"
 
 
 def _tool(name: str, description: str, *required: str, read_only: bool, **arguments: str) -> Json:

@@ -22,6 +22,8 @@ _HOLDS_ONE: Final = ("items", "contains", "propertyNames", "not", "if", "then", 
 _DROPPED: Final = re.compile(r"\$(?!defs$).*|id|additionalItems|dependencies|contentSchema")
 _NOT_AT_ROOT: Final = ("enum", "const", "not", "if", "then", "else", "items")
 _DEFINITION: Final = re.compile(r"#/(\$defs|definitions)/[\w.-]+")
+_MAX_PATTERN: Final = 1000
+_AMBIGUOUS: Final = re.compile(r"\[\[|--|&&|~~|\|\||\(\?\(")  # compiling these may print a warning
 _PORTABLE_KEY: Final = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 _TYPES: Final = {
@@ -50,8 +52,20 @@ def _is_names(value: Any) -> bool:
     return is_texts and len(set(value)) == len(value)
 
 
+def _is_portable_pattern(value: Any) -> bool:
+    """Whether it passes a check of the schema's regular expressions, as `\\p{L}` would not."""
+    if not isinstance(value, str) or len(value) > _MAX_PATTERN or _AMBIGUOUS.search(value):
+        return False
+    try:
+        re.compile(value)
+    except (re.error, OverflowError, RecursionError, ValueError):
+        return False
+    return True
+
+
 _SOUND: Final[dict[str, Callable[[Any], bool]]] = {
-    **dict.fromkeys(["title", "description", "format", "pattern"], _is(str)),
+    **dict.fromkeys(["title", "description", "format"], _is(str)),
+    "pattern": _is_portable_pattern,
     **dict.fromkeys(["contentEncoding", "contentMediaType"], _is(str)),
     **dict.fromkeys(["uniqueItems", "deprecated", "readOnly", "writeOnly"], _is(bool)),
     **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], is_number),
@@ -73,6 +87,8 @@ def repair(schema: Json, *, inline: bool) -> Json:
     _flatten(root)
     for key in _NOT_AT_ROOT:
         root.pop(key, None)
+    for name in root.get("required", ()):
+        root.setdefault("properties", {}).setdefault(name, {})
     return {"properties": {}, **root, "type": "object"}
 
 

@@ -34,7 +34,9 @@ class Spill:
             return None
         suffix = _SUFFIXES.get(mime_type, ".bin")
         try:
-            return await trio.to_thread.run_sync(_write, self.folder, data, suffix)
+            return await trio.to_thread.run_sync(
+                _write, self.folder, data, suffix, abandon_on_cancel=True
+            )
         except OSError as error:
             self.warn(f"a result cannot be saved in {self.folder}: {error.strerror}")
             return None

@@ -20,6 +20,7 @@ from mcpsup.errors import Declined, Error, NotFound
 from mcpsup.protocol import outbound
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.inbound import text_block
+from mcpsup.protocol.revisions import RESOURCES
 from mcpsup.supervision.call import Call, Withdrawn
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.gateway import Gateway
@@ -58,7 +59,7 @@ class Toolbox:
         self._options = options
         self._spill = Spill(options.spill_dir, lambda message: gateway.warn(None, message))
         self._names = offers.Names(options.reserved)
-        self._version = -1
+        self._basis: object = None  # what the table was made from
         self._table: dict[str, Offer] = {}
         self._index: Index[Tool] | None = None  # of the table's deferred tools
         self._defined: dict[tuple[str, Api], bytes] = {}  # the table's definitions, as JSON
@@ -121,9 +122,8 @@ class Toolbox:
         limit = self._options.max_chars
         try:
             offer = await self._find(str(name), timeout)
-            if offer.kind != "own":
-                limit = self._gateway.config_of(offer.tool.server).max_result_chars or limit
-            given = definitions.read_arguments(offer.tool, arguments)
+            given = self._read(offer, arguments)
+            limit = self._servers_limit(offer, given) or limit
             await self._approve(offer, given)
             result = await self._call(offer, given, timeout, on_progress)
         except (ValueError, TypeError) as error:
@@ -137,13 +137,13 @@ class Toolbox:
         return [one.name for one in self._gateway.configs() if chosen is None or one.name in chosen]
 
     def _offers(self) -> dict[str, Offer]:
-        if self._version != (version := self._gateway.catalog.version):
+        if self._basis != (basis := (self._gateway.catalog.version, self._gateway.configs())):
             servers, own = self._servers(), list(self._options.extras)
             if hiding := disclosure.progressive_servers(map(self._gateway.config_of, servers)):
                 own.insert(0, disclosure.search_tool(hiding, "What it finds can then be called."))
             theirs = offers.servers_offers(self._gateway, servers, self._options.prompts_as_tools)
             self._table = self._names.table([*map(offers.own_offer, own), *theirs])
-            self._version, self._index, self._defined = version, None, {}
+            self._basis, self._index, self._defined = basis, None, {}
         return self._table
 
     async def _find(self, name: str, timeout: float | None) -> Offer:
@@ -157,6 +157,22 @@ class Toolbox:
         if table[name].is_deferred:
             self.load([name])
         return table[name]
+
+    def _read(self, offer: Offer, arguments: object) -> Json:
+        try:
+            return definitions.read_arguments(offer.tool, arguments)
+        except ValueError as error:
+            self._record(self._own_call(offer.target, offer.tool.server, {}), _refusal(error))
+            raise
+
+    def _servers_limit(self, offer: Offer, arguments: Json) -> int | None:
+        server = offer.tool.server
+        if offer.kind == "own":
+            uri = arguments.get("uri") if offer.target == extras.READ_RESOURCE else None
+            if not (entry := isinstance(uri, str) and self._gateway.catalog.find(RESOURCES, uri)):
+                return None
+            server = entry.server
+        return self._gateway.config_of(server).max_result_chars
 
     def _likely_owner(self, name: str) -> str:
         """A server that has never been up has no tools, though a model may remember them."""
@@ -205,7 +221,7 @@ class Toolbox:
             result = await self._answer(offer.target, arguments, options)
             call.end(result.raw)
         except (Error, ValueError) as error:
-            call.end({"content": [text_block(str(error))], "isError": True})
+            call.end(_refusal(error))
             raise
         finally:
             self._record(call, Withdrawn())  # the first outcome stands
@@ -264,3 +280,7 @@ class Toolbox:
         if isinstance(part, str):
             return part
         return attrs.evolve(part, path=await self._spill.save(part.data, part.mime_type))
+
+
+def _refusal(error: Exception) -> Json:
+    return {"content": [text_block(str(error))], "isError": True}

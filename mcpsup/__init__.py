@@ -4,8 +4,10 @@ The names below are the whole public library. `mcpsup.aio` and `mcpsup.sync` hav
 and for threads. Every other submodule is private.
 """
 
+from mcpsup.config.discovery import discover_config
 from mcpsup.config.load import load_config
-from mcpsup.config.model import Config
+from mcpsup.config.model import Config, ProjectFile
+from mcpsup.config.trusting import trust
 from mcpsup.embed.checking import Report, check_server
 from mcpsup.embed.opening import open_supervisor
 from mcpsup.embed.supervisor import Supervisor
@@ -37,6 +39,7 @@ from mcpsup.supervision.events import (
     CallEnded,
     CallResent,
     CatalogChanged,
+    ConfigReloaded,
     Event,
     EventsDropped,
     LogMessage,
@@ -65,6 +68,7 @@ __all__ = [
     "Completion",
     "Config",
     "ConfigError",
+    "ConfigReloaded",
     "Declined",
     "Error",
     "Event",
@@ -77,6 +81,7 @@ __all__ = [
     "Outcome",
     "ProbeMissed",
     "Progress",
+    "ProjectFile",
     "Prompt",
     "PromptResult",
     "Question",
@@ -100,6 +105,8 @@ __all__ = [
     "Warned",
     "__version__",
     "check_server",
+    "discover_config",
     "load_config",
     "open_supervisor",
+    "trust",
 ]

@@ -34,3 +34,15 @@ def shown(url: str) -> str:
     scheme, slashes, rest = url.partition("#")[0].partition("?")[0].partition("://")
     authority, slash, path = rest.partition("/")
     return scheme + slashes + authority.rpartition("@")[2] + slash + path
+
+
+def is_url(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://", "ws://", "wss://"))
+
+
+def name_for(url: str) -> str:
+    """The name of a server that has no config: the same for `wrap` as for `login`."""
+    try:
+        return urlsplit(url).hostname or "server"
+    except ValueError:
+        return "server"

@@ -131,6 +131,7 @@ class Supervisor(Proxy[supervisor.Supervisor]):
     restart = _awaited(supervisor.Supervisor.restart)
     add_server = _awaited(supervisor.Supervisor.add_server)
     remove_server = _awaited(supervisor.Supervisor.remove_server)
+    reload = _awaited(supervisor.Supervisor.reload)
     status = proxies.plain(supervisor.Supervisor.status)
     events = proxies.wrapping(supervisor.Supervisor.events, EventStream, _on_calling_loop)
     toolbox = proxies.wrapping(supervisor.Supervisor.toolbox, Toolbox, _on_calling_loop)

@@ -133,6 +133,7 @@ class Supervisor(Proxy[supervisor.Supervisor]):
     restart = _blocking(supervisor.Supervisor.restart)
     add_server = _blocking(supervisor.Supervisor.add_server)
     remove_server = _blocking(supervisor.Supervisor.remove_server)
+    reload = _blocking(supervisor.Supervisor.reload)
     status = proxies.plain(supervisor.Supervisor.status)
     events = proxies.wrapping(supervisor.Supervisor.events, EventStream, _on_calling_thread)
     toolbox = proxies.wrapping(supervisor.Supervisor.toolbox, Toolbox, _on_calling_thread)

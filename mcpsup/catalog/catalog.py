@@ -1,7 +1,7 @@
 """Everything that the servers offer, as one catalog."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from mcpsup.catalog import disclosure
 from mcpsup.catalog.named import NameTable
@@ -42,6 +42,38 @@ class Catalog:
         self._shelves[config.name] = Shelf(config)
         self._changes += 1
 
+    def reconfigure(self, config: ServerConfig) -> list[Kind]:
+        shelf, before = self._shelves[config.name], self._look(config.name)
+        if config.prefix != shelf.config.prefix:
+            for table in self._tables.values():
+                table.forget(config.name)
+        shelf.config = config
+        if shelf.all_tools:
+            self.put(config.name, TOOLS, shelf.all_tools)
+        self._unnamed.add(config.name)
+        self._changes += 1
+        return [kind for kind, look in self._look(config.name).items() if look != before[kind]]
+
+    def rename(self, naming: Naming) -> None:
+        self.naming = naming
+        self._tables = {kind: NameTable(kind, naming, self._warn) for kind in self._tables}
+        self._unnamed.update(self._shelves)
+
+    def reorder(self, servers: Iterable[str]) -> None:
+        for server in servers:
+            self._shelves[server] = self._shelves.pop(server)
+        self._changes += 1
+
+    def lists(self, server: str) -> dict[Kind, dict[str, Json]]:
+        """As the server gave them."""
+        return self._shelves[server].items | {TOOLS: self._shelves[server].all_tools}
+
+    def _look(self, server: str) -> dict[Kind, object]:
+        return {
+            kind: [(one.exposed, self.is_deferred(one)) for one in self.entries(kind, server)]
+            for kind in self._tables
+        }
+
     def remove(self, server: str) -> list[Kind]:
         changed = self.hide(server, hidden=True)
         del self._shelves[server]
@@ -60,7 +92,7 @@ class Catalog:
     def put(self, server: str, kind: Kind, items: dict[str, Json]) -> list[Kind]:
         shelf = self._shelves[server]
         if kind is TOOLS:
-            items = self._filter(shelf.config, items)
+            shelf.all_tools, items = items, self._filter(shelf.config, items)
         if not shelf.replace(kind, items):
             return []
         self._unnamed.add(server)
@@ -73,13 +105,13 @@ class Catalog:
     def is_deferred(self, entry: Entry) -> bool:
         return disclosure.is_deferred(self._shelves[entry.server].config, entry.own, entry.exposed)
 
-    def disclosed(self, server: str) -> list[Json] | None:
+    def disclosed(self, server: str) -> list[tuple[str, Json]] | None:
         """Of a progressive server's tools, those that clients are shown. None for any other."""
         if server not in self._shelves or not self._shelves[server].config.progressive:
             return None
         shelf = self._shelves[server]
         return [
-            item
+            (self.naming.plain(shelf.config, own), item)
             for own, item in shelf.items[TOOLS].items()
             if not shelf.hidden
             and not disclosure.is_deferred(shelf.config, *self.naming.spellings(shelf.config, own))

@@ -34,7 +34,7 @@ def is_deferred(config: ServerConfig, *names: str) -> bool:
 
 
 def progressive_servers(configs: Iterable[ServerConfig]) -> list[str]:
-    return [config.name for config in configs if config.progressive and not config.disabled]
+    return [config.name for config in configs if config.progressive and not config.is_off]
 
 
 def search_tool(servers: Iterable[str], how_to_call: str) -> Json:

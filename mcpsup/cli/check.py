@@ -9,8 +9,8 @@ from typing import Any, Final
 import attrs
 import click
 
-from mcpsup.cli.running import BAD_USAGE, FAILED, config_option, json_option, run, say, say_json
-from mcpsup.config.load import load_config
+from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.running import BAD_USAGE, FAILED, json_option, run, say, say_json
 from mcpsup.config.model import Config
 from mcpsup.embed import checking
 from mcpsup.embed.checking import Report
@@ -18,18 +18,18 @@ from mcpsup.embed.values import Prompt, Tool
 from mcpsup.supervision.lifecycle import State
 from mcpsup.text import count, printable, seconds, shorten, summary
 
-_COLOURS: Final = {"ok": "green", "failed": "red", "disabled": "yellow"}
+_COLOURS: Final = {"ok": "green", "failed": "red", "disabled": "yellow", "untrusted": "yellow"}
 _LABEL_WIDTH: Final = 14
 
 
 @click.command()
-@config_option
+@config_options
 @json_option
-def check(path: str, as_json: bool) -> None:
+def check(path: str | None, dialect: str | None, as_json: bool) -> None:
     """Start every server once, and report what it offers or why it fails."""
 
     async def main() -> int:
-        config = load_config(path)
+        config = load(path, dialect)
         problems = [one.problem for one in config.servers.values() if one.problem]
         invalid = [problem.message for problem in problems if problem.invalid]
         for message in invalid:
@@ -45,7 +45,8 @@ def check(path: str, as_json: bool) -> None:
             _print(reports)
         if invalid:
             return BAD_USAGE
-        return FAILED if any(report.verdict == "failed" for report in reports.values()) else 0
+        is_well = all(report.verdict in ("ok", "disabled") for report in reports.values())
+        return 0 if is_well else FAILED
 
     run(main)
 
@@ -56,7 +57,7 @@ def _progress(config: Config) -> Iterator[Callable[[str, State], None]]:
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    names = [name for name, server in config.servers.items() if not server.disabled]
+    names = [name for name, server in config.servers.items() if not server.is_off]
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     live = sys.stderr.isatty()
@@ -124,7 +125,7 @@ def _wrapped(text: str) -> list[str]:
 def _as_json(report: Report) -> dict[str, Any]:
     status, failure = report.status, report.status.last_failure
     return {
-        "ok": report.verdict != "failed",
+        "ok": report.verdict in ("ok", "disabled"),
         "state": status.state,
         "identity": status.identity,
         "revision": status.revision,

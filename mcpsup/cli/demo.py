@@ -96,6 +96,7 @@ async def _perform(notes: Path, note: Callable[[str], None]) -> dict[str, Any]:
 def _config(notes: Path) -> dict[str, Any]:
     script = ["-I", "-S", literal(str(Path(__file__).with_name("demo_server.py")))]
     return {
+        "savedCatalog": False,
         "defaults": {
             "command": literal(sys.executable),
             "timeout": 8,

@@ -22,10 +22,18 @@ BAD_USAGE: Final = 2
 
 _OPEN_FILES: Final = 8192
 
-config_option: Final = click.option(
-    "-c", "--config", "path", metavar="FILE", required=True, help="The config: JSON or TOML."
-)
 json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator."""
+
+    def decorate(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
 
 
 def say(text: str = "", *, err: bool = False) -> None:
@@ -35,6 +43,17 @@ def say(text: str = "", *, err: bool = False) -> None:
 
 def say_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2))
+
+
+async def read_line(*, blank: bool = True) -> str:
+    from mcpsup.transports.pipes import read_chunk
+
+    text = b""
+    while not ((blank or text.strip()) and text.endswith(b"\n")):
+        if not (chunk := await read_chunk(sys.stdin.fileno())):
+            break
+        text += chunk
+    return text.decode(errors="replace").strip()
 
 
 def run(

@@ -8,17 +8,16 @@ from typing import Any, Final
 import click
 import trio
 
-from mcpsup.cli.login import is_url, name_for
-from mcpsup.cli.logs import Log
-from mcpsup.cli.running import F, config_option, run
+from mcpsup.addresses import is_url, name_for
+from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.log import log_options, logged
+from mcpsup.cli.running import options, run
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config
 from mcpsup.config.values import duration, fold
 from mcpsup.config.variables import literal
 from mcpsup.errors import ConfigError
-from mcpsup.nurseries import open_plain_nursery
-from mcpsup.supervision.events import LEVELS, Level
-from mcpsup.supervision.streams import Broadcast
+from mcpsup.supervision.events import Level
 
 
 def _address(text: str) -> tuple[str, int]:
@@ -28,8 +27,8 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-_TOP_LEVEL: Final = ("startupwait", "roots", "auditlog", "resourcecache")
-_OPTIONS: Final = (
+_TOP_LEVEL: Final = ("startupwait", "roots", "auditlog", "resourcecache", "savedcatalog")
+_serving_options: Final = options(
     click.option(
         "--listen",
         type=_address,
@@ -60,37 +59,16 @@ _OPTIONS: Final = (
         metavar="DURATION",
         help="How long calls may finish after SIGTERM.  [default: 25s]",
     ),
-    click.option(
-        "--log-level",
-        type=click.Choice(LEVELS, case_sensitive=False),
-        default="info",
-        envvar="MCPSUP_LOG_LEVEL",
-        show_default=True,
-        help="At debug, every call is logged.",
-    ),
-    click.option(
-        "--log-format",
-        type=click.Choice(["text", "json"]),
-        default="text",
-        envvar="MCPSUP_LOG_FORMAT",
-        show_default=True,
-        help="How to write the log, which goes to stderr.",
-    ),
+    log_options("info"),
 )
 
 
-def _serving_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
 @click.command()
-@config_option
+@config_options
 @_serving_options
-def serve(path: str, **options: Any) -> None:
+def serve(path: str | None, dialect: str | None, **given: Any) -> None:
     """Serve all the servers of a config as one."""
-    _serve(lambda: load_config(path), None, **options)
+    _serve(lambda: load(path, dialect), None, **given)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -103,7 +81,7 @@ def serve(path: str, **options: Any) -> None:
 )
 @_serving_options
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND... | URL")
-def wrap(settings: Sequence[str], command: Sequence[str], **options: Any) -> None:
+def wrap(settings: Sequence[str], command: Sequence[str], **given: Any) -> None:
     """Supervise one server, which keeps its own names and gets our whole environment.
 
     Example: mcpsup wrap -- npx -y @modelcontextprotocol/server-memory
@@ -111,7 +89,7 @@ def wrap(settings: Sequence[str], command: Sequence[str], **options: Any) -> Non
     if is_url(command[0]) and command[1:]:
         raise click.UsageError("a URL takes no arguments. Put options before it.")
     name = name_for(command[0]) if is_url(command[0]) else PurePath(command[0]).name or "server"
-    _serve(lambda: _wrap_config(name, command, settings), name, **options)
+    _serve(lambda: _wrap_config(name, command, settings), name, **given)
 
 
 def _wrap_config(name: str, command: Sequence[str], settings: Sequence[str]) -> Config:
@@ -146,7 +124,7 @@ def _parse(value: str) -> Any:
 
 
 def _serve(
-    load: Callable[[], Config],
+    read: Callable[[], Config],
     server: str | None,
     *,
     log_level: Level,
@@ -162,20 +140,21 @@ def _serve(
     stop = trio.CancelScope()
 
     async def main() -> int:
-        config, broadcast, log = load(), Broadcast(), Log(log_format)
-        with log.writing():
-            async with open_plain_nursery() as nursery:
-                nursery.start_soon(log.follow, broadcast.subscribe(log_level))
-                # Each is imported only when needed, and after `run` has checked the platform.
-                if listen is None:
-                    from mcpsup.sidecar.stdio import serve_stdio
+        async with logged(log_level, log_format) as broadcast:
+            # Each is imported only when needed, and after `run` has checked the platform.
+            from mcpsup.control.instance import Instance
 
-                    await serve_stdio(config, broadcast, stop, server)
-                else:
-                    from mcpsup.sidecar.http.listener import ListenOptions, serve_http
+            mode = "stdio" if listen is None else f"port {listen[1]}"
+            instance = Instance(read(), broadcast, mode, stop.cancel)
+            if listen is None:
+                from mcpsup.sidecar.stdio import serve_stdio
 
-                    options = ListenOptions(host=listen[0], port=listen[1], **given)
-                    await serve_http(config, broadcast, stop, server, options)
+                await serve_stdio(instance.open, stop, server)
+            else:
+                from mcpsup.sidecar.http.listener import ListenOptions, serve_http
+
+                where = ListenOptions(host=listen[0], port=listen[1], **given)
+                await serve_http(instance.open, stop, server, where)
         return 0
 
     run(main, on_signal=stop.cancel)

@@ -3,110 +3,119 @@
 import json
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Final
 
 import attrs
 import click
-import trio
 
 from mcpsup.catalog.names import Naming
-from mcpsup.cli.running import FAILED, config_option, json_option, run, say, say_json
+from mcpsup.cli import instances
+from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.running import FAILED, json_option, options, run, say, say_json
 from mcpsup.config import values
-from mcpsup.config.load import load_config
+from mcpsup.config.model import Config
+from mcpsup.control import operations
+from mcpsup.control.reaching import Gone, Handle
 from mcpsup.embed.checking import without_restarts
 from mcpsup.embed.opening import open_supervisor
-from mcpsup.embed.supervisor import Supervisor
-from mcpsup.embed.values import Progress, Resource, ResourceTemplate, Tool, ToolResult
-from mcpsup.errors import CallFailed, NotFound, ServerError
-from mcpsup.protocol import codec, outbound
+from mcpsup.errors import Error
 from mcpsup.protocol.codec import Json, as_object
-from mcpsup.protocol.messages import INVALID_PARAMS
 from mcpsup.supervision.events import Event, Warned
-from mcpsup.supervision.lifecycle import COMING_UP
 from mcpsup.text import printable, quoted, summary
 
-Found = Tool | Resource | ResourceTemplate
+_shared_options: Final = options(
+    config_options,
+    instances.pid_option,
+    click.option("--standalone", is_flag=True, help="Start servers even if mcpsup is running."),
+    json_option,
+)
 
 
 @click.command()
-@config_option
-@json_option
+@_shared_options
 @click.argument("query", nargs=-1)
-def tools(path: str, as_json: bool, query: Sequence[str]) -> None:
+def tools(
+    path: str | None,
+    dialect: str | None,
+    pid: int | None,
+    standalone: bool,
+    as_json: bool,
+    query: Sequence[str],
+) -> None:
     """List the tools, or search the tools and resources for QUERY."""
 
     async def main() -> int:
-        config = without_restarts(load_config(path))
-        async with open_supervisor(config, on_event=_show_warning) as sup:
-            found = await (sup.search(" ".join(query), limit=20) if query else sup.list_tools())
-            statuses = sup.status().values()
-        if as_json:
-            say_json([{**one.raw, "server": one.server, "read_only": _reads(one)} for one in found])
+        if handle := await _instance(path, pid, standalone):
+            answer = await handle.ask("tools", query=" ".join(query))
         else:
-            _print_found(found)
-        missing = [one for one in statuses if one.last_failure or one.state in COMING_UP]
-        for status in missing:
-            late = 'still starting. Raise "startupWait" to wait longer.'
-            say(f"{printable(status.name)}: {status.last_failure or late}", err=True)
-        return FAILED if missing else 0
+            config = without_restarts(load(path, dialect))
+            async with open_supervisor(config, on_event=_show_warning) as sup:
+                answer = await operations.tools(sup, " ".join(query))
+        (say_json if as_json else _print_found)(answer["found"])
+        for name, why in answer["missing"].items():
+            say(f"{printable(name)}: {why}", err=True)
+        return FAILED if answer["missing"] else 0
 
     run(main)
 
 
 @click.command()
-@config_option
-@json_option
+@_shared_options
 @click.option(
     "--timeout", type=values.positive_duration, metavar="DURATION", help='Such as 30 or "2m".'
 )
 @click.argument("tool")
 @click.argument("arguments", nargs=-1, metavar="[JSON | KEY=VALUE... | -]")
 def call(
-    path: str, as_json: bool, timeout: float | None, tool: str, arguments: Sequence[str]
+    path: str | None,
+    dialect: str | None,
+    pid: int | None,
+    standalone: bool,
+    as_json: bool,
+    timeout: float | None,
+    tool: str,
+    arguments: Sequence[str],
 ) -> None:
     """Call one tool and print its result. With -, the arguments are JSON on stdin."""
     given, pairs = _read_arguments(arguments)
+    request: Json = {"tool": tool, "arguments": given, "pairs": pairs, "timeout": timeout}
 
     async def main() -> int:
-        config = load_config(path)
-        naming = Naming(config.name_template, config.max_name_length)
-        needed = {
-            name: one for name, one in config.servers.items() if naming.could_expose(one, tool)
-        }
-        config = attrs.evolve(config, servers=needed or config.servers)
-        async with open_supervisor(config, wait=False, on_event=_show_warning) as sup:
+        if handle := await _instance(path, pid, standalone):
             try:
-                patience = max((one.timeout for one in config.servers.values()), default=1)
-                properties = (await _schema(sup, tool, timeout or patience)).get("properties", {})
-                typed = {
-                    key: _typed(text, as_object(properties.get(key))) for key, text in pairs.items()
-                }
-                result = await sup.call_tool(
-                    tool, given | typed, timeout=timeout, on_progress=_show_progress
-                )
-            except (CallFailed, ServerError, NotFound) as error:
-                if as_json:
-                    say_json(_failure_json(error))
-                raise
-        if as_json:
-            say_json(result.raw)
+                answer = await handle.ask("call", _show_progress, **request)
+            except Gone as error:
+                raise Error(f"{error}. The call may have run.") from None
         else:
-            _print_result(result)
-        return FAILED if result.is_error else 0
+            answer = await _call_alone(load(path, dialect), request)
+        if as_json:
+            say_json(answer["result"])
+        if answer["failure"]:
+            raise Error(answer["failure"])
+        if not as_json:
+            _print_result(answer["result"])
+        return FAILED if answer["result"].get("isError") else 0
 
     run(main)
 
 
-async def _schema(sup: Supervisor, name: str, timeout: float) -> Json:
-    """Raises CallFailed if the tool may belong to a server that is not up in time."""
-    with trio.move_on_after(timeout):
-        for _ in range(2):  # a listing waits only for `startupWait`
-            for tool in await sup.list_tools():
-                if tool.name == name:
-                    return tool.input_schema
-            await sup.wait_ready()
-    await sup.wait_ready(timeout=0)
-    return {}
+async def _instance(path: str | None, pid: int | None, standalone: bool) -> Handle | None:
+    return None if standalone else await instances.find(path, pid, or_any=False)
+
+
+async def _call_alone(config: Config, request: Json) -> Json:
+    naming = Naming(config.name_template, config.max_name_length)
+    needed = {
+        name: attrs.evolve(one, standby=False)
+        for name, one in config.servers.items()
+        if naming.could_expose(one, request["tool"])
+    }
+    config = attrs.evolve(config, servers=needed or config.servers)
+    patience = max((one.timeout for one in config.servers.values()), default=1)
+    async with open_supervisor(config, wait=False, on_event=_show_warning) as sup:
+        return await operations.call(
+            sup, request, patience, lambda progress: _show_progress(attrs.asdict(progress))
+        )
 
 
 def _show_warning(event: Event) -> None:
@@ -114,20 +123,20 @@ def _show_warning(event: Event) -> None:
         say(f"warning: {event}", err=True)
 
 
-def _show_progress(progress: Progress) -> None:
-    total = "" if progress.total is None else f"/{progress.total}"
-    say(f"[{progress.progress}{total}] {printable(progress.message or '')}".strip(), err=True)
+def _show_progress(progress: Json) -> None:
+    total = "" if progress["total"] is None else f"/{progress['total']}"
+    say(f"[{progress['progress']}{total}] {printable(progress['message'] or '')}".strip(), err=True)
 
 
-def _reads(found: Found) -> bool:
-    return not isinstance(found, Tool) or found.read_only
-
-
-def _print_found(found: Sequence[Found]) -> None:
+def _print_found(found: Sequence[Json]) -> None:
     rows = [
-        (one.name, "read-only" * one.read_only, one.description)
-        if isinstance(one, Tool)
-        else (one.raw.get("uri") or one.raw["uriTemplate"], "resource", one.description or one.name)
+        (one["name"], "read-only" * one["read_only"], one.get("description", ""))
+        if "inputSchema" in one
+        else (
+            one.get("uri") or one["uriTemplate"],
+            "resource",
+            one.get("description") or one["name"],
+        )
         for one in found
     ]
     width = min(max((len(name) for name, _, _ in rows), default=0), 64)
@@ -156,34 +165,12 @@ def _read_arguments(arguments: Sequence[str]) -> tuple[Json, dict[str, str]]:
     return given, pairs
 
 
-def _typed(text: str, schema: Json) -> Any:
-    """Text stays text where the tool takes text. Elsewhere it is read as JSON, if it is JSON."""
-    choices = schema.get("anyOf")
-    for option in [schema, *(choices if isinstance(choices, list) else [])]:
-        types = as_object(option).get("type")
-        if "string" in (types if isinstance(types, list) else [types]):
-            return text
-    try:
-        value = codec.decode(text.encode(errors="replace"))
-    except ValueError:
-        return text
-    return text if value is None and text != "null" else value
-
-
-def _print_result(result: ToolResult) -> None:
-    for block in result.content:
+def _print_result(result: Json) -> None:
+    for block in result["content"]:
         resource = as_object(block.get("resource")) or block
         if isinstance(resource.get("text"), str):
             say(resource["text"])
         else:
             say(f"[{block['type']}: {resource.get('uri') or resource.get('mimeType')}]")
-    if result.structured is not None and not result.content:
-        say_json(result.structured)
-
-
-def _failure_json(error: CallFailed | ServerError | NotFound) -> Json:
-    if isinstance(error, CallFailed):
-        return outbound.failed_result(error)
-    if isinstance(error, NotFound):
-        error = ServerError(INVALID_PARAMS, str(error))
-    return {"error": outbound.error(None, error, None)["error"]}
+    if result.get("structuredContent") is not None and not result["content"]:
+        say_json(result["structuredContent"])

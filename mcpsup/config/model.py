@@ -75,6 +75,7 @@ class ServerConfig:
     problem: Problem | None = None
     disabled: bool = False
     untrusted: bool = False
+    is_daemon: bool = False  # it is another mcpsup, which `connect` talks to
     start: Literal["eager", "lazy", "manual"] = "eager"
     idle_stop: float | None = None
     standby: bool = False
@@ -125,12 +126,16 @@ class ServerConfig:
     prompts_as_tools: bool | None = None
 
     @property
+    def is_off(self) -> bool:
+        return self.disabled or self.untrusted
+
+    @property
     def launch(self) -> tuple[object, ...]:
         """The settings that a running process or connection cannot take on."""
         process = self.command, self.args, dict(self.env), self.cwd, self.inherit_env
         remote = self.url, self.type, dict(self.headers), self.proxy, self.ca_file
         both = self.protocol, self.stateful, self.kill_mode, self.max_message_size
-        return *process, *remote, self.auth and attrs.astuple(self.auth), *both
+        return self.problem, *process, *remote, self.auth and attrs.astuple(self.auth), *both
 
 
 @attrs.frozen(kw_only=True)

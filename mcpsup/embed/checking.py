@@ -36,7 +36,9 @@ class Report:
         return self.status.state is State.READY
 
     @property
-    def verdict(self) -> Literal["ok", "disabled", "failed"]:
+    def verdict(self) -> Literal["ok", "disabled", "untrusted", "failed"]:
+        if self.status.state is State.UNTRUSTED:
+            return "untrusted"
         if self.status.state is State.DISABLED:
             return "disabled"
         return "ok" if self.status.state is State.READY else "failed"
@@ -45,7 +47,9 @@ class Report:
 def without_restarts(config: Config) -> Config:
     """For a single look at the servers, where the first failure is the answer."""
     servers = {
-        name: attrs.evolve(one, restart=attrs.evolve(one.restart, policy="never"), before_stop="")
+        name: attrs.evolve(
+            one, restart=attrs.evolve(one.restart, policy="never"), before_stop="", standby=False
+        )
         for name, one in config.servers.items()
     }
     return attrs.evolve(config, servers=servers)
@@ -77,8 +81,11 @@ async def check(
     project_dir: str | os.PathLike[str] | None = None,
 ) -> dict[str, Report]:
     """`on_done` is told of each server as its start ends."""
-    eager = {name: attrs.evolve(one, start="eager") for name, one in config.servers.items()}
-    config = without_restarts(attrs.evolve(config, servers=eager))
+    eager = {
+        name: attrs.evolve(one, start="eager", idle_stop=None)
+        for name, one in config.servers.items()
+    }
+    config = without_restarts(attrs.evolve(config, servers=eager, saved_catalog=False))
     warnings: dict[str | None, list[str]] = {name: [] for name in config.servers}
     pending = set(config.servers)
 

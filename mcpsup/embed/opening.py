@@ -6,13 +6,16 @@ from contextlib import asynccontextmanager
 
 import attrs
 
+from mcpsup.config.discovery import discover_config
 from mcpsup.config.files import user_path
 from mcpsup.config.load import ConfigSource, load_config
 from mcpsup.config.model import Config
 from mcpsup.embed.callbacks import Answerer, OnEvent, OnQuestion, relay_events
 from mcpsup.embed.supervisor import Supervisor
 from mcpsup.errors import CallFailed, ConfigError, FailureKind
+from mcpsup.nurseries import open_plain_nursery
 from mcpsup.supervision.clients import Client
+from mcpsup.supervision.following import follow_files
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import COMING_UP, State
 from mcpsup.supervision.root import open_gateway
@@ -21,27 +24,31 @@ from mcpsup.supervision.streams import Broadcast
 
 @asynccontextmanager
 async def open_supervisor(
-    config: ConfigSource,
+    config: ConfigSource | None = None,
     *,
     project_dir: str | os.PathLike[str] | None = None,
     wait: bool = True,
     strict: bool = False,
+    watch: bool = False,
     on_event: OnEvent | None = None,
     on_elicit: OnQuestion | None = None,
     on_sample: OnQuestion | None = None,
 ) -> AsyncIterator[Supervisor]:
     """Keep the servers of `config` (a path, a dict or a `Config`) running during the block.
 
+    Without `config`, it is what `discover_config` finds.
+
     Args:
         project_dir: Where servers run. The default is the current folder.
         wait: Wait for the servers' first start, up to `startupWait`.
         strict: Raise `ConfigError` for a bad entry. Wait for every first start, however long
             its `connectTimeout`, and raise `CallFailed` as soon as one fails.
+        watch: Reload whenever the config's files change.
         on_event: Called with each event of level "info" or above.
         on_elicit: Answers a server's question for the user, with MCP's result as a dict.
         on_sample: Answers a server's request for a model's completion, likewise.
     """
-    loaded = load_config(config)
+    loaded = discover_config(project_dir) if config is None else load_config(config)
     if strict:
         _require_sound_entries(loaded)
     # Roots are always offered, even if there are none yet, so that `set_roots` can follow.
@@ -54,12 +61,16 @@ async def open_supervisor(
     async with (
         relay_events(on_event, broadcast),
         open_gateway(loaded, client, broadcast, folder) as gateway,
+        open_plain_nursery() as nursery,
     ):
+        if watch:
+            nursery.start_soon(follow_files, gateway)
         if strict:
             await _require_clean_start(gateway)
         elif wait:
             await gateway.started()
         yield Supervisor(gateway, client)
+        nursery.cancel_scope.cancel()
 
 
 def _require_sound_entries(config: Config) -> None:

@@ -9,8 +9,9 @@ from typing import Any, Final, Literal, TypeVar
 import trio
 
 from mcpsup.catalog.shelf import Entry
+from mcpsup.config.discovery import discover_config, reread
 from mcpsup.config.files import user_path
-from mcpsup.config.load import load_entry
+from mcpsup.config.load import ConfigSource, load_config, load_entry
 from mcpsup.embed import callbacks, logins
 from mcpsup.embed.callbacks import OnProgress
 from mcpsup.embed.logins import OnUrl
@@ -31,9 +32,9 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import LOG_LEVELS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Client, as_roots
-from mcpsup.supervision.events import Level
+from mcpsup.supervision.events import ConfigReloaded, Level
 from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import COMING_UP, TAKES_CALLS
+from mcpsup.supervision.lifecycle import COMING_UP, RUNNING
 from mcpsup.supervision.status import ServerStatus
 from mcpsup.supervision.streams import EventStream
 
@@ -245,7 +246,7 @@ class Supervisor:
     async def logout(self, server: str) -> None:
         """Forget a remote server's tokens, and close the connection that used them."""
         await logins.logout(self._gateway.config_of(server))
-        if self.status()[server].state in TAKES_CALLS:
+        if self.status()[server].state in RUNNING:
             with contextlib.suppress(CallFailed):
                 await self.restart(server)
 
@@ -253,7 +254,7 @@ class Supervisor:
         """Seconds until the server answers; without a name, until all running servers have."""
         began = trio.current_time()
         self._gateway.check_open()
-        running = [name for name, one in self.status().items() if one.state in TAKES_CALLS]
+        running = [name for name, one in self.status().items() if one.state in RUNNING]
         names = running if server is None else [server]
         calls = [self._new_call("ping", {}, name, timeout, None) for name in names]
         try:
@@ -317,6 +318,27 @@ class Supervisor:
     async def remove_server(self, name: str) -> None:
         """Stop a server and forget it."""
         await self._gateway.remove(name)
+
+    async def reload(
+        self,
+        config: ConfigSource | None = None,
+        *,
+        project_dir: str | os.PathLike[str] | None = None,
+    ) -> ConfigReloaded:
+        """Take on another config, or else the same files as they are now, and wait for that.
+
+        With `project_dir`, servers move to that folder, and a discovered config is discovered
+        there. Raises `ConfigError`, and changes nothing, if the whole is unusable.
+        """
+        current = self._gateway.config
+        folder = None if project_dir is None else user_path(project_dir).absolute()
+        if config is not None:
+            loaded = load_config(config)
+        elif folder is not None and current.project_dir is not None:
+            loaded = discover_config(folder)
+        else:
+            loaded = reread(current)
+        return await self._gateway.reload(loaded, folder or loaded.project_dir)
 
     async def _list(self, cls: type[Listed], kind: Kind, server: str | None) -> list[Listed]:
         entries = await self._gateway.listing(kind, server)

@@ -7,16 +7,14 @@ from typing import Final
 
 import trio
 
-from mcpsup.config.model import Config
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.framing import LineSplitter, Oversized
+from mcpsup.protocol.framing import LineSplitter
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.clients import Client
-from mcpsup.supervision.root import open_gateway
-from mcpsup.supervision.streams import Broadcast
+from mcpsup.supervision.root import OpenGateway
 from mcpsup.transports import pipes
 
 # Past either, the client has stopped reading: its requests wait and notifications are dropped.
@@ -27,10 +25,11 @@ _LAST_ANSWERS: Final = 2
 _LAST_OUTPUT: Final = 1
 
 
-class _Line:
+class Line:
     """The client's end of things."""
 
-    def __init__(self, output: int) -> None:
+    def __init__(self, input: int, output: int) -> None:
+        self._input = input
         self.outlet = pipes.Outlet(output)
         self._drained = trio.Event()
 
@@ -44,6 +43,15 @@ class _Line:
             return
         self.outlet.write(codec.encode(message) + b"\n")
 
+    async def read(self, session: Session, limit: int) -> None:
+        splitter, chunk = LineSplitter(limit), b"."
+        while chunk:
+            chunk = await pipes.read_chunk(self._input)
+            for text in splitter.feed(chunk) if chunk else splitter.finish():
+                if self.congested:
+                    await self.drained()
+                await session.receive_any(messages.parse(text), self.send)
+
     async def write(self, ended: trio.CancelScope) -> None:
         await self.outlet.run(lambda: self._drained.set())
         ended.cancel()
@@ -55,18 +63,18 @@ class _Line:
 
 
 async def serve_stdio(
-    config: Config, broadcast: Broadcast, stop: trio.CancelScope, server: str | None = None
+    open_gateway: OpenGateway, stop: trio.CancelScope, server: str | None = None
 ) -> None:
     """Serve until the client leaves or `stop` is cancelled. With `server`, only that one."""
     client = Client()
     with _own_streams():
-        line = _Line(1)
+        line = Line(0, 1)
         async with open_plain_nursery() as nursery:
             nursery.start_soon(line.write, stop)
-            async with open_gateway(config, client, broadcast) as gateway:
+            async with open_gateway(client) as gateway:
                 session = Session(View(gateway, server), client, line.send, nursery)
                 with stop:
-                    await _read(LineSplitter(config.max_request_size), session, line)
+                    await line.read(session, gateway.config.max_request_size)
                     with trio.move_on_after(_LAST_ANSWERS):
                         await session.drained()
                 session.end_listens()
@@ -86,16 +94,3 @@ def _own_streams() -> Iterator[None]:
     finally:
         for fd, blocking in modes.items():
             os.set_blocking(fd, blocking)
-
-
-async def _read(splitter: LineSplitter, session: Session, line: _Line) -> None:
-    while chunk := await pipes.read_chunk(0):
-        await _take(splitter.feed(chunk), session, line)
-    await _take(splitter.finish(), session, line)
-
-
-async def _take(lines: list[bytes | Oversized], session: Session, line: _Line) -> None:
-    for text in lines:
-        if line.congested:
-            await line.drained()
-        await session.receive_any(messages.parse(text), line.send)

@@ -12,6 +12,7 @@ from mcpsup.protocol import headers, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import KINDS, TOOLS, Kind
 from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.replay import REPEATABLE, is_repeatable
 
 
 @attrs.frozen(eq=False)
@@ -20,6 +21,7 @@ class View:
     server: str | None = None
     # Calls that wait for a modern client's answer, by `requestState`. Any request may bring it.
     parked: dict[str, Any] = attrs.Factory(dict)
+    marks_repeatable: bool = False  # for `connect`, which settles calls if this process dies
 
     async def describe(self) -> Json:
         """Capabilities and instructions, once the servers have had their time to start."""
@@ -51,7 +53,12 @@ class View:
         return {kind.field: own + [self.item(kind, entry) for entry in shown]}
 
     def item(self, kind: Kind, entry: Entry) -> Json:
-        return entry.item if self.server is not None else {**entry.item, kind.key: entry.exposed}
+        item = entry.item if self.server is not None else {**entry.item, kind.key: entry.exposed}
+        if self.marks_repeatable:
+            method = "tools/call" if kind is TOOLS else ""
+            is_safe = is_repeatable(self.gateway.config_of(entry.server), method, entry)
+            return {**item, "_meta": as_object(item.get("_meta")) | {REPEATABLE: is_safe}}
+        return item
 
     def progressive_servers(self) -> list[str]:
         configs = self.gateway.configs()

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Final
 
+import trio
+
 from mcpsup.appending import Appender
 from mcpsup.config.model import AuditConfig
 from mcpsup.protocol import codec
@@ -18,16 +20,30 @@ _SUBJECTS: Final = {"tools/call": "tool", "prompts/get": "prompt", "resources/re
 
 
 class Audit:
-    def __init__(self, config: AuditConfig, warn: Callable[[str], None]) -> None:
-        self._config = config
-        self.file = Appender(
-            config.path,
-            lambda trouble: warn(f"the audit log {trouble}"),
-            lambda count: _line(time.time(), {"lost": count}),
-        )
+    def __init__(self, nursery: trio.Nursery, warn: Callable[[str], None]) -> None:
+        self._nursery = nursery
+        self._warn = warn
+        self._config: AuditConfig | None = None
+        self._file: Appender | None = None
+
+    def configure(self, config: AuditConfig | None) -> None:
+        """None closes the log."""
+        old, self._config = self._config, config
+        if (old and old.path) == (config and config.path):
+            return
+        if self._file is not None:
+            self._file.close()
+        self._file = None
+        if config is not None:
+            self._file = Appender(
+                config.path,
+                lambda trouble: self._warn(f"the audit log {trouble}"),
+                lambda count: _line(time.time(), {"lost": count}),
+            )
+            self._nursery.start_soon(self._file.run)
 
     def record(self, event: CallEnded, call: Call) -> None:
-        if event.method not in _SUBJECTS:
+        if self._config is None or self._file is None or event.method not in _SUBJECTS:
             return
         fields = {
             "client": event.client,
@@ -44,9 +60,9 @@ class Audit:
         if self._config.output_chars:
             fields["output"] = shorten(_output(call), self._config.output_chars)
         try:
-            self.file.append(_line(event.time, fields))
+            self._file.append(_line(event.time, fields))
         except TypeError:  # a host's arguments that are not JSON, and so were never sent
-            self.file.append(_line(event.time, fields | {"arguments": None}))
+            self._file.append(_line(event.time, fields | {"arguments": None}))
 
 
 def _line(when: float, fields: Json) -> bytes:

@@ -61,6 +61,7 @@ class Call:
     direct: bool = attrs.field(init=False)
     kind: Kind | None = attrs.field(init=False)
     target: str = attrs.field(init=False)  # the name or URI, as the caller gave it
+    own: str = attrs.field(default="", init=False)  # the same, as its server knows it
     repeatable: bool = attrs.field(default=False, init=False)
     read: Read | None = attrs.field(default=None, init=False)  # if its result may be cached
     attempts: int = attrs.field(default=0, init=False)
@@ -88,6 +89,7 @@ class Call:
     def retarget(self, own: str) -> None:
         """Put in the name or URI that the server knows."""
         if self.kind is not None:
+            self.own = own
             subject = {**self._subject, self.kind.key: own}
             is_completion = self.method == "completion/complete"
             self.params = {**self.params, "ref": subject} if is_completion else subject

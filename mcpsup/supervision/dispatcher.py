@@ -17,13 +17,16 @@ from mcpsup.catalog.names import Naming
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, Closed, ConfigError, Error
 from mcpsup.protocol.revisions import Kind
+from mcpsup.supervision import saving
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Audience, Client
 from mcpsup.supervision.discovery import Round
 from mcpsup.supervision.events import CatalogChanged, Event, EventsDropped, ServerOutput, Warned
 from mcpsup.supervision.generation import Surroundings, internal_failure
-from mcpsup.supervision.lifecycle import TAKES_CALLS
+from mcpsup.supervision.ledger import Ledger
+from mcpsup.supervision.lifecycle import COMING_UP, RUNNING, TAKES_CALLS, State
+from mcpsup.supervision.pace import Pace
 from mcpsup.supervision.router import Router
 from mcpsup.supervision.startup import Startup
 from mcpsup.supervision.streams import Broadcast
@@ -46,14 +49,14 @@ class Dispatcher:
     ) -> None:
         self._broadcast = broadcast
         self._nursery = nursery
-        self._inbox, self._mail = trio.open_memory_channel[Call | tuple[str, Round]](_INBOX_SIZE)
+        self._inbox, self._mail = trio.open_memory_channel[Call | tuple[Ledger, Round]](_INBOX_SIZE)
         self._events, self._event_mail = trio.open_memory_channel[Event](_EVENTS_SIZE)
         self._dropped = 0
-        self._running = 0  # actors
+        self._running: dict[Actor, None] = {}  # also clients' own, and those on their way out
+        self._unsaved: dict[Actor, None] = {}
+        self._saver = saving.Saver(lambda message: self.warn(None, message))
+        self.saves_catalogs = config.saved_catalog
         self.cache = ResourceCache(config.resource_cache)
-        self._surroundings = Surroundings(
-            launch, audience, self.cache, self.emit, self._take_listing
-        )
         self._changed = trio.Event()
         self._startup = Startup()
         self.actors: dict[str, Actor] = {}
@@ -65,11 +68,21 @@ class Dispatcher:
             Naming(config.name_template, config.max_name_length), self.warn, self._is_awaited
         )
         self.router = Router(self.catalog, self.cache, self.actors, self._serving)
+        self._surroundings = Surroundings(
+            launch,
+            audience,
+            self.cache,
+            self.emit,
+            self._take_listing,
+            self.router.is_repeatable,
+            Pace(),
+        )
         # Told of each change that clients can see. Unlike events, these are never dropped.
         self.watchers: dict[Callable[[CatalogChanged], None], None] = {}
         self.closed = False
         nursery.start_soon(self._dispatch)
         nursery.start_soon(self._relay_events)
+        nursery.start_soon(self._saver.run)
         nursery.start_soon(self._mark_end_of_startup)
 
     async def submit(self, call: Call) -> None:
@@ -97,12 +110,70 @@ class Dispatcher:
             raise ConfigError(f"there is already a server named {quoted(config.name)}")
         actor = self.actors[config.name] = Actor(config, self._surroundings)
         self.catalog.add(config)
+        self._recall(actor)
         self._launch(actor)
-        if config.start != "manual":
-            actor.start()
+        actor.begin()
+        self.hide(config.name, hidden=actor.state not in TAKES_CALLS)
         if actor.first_start:
             self._startup.expect(actor)
         return actor
+
+    def reconfigure(self, config: ServerConfig) -> None:
+        actor = self.actors[config.name]
+        for client, copy in list(self._private.get(actor, {}).items()):
+            if config.stateful and not config.is_off:
+                copy.reconfigure(_for_one_client(config))
+            else:
+                self._private[actor].pop(client).retire(drain=True)
+        if config.launch != actor.config.launch and actor.state not in RUNNING:
+            actor.known = None
+        actor.reconfigure(config)
+        self.cache.forget(config.name)
+        self._change(config.name, lambda: self.catalog.reconfigure(config))
+        if config.is_off or actor.state in TAKES_CALLS:
+            self.hide(config.name, hidden=config.is_off)
+
+    def remove(self, server: str, *, drain: bool) -> list[Actor]:
+        """Its name is free at once. Returns the actors that have yet to end."""
+        leaving = self.copies(self.actors[server])
+        self._change(server, lambda: self.catalog.remove(server))
+        self._private.pop(self.actors.pop(server), None)
+        for actor in leaving:
+            actor.retire(drain=drain)
+        return leaving
+
+    def rename(self, naming: Naming) -> None:
+        shown = [server for server in self.actors if not self.catalog.is_hidden(server)]
+        for server in shown:
+            self.hide(server, hidden=True)
+        self.catalog.rename(naming)
+        for server in shown:
+            self.hide(server, hidden=False)
+
+    def reorder(self, servers: list[str]) -> None:
+        self.catalog.reorder(servers)
+        for server in servers:
+            self.actors[server] = self.actors.pop(server)
+
+    def is_running(self, actor: Actor) -> bool:
+        return actor in self._running
+
+    def _recall(self, actor: Actor) -> None:
+        config = actor.config
+        is_wanted = self.saves_catalogs and not config.is_off and not config.problem
+        if saved := is_wanted and saving.load(config):
+            actor.known, lists = saved
+            self.catalog.hide(config.name, hidden=True)  # to be announced as one
+            for kind, items in lists.items():
+                if items:
+                    self.catalog.put(config.name, kind, items)
+
+    def _save_ready(self) -> None:
+        for actor in [one for one in self._unsaved if one.state not in COMING_UP]:
+            del self._unsaved[actor]
+            name = actor.config.name
+            if actor.state is State.READY and actor.known and self.actors.get(name) is actor:
+                self._saver.save(actor.config, actor.known, self.catalog.lists(name))
 
     def copies(self, actor: Actor) -> list[Actor]:
         """An actor, and those that run the same server for single clients."""
@@ -125,7 +196,7 @@ class Dispatcher:
 
     def _serving(self, actor: Actor, client: Client) -> Actor:
         name = actor.config.name
-        if not actor.config.stateful or self.audience.sole is not None:
+        if not actor.config.stateful or self.audience.sole is client:
             return actor
         if client.anonymous:
             raise CallFailed(
@@ -145,14 +216,14 @@ class Dispatcher:
                 raise CallFailed("overloaded", name, message)
             audience = Audience(client, self.audience.roots)
             audience.logging[client] = None
-            own = attrs.evolve(self._surroundings, audience=audience, publish=_discard_listing)
-            copies[client] = Actor(actor.config, own)
+            own = attrs.evolve(self._surroundings, audience=audience)
+            copies[client] = Actor(_for_one_client(actor.config), own)
             self._launch(copies[client])
             copies[client].start()
         return copies[client]
 
     def _launch(self, actor: Actor) -> None:
-        self._running += 1
+        self._running[actor] = None
         self._nursery.start_soon(self._run_actor, actor)
 
     def hide(self, server: str, *, hidden: bool) -> None:
@@ -162,9 +233,10 @@ class Dispatcher:
         """Stop every server, and then the dispatcher's own tasks."""
         self.closed = True
         self.router.refuse_held(Closed)
-        for actor in self.actors.values():
-            for copy in self.copies(actor):
-                copy.retire(closing=True)
+        self._save_ready()
+        self._saver.close()
+        for actor in self._running:
+            actor.retire(closing=True)
         self._wake()
         await self.until(lambda: not self._running)
         self._inbox.close()
@@ -172,15 +244,11 @@ class Dispatcher:
 
     async def _run_actor(self, actor: Actor) -> None:
         await actor.run()
-        self._running -= 1
-        if not self.closed and self.actors.get(actor.config.name) is actor:
-            del self.actors[actor.config.name]
-            self._private.pop(actor, None)
-            self._change(actor.config.name, lambda: self.catalog.remove(actor.config.name))
+        del self._running[actor]
         self._wake()
 
-    async def _take_listing(self, server: str, round: Round) -> None:
-        await self._inbox.send((server, round))
+    async def _take_listing(self, ledger: Ledger, round: Round) -> None:
+        await self._inbox.send((ledger, round))
 
     async def _dispatch(self) -> None:
         async for message in self._mail:
@@ -200,10 +268,15 @@ class Dispatcher:
             call.end(Closed())
         self.router.route(call)
 
-    def _shelve(self, server: str, round: Round) -> None:
+    def _shelve(self, ledger: Ledger, round: Round) -> None:
+        server, actor = ledger.config.name, self.actors.get(ledger.config.name)
         outdated = round.done.is_set()  # its generation has ended
         round.done.set()
-        if (items := round.items) is not None and not outdated and server in self.actors:
+        # The catalog is the same for all clients, so a client's own process does not change it.
+        if (items := round.items) is not None and not outdated and actor and actor.ledger is ledger:
+            is_news = actor.state in COMING_UP or items != self.catalog.lists(server)[round.kind]
+            if self.saves_catalogs and is_news:
+                self._unsaved[actor] = None
             self._change(server, lambda: self.catalog.put(server, round.kind, items))
         self._wake()
 
@@ -231,7 +304,8 @@ class Dispatcher:
                 self._wake()
 
     def _is_awaited(self, server: str) -> bool:
-        return self.actors[server].first_start and trio.current_time() < self.startup_over
+        actor = self.actors[server]
+        return actor.first_start and not actor.known and trio.current_time() < self.startup_over
 
     async def _mark_end_of_startup(self) -> None:
         """Calls that were held for a slow server's sake go ahead without it."""
@@ -243,11 +317,11 @@ class Dispatcher:
         self._changed.set()
         self._changed = trio.Event()
         try:
+            self._save_ready()
             self.router.retry_held()
         except Exception as error:  # the held calls still have their deadlines
             self._broadcast.publish(Warned(server=None, message=internal_failure(error).cause))
 
 
-async def _discard_listing(server: str, round: Round) -> None:
-    """The catalog is the same for all clients, so a client's own process does not change it."""
-    round.done.set()
+def _for_one_client(config: ServerConfig) -> ServerConfig:
+    return attrs.evolve(config, start="eager", standby=False)

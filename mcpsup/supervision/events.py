@@ -140,6 +140,31 @@ class LogMessage(Event):
 
 
 @attrs.frozen(kw_only=True)
+class ConfigReloaded(Event):
+    """The servers' names, by what became of them. An entry with a problem is left as it was."""
+
+    server: None = None
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+    relaunched: tuple[str, ...]
+    updated: tuple[str, ...]  # in place
+    problems: tuple[str, ...]
+
+    @property
+    def level(self) -> Level:
+        return "warning" if self.problems else "info"
+
+    def _describe(self) -> str:
+        changes = [
+            f"{what} {', '.join(names)}"
+            for what in ("added", "removed", "relaunched", "updated")
+            if (names := getattr(self, what))
+        ]
+        lines = [f"reloaded: {'; '.join(changes) or 'no server changed'}", *self.problems]
+        return "\n  ".join(map(printable, lines))
+
+
+@attrs.frozen(kw_only=True)
 class Listening(Event):
     server: None = None
     url: str

@@ -13,15 +13,18 @@ from mcpsup.errors import CallFailed, Closed, FailureKind, ServerError
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
 from mcpsup.protocol.revisions import RESOURCES, TOOLS, Kind
+from mcpsup.supervision import reload
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.audit import Audit
 from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.clients import Client, as_roots
 from mcpsup.supervision.dispatcher import Dispatcher
-from mcpsup.supervision.events import CallEnded
-from mcpsup.supervision.lifecycle import COMING_UP, State
+from mcpsup.supervision.events import CallEnded, ConfigReloaded
+from mcpsup.supervision.lifecycle import AT_REST, AVAILABLE, COMING_UP, State
+from mcpsup.supervision.reload import placed
 from mcpsup.supervision.status import ServerStatus
 from mcpsup.supervision.streams import Broadcast
+from mcpsup.supervision.tally import Tally
 
 # How long after a list is known to be stale a listing waits for the new one. A server that is
 # blocked in a call must not hold up the list of all the others.
@@ -30,7 +33,12 @@ _FRESHNESS_WAIT: Final = 1
 
 class Gateway:
     def __init__(
-        self, config: Config, dispatcher: Dispatcher, broadcast: Broadcast, folder: Path
+        self,
+        config: Config,
+        dispatcher: Dispatcher,
+        broadcast: Broadcast,
+        folder: Path,
+        audit: Audit,
     ) -> None:
         self.config = config
         self.broadcast = broadcast
@@ -40,8 +48,9 @@ class Gateway:
         self.forget = dispatcher.forget
         self.catalog = dispatcher.catalog
         self.folder = folder
-        self.audit: Audit | None = None
+        self.audit = audit
         self._dispatcher = dispatcher
+        self._opened = trio.current_time()
         self._startup_over = dispatcher.startup_over
 
     async def call(self, call: Call) -> Json:
@@ -77,8 +86,9 @@ class Gateway:
             attempts=call.attempts,
         )
         self.broadcast.publish(event)
-        if self.audit is not None:
-            self.audit.record(event, call)
+        if not call.is_probe and (actor := self._dispatcher.actors.get(call.server or "")):
+            actor.tally.count(event.outcome, event.duration)
+        self.audit.record(event, call)
 
     async def search(
         self, query: str, kinds: tuple[Kind, ...], server: str | None
@@ -113,7 +123,7 @@ class Gateway:
         return self.catalog.entries(kind, server)
 
     async def _freshen(self, kind: Kind, server: str | None) -> None:
-        await self.started(server)
+        await self._await_news(server, lambda actor: not actor.first_start)
         for round in [actor.use(kind) for actor in self._select(server)]:
             if round is not None:
                 with trio.move_on_at(round.asked + _FRESHNESS_WAIT):
@@ -128,9 +138,17 @@ class Gateway:
 
     async def greeted(self, server: str | None = None) -> None:
         """Wait for handshakes only: a server may not list until the client has answered it."""
+        await self._await_news(
+            server, lambda one: one.greeting is not one.known or not one.first_start
+        )
+
+    async def _await_news(self, server: str | None, has_come: Callable[[Actor], bool]) -> None:
+        """For a server that is slow to start, what it said last time will do."""
         actors = self._select(server)
         with trio.move_on_at(self._startup_over):
-            await self.until(lambda: all(one.greeting or not one.first_start for one in actors))
+            with trio.move_on_at(self._opened + _FRESHNESS_WAIT):
+                await self.until(lambda: all(map(has_come, actors)))
+            await self.until(lambda: all(has_come(one) or one.known for one in actors))
 
     async def settled(self, server: str | None = None) -> None:
         """Wait until no server is starting or restarting."""
@@ -141,7 +159,7 @@ class Gateway:
         """Wait for one server, and raise if it fails or is stopped instead."""
         [actor] = self._select(server)
         await self.settled(server)
-        if actor.state is not State.READY:
+        if actor.state not in AVAILABLE:
             kind: FailureKind = "needs_auth" if actor.state is State.NEEDS_AUTH else "unavailable"
             raise CallFailed(kind, server, actor.why_not_ready())
 
@@ -151,6 +169,10 @@ class Gateway:
         self.check_open()
 
     async def refresh(self, server: str | None = None) -> None:
+        idle = [actor for actor in self._select(server) if actor.state is State.IDLE]
+        for actor in idle:
+            actor.start(to_learn=True)
+        await self.until(lambda: not any(actor.state in COMING_UP for actor in idle))
         if server is not None:
             await self.ready(server)
         self.clear_cache(server=server)
@@ -220,11 +242,14 @@ class Gateway:
             if actor.config.expose_instructions
             and actor.greeting
             and actor.greeting.instructions.strip()
-            and actor.state is not State.STOPPED
+            and actor.state not in AT_REST
         }
 
     def status(self) -> dict[str, ServerStatus]:
         return {name: actor.status() for name, actor in self._dispatcher.actors.items()}
+
+    def tallies(self) -> dict[str, Tally]:
+        return {name: actor.tally for name, actor in self._dispatcher.actors.items()}
 
     def greeting(self, server: str) -> Greeting | None:
         actor = self._dispatcher.actors.get(server)
@@ -235,20 +260,33 @@ class Gateway:
 
     def add(self, config: ServerConfig) -> None:
         self.check_open()
-        self._dispatcher.add(config)
+        self._dispatcher.add(placed(config, self.folder))
 
     async def remove(self, server: str) -> None:
-        [actor] = self._select(server)
-        self._dispatcher.hide(server, hidden=True)
-        for copy in self._dispatcher.copies(actor):
-            copy.retire()
-        await self.until(lambda: self._dispatcher.actors.get(server) is not actor)
+        self._select(server)
+        leaving = self._dispatcher.remove(server, drain=False)
+        await self.until(lambda: not any(map(self._dispatcher.is_running, leaving)))
+
+    async def reload(
+        self, config: Config, folder: Path | None = None, *, wait: bool = True
+    ) -> ConfigReloaded:
+        """With `wait`, until the servers that it starts and stops have done so."""
+        self.check_open()
+        old_roots = as_roots(self.config.roots or (), self.folder)
+        old, self.config, self.folder = self.config, config, folder or self.folder
+        if (roots := as_roots(config.roots or (), self.folder)) != old_roots:
+            self.set_roots(roots)
+        self.audit.configure(config.audit_log)
+        report, touched = reload.apply(self._dispatcher, old, config, self.folder)
+        if wait:
+            await self.until(lambda: all(reload.is_done(self._dispatcher, one) for one in touched))
+        return report
 
     async def start(self, server: str, *, afresh: bool = False) -> None:
         [actor] = self._select(server)
         for copy in self._dispatcher.copies(actor):
             (copy.restart if afresh else copy.start)()
-        self._dispatcher.hide(server, hidden=actor.retired)
+        self._dispatcher.hide(server, hidden=actor.config.is_off)
         await self.ready(server)
 
     async def stop(self, server: str) -> None:

@@ -22,6 +22,7 @@ from mcpsup.supervision.discovery import Discovery, Round
 from mcpsup.supervision.events import Event, ProbeMissed, ServerHung, ServerOutput, Warned
 from mcpsup.supervision.health import Watch
 from mcpsup.supervision.ledger import Ledger
+from mcpsup.supervision.pace import Pace
 from mcpsup.supervision.standing import Standing
 from mcpsup.text import printable, quoted, seconds, shorten
 from mcpsup.transports.base import (
@@ -45,7 +46,9 @@ class Surroundings:
     audience: Audience
     cache: ResourceCache
     emit: Callable[[Event], None]
-    publish: Callable[[str, Round], Awaitable[None]]
+    publish: Callable[[Ledger, Round], Awaitable[None]]  # the ledger tells whose it is
+    is_repeatable: Callable[[Call], bool]
+    pace: Pace
 
 
 class Generation:
@@ -66,20 +69,37 @@ class Generation:
         self._on_ready = on_ready
         self._serving = trio.CancelScope()
         self._verdict: Failure | None = None  # why we ended it, if it was not planned
-        self._doing = "the handshake"
+        self._on_duty = trio.Event()  # until then it is a standby, and touches nothing shared
+        self._watching = trio.CancelScope()
         self.launched = trio.current_time()
         self.ready_at: float | None = None
         self.transport: Transport | None = None
         self.greeting: Greeting | None = None
         self.discovery: Discovery | None = None
         self.planned = False
+        self.is_ending = False
         self.choked_on_probe = False
 
+    def go_on_duty(self) -> None:
+        self._on_duty.set()
+        self._watching.cancel()
+        self.launched = trio.current_time() if self.greeting else self.launched
+
+    def reconfigure(self, config: ServerConfig) -> None:
+        """Take on settings that need no new launch."""
+        if config.health != self._config.health:
+            self._watching.cancel()
+        self._config = config
+
     def stop(self) -> None:
-        self.planned = True
-        self._ledger.pause()
-        self._surroundings.cache.forget(self._config.name)
+        self.planned = self.is_ending = True
+        self._leave_duty()
         self._serving.cancel()
+
+    def _leave_duty(self) -> None:
+        if self._on_duty.is_set():
+            self._ledger.pause()
+            self._surroundings.cache.forget(self._config.name)
 
     async def run(self) -> Failure:
         """Returns how it ended, once nothing of it is left. A bug in here is one more way."""
@@ -89,8 +109,10 @@ class Generation:
                 nursery.cancel_scope.cancel()
         except Exception as error:
             failure = internal_failure(error)
-        self._standing.connection = None
-        self._surroundings.cache.forget(self._config.name)
+        self.is_ending = True
+        self._leave_duty()
+        if self._on_duty.is_set():
+            self._standing.connection = None
         if self.discovery is not None:
             self.discovery.close()
         if isinstance(self._verdict, LoginNeeded):
@@ -128,53 +150,76 @@ class Generation:
     async def _serve(self, connection: Connection) -> None:
         with self._serving:
             async with trio.open_nursery() as nursery:
-                self._verdict = await self._connect(connection, nursery)
-                self._verdict = self._verdict or await self._watch(connection)
-                self._ledger.pause()
+                self._verdict = (
+                    await self._greet(connection)
+                    or await self._stand_by(connection)
+                    or await self._list(connection, nursery)
+                    or await self._work(connection)
+                )
+                self.is_ending = True
+                self._leave_duty()
                 nursery.cancel_scope.cancel()
-        gently = self.ready_at is not None and self._verdict is None
-        if gently and self._config.before_stop:
+        is_up = self.ready_at is not None or (self.greeting and not self._on_duty.is_set())
+        gently = bool(is_up) and self._verdict is None
+        if gently and self._config.before_stop and self._on_duty.is_set():
             await self._call_before_stop(connection)
         connection.transport.stop(gently=gently)
 
-    async def _connect(self, connection: Connection, nursery: trio.Nursery) -> Failure | None:
-        timeout = self._config.connect_timeout
-        with trio.move_on_at(self.launched + timeout):
+    async def _greet(self, connection: Connection) -> Failure | None:
+        with trio.move_on_at(self.launched + self._config.connect_timeout):
             try:
                 capabilities = await self._surroundings.audience.capabilities()
-                greeting = self.greeting = await self._detector.greet(connection, capabilities)
+                self.greeting = await self._detector.greet(connection, capabilities)
             except HandshakeFailed as error:
                 cause = f"it refused the handshake ({error})"
                 return LoginNeeded(cause=cause) if error.needs_auth else self._refusal(cause)
-            self._doing = "the first listing"
+            return None
+        return self._too_slow("the handshake")
+
+    async def _stand_by(self, connection: Connection) -> Failure | None:
+        if self._on_duty.is_set():
+            return None
+        while not self._on_duty.is_set():
+            if (silence := await self._watch(connection, list)) is not None:
+                return _hung(silence)
+        connection.roots_changed()  # as they may have, meanwhile
+        return None
+
+    async def _list(self, connection: Connection, nursery: trio.Nursery) -> Failure | None:
+        assert self.greeting is not None
+        timeout = self._config.connect_timeout
+        with trio.move_on_at(self.launched + timeout):
             # This clears what only an earlier generation offered, and makes the greeting known.
             for kind in KINDS:
-                await self._publish(Round(kind, items=None if kind in greeting.kinds else {}))
-            self.discovery = Discovery(connection, greeting, timeout, self._publish)
+                await self._publish(Round(kind, items=None if kind in self.greeting.kinds else {}))
+            self.discovery = Discovery(connection, self.greeting, timeout, self._publish)
             if failed := await self.discovery.start(nursery):
                 cause = str(failed.error)
                 return LoginNeeded(cause=cause) if failed.needs_auth else self._refusal(cause)
             await self._standing.restore(connection)
             return None
-        return Failure(
-            cause=f"{self._doing} was not done within {seconds(timeout)}",
-            remedy='Check that it is an MCP server, or raise "connectTimeout".',
-        )
+        return self._too_slow("the first listing")
 
-    async def _watch(self, connection: Connection) -> Failure:
+    async def _work(self, connection: Connection) -> Failure:
         await trio.lowlevel.checkpoint_if_cancelled()
-        assert self.greeting is not None
         self.ready_at = trio.current_time()
         self._on_ready(self)
         self._ledger.attach(connection)
-        listing = self.greeting.kinds[0].method
-        watch = Watch(self._config.health, connection, listing, self._ledger.work, self._on_miss)
-        silence = await watch.until_hung()
+        # A daemon is never too busy for a probe.
+        work = list if self._config.is_daemon else self._ledger.work
+        while (silence := await self._watch(connection, work)) is None:
+            pass
         self._surroundings.emit(ServerHung(server=self._config.name, silence=silence))
-        return Failure(
-            cause=f"it hung: nothing from it for {seconds(silence)}, and no answer to probes",
-            remedy='If it is only slow, raise "health.timeout", or "timeout" for its long calls.',
-        )
+        return _hung(silence)
+
+    async def _watch(self, connection: Connection, work: Callable[[], list[Call]]) -> float | None:
+        """For how long it was silent, once it is hung. None if the watch is to begin afresh."""
+        assert self.greeting is not None
+        listing = self.greeting.kinds[0].method
+        with trio.CancelScope() as self._watching:
+            watch = Watch(self._config.health, connection, listing, work, self._on_miss)
+            return await watch.until_hung()
+        return None
 
     async def _call_before_stop(self, connection: Connection) -> None:
         tool = self._config.before_stop
@@ -189,7 +234,7 @@ class Generation:
             self.warn(f"the beforeStop tool {quoted(tool)} {problem}")
 
     async def _publish(self, round: Round) -> None:
-        await self._surroundings.publish(self._config.name, round)
+        await self._surroundings.publish(self._ledger, round)
 
     def _on_miss(self, method: str) -> None:
         self._surroundings.emit(ProbeMissed(server=self._config.name, method=method))
@@ -203,6 +248,8 @@ class Generation:
         return await audience.answer(question, self._causes(about), per_request=per_request)
 
     def on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
+        if not self._on_duty.is_set():
+            return
         if method == "notifications/resources/updated":
             self._surroundings.cache.forget(self._config.name, str(params.get("uri")))
             self._standing.on_updated(params)
@@ -218,7 +265,9 @@ class Generation:
 
     def _causes(self, about: Exchange | None) -> list[Call]:
         """The calls that may have caused something that the server sent."""
-        return self._ledger.causes() if about is None else list(filter(None, [about.caller]))
+        if about is not None:
+            return list(filter(None, [about.caller]))
+        return self._ledger.causes() if self._on_duty.is_set() else []
 
     def on_output(self, stream: Stream, line: str) -> None:
         self._surroundings.emit(ServerOutput(server=self._config.name, stream=stream, line=line))
@@ -235,9 +284,22 @@ class Generation:
         text = printable(text[:10_000])
         return shorten(self.transport.redact(text) if self.transport else text, 1000)
 
+    def _too_slow(self, what: str) -> Failure:
+        return Failure(
+            cause=f"{what} was not done within {seconds(self._config.connect_timeout)}",
+            remedy='Check that it is an MCP server, or raise "connectTimeout".',
+        )
+
     def _refusal(self, cause: str) -> Failure:
         remedy = 'Check its settings and its version. If "protocol" is set, try "auto".'
         return Failure(cause=self._quote(cause), remedy=remedy)
+
+
+def _hung(silence: float) -> Failure:
+    return Failure(
+        cause=f"it hung: nothing from it for {seconds(silence)}, and no answer to probes",
+        remedy='If it is only slow, raise "health.timeout", or "timeout" for its long calls.',
+    )
 
 
 def internal_failure(error: BaseException) -> Failure:

@@ -31,8 +31,10 @@ class Ledger:
         audience: Audience,
         emit: Callable[[Event], None],
         why_not_ready: Callable[[], str],
+        is_repeatable: Callable[[Call], bool],
     ) -> None:
-        self._config = config
+        self._is_repeatable = is_repeatable
+        self.config = config
         self._audience = audience
         self._emit = emit
         self._why_not_ready = why_not_ready
@@ -42,9 +44,11 @@ class Ledger:
         self._abandoned: dict[Call, Exchange] = {}
         self._connection: Connection | None = None
         self._sending = False
+        self._watchers = trio.lowlevel.ParkingLot()
+        self.last_used = trio.current_time()
         self.generation = 0
         self.served = False  # the latest generation has answered a call
-        self._last_used: weakref.WeakKeyDictionary[Client, int] = weakref.WeakKeyDictionary()
+        self._generation_of: weakref.WeakKeyDictionary[Client, int] = weakref.WeakKeyDictionary()
 
     @property
     def waiting(self) -> int:
@@ -54,24 +58,33 @@ class Ledger:
     def running(self) -> list[Call]:
         return [call for call in self._running if not call.is_probe]
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._waiting and not self._running
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for something that comes true as calls end."""
+        while not condition():
+            await self._watchers.park()
+
     def admit(self, call: Call) -> None:
         self._waiting[call] = None
         self.send_waiting()
-        if len(self._waiting) > self._config.max_queue:
+        if len(self._waiting) > self.config.max_queue:
             del self._waiting[call]
             call.end(self.overloaded())
 
     def overloaded(self) -> CallFailed:
         message = (
-            f"the call did not run: {count(self._config.max_queue, 'call')} already wait for this "
+            f"the call did not run: {count(self.config.max_queue, 'call')} already wait for this "
             'server. Try again later, or raise "maxQueue".'
         )
-        return CallFailed("overloaded", self._config.name, message)
+        return CallFailed("overloaded", self.config.name, message)
 
     def attach(self, connection: Connection) -> None:
         self._connection, self._sending = connection, True
         self.generation += 1
-        self.served = False
+        self.served, self.last_used = False, trio.current_time()
         self.send_waiting()
 
     def pause(self) -> None:
@@ -79,10 +92,12 @@ class Ledger:
         self._sending = False
 
     def send_waiting(self) -> None:
+        if self._watchers:
+            self._watchers.unpark_all()
         connection = self._connection
         while self._waiting and self._sending and connection is not None:
             # Behind a backlog, a call is better off here, where it can still be withdrawn.
-            if len(self._running) >= self._config.max_concurrency or connection.transport.backlog:
+            if len(self._running) >= self.config.max_concurrency or connection.transport.backlog:
                 return
             call = next(iter(self._waiting))
             del self._waiting[call]
@@ -102,6 +117,7 @@ class Ledger:
                 call.end(self._cut_off(str(failure)))
         self._waiting = resent | self._waiting
         self._abandoned.clear()
+        self._watchers.unpark_all()
 
     def refuse_waiting(self, error: Callable[[], Error]) -> None:
         waiting, self._waiting = self._waiting, {}
@@ -110,14 +126,15 @@ class Ledger:
 
     def did_not_run(self, kind: FailureKind = "unavailable", why: str = "") -> CallFailed:
         message = f"the call did not run: {why or self._why_not_ready()}"
-        return CallFailed(kind, self._config.name, message)
+        return CallFailed(kind, self.config.name, message)
 
     def release(self, call: Call, reason: str) -> CallFailed:
         exchange = self._running.pop(call, None)
         if exchange is None or self._connection is None:
             self._waiting.pop(call, None)
+            self._watchers.unpark_all()
             return self._not_sent(call)
-        tell = self._config.forward_cancel and not call.is_probe
+        tell = self.config.forward_cancel and not call.is_probe
         if self._connection.abandon(exchange, reason=reason if tell else None):
             self.send_waiting()
             return self._not_sent(call)
@@ -132,7 +149,7 @@ class Ledger:
         self.send_waiting()
         waited = seconds(trio.current_time() - call.created)
         message = f'no answer within {waited}. {_CHECK_FIRST} If it needs longer, raise "timeout".'
-        return CallFailed("timeout", self._config.name, message)
+        return CallFailed("timeout", self.config.name, message)
 
     def work(self) -> list[Call]:
         """The calls that may be keeping the server busy, oldest first."""
@@ -157,13 +174,13 @@ class Ledger:
         ]
 
     def _send(self, call: Call, connection: Connection) -> None:
-        if self._config.stateful and self._has_lost_state(call):
+        if self.config.stateful and self._has_lost_state(call):
             why = (
                 "the server has restarted since your last call, and its state is gone. Begin again."
             )
             call.end(self.did_not_run("state_lost", why))
             return
-        call.log_level = call.log_level or call.client.log_level(self._config.name)
+        call.log_level = call.log_level or call.client.log_level(self.config.name)
         exchange = self._running[call] = Exchange(
             connection.probe_method if call.is_probe else call.method,
             call.params,
@@ -196,16 +213,16 @@ class Ledger:
             if exchange.rounds or "resultType" in exchange.result:
                 call.read = None
             if call.method == "tools/call" and "resultType" not in exchange.result:
-                used_older = self._last_used[call.client] != self.generation
-                call.restarted = used_older and self._config.restart.notice
-                self._last_used[call.client] = self.generation
+                used_older = self._generation_of[call.client] != self.generation
+                call.restarted = used_older and self.config.restart.notice
+                self._generation_of[call.client] = self.generation
             call.end(exchange.result)
         self.send_waiting()
 
     def _settle_unanswered(self, call: Call, error: Unanswered, *, began: bool) -> None:
         if error.kind == "bad_reply":
             message = f"the answer cannot be used: {error}. {_CHECK_FIRST}"
-            call.end(CallFailed("bad_reply", self._config.name, message))
+            call.end(CallFailed("bad_reply", self.config.name, message))
         elif error.kind == "outcome_unknown" and self._outlives(call, delivered=True):
             self._waiting = {call: None} | self._waiting
         elif began or call.deliveries:
@@ -215,9 +232,11 @@ class Ledger:
 
     def _outlives(self, call: Call, *, delivered: bool) -> bool:
         """Whether a call that was cut off is to be sent again."""
+        # Asked only now, since a call that woke the server was routed by a saved catalog.
+        call.repeatable = self._is_repeatable(call)
         again = may_resend(call, delivered=delivered)
         if again:
-            name = self._config.name
+            name = self.config.name
             self._emit(
                 CallResent(server=name, method=call.method, target=call.target, delivered=delivered)
             )
@@ -230,24 +249,25 @@ class Ledger:
         """True once for each client and restart."""
         if call.is_probe:
             return False
-        last = self._last_used.get(call.client, 0 if call.client.revived else self.generation)
+        last = self._generation_of.get(call.client, 0 if call.client.revived else self.generation)
         if last != self.generation:
-            self._last_used[call.client] = self.generation
+            self._generation_of[call.client] = self.generation
         return last != self.generation
 
     def _note_visits(self, call: Call, error: ServerError) -> None:
         visits = as_object(error.data).get("elicitations")
         if error.code == URL_ELICITATION_REQUIRED and isinstance(visits, list):
             for visit in visits:
-                self._audience.note_visit(self._config.name, visit, call.client)
+                self._audience.note_visit(self.config.name, visit, call.client)
 
     def _not_sent(self, call: Call) -> CallFailed:
         return self._cut_off(self._why_not_ready()) if call.deliveries else self.did_not_run()
 
     def _note_use(self, call: Call) -> None:
         if not call.is_probe:
-            self._last_used.setdefault(call.client, self.generation)
+            self.last_used = trio.current_time()
+            self._generation_of.setdefault(call.client, self.generation)
 
     def _cut_off(self, why: str) -> CallFailed:
         message = f"the call was cut off. {_CHECK_FIRST} Cause: {why}"
-        return CallFailed("outcome_unknown", self._config.name, message)
+        return CallFailed("outcome_unknown", self.config.name, message)

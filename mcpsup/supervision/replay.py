@@ -1,13 +1,20 @@
 """Which calls may be sent again after a crash."""
 
+from typing import Final
+
 from mcpsup.catalog.names import matches
 from mcpsup.catalog.shelf import Entry
 from mcpsup.config.model import ServerConfig
 from mcpsup.supervision.call import Call
 
+# How a shared daemon, which knows the settings, marks an item for `connect`.
+REPEATABLE: Final = "mcpsup/repeatable"
+
 
 def is_repeatable(config: ServerConfig, method: str, entry: Entry) -> bool:
     """Whether running this twice does no harm."""
+    if config.is_daemon:
+        return bool(entry.item.get("_meta", {}).get(REPEATABLE, method != "tools/call"))
     if config.stateful:
         return False
     if method != "tools/call":

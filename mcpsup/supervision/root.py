@@ -1,8 +1,8 @@
 """The nursery that holds the dispatcher and every actor, and its orderly end."""
 
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -18,27 +18,17 @@ from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.streams import Broadcast
 from mcpsup.transports.base import Launcher
 
-OpenLauncher = Callable[[Path], AbstractAsyncContextManager[Launcher]]
+OpenLauncher = Callable[[], AbstractAsyncContextManager[Launcher]]
+
+OpenGateway = Callable[[Client | None], AbstractAsyncContextManager[Gateway]]
 
 
-def _open_real_launcher(project_dir: Path) -> AbstractAsyncContextManager[Launcher]:
+def _open_real_launcher() -> AbstractAsyncContextManager[Launcher]:
     if sys.platform == "win32":
         raise Error("mcpsup does not support Windows. Run it under WSL.")
     from mcpsup.transports.launcher import open_launcher
 
-    return open_launcher(project_dir)
-
-
-@contextmanager
-def _auditing(gateway: Gateway, nursery: trio.Nursery) -> Iterator[None]:
-    if gateway.config.audit_log is not None:
-        gateway.audit = Audit(gateway.config.audit_log, partial(gateway.warn, None))
-        nursery.start_soon(gateway.audit.file.run)
-    try:
-        yield
-    finally:
-        if gateway.audit is not None:
-            gateway.audit.file.close()
+    return open_launcher()
 
 
 @asynccontextmanager
@@ -50,7 +40,7 @@ async def open_gateway(
     open_launcher: OpenLauncher = _open_real_launcher,
 ) -> AsyncIterator[Gateway]:
     """Supervise the config's servers for the length of the block, for one client or for many."""
-    folder = (project_dir or Path()).absolute()
+    folder = (project_dir or config.project_dir or Path()).absolute()
     audience = Audience(client, None if config.roots is None else as_roots(config.roots, folder))
     # Not `nursery.start`: cancelled while it waits, that would wait for ever for the shielded task.
     opened, opening = trio.open_memory_channel[Gateway](1)
@@ -61,18 +51,22 @@ async def open_gateway(
         # Every step of that stop has a time limit.
         with trio.CancelScope(shield=True):
             try:
-                async with open_launcher(folder) as launch, open_plain_nursery() as nursery:
+                async with open_launcher() as launch, open_plain_nursery() as nursery:
                     dispatcher = Dispatcher(config, launch, audience, broadcast, nursery)
                     for warning in config.warnings:
                         dispatcher.warn(None, warning)
-                    for server in config.servers.values():
-                        dispatcher.add(server)
-                    gateway = Gateway(config, dispatcher, broadcast, folder)
-                    with _auditing(gateway, nursery):
+                    audit = Audit(nursery, partial(dispatcher.warn, None))
+                    gateway = Gateway(config, dispatcher, broadcast, folder, audit)
+                    try:
+                        audit.configure(config.audit_log)
+                        for server in config.servers.values():
+                            gateway.add(server)
                         opened.send_nowait(gateway)
                         await leaving.wait()
                         await dispatcher.close()
                         await trio.lowlevel.checkpoint()  # calls that it has cut off are recorded
+                    finally:
+                        audit.configure(None)
             finally:
                 broadcast.close()
 

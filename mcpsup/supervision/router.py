@@ -15,7 +15,7 @@ from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.discovery import Round
-from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.lifecycle import AVAILABLE, State
 from mcpsup.supervision.replay import is_repeatable
 from mcpsup.text import quoted, suggestion
 
@@ -66,6 +66,8 @@ class Router:
             call.end(CallFailed("overloaded", hopes[0].actor.config.name, message))
         else:
             self._held[call] = hopes
+            if len(hopes) == 1:
+                hopes[0].actor.hurry()
             configs = [hope.actor.config for hope in hopes]
             timeout = max(min(config.timeout, config.max_timeout) for config in configs)
             call.hand_to(self, timeout=timeout, max_timeout=timeout)
@@ -77,6 +79,13 @@ class Router:
             elif not any(hope.stands for hope in hopes):
                 del self._held[call]
                 self._give_up(call)
+
+    def is_repeatable(self, call: Call) -> bool:
+        if call.kind is None or call.server not in self._actors:
+            return False
+        entry = self._catalog.find(call.kind, call.own, call.server)
+        config = self._actors[str(call.server)].config
+        return entry is not None and is_repeatable(config, call.method, entry)
 
     def refuse_held(self, error: type[Error]) -> None:
         while self._held:
@@ -95,6 +104,8 @@ class Router:
             self._actors[str(call.server)].post(call)
         elif entry := self._catalog.find(call.kind, call.target, call.server):
             self._post(call, entry)
+        elif call.server is not None and self._actors[call.server].config.is_daemon:
+            self._post(call, Entry(call.server, call.target, call.target))  # it knows better
         else:
             return False
         return True
@@ -115,7 +126,6 @@ class Router:
         except CallFailed as refusal:
             call.end(refusal)
             return
-        call.repeatable = is_repeatable(actor.config, call.method, entry)
         actor.post(call)
 
     def _answer_from_cache(self, call: Call, actor: Actor) -> bool:
@@ -159,7 +169,7 @@ class Router:
             except NotFound as error:
                 call.end(error)
                 return
-            if not actor.has_started:
+            if actor.known is None:
                 call.end(actor.refusal())
                 return
         kind = call.kind
@@ -186,11 +196,11 @@ class Router:
         entries = [] if kind is RESOURCES else self._catalog.entries(kind, call.server)
         names = (entry.own if call.server else entry.exposed for entry in entries)
         message = f"Unknown {kind.noun} {quoted(call.target)}.{suggestion(call.target, names)}"
-        down = [one for one in self._candidates(call) if one.state is not State.READY]
+        down = [one for one in self._candidates(call) if one.state not in AVAILABLE]
         if down and kind is not RESOURCES:
             message += f" It may belong to {quoted(down[0].config.name)}: {down[0].why_not_ready()}"
         return NotFound(message)
 
 
 def _is_locked(actor: Actor) -> bool:
-    return actor.state is State.NEEDS_AUTH and not actor.has_started
+    return actor.state is State.NEEDS_AUTH and actor.known is None

@@ -25,6 +25,10 @@ class Standing:
         self._subscribers: dict[str, dict[Client, str]] = {}
         self.connection: Connection | None = None
 
+    @property
+    def has_subscribers(self) -> bool:
+        return bool(self._subscribers)
+
     def subscribe(self, client: Client, own: str, exposed: str) -> None:
         if own not in self._subscribers and len(self._subscribers) >= MAX_URIS:
             message = (

@@ -1,10 +1,12 @@
 """A snapshot of one server."""
 
+import math
 from typing import Any
 
 import attrs
 
 from mcpsup.supervision.lifecycle import State
+from mcpsup.text import seconds
 from mcpsup.transports.base import Failure
 
 
@@ -15,6 +17,7 @@ class ServerStatus:
     name: str
     state: State
     pid: int | None
+    standby_pid: int | None  # once its handshake is done
     restarts: int
     uptime: float | None  # seconds since it became ready
     start_time: float | None  # seconds that its latest start took
@@ -24,5 +27,30 @@ class ServerStatus:
     instructions: str
     running: int  # calls
     waiting: int
+    calls: int  # that have ended
+    failed_calls: int  # of those, the ones without an answer
+    latency: float | None  # the median of the last 100, in seconds
     stray_stdout: tuple[str, ...]
     last_failure: Failure | None
+
+
+def explain(state: State, failure: Failure | None, next_start: float) -> str:
+    """Why a call was not served. `next_start` is in seconds from now."""
+    evidence = f" Last failure: {failure}" if failure else ""
+    match state:
+        case State.READY | State.IDLE:
+            return "the server was not free for it by the deadline. Try again later."
+        case State.NEEDS_AUTH:
+            return str(failure)
+        case State.DISABLED:
+            return "the server is disabled in the config."
+        case State.UNTRUSTED:
+            return "the project's .mcp.json is not trusted. To look at it, run: mcpsup trust"
+        case State.STARTING | State.RESTARTING:
+            return f"the server is still {state}. Try again later.{evidence}"
+        case State.FAILED if next_start == math.inf:
+            return f"the server has failed and will not be restarted.{evidence}"
+        case State.FAILED:
+            wait = seconds(max(0, round(next_start, 1)))
+            return f"the server has failed, and will be tried again in {wait}.{evidence}"
+    return f"the server is stopped. Start it again to use it.{evidence}"

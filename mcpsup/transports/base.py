@@ -114,6 +114,9 @@ class Transport(Protocol):
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         """Of a fresh listing, the tools that can be called this way."""
 
+    async def memory(self) -> int:
+        """The bytes that its processes use, as far as they are on this machine."""
+
     async def run(self) -> Failure:
         """Deliver messages until the server is gone, and say how it went."""
 

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
-from pathlib import Path
 
 from mcpsup.auth.store import Store
 from mcpsup.config.model import ServerConfig
@@ -33,6 +32,6 @@ class _AnyLauncher:
 
 
 @contextlib.asynccontextmanager
-async def open_launcher(project_dir: Path) -> AsyncIterator[Launcher]:
+async def open_launcher() -> AsyncIterator[Launcher]:
     async with open_guardian() as guardian:
-        yield _AnyLauncher(ProcessLauncher(guardian, project_dir))
+        yield _AnyLauncher(ProcessLauncher(guardian))

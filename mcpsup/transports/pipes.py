@@ -10,6 +10,9 @@ from typing import Final
 
 import trio
 
+from mcpsup.protocol import codec
+from mcpsup.protocol.codec import Json
+
 CHUNK: Final = 64 * 1024
 
 
@@ -107,3 +110,47 @@ class Outlet:
                 self._queue[0] = data[taken:]
             else:
                 self._queue.popleft()
+
+
+class Pipe:
+    """The ends of a pipe, each closed at most once."""
+
+    def __init__(self) -> None:
+        self.reading, self.writing = os.pipe()
+        self._open = {self.reading, self.writing}
+
+    def close(self, *ends: int) -> None:
+        for fd in self._open.intersection(ends or self._open):
+            self._open.remove(fd)
+            trio.lowlevel.notify_closing(fd)
+            os.close(fd)
+
+
+class Feed:
+    """Messages into a pipe of which we keep the read end too, and so know what was read.
+
+    Whatever is still in it at the end was never read, and we take it back, so that not even a
+    surviving child can read it later. That is the proof that lets a write be sent again.
+    """
+
+    def __init__(self, pipe: Pipe) -> None:
+        self._pipe = pipe
+        self.outlet = Outlet(pipe.writing)
+        self._consumed: int | None = None  # final, once the rest has been taken back
+
+    def send(self, message: Json) -> int:
+        self.outlet.write(codec.encode(message) + b"\n")
+        # A message is whole at its closing brace, with or without the line break.
+        return self.outlet.accepted - 1
+
+    def was_read(self, receipt: int) -> bool:
+        if self._consumed is not None:
+            return receipt <= self._consumed
+        return receipt <= self.outlet.written - unread(self._pipe.reading)
+
+    def take_back(self) -> None:
+        self.outlet.abandon()
+        self._pipe.close(self._pipe.writing)
+        # The reader shares this flag, which is why it is not set until there is no writer left.
+        os.set_blocking(self._pipe.reading, False)
+        self._consumed = self.outlet.written - len(read_waiting(self._pipe.reading))

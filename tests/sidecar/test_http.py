@@ -58,20 +58,19 @@ def raw(options):
 
 
 @pytest.fixture
-def site(monkeypatch):
+def site():
     """Serves an in-memory server on a real port, and gives an HTTP client of it."""
 
     @contextlib.asynccontextmanager
     async def open_site(server, **options):
-        def open_gateway(config, client, broadcast):
+        def open_gateway(client):
             return open_memory_gateway({"a": server}, client, broadcast)
 
-        monkeypatch.setattr(listener, "open_gateway", open_gateway)
         broadcast, stop = Broadcast(), trio.CancelScope()
         events = broadcast.subscribe("info")
         where = listener.ListenOptions(host="127.0.0.1", port=0, drain_timeout=0, **options)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(listener.serve_http, None, broadcast, stop, None, where)
+            nursery.start_soon(listener.serve_http, open_gateway, stop, None, where)
             while (event := await anext(events)).name != "listening":
                 pass
             async with httpx.AsyncClient(

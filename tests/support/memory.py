@@ -88,7 +88,7 @@ class Server:
 class Process:
     """One generation of a `Server`. It is also the transport to itself."""
 
-    backlog = 0
+    backlog = size = 0
     stray_stdout = ()
 
     def __init__(self, server, receiver):
@@ -122,6 +122,9 @@ class Process:
 
     def accept_tools(self, tools):
         return tools
+
+    async def memory(self):
+        return self.size
 
     def stop(self, *, gently):
         self.stopped_gently = gently
@@ -266,11 +269,11 @@ async def open_memory_gateway(servers, client, broadcast, **top):
         yield server.process
 
     entries = {name: server.settings for name, server in servers.items()}
-    config = load_config({"mcpServers": entries, **top})
+    config = load_config({"mcpServers": entries, "savedCatalog": False, **top})
     assert not config.warnings
     launch.login_stamp = lambda config: None
     launcher = contextlib.nullcontext(launch)
-    async with open_gateway(config, client, broadcast, None, lambda _: launcher) as gateway:
+    async with open_gateway(config, client, broadcast, None, lambda: launcher) as gateway:
         yield gateway
 
 

@@ -24,7 +24,7 @@ from mcpsup.protocol.revisions import RESOURCES
 from mcpsup.supervision.call import Call, Withdrawn
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.lifecycle import AVAILABLE
 from mcpsup.text import quoted, suggestion, summary
 
 if TYPE_CHECKING:
@@ -179,7 +179,7 @@ class Toolbox:
         gateway, statuses = self._gateway, self._gateway.status()
         for server in self._servers():
             could = gateway.catalog.naming.could_expose(gateway.config_of(server), name)
-            if could and statuses[server].state is not State.READY:
+            if could and statuses[server].state not in AVAILABLE:
                 return f" It may belong to {quoted(server)}: {gateway.why_not_ready(server)}"
         return ""
 

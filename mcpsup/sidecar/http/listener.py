@@ -10,7 +10,6 @@ import attrs
 import trio
 
 from mcpsup.addresses import is_loopback
-from mcpsup.config.model import Config
 from mcpsup.errors import ConfigError, Error, ServerError
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec, messages, outbound, revisions
@@ -23,8 +22,7 @@ from mcpsup.sidecar.http.wire import HEAD_WAIT, IDLE_WAIT, Gone, Refusal, Wire
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.events import Listening
 from mcpsup.supervision.generation import internal_failure
-from mcpsup.supervision.root import open_gateway
-from mcpsup.supervision.streams import Broadcast
+from mcpsup.supervision.root import OpenGateway
 
 MAX_CONNECTIONS: Final = 4096
 # A request may already be on its way over an idle connection when the drain begins.
@@ -44,8 +42,7 @@ class ListenOptions:
 
 
 async def serve_http(
-    config: Config,
-    broadcast: Broadcast,
+    open_gateway: OpenGateway,
     stop: trio.CancelScope,
     server: str | None,
     options: ListenOptions,
@@ -57,14 +54,15 @@ async def serve_http(
         for listener in listeners:
             sockets.enter_context(listener.socket)
         async with open_plain_nursery() as nursery:
-            async with open_gateway(config, None, broadcast) as gateway:
+            async with open_gateway(None) as gateway:
                 key = await signing_key(lambda message: gateway.warn(None, message))
                 site = Site(gateway, View(gateway, server), guard, Visitors(key, nursery), nursery)
                 connections = _Connections(site, tls)
                 with stop:
                     async with open_plain_nursery() as accepting:
                         for listener in listeners:
-                            broadcast.publish(Listening(url=_url(listener, secure=tls is not None)))
+                            url = _url(listener, secure=tls is not None)
+                            gateway.broadcast.publish(Listening(url=url))
                             accepting.start_soon(connections.accept, listener)
                 sockets.close()
                 with trio.move_on_after(options.drain_timeout):

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from mcpsup.sidecar.http import sse, streamable, websocket
 from mcpsup.sidecar.http.site import Site
 from mcpsup.sidecar.http.wire import Head, Refusal, Wire
-from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.lifecycle import AVAILABLE
 
 _ENDPOINT: Final = re.compile(r"(?:/servers/([^/]+))?/(mcp|sse)/?")
 _TEXT: Final = {"content-type": "text/plain", "cache-control": "no-store"}
@@ -26,6 +26,12 @@ async def route(site: Site, wire: Wire, head: Head) -> None:
         )
         return
     site.guard.check_token(head)
+    if head.path == "/metrics":
+        from mcpsup.sidecar.http import metrics  # slow to import, and often not needed
+
+        _require_get(head)
+        await wire.respond(200, metrics.render(site.gateway), metrics.HEADERS)
+        return
     found = _ENDPOINT.fullmatch(head.path)
     if found is None:
         raise Refusal(404, "MCP is at /mcp, and each server at /servers/NAME/mcp")
@@ -42,15 +48,19 @@ async def route(site: Site, wire: Wire, head: Head) -> None:
 
 async def _probe(site: Site, wire: Wire, head: Head) -> None:
     """Open to all, since an orchestrator has no token and calls us by our address."""
-    if head.method not in ("GET", "HEAD"):
-        raise Refusal(405, "this takes GET", {"allow": "GET, HEAD"})
+    _require_get(head)
     if head.path == "/healthz" or _is_ready(site):
         await wire.respond(200, b"ok\n", _TEXT)
     else:
         await wire.respond(503, b"not ready\n", _TEXT)
 
 
+def _require_get(head: Head) -> None:
+    if head.method not in ("GET", "HEAD"):
+        raise Refusal(405, "this takes GET", {"allow": "GET, HEAD"})
+
+
 def _is_ready(site: Site) -> bool:
     if site.draining.is_set() or site.gateway.is_starting:
         return False
-    return any(status.state is State.READY for status in site.gateway.status().values())
+    return any(status.state in AVAILABLE for status in site.gateway.status().values())

@@ -9,6 +9,9 @@ from mcpsup.config.model import ServerConfig
 # found. Markers are passed on, so that an outer mcpsup can still find an inner one's servers.
 MARKER_PREFIX: Final = "MCPSUP_TREE_"
 
+# The configs of the mcpsups that we run inside of. It is how a loop is noticed.
+INSIDE: Final = "MCPSUP_INSIDE"
+
 _GROUPS: Final = {
     "user": "PATH HOME USER LOGNAME SHELL",
     "folders": "XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR",
@@ -26,7 +29,7 @@ _PASSED: Final = frozenset(" ".join(_GROUPS.values()).split())
 
 
 def passes_by_default(name: str) -> bool:
-    return name.upper() in _PASSED or name.startswith(("LC_", MARKER_PREFIX))
+    return name.upper() in _PASSED or name.startswith(("LC_", MARKER_PREFIX, INSIDE))
 
 
 def for_server(config: ServerConfig, ours: Mapping[str, str]) -> dict[str, str]:

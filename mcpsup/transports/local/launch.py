@@ -19,21 +19,21 @@ from mcpsup.transports.local.family import Family
 from mcpsup.transports.local.guardian import Guardian
 from mcpsup.transports.local.output import Output
 from mcpsup.transports.local.process import Process
-from mcpsup.transports.local.stdio import Pipe, Pipes, StdioTransport
+from mcpsup.transports.local.stdio import Pipes, StdioTransport
+from mcpsup.transports.pipes import Pipe
 from mcpsup.transports.redaction import Redactor
 
 
 @attrs.frozen
 class ProcessLauncher:
     guardian: Guardian
-    project_dir: Path
 
     @contextlib.asynccontextmanager
     async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Transport]:
         marker = environment.MARKER_PREFIX + secrets.token_hex(8).upper()
         env = environment.for_server(config, os.environ)
         redact = Redactor(config, env)
-        folder = self.project_dir / user_path(config.cwd)
+        folder = Path(config.cwd)
         place = Failure(cause="", folder=printable(str(folder)))
         executable = _resolve(config.command, folder, env, place, redact)
         place = attrs.evolve(place, executable=printable(executable))

@@ -1,11 +1,5 @@
-"""Messages over a local server's standard streams, and the ladder that stops it.
+"""Messages over a local server's standard streams, and the ladder that stops it."""
 
-We keep our own copy of the read end of the server's stdin. Whatever is still in that pipe when the
-server ends was never read, and we take it back, so that not even a surviving child can read it
-later. That is the proof that lets a write be sent again after a crash.
-"""
-
-import os
 import signal
 from typing import Final
 
@@ -13,32 +7,20 @@ import attrs
 import trio
 
 from mcpsup.config.model import ServerConfig
-from mcpsup.protocol import codec, messages
+from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.protocol.messages import Malformed
 from mcpsup.transports import pipes
 from mcpsup.transports.base import Failure, Receiver
+from mcpsup.transports.local import memory
 from mcpsup.transports.local.family import Family
 from mcpsup.transports.local.output import Output
+from mcpsup.transports.pipes import Pipe
 
 # A dying process closes its stdout a moment before it exits.
 _EXIT_GRACE: Final = 0.5
 _LINES_PER_TURN: Final = 32
-
-
-class Pipe:
-    """The ends of a pipe, each closed at most once."""
-
-    def __init__(self) -> None:
-        self.reading, self.writing = os.pipe()
-        self._open = {self.reading, self.writing}
-
-    def close(self, *ends: int) -> None:
-        for fd in self._open.intersection(ends or self._open):
-            self._open.remove(fd)
-            trio.lowlevel.notify_closing(fd)
-            os.close(fd)
 
 
 @attrs.frozen
@@ -64,9 +46,9 @@ class StdioTransport:
         self._ends = ends
         self._output = output
         self._place = place
-        self._outlet = pipes.Outlet(ends.stdin.writing)
+        self._feed = pipes.Feed(ends.stdin)
+        self.send, self.was_read = self._feed.send, self._feed.was_read
         self._splitter = LineSplitter(config.max_message_size)
-        self._consumed: int | None = None  # final, once the input has been taken back
         self._gently: bool | None = None  # set by stop()
         self._ending = trio.Event()
         self._exited = trio.Event()
@@ -78,7 +60,7 @@ class StdioTransport:
 
     @property
     def backlog(self) -> int:
-        return self._outlet.backlog
+        return self._feed.outlet.backlog
 
     @property
     def stray_stdout(self) -> tuple[str, ...]:
@@ -87,21 +69,16 @@ class StdioTransport:
     def redact(self, text: str) -> str:
         return self._output.redact(text)
 
-    def send(self, message: Json) -> int:
-        self._outlet.write(codec.encode(message) + b"\n")
-        # A message is whole at its closing brace, with or without the line break.
-        return self._outlet.accepted - 1
-
-    def was_read(self, receipt: int) -> bool:
-        if self._consumed is not None:
-            return receipt <= self._consumed
-        return receipt <= self._outlet.written - pipes.unread(self._ends.stdin.reading)
-
     def withdraw(self, receipt: int) -> bool:
         return False  # a pipe gives back only its whole content
 
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         return tools
+
+    async def memory(self) -> int:
+        alone = trio.CapacityLimiter(1)
+        sizes = await trio.to_thread.run_sync(memory.of_groups, [self.pid], limiter=alone)
+        return sizes[self.pid]
 
     def stop(self, *, gently: bool) -> None:
         if not self._ending.is_set():
@@ -110,7 +87,7 @@ class StdioTransport:
 
     async def run(self) -> Failure:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._outlet.run, self._receiver.on_drained)
+            nursery.start_soon(self._feed.outlet.run, self._receiver.on_drained)
             nursery.start_soon(self._read_stdout)
             nursery.start_soon(self._read_stderr)
             nursery.start_soon(self._watch_exit)
@@ -120,7 +97,7 @@ class StdioTransport:
                 if not by_itself:
                     await self._family.find_detached()
             finally:
-                self._take_back_input()
+                self._feed.take_back()
             if not by_itself:
                 await self._climb_ladder()
             status = await self._family.end()
@@ -169,14 +146,6 @@ class StdioTransport:
             map(self._receiver.on_message, parsed if isinstance(parsed, list) else [parsed])
         ):
             self._output.on_stray(text)
-
-    def _take_back_input(self) -> None:
-        stdin = self._ends.stdin
-        self._outlet.abandon()
-        stdin.close(stdin.writing)
-        # The server shares this flag, which is why it is not set until there is no writer left.
-        os.set_blocking(stdin.reading, False)
-        self._consumed = self._outlet.written - len(pipes.read_waiting(stdin.reading))
 
     async def _climb_ladder(self) -> None:
         wait = self._config.stop_timeout

@@ -82,6 +82,9 @@ class RemoteTransport(abc.ABC):
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         return tools
 
+    async def memory(self) -> int:
+        return 0
+
     def stop(self, *, gently: bool) -> None:
         self._end(STOPPED)
 

@@ -11,21 +11,45 @@ import queue
 import re
 import select
 import threading
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Final
 
 import attrs
+import click
 import trio
 
+from mcpsup.cli.running import F, options
+from mcpsup.nurseries import open_plain_nursery
 from mcpsup.pacing import Allowance
-from mcpsup.supervision.events import Event, EventsDropped, ServerOutput
-from mcpsup.supervision.streams import EventStream
+from mcpsup.supervision.events import LEVELS, Event, EventsDropped, Level, ServerOutput
+from mcpsup.supervision.streams import Broadcast, EventStream
 
 _QUEUE_SIZE: Final = 2048
 _REPEATS_AT_ONCE: Final = 5
 _REPEAT_EVERY: Final = 30
 _LINES_REMEMBERED: Final = 1024
 _LAST_WRITES: Final = 1
+
+
+def log_options(level: Level) -> Callable[[F], F]:
+    return options(
+        click.option(
+            "--log-level",
+            type=click.Choice(LEVELS, case_sensitive=False),
+            default=level,
+            envvar="MCPSUP_LOG_LEVEL",
+            show_default=True,
+            help="At debug, every call is logged.",
+        ),
+        click.option(
+            "--log-format",
+            type=click.Choice(["text", "json"]),
+            default="text",
+            envvar="MCPSUP_LOG_FORMAT",
+            show_default=True,
+            help="How to write the log, which goes to stderr.",
+        ),
+    )
 
 
 @attrs.define
@@ -117,6 +141,17 @@ class Log:
         sink: Any = _Stderr()
         processors = [structlog.processors.add_log_level, renderer]
         return structlog.wrap_logger(structlog.WriteLogger(sink), processors)
+
+
+@contextlib.asynccontextmanager
+async def logged(level: Level, format: str) -> AsyncIterator[Broadcast]:
+    """A broadcast whose events are logged, to the last one after the block."""
+    broadcast, log = Broadcast(), Log(format)
+    with log.writing():
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(log.follow, broadcast.subscribe(level))
+            yield broadcast
+            broadcast.close()
 
 
 class _Stderr:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mcpsup import Failure, ServerEnded
-from mcpsup.cli.logs import RepeatFilter
+from mcpsup.cli.log import RepeatFilter
 
 
 @pytest.mark.parametrize("format", ["text", "json"])

@@ -1,0 +1,17 @@
+"""`completion`."""
+
+import click
+from click.shell_completion import get_completion_class
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands and servers' names.
+
+    Example: eval "$(mcpsup completion bash)"
+    """
+    writer = get_completion_class(shell)
+    assert writer is not None
+    click.echo(writer(context.find_root().command, {}, "mcpsup", "_MCPSUP_COMPLETE").source())

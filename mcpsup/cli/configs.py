@@ -1,0 +1,49 @@
+"""Which config a command is for."""
+
+from typing import Final
+
+import click
+
+from mcpsup.cli.running import options
+from mcpsup.config.dialects import DIALECTS
+from mcpsup.config.discovery import discover_config, user_file
+from mcpsup.config.load import load_config
+from mcpsup.config.model import Config
+from mcpsup.errors import ConfigError
+
+path_option: Final = click.option(
+    "-c",
+    "--config",
+    "path",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="The config. The default is your own mcp.json, overlaid by this folder's .mcp.json.",
+)
+dialect_option: Final = click.option(
+    "--dialect",
+    type=click.Choice(DIALECTS),
+    metavar="HOST",
+    help=f"Whose file it is, if its path does not tell: {', '.join(DIALECTS)}.",
+)
+config_options: Final = options(path_option, dialect_option)
+
+
+def load(path: str | None, dialect: str | None = None) -> Config:
+    if path is not None:
+        return load_config(path, dialect=dialect)
+    if dialect is not None:
+        raise ConfigError("--dialect needs -c FILE")
+    config = discover_config()
+    if config.path is None and config.project_file is None:
+        advice = "Name one with -c FILE, or run `mcpsup import` to adopt a host's."
+        absence = f"there is no config: no {user_file()}, and no .mcp.json here. {advice}"
+        raise ConfigError("\n".join(config.warnings) or absence)
+    return config
+
+
+def complete_server(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    try:
+        names = load(context.params.get("path")).servers
+    except ConfigError:
+        return []
+    return [name for name in names if name.startswith(typed) and name.isprintable()]

@@ -1,0 +1,84 @@
+"""`connect`, and the daemon that it starts."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Final
+
+import click
+import trio
+
+from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.log import log_options, logged
+from mcpsup.cli.running import run
+from mcpsup.config.discovery import reread
+from mcpsup.config.values import duration
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.supervision.clients import Client
+from mcpsup.supervision.events import Level
+from mcpsup.supervision.following import follow_files
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.root import open_gateway
+
+_linger_option: Final = click.option(
+    "--linger",
+    type=duration,
+    default="10m",
+    show_default=True,
+    metavar="DURATION",
+    help="How long a daemon that this starts stays after its last client.",
+)
+
+
+@click.command()
+@config_options
+@_linger_option
+@log_options("warning")
+def connect(
+    path: str | None, dialect: str | None, linger: float, log_level: Level, log_format: str
+) -> None:
+    """Like serve, but all hosts share one daemon and one copy of each server."""
+    stop = trio.CancelScope()
+    arguments = ["daemon", f"--linger={linger:f}"]
+    arguments += [f"--config={path}"] * bool(path) + [f"--dialect={dialect}"] * bool(dialect)
+
+    async def main() -> int:
+        from mcpsup.control.attaching import NAME, DaemonLauncher, as_one_server
+        from mcpsup.control.sharing import refuse_loop
+        from mcpsup.sidecar.stdio import serve_stdio
+
+        refuse_loop(config := load(path, dialect))
+        launcher = contextlib.nullcontext(DaemonLauncher(arguments, stop.cancel))
+
+        @contextlib.asynccontextmanager
+        async def open_daemon(client: Client | None) -> AsyncIterator[Gateway]:
+            async with (
+                open_gateway(
+                    as_one_server(config), client, broadcast, None, lambda: launcher
+                ) as gateway,
+                open_plain_nursery() as nursery,
+            ):
+                nursery.start_soon(follow_files, gateway, lambda old: as_one_server(reread(old)))
+                yield gateway
+                nursery.cancel_scope.cancel()
+
+        async with logged(log_level, log_format) as broadcast:
+            await serve_stdio(open_daemon, stop, NAME)
+        return 0
+
+    run(main, on_signal=stop.cancel)
+
+
+@click.command(hidden=True)
+@config_options
+@_linger_option
+def daemon(path: str | None, dialect: str | None, linger: float) -> None:
+    """Only for connect to run."""
+    stop = trio.CancelScope()
+
+    async def main() -> int:
+        from mcpsup.control.daemon import Daemon
+
+        await Daemon(load(path, dialect), stop, linger).run()
+        return 0
+
+    run(main, on_signal=stop.cancel)

@@ -1,0 +1,104 @@
+"""The commands that act on a running instance: `logs`, `start`, `stop` and the like."""
+
+import contextlib
+import datetime
+import json
+from collections.abc import Sequence
+
+import click
+
+from mcpsup.cli import instances
+from mcpsup.cli.configs import complete_server
+from mcpsup.cli.instances import instance_options
+from mcpsup.cli.running import BAD_USAGE, json_option, run, say, say_json
+from mcpsup.control import journal
+from mcpsup.control.reaching import Gone
+from mcpsup.protocol.codec import Json
+from mcpsup.text import printable
+
+
+def log_line(record: Json) -> str:
+    when = datetime.datetime.fromtimestamp(record["time"]).strftime("%b %d %H:%M:%S")
+    return f"{when}  {record['level']!s:7}  {record['message']}"
+
+
+@click.command()
+@instance_options
+@json_option
+@click.option("-f", "--follow", is_flag=True, help="Go on printing what happens.")
+@click.option("-n", "--lines", type=click.IntRange(0, 10**6), default=100, show_default=True)
+@click.argument("server", required=False, shell_complete=complete_server)
+def logs(
+    path: str | None, pid: int | None, as_json: bool, follow: bool, lines: int, server: str | None
+) -> None:
+    """Show recent events and the servers' stderr, also after mcpsup has ended."""
+
+    def show(record: Json) -> None:
+        say(json.dumps(record) if as_json else log_line(record))
+
+    async def main() -> int:
+        handle = await instances.find(path, pid, or_any=True)
+        if handle is None and (records := journal.stored(instances.key_for(path), server, lines)):
+            for record in records:
+                show(record)
+            say("mcpsup is not running. That is what it has left.", err=True)
+            return 0
+        handle = handle or await instances.require(path, pid)
+        with contextlib.suppress(Gone):
+            await handle.ask("logs", show, server=server, lines=lines, follow=follow)
+        return 0
+
+    run(main)
+
+
+def _for_servers(name: str, done: str, help: str) -> click.Command:
+    @click.command(name, help=help)
+    @instance_options
+    @click.argument("servers", nargs=-1, required=True, shell_complete=complete_server)
+    def command(path: str | None, pid: int | None, servers: Sequence[str]) -> None:
+        async def main() -> int:
+            handle = await instances.require(path, pid)
+            for server in servers:
+                await handle.ask(name, server=server)
+                say(f"{printable(server)}: {done}")
+            return 0
+
+        run(main)
+
+    return command
+
+
+start = _for_servers("start", "ready", "Start servers, and wait until they are ready.")
+stop = _for_servers("stop", "stopped", "Stop servers, and take their tools off the list.")
+restart = _for_servers("restart", "ready", "Replace servers' processes, while calls wait.")
+
+
+@click.command()
+@instance_options
+@json_option
+def reload(path: str | None, pid: int | None, as_json: bool) -> None:
+    """Read the config again, and change only what differs."""
+
+    async def main() -> int:
+        report = await (await instances.require(path, pid)).ask("reload")
+        if as_json:
+            say_json(report)
+        else:
+            say(report["message"])
+        return BAD_USAGE if report["problems"] else 0
+
+    run(main)
+
+
+@click.command()
+@instance_options
+def shutdown(path: str | None, pid: int | None) -> None:
+    """End a running mcpsup and its servers. For a daemon, that ends its connects too."""
+
+    async def main() -> int:
+        handle = await instances.require(path, pid)
+        await handle.ask("shutdown")
+        say(f"the mcpsup with pid {handle.pid} has ended")
+        return 0
+
+    run(main)

@@ -1,0 +1,72 @@
+"""Which running instance a command is for."""
+
+import datetime
+import os
+import sys
+from pathlib import Path
+from typing import Final
+
+import click
+
+from mcpsup.cli.configs import path_option
+from mcpsup.cli.running import options, read_line, say
+from mcpsup.config.files import user_path
+from mcpsup.control import reaching, sockets
+from mcpsup.control.reaching import Handle
+from mcpsup.errors import ConfigError, Error
+from mcpsup.protocol.codec import Json
+from mcpsup.text import printable
+
+pid_option: Final = click.option("--pid", type=int, help="Which running mcpsup, of several.")
+instance_options: Final = options(path_option, pid_option)
+
+
+def key_for(path: str | None) -> str:
+    """The config is not read, so that a broken edit does not lock anyone out."""
+    return sockets.key_of(
+        Path(os.path.realpath(".")) if path is None else user_path(path).absolute()
+    )
+
+
+async def find(path: str | None, pid: int | None, *, or_any: bool) -> Handle | None:
+    """That config's instance. With `or_any` and without -c, any will do if there is none."""
+    everyone = await reaching.running()
+    if pid is not None:
+        if not (found := [one for one in everyone if one.pid == pid]):
+            raise Error(f"no running mcpsup has the pid {pid}")
+    else:
+        found = [one for one in everyone if one.key == key_for(path)]
+        found = found or (everyone if or_any and path is None else [])
+    if not found:
+        return None
+    chosen = found[0] if len(found) == 1 else await _choose(found)
+    await chosen.about()
+    return chosen
+
+
+async def require(path: str | None, pid: int | None) -> Handle:
+    if handle := await find(path, pid, or_any=True):
+        return handle
+    which = "" if path is None else f" with {printable(path)}"
+    raise Error(f"no mcpsup is running{which}. Start one with `mcpsup serve` or `mcpsup connect`.")
+
+
+def describe(about: Json) -> str:
+    since = datetime.datetime.fromtimestamp(about["started"]).strftime("%b %d %H:%M")
+    return printable(f"{about['config']} (pid {about['pid']}, {about['mode']}, since {since})")
+
+
+async def _choose(found: list[Handle]) -> Handle:
+    lines = []
+    for number, handle in enumerate(found, 1):
+        try:
+            lines.append(f"  {number}. {describe(await handle.about())}")
+        except Error as error:
+            lines.append(f"  {number}. {error}")
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        raise ConfigError("\n".join(["several are running. Choose one with --pid:", *lines]))
+    say("\n".join(["Several are running:", *lines, "Which one?"]), err=True)
+    by_number = {str(number): handle for number, handle in enumerate(found, 1)}
+    if (answer := await read_line()) not in by_number:
+        raise ConfigError(f"expected a number from 1 to {len(found)}")
+    return by_number[answer]

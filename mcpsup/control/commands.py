@@ -1,0 +1,133 @@
+"""What a running instance does for each control command.
+
+A request is one line, `{"command": …}`. Any number of `{"item": …}` lines may come back, and then
+one `{"result": …}` or `{"error": …, "usage": …}`.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Final
+
+import attrs
+import trio
+
+from mcpsup.control import journal
+from mcpsup.control.journal import Journal
+from mcpsup.control.sockets import Channel
+from mcpsup.errors import ConfigError, Error, NotFound
+from mcpsup.protocol.codec import Json
+from mcpsup.supervision.clients import Client
+from mcpsup.supervision.following import Reread
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.generation import internal_failure
+
+if TYPE_CHECKING:
+    from mcpsup.embed.supervisor import Supervisor
+
+_RECENT: Final = 10
+
+
+@attrs.frozen
+class Commands:
+    gateway: Gateway
+    journal: Journal
+    about: Json
+    read: Reread
+    shut_down: Callable[[], None]
+
+    async def serve(self, channel: Channel) -> None:
+        """Answer one request. It is cancelled if whoever asked goes away."""
+
+        async def answer(request: Json) -> None:
+            await channel.send(await self._attempt(request, channel))
+            nursery.cancel_scope.cancel()
+
+        with contextlib.closing(channel):
+            async with trio.open_nursery() as nursery:
+                if (request := await channel.receive()) is not None:
+                    nursery.start_soon(answer, request)
+                    await channel.receive()
+                nursery.cancel_scope.cancel()
+
+    async def _attempt(self, request: Json, channel: Channel) -> Json:
+        try:
+            return {"result": await self._perform(request, channel)}
+        except Error as error:
+            return {"error": str(error), "usage": isinstance(error, ConfigError | NotFound)}
+        except Exception as error:
+            return {"error": str(internal_failure(error)), "usage": False}
+
+    async def _perform(self, request: Json, channel: Channel) -> Json:
+        gateway = self.gateway
+        match command := request.get("command"):
+            case "about":
+                return self.about
+            case "status":
+                return await self._status()
+            case "logs":
+                await self._logs(request, channel)
+            case "start" | "restart":
+                await gateway.start(request["server"], afresh=command == "restart")
+            case "stop":
+                await gateway.stop(request["server"])
+            case "reload":
+                report = await gateway.reload(self.read(gateway.config))
+                return {**attrs.asdict(report), "message": str(report)}
+            case "shutdown":
+                os.dup(channel.stream.socket.fileno())  # so that it closes when this process ends
+                await channel.send({"result": {}})
+                self.shut_down()
+                await trio.sleep_forever()
+            case "tools" | "call":
+                return await self._use(request, channel)
+            case _:
+                raise Error("the running mcpsup is of another version, and lacks this command")
+        return {}
+
+    async def _status(self) -> Json:
+        from mcpsup.transports.local import memory
+
+        statuses = self.gateway.status()
+        groups = [one.pid for one in statuses.values() if one.pid]
+        sizes = await trio.to_thread.run_sync(memory.of_groups, groups)
+        servers = {
+            name: {**attrs.asdict(one), "memory": sizes.get(one.pid or 0)}
+            for name, one in statuses.items()
+        }
+        recent = self.journal.latest(None, _RECENT, output=False)
+        return {"instance": self.about, "servers": servers, "recent": recent}
+
+    async def _logs(self, request: Json, channel: Channel) -> None:
+        server = request["server"]
+        if server is not None and not self.journal.latest(server, 1):
+            self.gateway.config_of(server)  # which raises for an unknown one
+        with self.gateway.broadcast.subscribe("info") as events:
+            for record in self.journal.latest(server, request["lines"]):
+                await channel.send({"item": record})
+            if request["follow"]:
+                async for event in events:
+                    if server in (None, event.server):
+                        await channel.send({"item": journal.as_record(event)})
+
+    async def _use(self, request: Json, channel: Channel) -> Json:
+        from mcpsup.control import operations
+
+        with self._supervisor() as sup:
+            if request["command"] == "tools":
+                return await operations.tools(sup, request["query"])
+            patience = max((one.timeout for one in self.gateway.configs()), default=1)
+            return await operations.call(
+                sup, request, patience, lambda one: channel.send({"item": attrs.asdict(one)})
+            )
+
+    @contextlib.contextmanager
+    def _supervisor(self) -> Iterator["Supervisor"]:
+        from mcpsup.embed.supervisor import Supervisor
+
+        client = Client(name="command line")
+        client.introduce({})
+        try:
+            yield Supervisor(self.gateway, client)
+        finally:
+            self.gateway.forget(client)

@@ -1,0 +1,86 @@
+"""A supervisor that runs as a service: with a control socket, a log file and reloads."""
+
+import contextlib
+import os
+import secrets
+import signal
+import time
+from collections.abc import AsyncIterator, Callable
+
+import attrs
+import trio
+
+from mcpsup import storage
+from mcpsup.config.discovery import reread
+from mcpsup.config.model import Config
+from mcpsup.control import journal, sockets
+from mcpsup.control.commands import Commands
+from mcpsup.control.sharing import key_of, refuse_loop
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.supervision.clients import Client
+from mcpsup.supervision.following import Reread, follow_files, try_reload
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.root import open_gateway
+from mcpsup.supervision.streams import Broadcast
+from mcpsup.transports.local.environment import INSIDE
+from mcpsup.version import __version__
+
+
+@attrs.frozen
+class Instance:
+    config: Config
+    broadcast: Broadcast
+    mode: str  # how it serves, for people who choose among instances
+    shut_down: Callable[[], None]
+    read: Reread = reread
+
+    @contextlib.asynccontextmanager
+    async def open(self, client: Client | None) -> AsyncIterator[Gateway]:
+        refuse_loop(self.config)
+        key = key_of(self.config)
+        os.environ[INSIDE] = f"{os.environ.get(INSIDE, '')} {key}".strip()
+        log = journal.Journal(key, self.broadcast)
+        async with open_plain_nursery() as outer:
+            outer.start_soon(log.run)
+            async with (
+                open_gateway(self.config, client, self.broadcast) as gateway,
+                open_plain_nursery() as nursery,
+            ):
+                commands = Commands(gateway, log, self._about(), self.read, self.shut_down)
+                nursery.start_soon(_control, key, commands)
+                if self.config.files:
+                    nursery.start_soon(follow_files, gateway, self.read)
+                    await nursery.start(self._reload_on_hangup, gateway)
+                yield gateway
+                nursery.cancel_scope.cancel()
+
+    def _about(self) -> dict[str, object]:
+        place = self.config.project_dir or self.config.path
+        return {
+            "pid": os.getpid(),
+            "version": __version__,
+            "mode": self.mode,
+            "config": str(place) if place else f"wrap {', '.join(self.config.servers)}",
+            "started": time.time(),
+        }
+
+    async def _reload_on_hangup(self, gateway: Gateway, task_status: trio.TaskStatus[None]) -> None:
+        with trio.open_signal_receiver(signal.SIGHUP) as signals:
+            task_status.started()
+            async for _ in signals:
+                await try_reload(gateway, self.read)
+
+
+async def _control(key: str, commands: Commands) -> None:
+    with contextlib.ExitStack() as stack:
+        try:
+            path = sockets.make_folder() / f"{key}-{os.getpid()}-{secrets.token_hex(2)}.sock"
+            listener = stack.enter_context(sockets.listening(path))
+        except OSError as error:
+            commands.gateway.warn(None, f"`mcpsup status` cannot reach this process: {error}")
+            return
+        storage.prune(journal.file_of(key).parent)
+        await sockets.sweep(path.parent.glob(f"{key}-*.sock"))
+        async with trio.open_nursery() as nursery:
+            while True:
+                nursery.start_soon(commands.serve, sockets.Channel(await sockets.accept(listener)))

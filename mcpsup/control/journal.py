@@ -1,0 +1,97 @@
+"""An instance's events: the latest in memory, and all in a rotated file that outlives it."""
+
+import contextlib
+import heapq
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from mcpsup import storage
+from mcpsup.appending import Appender
+from mcpsup.protocol import codec
+from mcpsup.protocol.codec import Json, as_object, is_number
+from mcpsup.supervision.events import Event, EventsDropped, ServerOutput, Warned
+from mcpsup.supervision.streams import Broadcast
+
+ROTATE_AT: Final = 2 * 2**20
+_VERSION: Final = 1
+_KEPT: Final = 200  # for each server, of its output and of its other events
+_MAX_RINGS: Final = 2048
+
+
+def file_of(key: str) -> Path:
+    return storage.state_folder() / "logs" / f"{key}.jsonl"
+
+
+def as_record(event: Event) -> Json:
+    return {
+        "version": _VERSION,
+        "time": event.time,
+        "pid": os.getpid(),
+        "level": event.level,
+        "event": event.name,
+        "server": event.server,
+        "message": str(event),
+    }
+
+
+class Journal:
+    def __init__(self, key: str, broadcast: Broadcast) -> None:
+        self._events = broadcast.subscribe("info")
+        self._rings: dict[tuple[str | None, bool], deque[Event]] = {}
+        self._file = Appender(
+            file_of(key),
+            lambda trouble: broadcast.publish(Warned(server=None, message=f"the log {trouble}")),
+            lambda count: codec.encode(as_record(EventsDropped(count=count))),
+            ROTATE_AT,
+        )
+
+    async def run(self) -> None:
+        """Until the supervisor has closed."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._file.run)
+            try:
+                async for event in self._events:
+                    self._keep(event)
+            finally:
+                self._file.close()
+
+    def latest(self, server: str | None, number: int, *, output: bool = True) -> list[Json]:
+        rings = [
+            ring
+            for (name, is_output), ring in self._rings.items()
+            if server in (None, name) and (output or not is_output)
+        ]
+        events = deque(heapq.merge(*rings, key=lambda event: event.time), number)
+        return list(map(as_record, events))
+
+    def _keep(self, event: Event) -> None:
+        key = event.server, isinstance(event, ServerOutput)
+        self._rings.setdefault(key, deque(maxlen=_KEPT)).append(event)
+        if len(self._rings) > _MAX_RINGS:
+            del self._rings[next(iter(self._rings))]
+        self._file.append(codec.encode(as_record(event)))
+
+
+def stored(key: str, server: str | None, number: int) -> list[Json]:
+    """What instances of this config have left behind."""
+    path, lines = file_of(key), []
+    for file in (Path(f"{path}.1"), path):
+        with contextlib.suppress(OSError):
+            lines += file.read_bytes().splitlines()
+    records = (one for one in _sound(lines) if server in (None, one.get("server")))
+    return list(deque(records, number))
+
+
+def _sound(lines: Iterable[bytes]) -> Iterator[Json]:
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            record = as_object(codec.decode(line))
+            is_timed = is_number(record.get("time")) and 0 < record["time"] < 2 * time.time()
+            if is_timed and "message" in record and "level" in record:
+                yield record

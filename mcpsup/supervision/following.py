@@ -1,0 +1,26 @@
+"""Reloading when the config's files change."""
+
+from collections.abc import Callable
+
+from mcpsup.config import watching
+from mcpsup.config.discovery import reread
+from mcpsup.config.model import Config
+from mcpsup.errors import Closed, ConfigError
+from mcpsup.supervision.gateway import Gateway
+
+Reread = Callable[[Config], Config]
+
+
+async def follow_files(gateway: Gateway, read: Reread = reread) -> None:
+    if gateway.config.files:
+        await watching.follow(lambda: gateway.config.files, lambda: try_reload(gateway, read))
+
+
+async def try_reload(gateway: Gateway, read: Reread = reread) -> None:
+    """For a reload that nobody waits for."""
+    try:
+        await gateway.reload(read(gateway.config), wait=False)
+    except ConfigError as error:
+        gateway.warn(None, f"the config was not reloaded, and what runs is unchanged: {error}")
+    except Closed:
+        pass

@@ -1,0 +1,74 @@
+"""Making what runs agree with a changed config, and touching nothing else."""
+
+from pathlib import Path
+
+import attrs
+
+from mcpsup.catalog.names import Naming
+from mcpsup.config.files import user_path
+from mcpsup.config.model import Config, ServerConfig
+from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.dispatcher import Dispatcher
+from mcpsup.supervision.events import ConfigReloaded
+from mcpsup.supervision.lifecycle import COMING_UP, OFF
+
+
+def placed(config: ServerConfig, folder: Path) -> ServerConfig:
+    """With its `cwd` absolute, so that another project folder is another launch."""
+    if not config.command:
+        return config
+    return attrs.evolve(config, cwd=str(folder / user_path(config.cwd)))
+
+
+def apply(
+    dispatcher: Dispatcher, old: Config, new: Config, folder: Path
+) -> tuple[ConfigReloaded, list[Actor]]:
+    """Servers that were added at run time stay. Also returns the actors that have work to do."""
+    _apply_top_level(dispatcher, old, new)
+    actors, touched = dispatcher.actors, []
+    removed = [name for name in old.servers if name in actors and name not in new.servers]
+    for name in removed:
+        touched += dispatcher.remove(name, drain=True)
+    added, relaunched, updated, problems = [], [], [], []
+    for name, server in new.servers.items():
+        server = placed(server, folder)
+        problems += [server.problem.message] if server.problem else []
+        if name not in actors:
+            added.append(name)
+            touched.append(dispatcher.add(server))
+        elif server != (before := actors[name].config) and (before.problem or not server.problem):
+            if server.launch == before.launch:
+                updated.append(name)
+            else:
+                relaunched.append(name)
+                touched.append(actors[name])
+            dispatcher.reconfigure(server)
+    dispatcher.reorder([*new.servers, *(name for name in actors if name not in new.servers)])
+    for warning in new.warnings:
+        if warning not in old.warnings:
+            dispatcher.warn(None, warning)
+    report = ConfigReloaded(
+        added=tuple(added),
+        removed=tuple(removed),
+        relaunched=tuple(relaunched),
+        updated=tuple(updated),
+        problems=tuple(problems),
+    )
+    dispatcher.emit(report)
+    return report, touched
+
+
+def is_done(dispatcher: Dispatcher, actor: Actor) -> bool:
+    if actor.retired:
+        return not dispatcher.is_running(actor)
+    return actor.state in OFF if actor.config.is_off else actor.state not in COMING_UP
+
+
+def _apply_top_level(dispatcher: Dispatcher, old: Config, new: Config) -> None:
+    if (naming := Naming(new.name_template, new.max_name_length)) != dispatcher.catalog.naming:
+        dispatcher.rename(naming)
+    if new.resource_cache != old.resource_cache:
+        dispatcher.cache.config = new.resource_cache
+        for server in dispatcher.actors:
+            dispatcher.cache.forget(server)
+    dispatcher.saves_catalogs = new.saved_catalog

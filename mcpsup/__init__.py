@@ -1,112 +1,25 @@
 """mcpsup keeps MCP servers running.
 
-The names below are the whole public library. `mcpsup.aio` and `mcpsup.sync` have it for asyncio
-and for threads. Every other submodule is private.
+`__all__` is the whole public library. `mcpsup.aio` and `mcpsup.sync` have it for asyncio and for
+threads. Every other submodule is private.
 """
 
-from mcpsup.config.discovery import discover_config
-from mcpsup.config.load import load_config
-from mcpsup.config.model import Config, ProjectFile
-from mcpsup.config.trusting import trust
-from mcpsup.embed.checking import Report, check_server
-from mcpsup.embed.opening import open_supervisor
-from mcpsup.embed.supervisor import Supervisor
-from mcpsup.embed.toolbox.rendering import Attachment, Outcome
-from mcpsup.embed.toolbox.toolbox import Toolbox
-from mcpsup.embed.values import (
-    Completion,
-    Progress,
-    Prompt,
-    PromptResult,
-    Resource,
-    ResourceResult,
-    ResourceTemplate,
-    Tool,
-    ToolResult,
-)
-from mcpsup.errors import (
-    CallFailed,
-    Closed,
-    ConfigError,
-    Declined,
-    Error,
-    LoginFailed,
-    NotFound,
-    ServerError,
-)
-from mcpsup.supervision.clients import Question
-from mcpsup.supervision.events import (
-    CallEnded,
-    CallResent,
-    CatalogChanged,
-    ConfigReloaded,
-    Event,
-    EventsDropped,
-    LogMessage,
-    ProbeMissed,
-    ResourceUpdated,
-    ServerEnded,
-    ServerHung,
-    ServerOutput,
-    StartupProgress,
-    StateChanged,
-    Warned,
-)
-from mcpsup.supervision.lifecycle import State
-from mcpsup.supervision.status import ServerStatus
-from mcpsup.supervision.streams import EventStream
-from mcpsup.transports.base import Failure
-from mcpsup.version import __version__
+import importlib.util
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Attachment",
-    "CallEnded",
-    "CallFailed",
-    "CallResent",
-    "CatalogChanged",
-    "Closed",
-    "Completion",
-    "Config",
-    "ConfigError",
-    "ConfigReloaded",
-    "Declined",
-    "Error",
-    "Event",
-    "EventStream",
-    "EventsDropped",
-    "Failure",
-    "LogMessage",
-    "LoginFailed",
-    "NotFound",
-    "Outcome",
-    "ProbeMissed",
-    "Progress",
-    "ProjectFile",
-    "Prompt",
-    "PromptResult",
-    "Question",
-    "Report",
-    "Resource",
-    "ResourceResult",
-    "ResourceTemplate",
-    "ResourceUpdated",
-    "ServerEnded",
-    "ServerError",
-    "ServerHung",
-    "ServerOutput",
-    "ServerStatus",
-    "StartupProgress",
-    "State",
-    "StateChanged",
-    "Supervisor",
-    "Tool",
-    "ToolResult",
-    "Toolbox",
-    "Warned",
-    "__version__",
-    "check_server",
-    "discover_config",
-    "load_config",
-    "open_supervisor",
-    "trust",
-]
+if TYPE_CHECKING:
+    from mcpsup.exports import *  # noqa: F403
+    from mcpsup.exports import __all__ as __all__
+else:
+
+    def __getattr__(name: str) -> object:
+        """The library is imported on first use, since most commands need only a part of it."""
+        if name.isidentifier() and not importlib.util.find_spec(f"mcpsup.{name}"):
+            exports = importlib.import_module("mcpsup.exports")
+            globals().update({key: getattr(exports, key) for key in ["__all__", *exports.__all__]})
+        if name not in globals():
+            raise AttributeError(f"module 'mcpsup' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

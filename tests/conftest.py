@@ -12,6 +12,8 @@ def own_state(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith("MCPSUP_") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    # Or else each of some hundred commands would compile the package anew.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("MCPSUP_HOME", str(tmp_path / "home"))
 
 

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 # A package may import from itself and from the rows below it.
 LAYERS = [
     {"__init__", "__main__"},
-    {"cli", "aio", "sync"},
+    {"cli", "aio", "sync", "exports"},
     {"control"},
     {"sidecar", "embed", "adoption"},
     {"supervision"},
@@ -33,6 +33,7 @@ PUBLIC = """
     EventsDropped Failure NotFound ProbeMissed Progress Prompt PromptResult Question Resource
     ResourceResult ResourceTemplate ServerEnded ServerError ServerOutput ServerStatus State
     Attachment Declined Outcome Report ServerHung StartupProgress Toolbox check_server
+    ConfigReloaded ProjectFile discover_config trust
     Completion LoginFailed LogMessage ResourceUpdated
     StateChanged Supervisor Tool ToolResult Warned __version__ load_config open_supervisor
 """
@@ -66,6 +67,18 @@ def test_every_config_key_is_documented():
     assert [
         one for one in spellings if not re.search(rf"[`.]{one}[`.]", doc("configuration.md"))
     ] == []
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_every_link_leads_somewhere(page):
+    for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text()):
+        file, _, anchor = link.partition("#")
+        assert (target := page.parent / file if file else page).exists(), link
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in titles], link
 
 
 def test_the_lifecycle_diagram_is_the_table():

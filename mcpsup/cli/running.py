@@ -56,6 +56,13 @@ async def read_line(*, blank: bool = True) -> str:
     return text.decode(errors="replace").strip()
 
 
+async def confirm(question: str) -> bool:
+    if not sys.stdin.isatty():
+        raise ConfigError("there is no terminal to ask on. To agree to the above, add --yes.")
+    say(f"{question} [y/N]", err=True)
+    return (await read_line()).lower() in ("y", "yes")
+
+
 def run(
     command: Callable[[], Awaitable[int]], *, on_signal: Callable[[], None] | None = None
 ) -> NoReturn:

@@ -1,12 +1,9 @@
 """`trust`."""
 
-import sys
-
 import click
 
-from mcpsup.cli.running import FAILED, read_line, run, say
+from mcpsup.cli.running import FAILED, confirm, run, say
 from mcpsup.config import trusting
-from mcpsup.errors import ConfigError
 
 
 @click.command()
@@ -24,15 +21,10 @@ def trust(yes: bool, revoke: bool, folder: str) -> None:
             return 0
         project = trusting.read_project_file(path)
         say(f"{path}:\n\n{project.text.rstrip()}\n")
-        if not (yes or project.trusted):
-            if not sys.stdin.isatty():
-                raise ConfigError(
-                    "there is no terminal to ask on. To trust it as it is, add --yes."
-                )
-            say("Its commands will run as you, and can read your variables. Trust it? [y/N]")
-            if (await read_line()).lower() not in ("y", "yes"):
-                say("It is not trusted.")
-                return FAILED
+        question = "Its commands will run as you, and can read your variables and files. Trust it?"
+        if not (yes or project.trusted or await confirm(question)):
+            say("It is not trusted.")
+            return FAILED
         trusting.trust(project)
         say("It is trusted until it changes.")
         return 0

@@ -47,7 +47,7 @@ def _discover(folder: Path, *, strict: bool) -> Config:
         if strict or (project and project.trusted):
             raise
         warnings.append(str(error))
-    config = load_documents(documents)
+    config = load_documents(documents, discovered=True)
     if project is not None and not project.trusted:
         config = _with_untrusted(config, project, names)
     return attrs.evolve(

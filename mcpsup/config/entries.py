@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mcpsup.config import keys, values
-from mcpsup.config.files import Document, KeyPath, read_env_file, user_path
+from mcpsup.config.files import Document, KeyPath, read_env_file, read_text, user_path
 from mcpsup.config.keys import BadValue, Member
 from mcpsup.config.model import AuthConfig, HealthConfig, Problem, RestartConfig, ServerConfig
 from mcpsup.config.variables import Unset, Variables
@@ -20,16 +20,24 @@ class EntryReader:
     """Reads the entries of one document, and collects its warnings."""
 
     def __init__(self, document: Document, config_file: Path | None) -> None:
-        self._document = document
+        self.document = document
         self._folder = config_file.parent if config_file else Path()
         self.warnings: dict[str, None] = {}  # a set with an order
         self.env_files: dict[Path, None] = {}
 
     def warn(self, path: KeyPath, message: str) -> None:
-        self.warnings[f"{self._document.where(path)}: {message}"] = None
+        self.warnings[f"{self.document.where(path)}: {message}"] = None
+
+    def variables(self, from_file: dict[str, str]) -> Variables:
+        return Variables(ChainMap(os.environ, from_file), self._read_file)
+
+    def _read_file(self, written: str) -> str:
+        file = self._folder / user_path(written)
+        self.env_files[file.absolute()] = None
+        return read_text(file).strip()
 
     def describe(self, bad: BadValue) -> str:
-        return f"{self._document.where(bad.path)}: {bad}"
+        return f"{self.document.where(bad.path)}: {bad}"
 
     def server(
         self, path: KeyPath, entry: Any, defaults: Sequence[Mapping[str, Any]]
@@ -76,7 +84,7 @@ class EntryReader:
             return self.read(keys.members(table, member.path, nested, self.warn), variables)
         try:
             return member.key.read(variables.expand(member.value))
-        except Unset as error:
+        except (Unset, ConfigError) as error:
             raise BadValue(member.path, str(error), invalid=False) from None
         except ValueError as error:
             raise BadValue(member.path, str(error)) from None
@@ -85,12 +93,12 @@ class EntryReader:
         """One setting that is needed before the others can be read."""
         for layer in reversed(layers):
             if members := [member for member in layer if member.key.field == field]:
-                return self.read(members, Variables(os.environ))[field]
+                return self.read(members, self.variables({}))[field]
         return None
 
     def _build(self, path: KeyPath, layers: list[list[Member]]) -> ServerConfig:
         from_file = self._env_file(self._early(layers, "env_file"), (*path, "envFile"))
-        variables = Variables(ChainMap(os.environ, from_file))
+        variables = self.variables(from_file)
         merged = ("env", "headers", "restart", "health")
         settings: Settings = {key: {} for key in merged}
         for layer in reversed(layers):
@@ -102,15 +110,18 @@ class EntryReader:
         if settings.get("ca_file"):
             settings["ca_file"] = str((self._folder / user_path(settings["ca_file"])).absolute())
         settings.pop("env_file", None)
+        settings.pop("sandbox_enabled", None)
         settings["env"] = from_file | settings["env"]
         settings["restart"] = RestartConfig(**settings["restart"])
         settings["health"] = HealthConfig(**settings["health"])
         if settings.get("timeout", 0) > (usual := ServerConfig(name="").max_timeout):
-            self.warn(
-                (*path, "timeout"),
-                f"this is in seconds, and comes to over {usual / 3600:g} h. "
-                f'For milliseconds, write "{settings["timeout"]:.0f}ms".',
-            )
+            written = [m.value for layer in layers for m in layer if m.key.field == "timeout"]
+            if not str(written[-1])[-1:].isalpha():
+                self.warn(
+                    (*path, "timeout"),
+                    f"this is in seconds, and comes to over {usual / 3600:g} h. "
+                    f'For milliseconds, write "{settings["timeout"]:.0f}ms".',
+                )
             settings.setdefault("max_timeout", settings["timeout"])
         return ServerConfig(name=path[-1], variables=variables.used, **settings)
 

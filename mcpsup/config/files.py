@@ -147,9 +147,13 @@ def _read_toml(path: Path, text: str) -> Document:
         raise _syntax_error(path, *_position(text, len(text)), f"{reason}.") from None
 
 
+def without_comments(text: str) -> str:
+    """Blanked, not removed, so that every line and column stays where the user sees it."""
+    return _COMMENT.sub(_blank, text)
+
+
 def _read_json(path: Path, text: str) -> Document:
-    # Blanking, rather than removing, keeps every line and column where the user sees it.
-    plain = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
+    plain = _TRAILING_COMMA.sub(_blank, without_comments(text))
     try:
         lines: dict[KeyPath, int] = {}
         repeated = []

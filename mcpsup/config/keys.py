@@ -105,6 +105,7 @@ SERVER: Final = (
     _key("forward_cancel", values.flag),
     _key("before_stop", values.word),
     _key("kill_mode", choice("group", "tree")),
+    _key("sandbox_enabled", values.no_sandbox),
 )
 
 RESTART: Final = (

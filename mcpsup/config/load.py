@@ -1,6 +1,7 @@
 """From a file or a dict to a `Config`."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -9,11 +10,12 @@ from typing import Any
 import attrs
 
 from mcpsup.config import keys
+from mcpsup.config.dialects.hosts import DIALECTS, HOSTS, recognise
+from mcpsup.config.dialects.translation import CLAUDE_DISABLED, Written, own_arguments, translate
 from mcpsup.config.entries import EntryReader
 from mcpsup.config.files import Document, read_document, user_path
 from mcpsup.config.keys import BadValue, Member
 from mcpsup.config.model import AuditConfig, CacheConfig, Config, ServerConfig
-from mcpsup.config.variables import Variables
 from mcpsup.errors import ConfigError
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
@@ -22,21 +24,31 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
 def load_config(source: ConfigSource, *, dialect: str | None = None) -> Config:
     """Read a config from a JSON or TOML file, or from a dict of the same shape.
 
+    Another host's file is known by its path or its shape, or else by `dialect`.
+
     Raises `ConfigError` if the whole is unusable. A bad entry only makes its own server fail.
     """
     if isinstance(source, Config):
         return source
+    if dialect not in (None, *DIALECTS):
+        raise ConfigError(f"the dialect must be one of {', '.join(DIALECTS)}")
     document = Document(source) if isinstance(source, Mapping) else read_document(user_path(source))
-    return attrs.evolve(load_documents([document]), dialect=dialect)
+    return attrs.evolve(load_documents([document], dialect=dialect), dialect=dialect)
 
 
-def load_documents(documents: Iterable[Document]) -> Config:
+def load_documents(
+    documents: Iterable[Document], *, dialect: str | None = None, discovered: bool = False
+) -> Config:
     """Each is laid over those before it: by server, and by top-level key."""
     config = Config()
     for document in documents:
         reader = EntryReader(document, document.path)
         with _as_config_error(reader):
-            config = _read(document, reader, config)
+            members, entries = _split(document, reader, dialect)
+            for name, written in list(entries.items()):
+                if _runs_itself(written.entry, document, discovered):
+                    del entries[name]
+            config = _read(document, reader, members, entries, config)
     return config
 
 
@@ -44,8 +56,8 @@ def server_names(document: Document) -> list[str]:
     """Only the names, so that nothing in the document can make us open a file."""
     reader = EntryReader(document, document.path)
     with _as_config_error(reader):
-        entries = _take(list(keys.members(document.data, (), keys.TOP, reader.warn)), "mcp_servers")
-    return list(map(str, entries.value)) if entries else []
+        entries = _split(document, reader, None)[1]
+    return [name for name, one in entries.items() if not _runs_itself(one.entry, document, True)]
 
 
 def load_entry(config: Config, name: str, entry: Any) -> tuple[ServerConfig, tuple[str, ...]]:
@@ -63,22 +75,56 @@ def _as_config_error(reader: EntryReader) -> Iterator[None]:
         raise ConfigError("\n".join([reader.describe(bad), *reader.warnings])) from None
 
 
-def _read(document: Document, reader: EntryReader, below: Config) -> Config:
+def _split(
+    document: Document, reader: EntryReader, dialect: str | None
+) -> tuple[list[Member], dict[str, Written]]:
+    """The top-level settings, and the entries with native keys."""
+    host = recognise(document) if dialect is None else HOSTS.get(dialect)
+    if host is None:
+        members = list(keys.members(document.data, (), keys.TOP, reader.warn))
+        table = _take(members, "mcp_servers")
+        if table is None and reader.warnings:
+            raise BadValue((), 'there is no "mcpServers" object.')
+        pairs = [(str(name), entry) for name, entry in table.value.items()] if table else []
+        return members, {name: Written((*table.path, name), e) for name, e in pairs if table}
+    entries = translate(document, host, Path.cwd(), reader.warn)
+    # The rest of the file is the host's, but a project's .mcp.json is ours as well.
+    is_ours = document.path is not None and document.path.name == ".mcp.json"
+    warn = reader.warn if is_ours else lambda *_: None
+    top = {key: value for key, value in document.data.items() if key not in CLAUDE_DISABLED}
+    members = list(keys.members(top, (), keys.TOP, warn))
+    _take(members, "mcp_servers")
+    return members, entries
+
+
+def _runs_itself(entry: Any, document: Document, discovered: bool) -> bool:
+    """A host's config may list mcpsup with that very config."""
+    if (arguments := own_arguments(entry)) is None or document.path is None:
+        return False
+    words = [part for word in arguments for part in word.split("=", 1)]
+    named = [after for flag, after in itertools.pairwise(words) if flag in ("-c", "--config")]
+    if not named:
+        return discovered
+    return os.path.realpath(user_path(named[-1])) == os.path.realpath(document.path)
+
+
+def _read(
+    document: Document,
+    reader: EntryReader,
+    members: list[Member],
+    entries: dict[str, Written],
+    below: Config,
+) -> Config:
     for path in sorted(document.repeated):
         if not any(path[:length] in document.repeated for length in range(1, len(path))):
             reader.warn(path, "this key is written more than once, and only the last counts.")
-    members = list(keys.members(document.data, (), keys.TOP, reader.warn))
-    entries, defaults = _take(members, "mcp_servers"), _take(members, "defaults")
-    if entries is None and reader.warnings:
-        raise BadValue((), 'there is no "mcpServers" object.')
-    settings = reader.read(members, variables := Variables(os.environ))
+    defaults = _take(members, "defaults")
+    settings = reader.read(members, variables := reader.variables({}))
     _settle_objects(settings, document)
 
     shared = (*below.defaults, dict(defaults.value)) if defaults else below.defaults
     servers = dict(below.servers)
-    if entries:
-        for name, entry in entries.value.items():
-            servers[str(name)] = reader.server((*entries.path, str(name)), entry, shared)
+    servers |= {name: reader.server(one.path, one.entry, shared) for name, one in entries.items()}
     file = document.path and document.path.absolute()
     return attrs.evolve(
         below,

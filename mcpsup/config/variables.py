@@ -1,8 +1,11 @@
 """`${VAR}` and `${VAR:-default}` in a config's strings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Final
+
+from mcpsup.text import printable
 
 # Anything else in braces, such as a shell's ${1} or ${file%.txt}, stays as it is.
 _REFERENCE: Final = re.compile(
@@ -22,7 +25,8 @@ class Unset(Exception):
 class Variables:
     """Expands references, and remembers the values that it put in."""
 
-    def __init__(self, values: Mapping[str, str]) -> None:
+    def __init__(self, values: Mapping[str, str], read_file: Callable[[str], str]) -> None:
+        self._read_file = read_file
         self._values = values
         self.used: dict[str, str] = {}
 
@@ -40,10 +44,7 @@ class Variables:
     def _replace(self, found: re.Match[str]) -> str:
         name, default = found["name"], found["default"]
         if found["foreign"]:
-            raise Unset(
-                f"{found[0]} has a value only inside the host that it was written for. "
-                "Put the value in an environment variable and write ${NAME}."
-            )
+            return self._foreign(*found["foreign"].split(":", 1))
         if name is None:
             return "${"
         value = self._values.get(name)
@@ -56,7 +57,32 @@ class Variables:
         self.used[name] = value
         return value
 
+    def _foreign(self, kind: str, what: str) -> str:
+        name = re.sub(r"[^A-Z0-9]", "_", f"MCPSUP_{kind}_{what}".upper())
+        value = self._read_file(what) if kind == "file" else self._values.get(name)
+        if value is None:
+            raise Unset(
+                f"${{{kind}:{printable(what)}}} has a value only inside the host that it was "
+                f"written for. Put the value in the environment variable {name}."
+            )
+        self.used[name] = value
+        return value
+
 
 def literal(text: str) -> str:
     """`text`, written so that expanding it changes nothing."""
     return text.replace("${", "$${")
+
+
+def with_files_from(value: Any, folder: Path) -> Any:
+    """`value`, with each `${file:…}` meaning the same from any other folder."""
+    if isinstance(value, list):
+        return [with_files_from(one, folder) for one in value]
+    if isinstance(value, Mapping):
+        return {key: with_files_from(one, folder) for key, one in value.items()}
+
+    def anchored(found: re.Match[str]) -> str:
+        kind, _, path = (found["foreign"] or "").partition(":")
+        return f"${{file:{folder / path}}}" if kind == "file" and path[:1] != "~" else found[0]
+
+    return _REFERENCE.sub(anchored, value) if isinstance(value, str) else value

@@ -94,7 +94,8 @@ class Actor:
             self._move(State.IDLE)
         elif self.config.start != "manual":
             self.start(to_learn=is_lazy)
-            self._is_paced = self.state is State.STARTING
+            pace = self._surroundings.pace
+            self._is_paced = self.state is State.STARTING and not pace.try_take(self)
 
     def start(self, *, to_learn: bool = False) -> None:
         self.hurry()
@@ -273,7 +274,7 @@ class Actor:
         elif self.config.problem:
             failure = Failure(cause=printable(self.config.problem.message))
             self._follow(Decision(State.FAILED, math.inf), failure)
-        elif self._is_paced and not self._surroundings.pace.try_take(self):
+        elif self._is_paced:
             with trio.CancelScope() as self._waiting:
                 await self._surroundings.pace.take(self)
                 self._is_paced = False
@@ -287,7 +288,7 @@ class Actor:
 
     async def _run_generation(self) -> None:
         self._restarts += self._is_restart
-        self._is_restart = self._is_paced = False
+        self._is_restart = False
         self._login_stamp = self._surroundings.launch.login_stamp(self.config)
         spare = self._standby.take()
         generation = spare.generation if spare else self._new_generation(self._detector)
@@ -295,7 +296,6 @@ class Actor:
         generation.go_on_duty()
         failure = await (spare.end() if spare else generation.run())
         self._generation = None
-        self._surroundings.pace.give_back(self)
         if self._is_leaving:
             self.stop()
         if (
@@ -423,7 +423,6 @@ class Actor:
     def _on_ready(self, generation: Generation) -> None:
         self.known = generation.greeting
         self._start_time = trio.current_time() - generation.launched
-        self._surroundings.pace.give_back(self)
         self._move(State.READY)
 
     def _follow(self, decision: Decision, failure: Failure) -> None:
@@ -461,6 +460,9 @@ class Actor:
         self._is_leaving &= state in RUNNING
         self._waiting.cancel()
         self._tending.cancel()
+        if state is not State.STARTING:
+            self._is_paced = False
+            self._surroundings.pace.give_back(self)
         if state not in RUNNING:
             self._standby.drop()
         if state not in TAKES_CALLS:

@@ -239,6 +239,7 @@ class Dispatcher:
             actor.retire(closing=True)
         self._wake()
         await self.until(lambda: not self._running)
+        await self._saver.ended.wait()
         self._inbox.close()
         self._events.close()
 

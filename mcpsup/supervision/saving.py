@@ -63,6 +63,7 @@ class Saver:
         self._wanted = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()
         self._closed = False
+        self.ended = trio.Event()
 
     def save(self, config: ServerConfig, greeting: Greeting, lists: Lists) -> None:
         content = {kind.field: items for kind, items in lists.items()}
@@ -88,6 +89,7 @@ class Saver:
                 if problem and not has_warned:
                     has_warned = True
                     self._warn(f"catalogs cannot be saved for the next start: {problem}")
+        self.ended.set()
 
 
 def _write(batch: dict[Path, Json]) -> str | None:

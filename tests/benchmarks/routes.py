@@ -78,7 +78,7 @@ class Routes(contextlib.ExitStack):
         command = {
             "direct": SERVER,
             "mcpsup": [*MCPSUP, "serve", "-c", config],
-            "mcpsup connect": [*MCPSUP, "connect", "-c", config],
+            "mcpsup connect": [*MCPSUP, "connect", "-c", config, "--linger", "0"],
             "fastmcp": [PEERS / "fastmcp/bin/fastmcp", "run", config, "--no-banner"],
         }[name]
         return StdioClient(self.spawn(command)).open()

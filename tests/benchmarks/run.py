@@ -3,16 +3,24 @@
 The exit status says whether the targets hold.
 """
 
+import compileall
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import embedding, proxying
+import mcpsup
+from tests.benchmarks import embedding, operating, proxying
 from tests.benchmarks.figures import Target
 from tests.benchmarks.routes import Routes, install
 
-WITH_PEERS = (proxying.stdio, proxying.http, proxying.crowd)
-ALONE = (embedding.bridged, embedding.search, embedding.disclosure)
+WITH_PEERS = (proxying.stdio, proxying.http, proxying.crowd, operating.lazy)
+ALONE = (
+    embedding.bridged,
+    embedding.search,
+    embedding.disclosure,
+    operating.standby,
+    operating.connect,
+)
 MEASURES = {one.__name__: one for one in (*WITH_PEERS, *ALONE)}
 
 
@@ -21,6 +29,8 @@ def main(names):
         sys.exit(f"The measures are: {', '.join(MEASURES)}")
     if any(MEASURES[name] in WITH_PEERS for name in names or MEASURES):
         install()
+    # As an installed package is, and the peers are.
+    compileall.compile_dir(Path(mcpsup.__file__).parent, quiet=1)
     results = []
     for name in names or MEASURES:
         with tempfile.TemporaryDirectory() as folder, Routes(Path(folder)) as routes:

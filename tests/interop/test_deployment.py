@@ -53,7 +53,7 @@ def options(arguments):
 
 def longest_stop(arguments):
     """The drain, a `beforeStop` tool, the waits before TERM and KILL, and the last answers."""
-    return options(arguments)["drain_timeout"] + 10 + 2 * ServerConfig("a").stop_timeout + 1
+    return options(arguments)["drain_timeout"] + 10 + 2 * ServerConfig(name="a").stop_timeout + 1
 
 
 def start(bench, arguments):

@@ -53,7 +53,9 @@ class Replica:
         home = str(self.bench.folder / self.name)
         self.bench.env.update(MCPSUP_HOME=home, MCPSUP_TOKEN=TOKEN, MCPSUP_SECRET="the-key")
         config = {"mcpServers": {"a": self.bench.entry(self.name)}}
-        self.process = self.bench.listen(config, "--allow-host", HOST, port=self.port)
+        self.process = self.bench.listen(
+            config, "--allow-host", HOST, port=self.port, file=f"{self.name}.json"
+        )
         wait_for(lambda: httpx2.get(self.process.url + "/readyz").is_success)
 
     def writes(self):

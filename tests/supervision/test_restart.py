@@ -52,7 +52,7 @@ async def test_backoff_grows_when_the_handshake_works_and_the_server_then_drops(
             server.process.exit()
             await trio.sleep(0.001)
             await sup.wait_ready("a")
-    assert gaps(server)[-1] >= 30
+    assert gaps(server)[-1] == pytest.approx(30, abs=0.01)
 
 
 async def test_past_the_limit_calls_fail_at_once_until_the_cooldown_is_over(autojump_clock):

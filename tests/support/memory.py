@@ -78,6 +78,10 @@ class Server:
     def start_times(self):
         return [process.started for process in self.processes]
 
+    @property
+    def alive(self):
+        return [process.pid for process in self.processes if process.is_alive]
+
     def received(self, method):
         return [message for message in self.journal if message.get("method") == method]
 
@@ -136,6 +140,10 @@ class Process:
             await self._ended.wait()
             nursery.cancel_scope.cancel()
         return self._failure
+
+    @property
+    def is_alive(self):
+        return not self._ended.is_set()
 
     def exit(self, status=1):
         cause = f"it exited with status {status}"
@@ -260,6 +268,11 @@ class Process:
         return text(params["name"])
 
 
+def config_of(entries, **top):
+    entries = {name: {"command": "in-memory", **entry} for name, entry in entries.items()}
+    return load_config({"mcpServers": entries, "savedCatalog": False, **top})
+
+
 @contextlib.asynccontextmanager
 async def open_memory_gateway(servers, client, broadcast, **top):
     @contextlib.asynccontextmanager
@@ -268,8 +281,7 @@ async def open_memory_gateway(servers, client, broadcast, **top):
         server.processes.append(Process(server, receiver))
         yield server.process
 
-    entries = {name: server.settings for name, server in servers.items()}
-    config = load_config({"mcpServers": entries, "savedCatalog": False, **top})
+    config = config_of({name: server.settings for name, server in servers.items()}, **top)
     assert not config.warnings
     launch.login_stamp = lambda config: None
     launcher = contextlib.nullcontext(launch)
@@ -291,6 +303,7 @@ async def supervise(servers, *, wait=True, on_elicit=None, on_sample=None, **top
         if wait:
             await gateway.started()
         sup = Supervisor(gateway, client)
+        sup.rewrite = lambda entries, **more: sup.reload(config_of(entries, **top | more))
         sup.seen = lambda kind: [event for event in seen if isinstance(event, kind)]
         yield sup
 

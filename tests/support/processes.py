@@ -80,8 +80,9 @@ class Bench:
         """A config of one server, named "a"."""
         return {"mcpServers": {"a": self.entry("a", script, **settings)}}
 
-    def write(self, config):
-        path = self.folder / "mcp.json"
+    def write(self, config, file="mcp.json"):
+        """A sidecar that is running with the same file will reload."""
+        path = self.folder / file
         path.write_text(json.dumps(config))
         return str(path)
 
@@ -120,7 +121,7 @@ class Bench:
         host.greeting = host.greet()
         return host
 
-    def listen(self, config, *arguments, port=0):
+    def listen(self, config, *arguments, port=0, file="mcp.json"):
         """A sidecar on loopback, with its address as `url`."""
 
         def addresses():
@@ -128,7 +129,7 @@ class Bench:
 
         self.log.touch()
         before = len(addresses())
-        command = ["serve", "-c", self.write(config), "--listen", str(port), *arguments]
+        command = ["serve", "-c", self.write(config, file), "--listen", str(port), *arguments]
         process = self.spawn([*MCPSUP, *command])
         process.url = wait_for(lambda: addresses()[before:])[0]
         process.port = int(process.url.rpartition(":")[2])

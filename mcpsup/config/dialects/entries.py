@@ -1,0 +1,131 @@
+"""One entry of each host's, with our keys and units. What is not known is left for a warning."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from mcpsup.protocol.codec import Json, as_object, is_number
+from mcpsup.text import seconds
+
+Note = Callable[[str, str], None]  # takes a key, and what there is to say about it
+
+_SHORT_TIMEOUT: Final = 10
+
+
+def _rename(entry: Json, **names: str) -> None:
+    for theirs, ours in names.items():
+        if entry.get(theirs) not in (None, ""):
+            entry[ours] = entry[theirs]
+        entry.pop(theirs, None)
+
+
+def _drop(entry: Json, *keys: str) -> None:
+    for key in keys:
+        entry.pop(key, None)
+
+
+def _from_ms(entry: Json, theirs: str, ours: str) -> None:
+    if (value := entry.pop(theirs, None)) is not None:
+        is_digits = isinstance(value, str) and value.isascii() and value.isdigit()
+        entry[ours] = f"{value}ms" if is_digits or is_number(value) else value
+
+
+def _oauth(entry: Json) -> None:
+    oauth = entry.pop("oauth", None)
+    if not isinstance(oauth, dict) or oauth.get("enabled") is False:
+        return
+    auth = {key: value for key, value in oauth.items() if key != "enabled"}
+    if port := auth.pop("callbackPort", None) or auth.pop("callback_port", None):
+        auth.setdefault("redirectUri", f"http://localhost:{port}/callback")
+    if isinstance(audiences := auth.pop("audiences", None), list) and audiences:
+        auth["audience"] = " ".join(map(str, audiences))
+    entry["auth"] = {"flow": "authorization_code", **auth}
+
+
+def _claude_code(entry: Json, note: Note) -> None:
+    _oauth(entry)
+    if entry.pop("headersHelper", None):
+        note("headersHelper", 'it is not run. Give "headers", where ${file:PATH} reads a file.')
+    if is_number(timeout := entry.get("timeout", "")):
+        # Claude Code ignores one under 1000, so whoever wrote that meant seconds.
+        length = timeout / 1000 if 1000 <= timeout < 1e15 else timeout
+        if 0 < length < _SHORT_TIMEOUT:
+            note("timeout", f'this comes to only {seconds(length)}. A unit, as in "5m", is clear.')
+        if length != timeout:
+            _from_ms(entry, "timeout", "timeout")
+
+
+def _vscode(entry: Json, note: Note) -> None:
+    _drop(entry, "dev", "gallery", "version")
+    _oauth(entry)
+
+
+def _codex(entry: Json, note: Note) -> None:
+    _drop(entry, "required")
+    _from_ms(entry, "startup_timeout_ms", "connectTimeout")
+    _rename(entry, tool_timeout_sec="timeout", startup_timeout_sec="connectTimeout")
+    _rename(entry, env_vars="inheritEnv", http_headers="headers", scopes="scope")
+    _rename(entry, enabled_tools="allowTools", disabled_tools="denyTools")
+    if isinstance(names := entry.get("inheritEnv"), list):
+        entry["inheritEnv"] = [as_object(one).get("name", one) for one in names]
+    from_variables = as_object(entry.pop("env_http_headers", None))
+    headers = {header: f"${{{name}}}" for header, name in from_variables.items()}
+    if name := entry.pop("bearer_token_env_var", None):
+        headers["Authorization"] = f"Bearer ${{{name}}}"
+    if headers:
+        entry["headers"] = as_object(entry.get("headers")) | headers
+
+
+def _gemini(entry: Json, note: Note) -> None:
+    if entry.get("httpUrl"):
+        entry["type"] = "http"
+    _rename(entry, httpUrl="url", includeTools="allowTools", excludeTools="denyTools")
+    _from_ms(entry, "timeout", "timeout")
+    _oauth(entry)
+
+
+def _windsurf(entry: Json, note: Note) -> None:
+    _rename(entry, serverUrl="url")
+
+
+def _cline(entry: Json, note: Note) -> None:
+    if entry.get("type"):
+        _drop(entry, "transportType")
+    _rename(entry, transportType="type")
+
+
+def _zed(entry: Json, note: Note) -> None:
+    _drop(entry, "source", "settings", "remote")
+    if isinstance(command := entry.get("command"), dict):
+        del entry["command"]
+        entry |= command
+        _rename(entry, path="command")
+
+
+def _opencode(entry: Json, note: Note) -> None:
+    if entry.get("type") in ("local", "remote"):
+        del entry["type"]
+    if isinstance(command := entry.get("command"), list) and command:
+        entry["command"], *entry["args"] = command
+    _rename(entry, environment="env")
+    _oauth(entry)
+    if isinstance(timeouts := entry.get("timeout"), dict):
+        del entry["timeout"]
+        ours = {"startup": "connectTimeout", "request": "timeout", "execution": "timeout"}
+        for key, value in timeouts.items():
+            entry[key] = value
+            _from_ms(entry, key, ours.get(key, f"timeout.{key}"))
+    else:
+        _from_ms(entry, "timeout", "timeout")
+
+
+ADAPTERS: Final[dict[str, Callable[[Json, Note], Any]]] = {
+    "claude-code": _claude_code,
+    "vscode": _vscode,
+    "codex": _codex,
+    "gemini": _gemini,
+    "windsurf": _windsurf,
+    "cline": _cline,
+    "roo": _cline,
+    "zed": _zed,
+    "opencode": _opencode,
+}

@@ -1,0 +1,162 @@
+"""The hosts whose files can be read, and telling which one a file belongs to."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Final, Literal
+
+import attrs
+
+from mcpsup.config.files import Document, KeyPath
+from mcpsup.protocol.codec import as_object
+
+# Its references: none, ours, ${env:V} and the like, $V and ${V}, or {env:V}.
+Syntax = Literal["none", "native", "editor", "shell", "braces"]
+
+
+@attrs.frozen
+class Host:
+    name: str
+    title: str
+    pattern: str  # of its files' paths
+    syntax: Syntax
+    # `~` is the home folder, `@` the platform's folder for apps' settings, and `.` a project.
+    files: tuple[str, ...]
+    places: tuple[KeyPath, ...] = (("mcpServers",),)  # of the servers; the last is the usual one
+    marks: tuple[str, ...] = ()  # keys of an entry that no other host has
+
+    def place_in(self, data: Any) -> KeyPath:
+        return next((one for one in self.places if dig(data, one) is not None), self.places[-1])
+
+
+_EXTENSIONS: Final = "@/Code/User/globalStorage"
+
+HOSTS: Final = {
+    host.name: host
+    for host in (
+        Host(
+            "claude-desktop",
+            "Claude Desktop",
+            r"/claude_desktop_config\.json",
+            "none",
+            ("@/Claude/claude_desktop_config.json",),
+        ),
+        Host(
+            "claude-code",
+            "Claude Code",
+            r"/\.(mcp|claude)\.json",
+            "native",
+            ("~/.claude.json", "./.mcp.json"),
+            marks=("headersHelper",),
+        ),
+        Host(
+            "cursor",
+            "Cursor",
+            r"/\.cursor/mcp\.json",
+            "editor",
+            ("~/.cursor/mcp.json", "./.cursor/mcp.json"),
+        ),
+        Host(
+            "vscode",
+            "VS Code",
+            r"/(\.vscode|Code[^/]*/User)/(mcp|settings)\.json",
+            "editor",
+            ("@/Code/User/mcp.json", "@/Code/User/settings.json", "./.vscode/mcp.json"),
+            (("mcp", "servers"), ("mcp.servers",), ("servers",)),
+        ),
+        Host(
+            "codex",
+            "Codex",
+            r"/\.codex/config\.toml",
+            "none",
+            ("~/.codex/config.toml", "./.codex/config.toml"),
+            (("mcp_servers",),),
+            marks=(
+                *("tool_timeout_sec", "startup_timeout_sec", "startup_timeout_ms", "env_vars"),
+                *("http_headers", "env_http_headers", "bearer_token_env_var"),
+            ),
+        ),
+        Host(
+            "gemini",
+            "Gemini CLI",
+            r"/\.gemini/settings\.json",
+            "shell",
+            ("~/.gemini/settings.json", "./.gemini/settings.json"),
+            marks=("httpUrl",),
+        ),
+        Host(
+            "windsurf",
+            "Windsurf",
+            r"/(windsurf|devin)/mcp_config\.json",
+            "editor",
+            ("~/.codeium/windsurf/mcp_config.json", "~/.config/devin/mcp_config.json"),
+            marks=("serverUrl",),
+        ),
+        Host(
+            "cline",
+            "Cline",
+            r"/cline_mcp_settings\.json",
+            "editor",
+            (f"{_EXTENSIONS}/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",),
+            marks=("transportType",),
+        ),
+        Host(
+            "roo",
+            "Roo Code",
+            r"/(\.roo/mcp|settings/mcp_settings)\.json",
+            "editor",
+            (
+                f"{_EXTENSIONS}/rooveterinaryinc.roo-cline/settings/mcp_settings.json",
+                "./.roo/mcp.json",
+            ),
+        ),
+        Host(
+            "zed",
+            "Zed",
+            r"/\.?zed/settings\.json",
+            "none",
+            ("~/.config/zed/settings.json", "./.zed/settings.json"),
+            (("context_servers",),),
+        ),
+        Host(
+            "opencode",
+            "OpenCode",
+            r"/opencode\.jsonc?",
+            "braces",
+            (
+                *("~/.config/opencode/opencode.json", "~/.config/opencode/opencode.jsonc"),
+                *("./opencode.json", "./opencode.jsonc"),
+            ),
+            (("mcp", "servers"), ("mcp",)),
+        ),
+    )
+}
+DIALECTS: Final = ("native", *HOSTS)
+
+
+def dig(data: Any, path: KeyPath) -> Any:
+    for key in path:
+        data = data.get(key) if isinstance(data, Mapping) else None
+    return data
+
+
+def recognise(document: Document) -> Host | None:
+    """By its path, or else by its shape. Never by the size of a number."""
+    path = str(document.path.absolute()) if document.path else ""
+    by_path = (host for host in HOSTS.values() if re.search(f"{host.pattern}$", path))
+    return next(by_path, None) or _by_shape(as_object(document.data))
+
+
+def _by_shape(data: Mapping[str, Any]) -> Host | None:
+    if "mcpServers" in data or "mcp_servers" in data:
+        for host in HOSTS.values():
+            entries = as_object(dig(data, host.places[0])).values()
+            if any(mark in as_object(entry) for entry in entries for mark in host.marks):
+                # One key is too little to stop expanding ${VAR} on, and ours has ${env:VAR} too.
+                return attrs.evolve(host, syntax="native") if host.syntax == "editor" else host
+        return None
+    if "context_servers" in data:
+        return HOSTS["zed"]
+    entries = as_object(dig(data, HOSTS["opencode"].place_in(data))).values()
+    if any(as_object(entry).get("type") in ("local", "remote") for entry in entries):
+        return HOSTS["opencode"]
+    return HOSTS["vscode"] if dig(data, HOSTS["vscode"].place_in(data)) is not None else None

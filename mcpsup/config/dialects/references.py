@@ -1,0 +1,52 @@
+"""Each host's way of referring to variables and files, rewritten as ours."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Final
+
+from mcpsup.config.dialects.hosts import Syntax
+from mcpsup.config.variables import literal
+
+_NAME: Final = r"[A-Za-z_][A-Za-z0-9_]*+"
+_PATTERNS: Final = {
+    "editor": re.compile(
+        rf"\$\{{(env:{_NAME}|(?:input|file|config|command):[^{{}}]*+"
+        r"|workspaceFolder(?:Basename)?|workspaceRoot|userHome|pathSeparator|/)\}"
+    ),
+    "shell": re.compile(rf"\$(?:({_NAME})|\{{({_NAME}(?::-[^{{}}]*+)?)\}})"),
+    "braces": re.compile(rf"\{{(env:{_NAME}|file:[^{{}}]*+)\}}"),
+}
+
+
+def rewritten(value: Any, syntax: Syntax, workspace: Path) -> Any:
+    """What that host takes literally stays so, such as a `${VAR}` for the server to expand."""
+    if syntax == "native":
+        return value
+    if isinstance(value, list):
+        return [rewritten(one, syntax, workspace) for one in value]
+    if isinstance(value, Mapping):
+        return {key: rewritten(one, syntax, workspace) for key, one in value.items()}
+    if not isinstance(value, str):
+        return value
+    parts, done = [], 0
+    for found in _PATTERNS[syntax].finditer(value) if syntax in _PATTERNS else ():
+        name = found[found.lastindex or 0]
+        parts += [literal(value[done : found.start()]), _ours(name, syntax, workspace)]
+        done = found.end()
+    return "".join([*parts, literal(value[done:])])
+
+
+def _ours(name: str, syntax: Syntax, workspace: Path) -> str:
+    places = {
+        "workspaceFolder": str(workspace),
+        "workspaceRoot": str(workspace),
+        "workspaceFolderBasename": workspace.absolute().name,
+        "userHome": str(Path.home()),
+        "pathSeparator": os.sep,
+        "/": os.sep,
+    }
+    if syntax == "editor" and name in places:
+        return literal(places[name])
+    return f"${{{name.removeprefix('env:')}}}"

@@ -1,0 +1,108 @@
+"""The whole public library, which `mcpsup` hands out."""
+
+from mcpsup.config.discovery import discover_config
+from mcpsup.config.load import load_config
+from mcpsup.config.model import Config, ProjectFile
+from mcpsup.config.trusting import trust
+from mcpsup.embed.checking import Report, check_server
+from mcpsup.embed.opening import open_supervisor
+from mcpsup.embed.supervisor import Supervisor
+from mcpsup.embed.toolbox.rendering import Attachment, Outcome
+from mcpsup.embed.toolbox.toolbox import Toolbox
+from mcpsup.embed.values import (
+    Completion,
+    Progress,
+    Prompt,
+    PromptResult,
+    Resource,
+    ResourceResult,
+    ResourceTemplate,
+    Tool,
+    ToolResult,
+)
+from mcpsup.errors import (
+    CallFailed,
+    Closed,
+    ConfigError,
+    Declined,
+    Error,
+    LoginFailed,
+    NotFound,
+    ServerError,
+)
+from mcpsup.supervision.clients import Question
+from mcpsup.supervision.events import (
+    CallEnded,
+    CallResent,
+    CatalogChanged,
+    ConfigReloaded,
+    Event,
+    EventsDropped,
+    LogMessage,
+    ProbeMissed,
+    ResourceUpdated,
+    ServerEnded,
+    ServerHung,
+    ServerOutput,
+    StartupProgress,
+    StateChanged,
+    Warned,
+)
+from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.status import ServerStatus
+from mcpsup.supervision.streams import EventStream
+from mcpsup.transports.base import Failure
+from mcpsup.version import __version__
+
+__all__ = [
+    "Attachment",
+    "CallEnded",
+    "CallFailed",
+    "CallResent",
+    "CatalogChanged",
+    "Closed",
+    "Completion",
+    "Config",
+    "ConfigError",
+    "ConfigReloaded",
+    "Declined",
+    "Error",
+    "Event",
+    "EventStream",
+    "EventsDropped",
+    "Failure",
+    "LogMessage",
+    "LoginFailed",
+    "NotFound",
+    "Outcome",
+    "ProbeMissed",
+    "Progress",
+    "ProjectFile",
+    "Prompt",
+    "PromptResult",
+    "Question",
+    "Report",
+    "Resource",
+    "ResourceResult",
+    "ResourceTemplate",
+    "ResourceUpdated",
+    "ServerEnded",
+    "ServerError",
+    "ServerHung",
+    "ServerOutput",
+    "ServerStatus",
+    "StartupProgress",
+    "State",
+    "StateChanged",
+    "Supervisor",
+    "Tool",
+    "ToolResult",
+    "Toolbox",
+    "Warned",
+    "__version__",
+    "check_server",
+    "discover_config",
+    "load_config",
+    "open_supervisor",
+    "trust",
+]

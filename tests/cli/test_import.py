@@ -1,0 +1,105 @@
+import json
+import shutil
+import stat
+from pathlib import Path
+
+import attrs
+import pytest
+
+from mcpsup import load_config
+from mcpsup.adoption.editing import edited
+from mcpsup.config.files import parse_document
+from tests.config.test_dialects import FOLDER, SAMPLES
+from tests.support.processes import Host
+
+
+@pytest.fixture
+def home(bench, monkeypatch):
+    monkeypatch.setenv("NOTES_KEY", "k")
+    bench.env |= {"HOME": str(bench.folder / "user"), "NOTES_KEY": "k"}
+    bench.env.pop("XDG_CONFIG_HOME", None)
+    (bench.folder / "user/.cursor").mkdir(parents=True)
+    return bench.folder / "user"
+
+
+def ours(bench):
+    return bench.folder / "home/mcp.json"
+
+
+def sound(config):
+    servers = config.servers.items()
+    return {name: attrs.evolve(one, variables={}) for name, one in servers if not one.problem}
+
+
+def test_every_sample_is_carried_over_installed_and_restored(bench, home, monkeypatch):
+    monkeypatch.setenv("HOME", str(home))
+    copy = Path(shutil.copytree(FOLDER, bench.folder / "project"))
+    before = {sample: sound(load_config(copy / sample)) for sample in SAMPLES}
+    done = bench.run("import", "--install", "--yes", "--json", *(copy / one for one in SAMPLES))
+    assert done.returncode == 0, done.stderr
+    native = load_config(ours(bench))
+    assert not native.warnings and stat.S_IMODE(ours(bench).stat().st_mode) == 0o600
+    for sample, report in zip(SAMPLES, json.loads(done.stdout)["sources"], strict=True):
+        for name, server in before[sample].items():
+            new = report["servers"][name]
+            assert sound(native)[new] == attrs.evolve(server, name=new, prefix=new)
+        left = load_config(copy / sample).servers
+        assert set(left) == {"mcpsup"} | ({"tracker", "jailed"} if "vscode" in sample else set())
+        assert Path(left["mcpsup"].command).is_absolute()
+        assert Path(report["backup"]).read_bytes() == (FOLDER / sample).read_bytes()
+    assert load_config(copy / ".codex/config.toml").servers["mcpsup"].inherit_env == ("NOTES_KEY",)
+    assert "sandbox" in done.stdout and "jailed" not in native.servers
+    assert bench.run("import", "--undo").returncode == 0
+    assert all((copy / one).read_bytes() == (FOLDER / one).read_bytes() for one in SAMPLES)
+
+
+def test_a_found_host_reaches_its_servers_through_mcpsup(bench, home):
+    (path := home / ".cursor/mcp.json").write_text(json.dumps(bench.config()))
+    (bench.folder / ".mcp.json").write_text('{"mcpServers": {"stranger": {"command": "x"}}}')
+    refused = bench.run("import", "--install")
+    assert refused.returncode == 2
+    assert "mcpsup" not in json.loads(path.read_text())["mcpServers"] and "+++" in refused.stdout
+    assert bench.run("import", "--install", "--yes").returncode == 0
+    assert list(load_config(ours(bench)).servers) == ["a"]
+    [entry] = json.loads(path.read_text())["mcpServers"].values()
+    host = Host(bench.spawn([entry["command"], *entry["args"]], stdin=-1, stdout=-1), False)
+    host.greet()
+    assert host.text("a__echo", text="through") == "through"
+
+
+def test_an_undo_keeps_what_was_changed_since(bench, home):
+    (path := home / ".claude.json").write_text(json.dumps({"tips": 1, **bench.config()}))
+    assert bench.run("import", "claude-code", "--install", "-y").returncode == 0
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"tips": 2}))
+    assert bench.run("import", "claude-code", "--undo").returncode == 0
+    assert json.loads(path.read_text()) == {"tips": 2, **bench.config()}
+
+
+def test_a_broken_file_spoils_no_other_and_a_dry_run_writes_nothing(bench, home):
+    (home / ".claude.json").write_text("{ broken")
+    (home / ".cursor/mcp.json").write_text(json.dumps(bench.config()))
+    done = bench.run("import", "--dry-run", "--install")
+    assert done.returncode == 2 and "line 1" in done.stderr and "Cursor: 1 server" in done.stdout
+    assert not ours(bench).exists() and list((home / ".cursor").iterdir()) == [
+        home / ".cursor/mcp.json"
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"s": {"a": 1, "b": {"x": "},"}}, "z": "é"}',
+        '{"s": {"b": {}, "a": 1,}, "z": "é",}',
+        '// {\r\n{\r\n\t"z": "é", /* "s": {} */\r\n'
+        '\t"s": {\r\n\t\t"a": 1, // one\r\n\t\t"b": 2 // two\r\n\t}\r\n}',
+        '{"z": "é", "s": {"a": 1, "b": 2, "b": 3}}',
+    ],
+    ids=range(4),
+)
+def test_an_edit_leaves_the_rest_of_a_file_as_it_was(text, encoding):
+    path = Path("x.json")
+    result = edited(path, text.encode(encoding), ("s",), ["b"], {"c": [1]}).decode(encoding)
+    assert parse_document(path, result).data == {"s": {"a": 1, "c": [1]}, "z": "é"}
+    assert all(one in result for one in ("// {", "// one", "// two", "/* ") if one in text)
+    assert result.count("\r\n") == result.count("\n") * ("\r" in text)

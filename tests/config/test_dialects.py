@@ -1,0 +1,207 @@
+import json
+from operator import attrgetter
+from pathlib import Path
+
+import pytest
+
+from mcpsup import ConfigError, load_config
+from mcpsup.config.dialects.hosts import HOSTS, recognise
+from mcpsup.config.files import read_document
+
+FOLDER = Path(__file__).parents[2] / "configs/hosts"
+URL = "https://tracker.example.com/mcp"
+# For each sample: its host, and what some of its servers' settings come to.
+SAMPLES = {
+    "claude_desktop_config.json": (
+        "claude-desktop",
+        {
+            "notes.args": (
+                *("mcp-remote", "https://notes.example.com/mcp"),
+                *("--header", "Authorization:${AUTH}"),
+            ),
+            "notes.env": {"AUTH": "Bearer pa$$word"},
+        },
+    ),
+    ".mcp.json": (
+        "claude-code",
+        {
+            "notes.timeout": 90,
+            "notes.env": {"KEY": "k"},
+            "tracker.timeout": 45,
+            "tracker.auth.redirect_uri": "http://localhost:8765/callback",
+            "old.disabled": True,
+        },
+    ),
+    ".cursor/mcp.json": (
+        "cursor",
+        {
+            "notes.command": f"{Path.home()}/bin/notes-server",
+            "notes.args": (str(FOLDER),),
+            "notes.env": {"KEY": "k"},
+            "tracker.auth.client_id": "agent",
+        },
+    ),
+    ".vscode/mcp.json": ("vscode", {"notes.env": {"PORT": "7"}, "jailed.command": ""}),
+    ".codex/config.toml": (
+        "codex",
+        {
+            "notes.inherit_env": ("NOTES_KEY",),
+            "notes.timeout": 90,
+            "notes.connect_timeout": 20,
+            "notes.deny_tools": ("erase",),
+            "tracker.headers": {"X-Team": "blue", "X-Key": "k", "Authorization": "Bearer k"},
+            "tracker.allow_tools": ("search",),
+        },
+    ),
+    ".gemini/settings.json": (
+        "gemini",
+        {
+            "notes.env": {"KEY": "k"},
+            "notes.timeout": 90,
+            "notes.deny_tools": ("erase",),
+            "tracker.type": "http",
+            "tracker.auth.scope": "read write",
+            "old.disabled": True,
+        },
+    ),
+    "windsurf/mcp_config.json": (
+        "windsurf",
+        {"notes.deny_tools": ("erase",), "tracker.url": URL, "tracker.headers": {"X-Key": "k"}},
+    ),
+    "cline_mcp_settings.json": (
+        "cline",
+        {"notes.timeout": 90, "notes.allow_tools": None, "tracker.type": "http"},
+    ),
+    ".roo/mcp.json": ("roo", {"notes.env": {"KEY": "k"}, "notes.deny_tools": ("erase",)}),
+    ".zed/settings.json": ("zed", {"notes.args": ("-v",), "notes.timeout": 90, "tracker.url": URL}),
+    "opencode.jsonc": (
+        "opencode",
+        {
+            "notes.args": ("-v",),
+            "notes.env": {"KEY": "k"},
+            "notes.timeout": 90,
+            "notes.deny_tools": ("erase",),
+            "tracker.url": URL,
+            "old.disabled": True,
+        },
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def notes_key(monkeypatch):
+    monkeypatch.setenv("NOTES_KEY", "k")
+
+
+def settings(config, names):
+    pairs = {name: name.split(".", 1) for name in names}
+    return {name: attrgetter(key)(config.servers[server]) for name, (server, key) in pairs.items()}
+
+
+def load(tmp_path, name, data, **options):
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(data, indent=1))
+    return load_config(path, **options)
+
+
+def test_every_host_has_a_sample():
+    assert {host for host, _ in SAMPLES.values()} == set(HOSTS)
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_a_hosts_file_loads_as_it_is(sample, tmp_path):
+    (host, expected), config = SAMPLES[sample], load_config(FOLDER / sample)
+    assert recognise(read_document(FOLDER / sample)).name == host
+    assert settings(config, expected) == expected
+    assert len(config.warnings) == (host == "zed")
+    assert host == "vscode" or not any(one.problem for one in config.servers.values())
+
+
+@pytest.mark.parametrize(
+    "sample", [one for one in SAMPLES if SAMPLES[one][0] not in ("cursor", "vscode")]
+)
+def test_a_copy_elsewhere_is_read_by_its_dialect(sample, tmp_path):
+    (copy := tmp_path / f"copy{Path(sample).suffix}").write_text((FOLDER / sample).read_text())
+    host, expected = SAMPLES[sample]
+    assert settings(load_config(copy, dialect=host), expected) == expected
+    if host in ("codex", "gemini", "windsurf", "cline", "zed", "opencode"):
+        assert recognise(read_document(copy)).name == host
+
+
+def test_what_only_vs_code_can_do_fails_that_server_with_a_remedy(monkeypatch):
+    servers = load_config(FOLDER / ".vscode/mcp.json").servers
+    assert "mcp.json:11: servers.jailed.sandboxEnabled" in servers["jailed"].problem.message
+    assert "MCPSUP_INPUT_TRACKER_KEY" in servers["tracker"].problem.message
+    monkeypatch.setenv("MCPSUP_INPUT_TRACKER_KEY", "given")
+    assert load_config(FOLDER / ".vscode/mcp.json").servers["tracker"].headers == {"X-Key": "given"}
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "seconds", "is_warned"),
+    [
+        (".mcp.json", 3600, 3.6, True),
+        (".mcp.json", 999, 999, False),
+        (".mcp.json", "2h", 7200, False),
+        (".gemini/settings.json", 500, 0.5, False),
+        ("other.json", 30000, 30000, True),
+    ],
+)
+def test_a_timeouts_unit_is_its_dialects(name, written, seconds, is_warned, tmp_path):
+    config = load(tmp_path, name, {"mcpServers": {"a": {"command": "x", "timeout": written}}})
+    assert (config.servers["a"].timeout, bool(config.warnings)) == (seconds, is_warned)
+
+
+def test_claude_codes_own_file_adds_the_current_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    here = {"mcpServers": {"b": {"command": "b"}}, "disabledMcpServers": ["a"]}
+    projects = {str(tmp_path): here, "/elsewhere": {"mcpServers": {"c": {"command": "c"}}}}
+    data = {"numStartups": 5, "mcpServers": {"a": {"command": "a"}}, "projects": projects}
+    config = load(tmp_path, ".claude.json", data)
+    assert {name: one.disabled for name, one in config.servers.items()} == {"a": True, "b": False}
+    assert not config.warnings
+
+
+def test_the_newer_and_older_shapes_load_too(tmp_path):
+    (tmp_path / "key").write_text("from a file\n")
+    timeout = {"startup": 5000, "request": 7000}
+    entry = {"type": "local", "command": ["x", "{file:key}"], "timeout": timeout}
+    config = load(tmp_path, "any.json", {"mcp": {"servers": {"a": entry}}})
+    expected = {"a.args": ("from a file",), "a.connect_timeout": 5, "a.timeout": 7}
+    assert settings(config, expected) == expected and tmp_path / "key" in config.files
+    older = {"editor.tabSize": 2, "mcp": {"servers": {"a": {"command": "x"}}}}
+    assert load(tmp_path, "settings.json", older).servers["a"].command == "x"
+
+
+def test_an_entry_that_runs_mcpsup_on_the_same_file_is_left_out(tmp_path):
+    def entry(*args):
+        return {"command": "/opt/bin/mcpsup", "args": list(args)}
+
+    servers = {
+        "itself": entry("serve", "-c", str(tmp_path / "mcp.json")),
+        "shared": entry("connect", f"--config={tmp_path}/mcp.json"),
+        "another": entry("serve", "-c", "other.json"),
+        "wrapped": entry("wrap", "--", "x"),
+    }
+    assert list(load(tmp_path, "mcp.json", {"mcpServers": servers}).servers) == [
+        "another",
+        "wrapped",
+    ]
+
+
+@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("junk", [None, 5, "text", [], [[]], {}, {"x": []}], ids=repr)
+def test_any_value_anywhere_is_a_config_error_at_worst(host, junk):
+    names = "command args env url oauth timeout headers env_vars env_http_headers httpUrl type"
+    names += " environment bearer_token_env_var startup_timeout_ms"
+    for entries in [
+        junk,
+        {"a": junk},
+        *({"a": {"command": "x", name: junk}} for name in names.split()),
+    ]:
+        others = dict.fromkeys(["projects", "tools", "permission", "disabledMcpServers"], junk)
+        try:
+            config = load_config({HOSTS[host].places[-1][0]: entries, **others}, dialect=host)
+        except ConfigError as error:
+            assert "expected an object" in str(error)
+        else:
+            assert all(one.problem or one.command or one.url for one in config.servers.values())

@@ -1,0 +1,90 @@
+"""Many hosts, one daemon."""
+
+import json
+import signal
+import subprocess
+
+import psutil
+import pytest
+import trio
+
+from mcpsup.control import reaching
+from tests.support.processes import MCPSUP, PATIENCE, Host, alive, send, wait_for
+
+
+def daemons():
+    return [handle.pid for handle in trio.run(reaching.running)]
+
+
+@pytest.fixture
+def connect(bench):
+    def start(*, greet=True, modern=False, linger="0", **variables):
+        bench.env |= variables
+        command = [*MCPSUP, "connect", "-c", "mcp.json", "--linger", linger]
+        host = Host(bench.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE), modern)
+        return (greet and host.greet(), host)[1]
+
+    yield start
+    bench.stack.close()
+    wait_for(lambda: not daemons() and not any(alive(one["pid"]) for one in bench.journal()))
+
+
+def test_a_race_starts_one_daemon_which_leaves_after_its_last_client(bench, connect):
+    bench.write(bench.config())
+    hosts = [connect(greet=False, modern=number == 0) for number in range(4)]
+    for host in hosts:
+        host.greet()
+    [pid] = {host.text("a__pid") for host in hosts}
+    assert bench.events().count("start") == len(daemons()) == 1
+    for host in hosts[1:]:
+        host.process.kill()
+    assert hosts[0].text("a__pid") == pid
+
+
+def test_calls_are_settled_by_the_usual_rules_when_the_daemon_dies(bench, connect):
+    bench.write({"mcpServers": {"a": bench.entry(replayTools="block"), "b": bench.entry("b")}})
+    host = connect()
+    read, write = (
+        host.start("tools/call", name=f"{one}__block", arguments={"seconds": 1}) for one in "ab"
+    )
+    wait_for(lambda: bench.calls("block") and bench.calls("block", "b"))
+    [daemon] = daemons()
+    send(daemon, signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(daemon).status() == psutil.STATUS_STOPPED)
+    unread = host.start("tools/call", name="b__write", arguments={"key": "k"})
+    host.request("ping")
+    send(daemon, signal.SIGKILL)
+    results = {}
+    while len(results) < 3:
+        if "id" in (message := host.next()):
+            results[message["id"]] = message["result"]
+    assert results[write]["_meta"]["mcpsup/failure"]["kind"] == "outcome_unknown"
+    assert [results[id]["content"][0]["text"] for id in (read, unread)] == ["done", "k"]
+    assert len(bench.calls("block", "b")) == len(bench.calls("write", "b")) == 1
+
+
+def test_clients_with_other_credentials_never_share_a_process(bench, connect):
+    def key_of(host):
+        return json.loads(host.text("a__environment")).get("KEY")
+
+    bench.write(bench.config())
+    hosts = [connect(SECRET=secret, TERM=secret) for secret in ("one", "two")]
+    assert len({host.text("a__pid") for host in hosts}) == 1
+    bench.write(bench.config(env={"KEY": "${SECRET}"}))
+    assert [wait_for(lambda host=host: key_of(host)) for host in hosts] == ["one", "two"]
+    wait_for(lambda: len(daemons()) == 2)
+
+
+def test_a_stopped_servers_names_and_a_shutdown_reach_the_host(bench, connect):
+    bench.write(bench.config())
+    host = connect(linger="20")
+    assert bench.run("stop", "a").returncode == 0
+    wait_for(lambda: host.request("tools/list")["result"]["tools"] == [])
+    result = host.request("tools/call", name="a__pid")["result"]
+    assert result["_meta"]["mcpsup/failure"] == {
+        "kind": "unavailable",
+        "server": "a",
+        "mayHaveRun": False,
+    }
+    assert bench.run("shutdown", "-c", "mcp.json").returncode == 0
+    assert host.process.wait(PATIENCE) == 0 and not daemons()

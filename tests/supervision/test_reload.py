@@ -1,0 +1,132 @@
+import pytest
+import trio
+
+from mcpsup import CatalogChanged, ConfigError, ConfigReloaded, Warned, open_supervisor
+from tests.support.memory import Server, names, outcome, supervise, together
+from tests.support.processes import until
+
+EDITED = {"args": ["new"]}
+
+
+async def test_only_what_changed_is_touched(autojump_clock):
+    servers = {name: Server() for name in ("same", "policy", "launch", "gone")}
+    async with supervise(servers) as sup:
+        servers["new"] = Server()
+        report = await sup.rewrite(
+            {"new": {}, "same": {}, "policy": {"denyTools": "write"}, "launch": EDITED}
+        )
+        alive = {name: server.alive for name, server in servers.items()}
+        assert list(sup.status()) == ["new", "same", "policy", "launch"]
+        assert "policy__write" not in (listed := await names(sup)) and listed[0] == "new__read"
+        await sup.rewrite({"policy": {}})
+        assert "policy__write" in await names(sup)
+    assert alive == {"same": [1], "policy": [1], "launch": [2], "gone": [], "new": [1]}
+    assert str(report) == "reloaded: added new; removed gone; relaunched launch; updated policy"
+
+
+async def test_a_relaunch_lets_running_calls_finish_while_new_ones_wait(autojump_clock):
+    async with supervise(server := Server()) as sup:
+        slow, _, later = await together(
+            sup.call_tool("a__write", {"sleep": 60}),
+            sup.rewrite({"a": EDITED}),
+            sup.call_tool("a__write"),
+            apart=1,
+        )
+    assert (slow.restarted, later.restarted) == (False, True)
+    assert [call["pid"] for call in server.calls("write")] == [1, 2]
+    assert server.start_times[1] >= 60
+
+
+@pytest.mark.parametrize("entries", [{}, {"a": {"disabled": True}}], ids=["removed", "disabled"])
+async def test_a_server_that_leaves_finishes_even_its_queue(entries, autojump_clock):
+    async with supervise(server := Server(maxConcurrency=1)) as sup:
+        calls = [sup.call_tool("a__write", {"sleep": 20}) for _ in range(2)]
+        *results, _, late = await together(
+            *calls, sup.rewrite(entries), sup.call_tool("a__write"), apart=1
+        )
+        assert [result.text for result in results] == ["write"] * 2
+        assert isinstance(late, Exception) and not server.alive and await names(sup) == []
+        await sup.rewrite({"a": {}})
+        assert (await sup.call_tool("a__write")).text == "write" and "a__read" in await names(sup)
+
+
+@pytest.mark.parametrize("entries", [{}, {"a": {"disabled": True}}, {"a": EDITED}], ids=range(3))
+@pytest.mark.parametrize("fault", ["exit", "freeze"])
+async def test_a_fault_during_the_drain_ends_it(entries, fault, autojump_clock):
+    async def strike():
+        server.process.exit() if fault == "exit" else setattr(server.process, "frozen", True)
+
+    async with supervise(server := Server()) as sup:
+        call = sup.call_tool("a__write", {"sleep": 60})
+        failure, report, _ = await together(call, sup.rewrite(entries), strike(), apart=1)
+        assert failure.may_have_run and isinstance(report, ConfigReloaded)
+        assert server.alive == ([2] if entries.get("a") == EDITED else [])
+
+
+async def test_a_change_of_mind_during_the_drain_costs_no_call(autojump_clock):
+    async with supervise(server := Server()) as sup:
+        results = await together(
+            sup.call_tool("a__write", {"sleep": 60}),
+            sup.rewrite({"a": {"disabled": True}}),
+            sup.rewrite({"a": {}}),
+            sup.call_tool("a__write"),
+            apart=1,
+        )
+        assert [results[0].text, results[3].text] == ["write"] * 2 and len(server.alive) == 1
+
+
+async def test_policy_applies_to_the_running_process(autojump_clock):
+    async with supervise(server := Server()) as sup:
+        await sup.rewrite({"a": {"timeout": 1, "health": {"interval": 1, "timeout": 1}}})
+        assert (await outcome(sup.call_tool("a__write", {"sleep": 2}))).kind == "timeout"
+        server.process.frozen = True
+        await trio.sleep(5)
+        assert server.alive == [2]
+
+
+async def test_new_names_are_announced_and_restart_nothing(autojump_clock):
+    async with supervise(server := Server()) as sup:
+        for entry, top, name in [
+            ({"prefix": "b"}, {}, "b__read"),
+            ({}, {"nameTemplate": "x_{name}"}, "x_read"),
+        ]:
+            heard = len(sup.seen(CatalogChanged))
+            await sup.rewrite({"a": entry}, **top)
+            assert (await names(sup))[0] == name and (await sup.call_tool(name)).text == "read"
+            assert len(sup.seen(CatalogChanged)) > heard
+        assert server.alive == [1]
+
+
+async def test_a_broken_edit_leaves_what_runs_alone_and_a_mended_one_starts(autojump_clock):
+    servers = {"a": Server(), "b": Server(timeout="soon")}
+    async with supervise(servers) as sup:
+        report = await sup.rewrite({"a": {"timeout": "soon"}, "b": {}})
+        with pytest.raises(ConfigError):
+            await sup.reload({"mcpServers": 5})
+        assert [servers["a"].alive, servers["b"].alive] == [[1], [1]]
+    assert "a.timeout" in report.problems[0] and report.level == "warning"
+
+
+async def test_what_was_stopped_or_added_at_run_time_stays_so(autojump_clock):
+    async with supervise(servers := {"a": Server()}) as sup:
+        servers["b"] = Server()
+        await sup.add_server("b", {"command": "in-memory"})
+        await sup.stop("a")
+        await sup.rewrite({"a": EDITED})
+        assert [one.state for one in sup.status().values()] == ["stopped", "ready"]
+
+
+async def test_the_library_follows_its_files(bench):
+    async def value():
+        return '"V": "2"' in (await sup.call_tool("a__environment")).text
+
+    (secrets := bench.folder / "vars.env").write_text("V=1")
+    path, seen = bench.write(bench.config(envFile="vars.env")), []
+    async with open_supervisor(path, watch=True, on_event=seen.append) as sup:
+        secrets.with_suffix(".new").write_text("V=2")
+        secrets.with_suffix(".new").replace(secrets)
+        await until(lambda: any(isinstance(one, ConfigReloaded) for one in seen))
+        assert await value()
+        (bench.folder / "mcp.json").write_text("{ broken")
+        await until(lambda: any(isinstance(one, Warned) for one in seen))
+        assert await value() and sup.status()["a"].restarts == 1

@@ -83,9 +83,11 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
-def prune(folder: Path) -> None:
+def prune(folder: Path, version: int) -> None:
     """Delete the files that have not been touched for three months."""
     with contextlib.suppress(OSError):
         for path in folder.iterdir():
-            if time.time() - path.stat().st_mtime > _KEPT_UNUSED:
-                path.unlink()
+            with contextlib.suppress(OSError):
+                if time.time() - path.stat().st_mtime > _KEPT_UNUSED:
+                    read(path, version)  # which spares a later release's
+                    path.unlink()

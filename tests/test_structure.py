@@ -16,7 +16,8 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"__init__", "__main__"},
     {"cli", "aio", "sync", "exports"},
-    {"control"},
+    {"testing"},
+    {"control", "chaos"},
     {"sidecar", "embed", "adoption"},
     {"supervision"},
     {"client"},
@@ -75,7 +76,8 @@ def test_every_config_key_is_documented():
 def test_every_link_leads_somewhere(page):
     for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text()):
         file, _, anchor = link.partition("#")
-        assert (target := page.parent / file if file else page).exists(), link
+        target = page.parent / file if file else page
+        assert target.exists(), link
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in titles], link

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Collection, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Final
 
@@ -50,11 +51,23 @@ def _in_toml(text: str, place: KeyPath, remove: Collection[str], add: Mapping[st
     table: Any = (document := tomlkit.parse(text))
     for key in place:
         table = table.setdefault(key, tomlkit.table(is_super_table=True))
-    table.update(add)
+    # To tomlkit, the comments above a table are the end of the one before.
+    gone = [tomlkit.dumps(table[name]) for name in remove if isinstance(table.get(name), Mapping)]
+    tails = (takewhile(lambda line: line.strip()[:1] in "#", one.split("\n")[::-1]) for one in gone)
+    comments = [line.strip()[1:] for tail in tails for line in list(tail)[::-1] if line.strip()]
+    table.update(_without_nulls(add))
     for name in remove:
         if name not in add:
             table.pop(name, None)
+    for comment in comments if add else ():
+        table[list(add)[-1]].add(tomlkit.comment(comment.strip()))
     return tomlkit.dumps(document)
+
+
+def _without_nulls(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    return {key: _without_nulls(one) for key, one in value.items() if one is not None}
 
 
 @attrs.frozen

@@ -23,6 +23,7 @@ from mcpsup.errors import ConfigError
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import count
 
+_PASS_ALL: Final = ("claude-code", "cursor", "vscode", "windsurf", "zed", "opencode", "gemini")
 _UNKNOWN: Final = Host("native", "An unknown host", "", "native", ())
 
 
@@ -60,6 +61,11 @@ def read_source(path: Path, dialect: str | None) -> Source:
         if own_arguments(written.entry) is None:
             _take(source, name, written, reader)
     source.notes += [*reader.warnings, *_about_projects(document, source)]
+    if host.name in _PASS_ALL and any("command" in one for one in source.entries.values()):
+        source.notes.append(
+            f"a server may have had all of {host.title}'s variables, and now gets only the usual "
+            'ones. Name any other that it needs in its "inheritEnv".'
+        )
     return source
 
 
@@ -74,6 +80,8 @@ def _take(source: Source, name: str, written: Written, reader: EntryReader) -> N
     members = keys.members(entry, written.path, keys.SERVER, lambda *_: None)
     native = {one.path[-1]: with_files_from(one.value, source.path.parent) for one in members}
     for key, value in native.items():
+        if key in ("args", "env"):
+            native[key] = _as_written(value)
         if fold(key) in ("envfile", "cafile") and not str(value).startswith(("/", "~", "$")):
             native[key] = f"{literal(str(source.path.parent))}/{value}"
     source.entries[name] = native
@@ -83,6 +91,15 @@ def _take(source: Source, name: str, written: Written, reader: EntryReader) -> N
         source.movable.append(name)
         inherited = server.inherit_env if isinstance(server.inherit_env, tuple) else ()
         source.variables += [*server.variables, *inherited]
+
+
+def _as_written(value: Any) -> Any:
+    """3.10 may be a version."""
+    if isinstance(value, Mapping):
+        return {key: _as_written(one) for key, one in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_written, value))
+    return str(value) if isinstance(value, float) else value
 
 
 def _about_projects(document: Document, source: Source) -> Iterator[str]:
@@ -111,6 +128,9 @@ def merge(sources: list[Source], output: Path) -> bytes:
                 if _same(servers.get(free) or added.setdefault(free, entry), entry):
                     source.names[name] = free
                     break
+    needed = [name for source in sources for name in source.variables]
+    for source in sources:
+        source.variables = needed  # every host gets all the servers
     return edited(output, data, (place,), [], added) if added else data
 
 

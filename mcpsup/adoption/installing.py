@@ -1,11 +1,15 @@
 """Pointing a host at mcpsup, and back again."""
 
+import difflib
 import hashlib
 import itertools
+import json
 import os
+import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import attrs
 
@@ -13,9 +17,12 @@ from mcpsup import storage
 from mcpsup.adoption.editing import edited, replace_file
 from mcpsup.adoption.gathering import Source
 from mcpsup.config.dialects.hosts import dig
+from mcpsup.config.dialects.translation import GEMINI_ALLOWED
 from mcpsup.config.files import read_document
+from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ConfigError
 from mcpsup.protocol.codec import Json, as_object
+from mcpsup.transports.redaction import Redactor
 
 _VERSION: Final = 1
 
@@ -26,6 +33,15 @@ class Change:
     before: bytes
     after: bytes
     step: Json  # what is needed to undo it
+    redact: Redactor
+
+    def diff(self) -> str:
+        """Without the secrets that a host's file holds."""
+        old, new = (
+            one.decode(json.detect_encoding(one)).splitlines() for one in (self.before, self.after)
+        )
+        lines = difflib.unified_diff(old, new, str(self.path), str(self.path), lineterm="", n=1)
+        return "\n".join(map(self.redact, lines))
 
 
 def plan(source: Source, config: Path, mode: str) -> Change:
@@ -43,13 +59,16 @@ def plan(source: Source, config: Path, mode: str) -> Change:
         earlier = as_object(servers.get(name)).get("env_vars", [])
         entry["env_vars"] = list(dict.fromkeys([*earlier, *entry["env_vars"]]))
     after = edited(source.path, before, place, source.movable, {name: entry})
+    for *within, key in GEMINI_ALLOWED if source.host.name == "gemini" else ():
+        if isinstance(names := dig(data, (*within, key)), list) and names and name not in names:
+            after = edited(source.path, after, tuple(within), [], {key: [*names, name]})
     step = {
         "place": place,
         "added": name,
         "removed": {one: servers[one] for one in [*source.movable, name] if one in servers},
         "sha256": hashlib.sha256(after).hexdigest(),
     }
-    return Change(source.path, before, after, step)
+    return Change(source.path, before, after, step, _redactor(data))
 
 
 def install(change: Change) -> Path:
@@ -78,7 +97,7 @@ def undo(path: Path) -> None:
     record = _record_of(path)
     if not (steps := storage.read(record, _VERSION).get("steps")):
         raise ConfigError(f"there is no record of an install in {path}")
-    for step in reversed(steps):
+    for step in reversed(steps) if path.exists() else ():
         data, backup = path.read_bytes(), Path(step["backup"])
         if hashlib.sha256(data).hexdigest() == step["sha256"] and backup.exists():
             data = backup.read_bytes()
@@ -89,6 +108,24 @@ def undo(path: Path) -> None:
             data = edited(path, data, place, [step["added"]], back)
         replace_file(path, data)
     record.unlink()
+
+
+def _redactor(data: Any) -> Redactor:
+    texts = list(_texts(data, ""))
+    is_private = re.compile(r"(?i)env|header|auth|key|token|secret|passw").search
+    env = {f"{number} {key}": text for number, (key, text) in enumerate(texts) if is_private(key)}
+    args = tuple(text for key, text in texts if key.endswith((".args", ".command")))
+    return Redactor(ServerConfig(name="", env=env, args=args), env)
+
+
+def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Each with the last two keys that lead to it."""
+    if isinstance(value, str):
+        yield key, value
+    for one in value if isinstance(value, list) else ():
+        yield from _texts(one, key)
+    for name, one in as_object(value).items():
+        yield from _texts(one, f"{key.rpartition('.')[2]}.{name}")
 
 
 def _record_of(path: Path) -> Path:

@@ -1,6 +1,7 @@
 """`connect`, and the daemon that it starts."""
 
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from typing import Final
 
@@ -43,11 +44,11 @@ def connect(
 
     async def main() -> int:
         from mcpsup.control.attaching import NAME, DaemonLauncher, as_one_server
-        from mcpsup.control.sharing import refuse_loop
+        from mcpsup.control.sharing import family_of, refuse_loop
         from mcpsup.sidecar.stdio import serve_stdio
 
         refuse_loop(config := load(path, dialect))
-        launcher = contextlib.nullcontext(DaemonLauncher(arguments, stop.cancel))
+        launcher = contextlib.nullcontext(DaemonLauncher(family_of(config), arguments, stop.cancel))
 
         @contextlib.asynccontextmanager
         async def open_daemon(client: Client | None) -> AsyncIterator[Gateway]:
@@ -71,14 +72,17 @@ def connect(
 @click.command(hidden=True)
 @config_options
 @_linger_option
-def daemon(path: str | None, dialect: str | None, linger: float) -> None:
+@click.option("--lock", type=int, required=True)
+def daemon(path: str | None, dialect: str | None, linger: float, lock: int) -> None:
     """Only for connect to run."""
+    if os.fork():
+        os._exit(0)
     stop = trio.CancelScope()
 
     async def main() -> int:
         from mcpsup.control.daemon import Daemon
 
-        await Daemon(load(path, dialect), stop, linger).run()
+        await Daemon(load(path, dialect), stop, linger).run(lock)
         return 0
 
     run(main, on_signal=stop.cancel)

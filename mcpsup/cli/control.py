@@ -10,7 +10,7 @@ import click
 from mcpsup.cli import instances
 from mcpsup.cli.configs import complete_server
 from mcpsup.cli.instances import instance_options
-from mcpsup.cli.running import BAD_USAGE, json_option, run, say, say_json
+from mcpsup.cli.running import BAD_USAGE, FAILED, json_option, run, say, say_json
 from mcpsup.control import journal
 from mcpsup.control.reaching import Gone
 from mcpsup.protocol.codec import Json
@@ -70,7 +70,7 @@ def _for_servers(name: str, done: str, help: str) -> click.Command:
 
 start = _for_servers("start", "ready", "Start servers, and wait until they are ready.")
 stop = _for_servers("stop", "stopped", "Stop servers, and take their tools off the list.")
-restart = _for_servers("restart", "ready", "Replace servers' processes, while calls wait.")
+restart = _for_servers("restart", "ready", "Replace servers' processes now, as after a crash.")
 
 
 @click.command()
@@ -85,7 +85,9 @@ def reload(path: str | None, pid: int | None, as_json: bool) -> None:
             say_json(report)
         else:
             say(report["message"])
-        return BAD_USAGE if report["problems"] else 0
+        for name, why in report["failed"].items():
+            say(f"{printable(name)}: {why}", err=True)
+        return BAD_USAGE if report["problems"] else FAILED if report["failed"] else 0
 
     run(main)
 

@@ -1,7 +1,5 @@
 """`import`."""
 
-import difflib
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -128,12 +126,7 @@ def _report(source: Source, *, quietly: bool) -> Json:
 
 
 def _show(change: installing.Change, *, err: bool) -> None:
-    before, after = (
-        data.decode(json.detect_encoding(data)).splitlines()
-        for data in (change.before, change.after)
-    )
-    name = str(change.path)
-    say("\n" + "\n".join(difflib.unified_diff(before, after, name, name, lineterm="")), err=err)
+    say(f"\n{change.diff()}", err=err)
     say("Its tools will be named SERVER__TOOL, so its per-tool permissions need renewing.", err=err)
 
 
@@ -142,10 +135,18 @@ def _undo(sources: Sequence[str], dry_run: bool, as_json: bool) -> int:
     named = set(map(os.path.realpath, _paths(sources)))
     if not (paths := [one for one in recorded if not named or os.path.realpath(one) in named]):
         raise Error("there is no install to undo")
+    restored = []
     for path in paths:
-        if not dry_run:
-            installing.undo(path)
-        say(f"{'Would restore' if dry_run else 'Restored'} {path}", err=as_json)
+        try:
+            if not dry_run:
+                installing.undo(path)
+            if not path.exists():
+                raise Error(f"{path} is gone. Its backup may still be beside it.")
+        except (Error, OSError) as error:
+            say(f"mcpsup: {error}", err=True)
+        else:
+            restored.append(str(path))
+            say(f"{'Would restore' if dry_run else 'Restored'} {path}", err=as_json)
     if as_json:
-        say_json({"restored": list(map(str, paths))})
-    return 0
+        say_json({"restored": restored})
+    return 0 if len(restored) == len(paths) else FAILED

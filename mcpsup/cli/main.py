@@ -20,6 +20,7 @@ _MODULES: Final = {
     "importing": "import",
     "trust": "trust",
     "login": "login logout",
+    "chaos": "chaos",
     "demo": "demo",
     "completion": "completion",
 }

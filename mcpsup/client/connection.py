@@ -104,6 +104,10 @@ class Connection:
             self.notify("notifications/cancelled", {"requestId": exchange.id, "reason": reason})
         return False
 
+    def close(self) -> None:
+        """Its calls now belong to the next generation, whatever may still come from this one."""
+        self._pending.clear()
+
     def roots_changed(self) -> None:
         """A modern server needs no telling: it asks whenever it needs them."""
         if not self.modern and "roots" in self.offered:

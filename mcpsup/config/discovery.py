@@ -44,7 +44,7 @@ def _discover(folder: Path, *, strict: bool) -> Config:
             documents += [document] * project.trusted
     except ConfigError as error:
         # A stranger's broken file must not cost the user their own servers.
-        if strict or (project and project.trusted):
+        if (strict and trusting.record_of(path).exists()) or (project and project.trusted):
             raise
         warnings.append(str(error))
     config = load_documents(documents, discovered=True)

@@ -23,13 +23,14 @@ class EntryReader:
         self.document = document
         self._folder = config_file.parent if config_file else Path()
         self.warnings: dict[str, None] = {}  # a set with an order
+        self.referenced: set[str] = set()  # variables
         self.env_files: dict[Path, None] = {}
 
     def warn(self, path: KeyPath, message: str) -> None:
         self.warnings[f"{self.document.where(path)}: {message}"] = None
 
     def variables(self, from_file: dict[str, str]) -> Variables:
-        return Variables(ChainMap(os.environ, from_file), self._read_file)
+        return Variables(ChainMap(os.environ, from_file), self._read_file, self.referenced)
 
     def _read_file(self, written: str) -> str:
         file = self._folder / user_path(written)

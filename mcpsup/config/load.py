@@ -87,7 +87,9 @@ def _split(
             raise BadValue((), 'there is no "mcpServers" object.')
         pairs = [(str(name), entry) for name, entry in table.value.items()] if table else []
         return members, {name: Written((*table.path, name), e) for name, e in pairs if table}
-    entries = translate(document, host, Path.cwd(), reader.warn)
+    if dialect is None and host.name == "gemini" and not host.owns(document.path):
+        reader.warn((), f"this is read as {host.title}'s, with timeouts in ms, for its httpUrl.")
+    entries = translate(document, host, _current_folder(), reader.warn)
     # The rest of the file is the host's, but a project's .mcp.json is ours as well.
     is_ours = document.path is not None and document.path.name == ".mcp.json"
     warn = reader.warn if is_ours else lambda *_: None
@@ -95,6 +97,13 @@ def _split(
     members = list(keys.members(top, (), keys.TOP, warn))
     _take(members, "mcp_servers")
     return members, entries
+
+
+def _current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except OSError:  # it has been deleted
+        return Path()
 
 
 def _runs_itself(entry: Any, document: Document, discovered: bool) -> bool:
@@ -119,7 +128,7 @@ def _read(
         if not any(path[:length] in document.repeated for length in range(1, len(path))):
             reader.warn(path, "this key is written more than once, and only the last counts.")
     defaults = _take(members, "defaults")
-    settings = reader.read(members, variables := reader.variables({}))
+    settings = reader.read(members, reader.variables({}))
     _settle_objects(settings, document)
 
     shared = (*below.defaults, dict(defaults.value)) if defaults else below.defaults
@@ -132,7 +141,7 @@ def _read(
         defaults=shared,
         path=file,
         files=(*below.files, *filter(None, [file]), *reader.env_files),
-        variables={**below.variables, **variables.used},
+        variables=below.variables | reader.referenced,
         warnings=(*below.warnings, *reader.warnings),
         **settings,
     )

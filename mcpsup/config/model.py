@@ -1,5 +1,6 @@
 """The settings, with their defaults. Durations are in seconds and sizes in bytes."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -75,6 +76,7 @@ class ServerConfig:
     problem: Problem | None = None
     disabled: bool = False
     untrusted: bool = False
+    in_memory: Any = attrs.field(default=None, repr=False)  # a `mcpsup.testing.Server`
     is_daemon: bool = False  # it is another mcpsup, which `connect` talks to
     start: Literal["eager", "lazy", "manual"] = "eager"
     idle_stop: float | None = None
@@ -135,7 +137,14 @@ class ServerConfig:
         process = self.command, self.args, dict(self.env), self.cwd, self.inherit_env
         remote = self.url, self.type, dict(self.headers), self.proxy, self.ca_file
         both = self.protocol, self.stateful, self.kill_mode, self.max_message_size
-        return self.problem, *process, *remote, self.auth and attrs.astuple(self.auth), *both
+        return (
+            self.problem,
+            self.in_memory,
+            *process,
+            *remote,
+            self.auth and attrs.astuple(self.auth),
+            *both,
+        )
 
 
 @attrs.frozen(kw_only=True)
@@ -166,7 +175,8 @@ class Config:
     project_dir: Path | None = None  # only if it was discovered
     project_file: ProjectFile | None = None
     files: tuple[Path, ...] = ()  # all whose change, or appearance, would change this
-    variables: Mapping[str, str] = attrs.field(factory=dict, repr=False)  # those at the top level
+    variables: frozenset[str] = frozenset()  # all that it refers to, whether set or not
+    read_at: float = attrs.field(factory=time.time, eq=False, repr=False)
     # Each file's, as written, for the servers that are added later.
     defaults: tuple[Mapping[str, Any], ...] = attrs.field(default=(), repr=False)
 

@@ -25,7 +25,10 @@ class Unset(Exception):
 class Variables:
     """Expands references, and remembers the values that it put in."""
 
-    def __init__(self, values: Mapping[str, str], read_file: Callable[[str], str]) -> None:
+    def __init__(
+        self, values: Mapping[str, str], read_file: Callable[[str], str], referenced: set[str]
+    ) -> None:
+        self._referenced = referenced
         self._read_file = read_file
         self._values = values
         self.used: dict[str, str] = {}
@@ -47,6 +50,7 @@ class Variables:
             return self._foreign(*found["foreign"].split(":", 1))
         if name is None:
             return "${"
+        self._referenced.add(name)
         value = self._values.get(name)
         if not value and default is not None:
             return _REFERENCE.sub(self._replace, default)
@@ -59,6 +63,7 @@ class Variables:
 
     def _foreign(self, kind: str, what: str) -> str:
         name = re.sub(r"[^A-Z0-9]", "_", f"MCPSUP_{kind}_{what}".upper())
+        self._referenced.add(name)
         value = self._read_file(what) if kind == "file" else self._values.get(name)
         if value is None:
             raise Unset(

@@ -17,10 +17,10 @@ _EVENTS: Final = 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
 
 
 async def follow(
-    files: Callable[[], Iterable[Path]], on_change: Callable[[], Awaitable[None]]
+    files: Callable[[], Iterable[Path]], on_change: Callable[[], Awaitable[None]], since: float
 ) -> None:
     """Call `on_change` after each change. `files` may have another answer after that."""
-    seen: dict[Path, object] = {}
+    seen: dict[Path, object] = {path: None for path in files() if _has_changed(path, since)}
     while True:
         seen = {path: seen[path] if path in seen else _stamp(path) for path in files()}
         with _notifier(seen) as fd:
@@ -34,6 +34,13 @@ async def follow(
         if now != seen and now == _stamps(seen):
             seen = now
             await on_change()
+
+
+def _has_changed(path: Path, since: float) -> bool:
+    try:
+        return path.stat().st_ctime > since
+    except OSError:
+        return False
 
 
 def _stamps(paths: Iterable[Path]) -> dict[Path, object]:

@@ -4,7 +4,7 @@ Messages go over pipes, not over the socket, since only a pipe gives back what w
 """
 
 import contextlib
-import fcntl
+import json
 import os
 import socket
 import subprocess
@@ -16,9 +16,10 @@ from typing import Final
 import attrs
 import trio
 
+from mcpsup import storage
 from mcpsup.config.model import Config, RestartConfig, ServerConfig
-from mcpsup.control import sharing
-from mcpsup.control.sharing import AGAIN, FIRST, SHUTDOWN
+from mcpsup.control import sockets
+from mcpsup.control.sharing import AGAIN, FIRST, SHUTDOWN, WELCOME
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter
@@ -29,7 +30,7 @@ from mcpsup.transports.local.environment import MARKER_PREFIX
 
 NAME: Final = "mcpsup"
 _SLACK: Final = 5  # the daemon's own limits come first, since it knows more of the cause
-_POLL: Final = 0.02
+_PATIENCE: Final = 10  # after which a daemon is taken for frozen, and another is started
 
 
 def as_one_server(config: Config) -> Config:
@@ -37,7 +38,6 @@ def as_one_server(config: Config) -> Config:
     daemon = ServerConfig(
         name=NAME,
         is_daemon=True,
-        args=(sharing.share_key(config),),
         prefix="",
         protocol="legacy",
         timeout=max(one.timeout for one in servers) + _SLACK,
@@ -61,6 +61,7 @@ def as_one_server(config: Config) -> Config:
 
 @attrs.define
 class DaemonLauncher:
+    family: str
     arguments: Sequence[str]  # of the mcpsup command that is the daemon
     on_shutdown: Callable[[], None]
     _greeting: bytes = FIRST
@@ -70,12 +71,12 @@ class DaemonLauncher:
     async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Transport]:
         with contextlib.ExitStack() as stack:
             try:
-                link = stack.enter_context(await self._reach(config))
                 there, back = (stack.enter_context(contextlib.closing(pipes.Pipe())) for _ in "12")
                 os.set_blocking(there.reading, False)
-                socket.send_fds(link, [self._greeting], [there.reading, back.writing])
-            except OSError as error:
-                cause = f"the daemon cannot be reached: {printable(str(error))}"
+                with trio.fail_after(config.connect_timeout):
+                    link = stack.enter_context(await self._reach([there.reading, back.writing]))
+            except (OSError, trio.TooSlowError) as error:
+                cause = f"the daemon cannot be reached: {printable(str(error)) or 'it is silent'}"
                 raise LaunchFailed(Failure(cause=cause)) from None
             self._greeting = AGAIN
             yield _Attachment(link, there, back, config.max_message_size, receiver, self._end)
@@ -87,47 +88,53 @@ class DaemonLauncher:
         self._is_over = True
         self.on_shutdown()
 
-    async def _reach(self, config: ServerConfig) -> socket.socket:
-        """A daemon holds the lock for as long as it lives, so there is never a second one."""
-        path, has_started = sharing.address(config.args[0]), False
-        for _ in range(int(config.connect_timeout / _POLL)):
-            if self._is_over:
-                break
-            if link := _connect(path):
-                return link
-            with path.with_suffix(".lock").open("ab") as lock, contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    async def _reach(self, fds: list[int]) -> socket.socket:
+        """Daemons are tried and started under a lock, so that a race starts only one."""
+        base, tried, has_started = sockets.make_folder() / self.family, set[Path](), False
+        errors = base.with_suffix(".err")
+        while not self._is_over:
+            async with storage.locked(base) as lock:
+                for path in await sockets.sweep(
+                    {*base.parent.glob(f"{base.name}-*.shared")} - tried
+                ):
+                    tried.add(path)
+                    if link := await self._knock(path, fds):
+                        return link
                 if has_started:
-                    said = path.with_suffix(".err").read_text(errors="replace").splitlines()
+                    said = errors.read_text(errors="replace").splitlines()
                     stderr = tuple(map(printable, said[-10:]))
                     raise LaunchFailed(Failure(cause="the daemon ended at once", stderr=stderr))
-                self._start(lock.fileno(), path.with_suffix(".err"))
+                await self._start(lock, errors)
                 has_started = True
-            await trio.sleep(_POLL)
-        raise OSError("it does not listen")
+        raise OSError("it has been shut down")
 
-    def _start(self, lock: int, errors: Path) -> None:
-        # Through a shell that exits, and without markers: it is nobody's child, and outlives us.
-        command = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", "mcpsup"]
+    async def _knock(self, path: Path, fds: list[int]) -> socket.socket | None:
+        with contextlib.ExitStack() as stack, trio.move_on_after(_PATIENCE):
+            link = stack.enter_context(socket.socket(socket.AF_UNIX))
+            link.setblocking(False)
+            with contextlib.suppress(OSError, trio.BrokenResourceError):
+                link.connect(os.fspath(path))
+                socket.send_fds(link, [self._greeting], fds)
+                async with trio.SocketStream(trio.socket.from_stdlib_socket(link.dup())) as stream:
+                    await stream.send_all(json.dumps(dict(os.environ)).encode() + b"\n")
+                    if await stream.receive_some(1) == WELCOME:
+                        stack.pop_all()
+                        return link
+        return None
+
+    async def _start(self, lock: int, errors: Path) -> None:
+        # It forks, and has no markers: it is nobody's child, and outlives us.
         with errors.open("wb") as stderr:
-            subprocess.run(
-                [*command, *self.arguments],
+            await trio.run_process(
+                [sys.executable, "-P", "-m", "mcpsup", *self.arguments, f"--lock={lock}"],
                 env={k: v for k, v in os.environ.items() if not k.startswith(MARKER_PREFIX)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,
                 pass_fds=[lock],
                 start_new_session=True,
+                check=False,
             )
-
-
-def _connect(path: Path) -> socket.socket | None:
-    link = socket.socket(socket.AF_UNIX)
-    link.setblocking(False)
-    if link.connect_ex(os.fspath(path)):
-        link.close()
-        return None
-    return link
 
 
 class _Attachment:

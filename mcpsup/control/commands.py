@@ -21,6 +21,7 @@ from mcpsup.supervision.clients import Client
 from mcpsup.supervision.following import Reread
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.generation import internal_failure
+from mcpsup.supervision.lifecycle import State
 
 if TYPE_CHECKING:
     from mcpsup.embed.supervisor import Supervisor
@@ -73,7 +74,9 @@ class Commands:
                 await gateway.stop(request["server"])
             case "reload":
                 report = await gateway.reload(self.read(gateway.config))
-                return {**attrs.asdict(report), "message": str(report)}
+                down = [name for name, one in gateway.status().items() if one.state is State.FAILED]
+                failed = {name: gateway.why_not_ready(name) for name in down}
+                return {**attrs.asdict(report), "message": str(report), "failed": failed}
             case "shutdown":
                 os.dup(channel.stream.socket.fileno())  # so that it closes when this process ends
                 await channel.send({"result": {}})

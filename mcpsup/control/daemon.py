@@ -3,17 +3,19 @@
 import contextlib
 import math
 import os
+import secrets
 import socket
+from collections.abc import Iterator, Mapping
 from typing import Final
 
+import attrs
 import trio
 
 from mcpsup.config.discovery import reread
 from mcpsup.config.model import Config
 from mcpsup.control import sharing, sockets
 from mcpsup.control.instance import Instance
-from mcpsup.control.sharing import AGAIN, SHUTDOWN
-from mcpsup.errors import ConfigError
+from mcpsup.control.sharing import AGAIN, SHUTDOWN, WELCOME
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.stdio import Line
@@ -25,67 +27,90 @@ _FIRST_CLIENT: Final = 5
 _LAST_ANSWERS: Final = 0.1
 
 
+@attrs.define(eq=False)
+class _Guest:
+    stream: trio.SocketStream
+    environment: Mapping[str, str] | None = None  # once it is welcome
+    reading: trio.CancelScope = attrs.Factory(trio.CancelScope)
+
+
 class Daemon:
     def __init__(self, config: Config, stop: trio.CancelScope, linger: float) -> None:
         self._config = config
-        self._key = sharing.share_key(config)
+        self._names = sharing.relevant_names(config)
         self._stop = stop
         self._linger = linger
-        self._clients: dict[trio.SocketStream, trio.CancelScope] = {}  # and the reading from each
+        self._guests: set[_Guest] = set()
 
-    async def run(self) -> None:
+    async def run(self, lock: int) -> None:
+        """`lock` keeps clients from starting a second daemon until this one listens."""
+        name = f"{sharing.family_of(self._config)}-{secrets.token_hex(4)}.shared"
         instance = Instance(self._config, Broadcast(), "shared", self._shut_down, self._read)
         async with open_plain_nursery() as nursery:
             async with instance.open(None) as gateway:
                 view = View(gateway, marks_repeatable=True)
-                with sockets.listening(sharing.address(self._key)) as listener, self._stop:
+                with sockets.listening(sockets.make_folder() / name) as listener, self._stop:
+                    os.close(lock)
                     self._stop.deadline = trio.current_time() + max(self._linger, _FIRST_CLIENT)
                     while True:
-                        stream = await sockets.accept(listener)
-                        self._clients[stream] = trio.CancelScope()
-                        self._set_timer()
-                        nursery.start_soon(self._serve, view, stream)
+                        nursery.start_soon(
+                            self._serve, view, _Guest(await sockets.accept(listener))
+                        )
                 # What is still in the pipes goes to the next daemon.
-                for reading in self._clients.values():
-                    reading.cancel()
+                for guest in self._guests:
+                    guest.reading.cancel()
             await trio.sleep(_LAST_ANSWERS)
             nursery.cancel_scope.cancel()
 
-    def _set_timer(self) -> None:
-        self._stop.deadline = math.inf if self._clients else trio.current_time() + self._linger
-
     def _shut_down(self) -> None:
-        for stream in self._clients:
-            with contextlib.suppress(OSError):
-                os.write(stream.socket.fileno(), SHUTDOWN)
+        for guest in self._guests:
+            _tell(guest, SHUTDOWN)
         self._stop.cancel()
 
     def _read(self, config: Config) -> Config:
-        if sharing.share_key(config := reread(config)) != self._key:
-            # Our clients may differ in those variables. Each moves to the daemon for its own.
-            self._linger = 0
-            self._set_timer()
-            raise ConfigError("it now uses other variables, so clients move to a new daemon")
+        """Clients that differ in a variable which has come to matter must find another daemon."""
+        names = sharing.relevant_names(config := reread(config))
+        # The old ones still count, since a broken entry goes on as it was.
+        self._names = None if names is None or self._names is None else names | self._names
+        for guest in self._guests:
+            if not sharing.agree(guest.environment or {}, os.environ, self._names):
+                guest.reading.cancel()
         return config
 
-    async def _serve(self, view: View, stream: trio.SocketStream) -> None:
-        fds: list[int] = []
-        try:
-            await trio.lowlevel.wait_readable(stream.socket)
-            with (
-                contextlib.suppress(OSError),
-                socket.socket(fileno=os.dup(stream.socket.fileno())) as plain,
-            ):
-                greeting, fds, _, _ = socket.recv_fds(plain, 1, 2)
-            if len(fds) == 2:
-                client = Client(revived=greeting == AGAIN)
-                await _converse(view, client, Line(*fds), self._clients[stream])
-        finally:
+    async def _serve(self, view: View, guest: _Guest) -> None:
+        with contextlib.ExitStack() as stack:
+            link = stack.enter_context(guest.stream.socket)
+            await trio.lowlevel.wait_readable(link)
+            try:
+                with socket.socket(fileno=os.dup(link.fileno())) as plain:
+                    greeting, fds, _, _ = socket.recv_fds(plain, 1, 2)
+            except OSError:
+                return
             for fd in fds:
-                os.close(fd)
-            stream.socket.close()
-            del self._clients[stream]
-            self._set_timer()
+                stack.callback(os.close, fd)
+            guest.environment = await sockets.Channel(guest.stream).receive()
+            if len(fds) != 2 or self._stop.cancel_called or guest.environment is None:
+                return
+            if sharing.agree(guest.environment, os.environ, self._names):
+                stack.enter_context(self._hosting(guest))
+                await _converse(view, Client(revived=greeting == AGAIN), Line(*fds), guest.reading)
+
+    @contextlib.contextmanager
+    def _hosting(self, guest: _Guest) -> Iterator[None]:
+        self._guests.add(guest)
+        self._stop.deadline = math.inf
+        _tell(guest, WELCOME)
+        try:
+            yield
+        finally:
+            self._guests.remove(guest)
+            if not self._guests:
+                self._stop.deadline = trio.current_time() + self._linger
+
+
+def _tell(guest: _Guest, word: bytes) -> None:
+    with contextlib.suppress(OSError):
+        os.write(guest.stream.socket.fileno(), word)
 
 
 async def _converse(view: View, client: Client, line: Line, reading: trio.CancelScope) -> None:
@@ -96,5 +121,6 @@ async def _converse(view: View, client: Client, line: Line, reading: trio.Cancel
             with reading:
                 await line.read(session, view.gateway.config.max_request_size)
             if reading.cancelled_caught:
-                await trio.sleep_forever()
+                await session.drained()
+                await line.drained()
         nursery.cancel_scope.cancel()

@@ -79,7 +79,7 @@ async def _control(key: str, commands: Commands) -> None:
         except OSError as error:
             commands.gateway.warn(None, f"`mcpsup status` cannot reach this process: {error}")
             return
-        storage.prune(journal.file_of(key).parent)
+        storage.prune(journal.file_of(key).parent, journal.VERSION)
         await sockets.sweep(path.parent.glob(f"{key}-*.sock"))
         async with trio.open_nursery() as nursery:
             while True:

@@ -19,7 +19,7 @@ from mcpsup.supervision.events import Event, EventsDropped, ServerOutput, Warned
 from mcpsup.supervision.streams import Broadcast
 
 ROTATE_AT: Final = 2 * 2**20
-_VERSION: Final = 1
+VERSION: Final = 1
 _KEPT: Final = 200  # for each server, of its output and of its other events
 _MAX_RINGS: Final = 2048
 
@@ -30,7 +30,7 @@ def file_of(key: str) -> Path:
 
 def as_record(event: Event) -> Json:
     return {
-        "version": _VERSION,
+        "version": VERSION,
         "time": event.time,
         "pid": os.getpid(),
         "level": event.level,

@@ -1,7 +1,7 @@
 """When two configs are the same: for control, in a loop, and for sharing a daemon."""
 
 import os
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Final
 
 from mcpsup.config.model import Config
@@ -10,8 +10,11 @@ from mcpsup.errors import ConfigError
 from mcpsup.transports.local import environment
 from mcpsup.version import __version__
 
-# All that crosses the socket: whether a client had a daemon before, and the end of it all.
-FIRST, AGAIN, SHUTDOWN = b"f", b"a", b"s"
+# A client sends one of these with the ends of its pipes, to say if it had a daemon before, and
+# then its environment as a line of JSON.
+FIRST, AGAIN = b"f", b"a"
+# A daemon closes the socket, or sends the first of these, and perhaps later the second.
+WELCOME, SHUTDOWN = b"w", b"s"
 
 # These differ from window to window, and mean nothing to a server.
 _VOLATILE: Final = ("TERM", "COLORTERM", "NO_COLOR", "_", "SHLVL", "PWD", "OLDPWD")
@@ -32,22 +35,28 @@ def refuse_loop(config: Config) -> None:
         )
 
 
-def share_key(config: Config) -> str:
-    """The same only for the same config, in the same folder, with the same environment for it."""
-    names = {*config.variables, *filter(environment.passes_by_default, os.environ)}
+def family_of(config: Config) -> str:
+    """The start of the name of every daemon's socket for this config, in this folder."""
+    facts = [__version__, key_of(config), config.dialect, os.path.realpath(".")]
+    return sockets.digest(ascii(facts).encode(), 16)
+
+
+def relevant_names(config: Config) -> set[str] | None:
+    """The variables, beyond those that every server gets, that can make a difference. None: all."""
+    names = set(config.variables)
     for server in config.servers.values():
-        names |= set(server.variables)
-        if server.command and server.inherit_env:
-            names |= set(os.environ if server.inherit_env is True else server.inherit_env)
+        if server.inherit_env is True and server.command:
+            return None
+        names.update(server.inherit_env if isinstance(server.inherit_env, tuple) else ())
+    return names
+
+
+def agree(one: Mapping[str, str], other: Mapping[str, str], names: set[str] | None) -> bool:
+    """Whether two environments are the same to the servers."""
     ours = (environment.MARKER_PREFIX, environment.INSIDE)
-    values = [
-        (name, os.environ[name])
-        for name in sorted(names)
-        if name in os.environ and name not in _VOLATILE and not name.startswith(ours)
-    ]
-    facts = [__version__, key_of(config), config.dialect, str(Path.cwd()), values]
-    return sockets.digest(ascii(facts).encode(), 24)
-
-
-def address(key: str) -> Path:
-    return sockets.make_folder() / f"{key}.shared"
+    differing = {name for name in {*one, *other} if one.get(name) != other.get(name)}
+    return not any(
+        names is None or name in names or environment.passes_by_default(name)
+        for name in differing
+        if name not in _VOLATILE and not name.startswith(ours)
+    )

@@ -69,9 +69,8 @@ class Actor:
             lambda: self._new_generation(attrs.evolve(self._detector)),
         )
         self._due = math.inf  # when the next start is
-        self._waiting = trio.CancelScope()  # for that, or for its turn
+        self._waiting = trio.CancelScope()  # for that
         self._tending = trio.CancelScope()
-        self._is_paced = False
         self._is_restart = False
         self._is_learning = False
         self._is_leaving = False  # it finishes the calls that it has, and then stops
@@ -94,8 +93,8 @@ class Actor:
             self._move(State.IDLE)
         elif self.config.start != "manual":
             self.start(to_learn=is_lazy)
-            pace = self._surroundings.pace
-            self._is_paced = self.state is State.STARTING and not pace.try_take(self)
+            if self.state is State.STARTING:
+                self._surroundings.pace.join(self)
 
     def start(self, *, to_learn: bool = False) -> None:
         self.hurry()
@@ -112,9 +111,7 @@ class Actor:
 
     def hurry(self) -> None:
         """Someone is waiting for it, so it need not wait for its turn."""
-        if self._is_paced:
-            self._is_paced = False
-            self._waiting.cancel()
+        self._surroundings.pace.skip_line(self)
 
     def stop(self) -> None:
         if self.state not in AT_REST:
@@ -138,6 +135,10 @@ class Actor:
     def reconfigure(self, config: ServerConfig) -> None:
         old, self.config, self.ledger.config = self.config, config, config
         self._is_leaving = False
+        self._is_learning &= config.start == "lazy"
+        # One that someone has stopped stays so.
+        was_waiting = old.start == "manual" or self.state is State.IDLE
+        is_wanted = old.is_off or (was_waiting and old.start != config.start)
         if config.launch != old.launch:
             self._detector = Detector(config.protocol)
         if config.launch != old.launch or not config.standby:
@@ -148,7 +149,7 @@ class Actor:
             self._leave()
         elif config.launch != old.launch and self.state in RUNNING:
             self._replace(drain=True)
-        elif self.state not in RUNNING and (old.is_off or old.start != config.start):
+        elif self.state not in RUNNING and is_wanted:
             self.begin()
         elif config.launch != old.launch and self.state not in (State.STOPPING, State.STOPPED):
             self.start(to_learn=config.start == "lazy")
@@ -274,10 +275,8 @@ class Actor:
         elif self.config.problem:
             failure = Failure(cause=printable(self.config.problem.message))
             self._follow(Decision(State.FAILED, math.inf), failure)
-        elif self._is_paced:
-            with trio.CancelScope() as self._waiting:
-                await self._surroundings.pace.take(self)
-                self._is_paced = False
+        elif self._surroundings.pace.is_waiting(self):
+            await self._surroundings.pace.wait(self)
         else:
             await self._run_generation()
 
@@ -461,8 +460,7 @@ class Actor:
         self._waiting.cancel()
         self._tending.cancel()
         if state is not State.STARTING:
-            self._is_paced = False
-            self._surroundings.pace.give_back(self)
+            self._surroundings.pace.leave(self)
         if state not in RUNNING:
             self._standby.drop()
         if state not in TAKES_CALLS:

@@ -220,6 +220,9 @@ class Dispatcher:
             copies[client] = Actor(_for_one_client(actor.config), own)
             self._launch(copies[client])
             copies[client].start()
+            # Or a saved catalog would never be brought up to date.
+            if actor.state is State.IDLE and not actor.has_started:
+                actor.start(to_learn=True)
         return copies[client]
 
     def _launch(self, actor: Actor) -> None:

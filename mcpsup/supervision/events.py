@@ -160,7 +160,7 @@ class ConfigReloaded(Event):
             for what in ("added", "removed", "relaunched", "updated")
             if (names := getattr(self, what))
         ]
-        lines = [f"reloaded: {'; '.join(changes) or 'no server changed'}", *self.problems]
+        lines = [f"reloaded: {'; '.join(changes) or 'nothing was left to change'}", *self.problems]
         return "\n  ".join(map(printable, lines))
 
 

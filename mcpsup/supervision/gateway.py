@@ -1,6 +1,7 @@
 """The one way in, for the sidecar and the library alike. It runs in the caller's task."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -50,6 +51,7 @@ class Gateway:
         self.folder = folder
         self.audit = audit
         self._dispatcher = dispatcher
+        self._unsettled: list[Actor] = []
         self._opened = trio.current_time()
         self._startup_over = dispatcher.startup_over
 
@@ -278,8 +280,14 @@ class Gateway:
             self.set_roots(roots)
         self.audit.configure(config.audit_log)
         report, touched = reload.apply(self._dispatcher, old, config, self.folder)
+        # With those of an earlier reload, since a file's watcher is quicker than whoever saved it.
+        is_done = partial(reload.is_done, self._dispatcher)
+        touched = self._unsettled = [
+            *touched,
+            *(one for one in self._unsettled if not is_done(one)),
+        ]
         if wait:
-            await self.until(lambda: all(reload.is_done(self._dispatcher, one) for one in touched))
+            await self.until(lambda: all(map(is_done, touched)))
         return report
 
     async def start(self, server: str, *, afresh: bool = False) -> None:

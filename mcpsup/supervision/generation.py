@@ -146,6 +146,8 @@ class Generation:
                 return failure
         except LaunchFailed as error:
             return error.failure
+        finally:
+            connection.close()
 
     async def _serve(self, connection: Connection) -> None:
         with self._serving:

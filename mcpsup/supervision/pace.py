@@ -11,25 +11,33 @@ HOLD: Final = 1  # after this a slot is free again, so that a hung start holds u
 class Pace:
     def __init__(self) -> None:
         self._began: dict[object, float] = {}  # oldest first
-        self._line = trio.StrictFIFOLock()
-        self._freed = trio.lowlevel.ParkingLot()
+        self._line: dict[object, trio.Event] = {}
 
-    def try_take(self, who: object) -> bool:
-        is_free = len(self._began) < SLOTS and not self._line.locked()
-        if is_free:
-            self._began[who] = trio.current_time()
-        return is_free
+    def join(self, who: object) -> None:
+        self._line.setdefault(who, trio.Event())
+        self._admit()
 
-    async def take(self, who: object) -> None:
-        async with self._line:
-            while len(self._began) >= SLOTS:
-                oldest, began = next(iter(self._began.items()))
-                with trio.move_on_at(began + HOLD):
-                    await self._freed.park()
-                    continue
-                self.give_back(oldest)
-            self._began[who] = trio.current_time()
+    def is_waiting(self, who: object) -> bool:
+        return who in self._line
 
-    def give_back(self, who: object) -> None:
+    async def wait(self, who: object) -> None:
+        while who in self._line:
+            with trio.move_on_at(next(iter(self._began.values())) + HOLD):
+                await self._line[who].wait()
+            self._admit()
+
+    def skip_line(self, who: object) -> None:
+        if who in self._line:
+            self._line.pop(who).set()
+
+    def leave(self, who: object) -> None:
+        self.skip_line(who)
         if self._began.pop(who, None) is not None:
-            self._freed.unpark_all()
+            self._admit()
+
+    def _admit(self) -> None:
+        now = trio.current_time()
+        self._began = {who: time for who, time in self._began.items() if now < time + HOLD}
+        while self._line and len(self._began) < SLOTS:
+            self._began[who := next(iter(self._line))] = now
+            self.skip_line(who)

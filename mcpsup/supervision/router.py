@@ -82,7 +82,7 @@ class Router:
 
     def is_repeatable(self, call: Call) -> bool:
         if call.kind is None or call.server not in self._actors:
-            return False
+            return call.method.endswith("/list")
         entry = self._catalog.find(call.kind, call.own, call.server)
         config = self._actors[str(call.server)].config
         return entry is not None and is_repeatable(config, call.method, entry)

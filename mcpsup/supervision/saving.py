@@ -101,7 +101,7 @@ def _write(batch: dict[Path, Json]) -> str | None:
                 storage.write(path, _VERSION, fields)
         except OSError as error:
             problem = str(error)
-    storage.prune(path.parent)
+    storage.prune(path.parent, _VERSION)
     return problem
 
 

@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
+from typing import cast
 
 from mcpsup.auth.store import Store
 from mcpsup.config.model import ServerConfig
 from mcpsup.transports.base import Launcher, Receiver, Transport
 from mcpsup.transports.local.guardian import open_guardian
-from mcpsup.transports.local.launch import ProcessLauncher
+from mcpsup.transports.local.launch import NewTransport, ProcessLauncher
+from mcpsup.transports.local.stdio import StdioTransport
 
 
 class _AnyLauncher:
@@ -20,6 +22,8 @@ class _AnyLauncher:
     def __call__(
         self, config: ServerConfig, receiver: Receiver
     ) -> AbstractAsyncContextManager[Transport]:
+        if config.in_memory is not None:
+            return cast("Launcher", config.in_memory)(config, receiver)
         if not config.url:
             return self._local(config, receiver)
         # httpx is slow to import, and most supervisors never need it.
@@ -32,6 +36,6 @@ class _AnyLauncher:
 
 
 @contextlib.asynccontextmanager
-async def open_launcher() -> AsyncIterator[Launcher]:
+async def open_launcher(stdio: NewTransport = StdioTransport) -> AsyncIterator[Launcher]:
     async with open_guardian() as guardian:
-        yield _AnyLauncher(ProcessLauncher(guardian))
+        yield _AnyLauncher(ProcessLauncher(guardian, stdio))

@@ -6,7 +6,9 @@ import pytest
 def test_the_demo_shows_both_faults_and_passes(bench):
     done = bench.run("demo")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert all(word in done.stdout for word in ("killed by SIGKILL", "it hung", "60 of 60", "PASS"))
+    assert all(
+        word in done.stdout for word in ("killed by SIGKILL", "it hung", "exactly once", "PASS")
+    )
 
 
 def test_the_demo_fails_when_callers_suffer(bench):

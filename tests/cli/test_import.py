@@ -103,3 +103,26 @@ def test_an_edit_leaves_the_rest_of_a_file_as_it_was(text, encoding):
     assert parse_document(path, result).data == {"s": {"a": 1, "c": [1]}, "z": "é"}
     assert all(one in result for one in ("// {", "// one", "// two", "/* ") if one in text)
     assert result.count("\r\n") == result.count("\n") * ("\r" in text)
+
+
+def test_an_install_shows_no_secret_and_keeps_the_host_working(bench, home):
+    entry = {
+        "command": "x",
+        "args": [3.10, "--token", "tok-SECRET"],
+        "env": {"A": "ghp_SECRET", "B": None},
+    }
+    gemini = json.dumps({"mcp": {"allowed": ["g"]}, "mcpServers": {"g": entry}}).replace(
+        "3.1", "3.10"
+    )
+    codex = '[mcp_servers.a]\ncommand = "x"\n\n# About work.\n[profiles.work]\nmodel = "m"\n'
+    paths = home / ".gemini/settings.json", home / ".codex/config.toml"
+    for path, text in zip(paths, (gemini, codex), strict=True):
+        path.parent.mkdir()
+        path.write_text(text)
+    done = bench.run("import", "--install", "-y", "-o", "out.toml")
+    assert done.returncode == 0 and "SECRET" not in done.stdout + done.stderr
+    assert load_config(bench.folder / "out.toml").servers["g"].args[0] == "3.10"
+    assert not load_config(paths[0]).servers["mcpsup"].disabled
+    assert "# About work.\n" in paths[1].read_text()
+    paths[0].unlink()
+    assert bench.run("import", "--undo").returncode == 1 and paths[1].read_text() == codex

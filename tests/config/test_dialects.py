@@ -205,3 +205,17 @@ def test_any_value_anywhere_is_a_config_error_at_worst(host, junk):
             assert "expected an object" in str(error)
         else:
             assert all(one.problem or one.command or one.url for one in config.servers.values())
+
+
+@pytest.mark.parametrize(("name", "top"), [("home/mcp.json", {}), ("any.json", {"defaults": {}})])
+def test_a_pasted_entry_does_not_change_the_meaning_of_our_own_file(name, top, tmp_path):
+    servers = {"a": {"command": "x", "timeout": 30}, "pasted": {"httpUrl": URL}}
+    config = load(tmp_path, name, {"mcpServers": servers, **top})
+    assert config.servers["a"].timeout == 30 and config.servers["pasted"].problem
+
+
+def test_a_deleted_current_folder_is_no_crash(tmp_path, monkeypatch):
+    (folder := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(folder)
+    folder.rmdir()
+    assert load_config(FOLDER / ".mcp.json").servers

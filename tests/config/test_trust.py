@@ -78,3 +78,14 @@ def test_the_command_shows_the_file_safely_and_does_not_assume_a_yes(bench):
     assert bench.run("trust", "--yes").returncode == bench.run("check").returncode == 0
     assert bench.run("trust", "--revoke").returncode == 0
     assert "mcpsup trust" in bench.run("call", "a__pid").stderr
+
+
+async def test_trust_is_revoked_even_while_the_file_is_broken(project):
+    trust(project)
+    async with open_supervisor(project_dir=project) as sup:
+        (project / ".mcp.json").write_text("{ broken")
+        with pytest.raises(mcpsup.ConfigError):
+            await sup.reload()
+        trust(project, revoke=True)
+        await sup.reload()
+        assert states(sup) == {"a": "ready"}

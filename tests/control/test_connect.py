@@ -73,6 +73,18 @@ def test_clients_with_other_credentials_never_share_a_process(bench, connect):
     bench.write(bench.config(env={"KEY": "${SECRET}"}))
     assert [wait_for(lambda host=host: key_of(host)) for host in hosts] == ["one", "two"]
     wait_for(lambda: len(daemons()) == 2)
+    assert connect(SECRET="two").text("a__pid") == hosts[1].text("a__pid")
+
+
+def test_edits_that_bring_or_drop_a_variable_touch_no_other_server(bench, connect):
+    bench.write(bench.config(inheritEnv=True))
+    host = connect(SECRET="one", **{"BASH_FUNC_module%%": "() { :; }"})
+    pid = host.text("a__pid")
+    for settings, status in [({}, 0), ({"timeout": "soon"}, 2), ({"disabled": True}, 0)]:
+        config = bench.config(inheritEnv=True)
+        config["mcpServers"]["b"] = bench.entry("b", env={"KEY": "${SECRET}"}, **settings)
+        bench.write(config)
+        assert bench.run("reload").returncode == status and host.text("a__pid") == pid
 
 
 def test_a_stopped_servers_names_and_a_shutdown_reach_the_host(bench, connect):

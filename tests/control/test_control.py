@@ -56,7 +56,7 @@ def test_a_reload_comes_by_signal_or_command_and_a_broken_edit_is_reported(bench
     host = bench.serve(bench.config())
     pid = host.text("a__pid")
     host.process.send_signal(signal.SIGHUP)
-    wait_for(lambda: "no server changed" in bench.log.read_text())
+    wait_for(lambda: "nothing was left" in bench.log.read_text())
     (bench.folder / "mcp.json").write_text("{ broken")
     done = bench.run("reload", "-c", "mcp.json")
     assert done.returncode == 2 and "line 1" in done.stderr and host.text("a__pid") == pid

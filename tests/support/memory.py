@@ -1,21 +1,19 @@
 """Servers that live in memory, so that the real supervisor can run on a virtual clock."""
 
 import contextlib
-import itertools
-import math
 
 import trio
 
-from mcpsup import Failure, ServerError, Supervisor, load_config
+from mcpsup import ServerError, Supervisor, testing
 from mcpsup.embed.callbacks import Answerer
-from mcpsup.protocol import codec, messages
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.root import open_gateway
 from mcpsup.supervision.streams import Broadcast
+from mcpsup.testing.process import SILENCE
+from mcpsup.testing.process import Process as PlainProcess
 
 MODERN = "2026-07-28"
 META = "io.modelcontextprotocol/"
-SILENCE = object()
 
 
 def tool(name, **hints):
@@ -44,31 +42,21 @@ def answer(result):
     return handler
 
 
-class Server:
-    """A script and a journal, shared by all the processes of one server.
+class Server(testing.Server):
+    """`on[method]` replaces the handling of a method.
 
-    `on[method]` replaces the handling of a method. Every tool takes these arguments: `sleep`
-    (beside other calls), `block` (without reading), `ticks` (progress, once a second) and `crash`
-    (that many processes die on reading the call).
+    Every tool takes these arguments: `sleep` (beside other calls), `block` (without reading),
+    `ticks` (progress, once a second) and `crash` (that many processes die on reading the call).
     """
 
-    def __init__(self, *, modern=False, tools=None, on=None, **settings):
-        self.modern = modern
-        self.settings = {"command": "in-memory", **settings}
-        self.on = on or {}
-        self.capabilities = {"tools": {"listChanged": True}, "prompts": {}, "resources": {}}
-        self.instructions = None
+    def __init__(self, *, tools=None, on=None, **settings):
+        super().__init__(**settings)
+        self.on, self.prompts = on or {}, [{"name": "greet"}]
         self.tools = tools or [
             tool("read", readOnlyHint=True),
             tool("write"),
             tool("put", idempotentHint=True),
         ]
-        self.prompts, self.resources, self.templates = [{"name": "greet"}], [], []
-        self.ttl = 60_000
-        self.start_delay = 0
-        self.failing_starts = 0
-        self.processes = []
-        self.journal = []
 
     @property
     def process(self):
@@ -82,211 +70,55 @@ class Server:
     def alive(self):
         return [process.pid for process in self.processes if process.is_alive]
 
-    def received(self, method):
-        return [message for message in self.journal if message.get("method") == method]
+    def _new_process(self, receiver):
+        return Process(self, receiver)
 
-    def calls(self, name):
-        return [one for one in self.received("tools/call") if one["params"]["name"] == name]
-
-
-class Process:
-    """One generation of a `Server`. It is also the transport to itself."""
-
-    backlog = size = 0
-    stray_stdout = ()
-
-    def __init__(self, server, receiver):
-        self.server, self.receiver = server, receiver
-        self.pid = len(server.processes) + 1
-        self.started = trio.current_time()
-        self.stopped_gently = None
-        self.frozen = False
-        self.deaf = False  # reads its input, and does nothing about it
-        self.listeners, self.watched = {}, {}
-        self._input, self._unread = trio.open_memory_channel(math.inf)
-        self._sent = self._read = 0
-        self._ended = trio.Event()
-        self._failure = None
-        self._questions = {}
-        self._ids = itertools.count(1)
-
-    def redact(self, text):
-        return text
-
-    def send(self, message):
-        self._input.send_nowait(codec.decode(codec.encode(message)))
-        self._sent += 1
-        return self._sent
-
-    def was_read(self, receipt):
-        return receipt <= self._read
-
-    def withdraw(self, receipt):
-        return False
-
-    def accept_tools(self, tools):
-        return tools
-
-    async def memory(self):
-        return self.size
-
-    def stop(self, *, gently):
-        self.stopped_gently = gently
-        self._end(Failure(cause="it was stopped"))
-
-    async def run(self):
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._serve, nursery)
-            await self._ended.wait()
-            nursery.cancel_scope.cancel()
-        return self._failure
-
-    @property
-    def is_alive(self):
-        return not self._ended.is_set()
-
-    def exit(self, status=1):
-        cause = f"it exited with status {status}"
-        self._end(Failure(cause=cause, exit_status=status, stderr=("last words",)))
-
-    def write(self, **message):
-        if not self.frozen and not self._ended.is_set():
-            self.receiver.on_message(messages.parse(codec.encode({"jsonrpc": "2.0", **message})))
-
-    def announce(self, what="tools"):
-        method = f"notifications/{what}/list_changed"
-        if not self.server.modern:
-            self.write(method=method)
-        for id, wanted in self.listeners.items():
-            if wanted.get(f"{what}ListChanged"):
-                self.write(method=method, params={"_meta": {META + "subscriptionId": id}})
-
-    def touch(self, uri):
-        listeners = [one.get("resourceSubscriptions", []) for one in self.listeners.values()]
-        if self.watched.get(uri) or any(uri in uris for uris in listeners):
-            self.write(method="notifications/resources/updated", params={"uri": uri})
-            return True
-        return False
-
-    async def ask(self, method, params=None):
-        """Send a request to the client, and return the whole response."""
-        id = next(self._ids)
-        self._questions[id], responses = trio.open_memory_channel(1)
-        self.write(id=id, method=method, params=params or {})
-        return await responses.receive()
-
-    def _end(self, failure):
-        self._failure = self._failure or failure
-        self._ended.set()
-
-    async def _serve(self, nursery):
-        await trio.sleep(self.server.start_delay)
-        if self.server.failing_starts:
-            self.server.failing_starts -= 1
-            self.exit()
-        async for message in self._unread:
-            if self.frozen or self._ended.is_set():
-                return
-            self._read += 1
-            self.server.journal.append({"pid": self.pid, "time": trio.current_time(), **message})
-            arguments = message.get("params", {}).get("arguments", {})
-            if arguments.get("crash", 0) >= len(self.server.received("tools/call")) > 0:
-                self.exit()
-            elif "method" not in message:
-                with contextlib.suppress(KeyError):
-                    self._questions.pop(message["id"]).send_nowait(message)
-            elif message["method"] == "notifications/cancelled":
-                self.listeners.pop(message["params"]["requestId"], None)
-            elif "id" in message and not self.deaf:
-                await trio.sleep(arguments.get("block", 0))
-                nursery.start_soon(self._answer, message)
-
-    async def _answer(self, request):
-        handler = self.server.on.get(request["method"], Process.usual)
-        try:
-            result = await handler(self, request)
-        except ServerError as error:
-            self.write(**messages.refusal(request["id"], error))
-            return
-        if result is not SILENCE:
-            if self.server.modern and isinstance(result, dict):
-                result = {"resultType": "complete", **result}
-            self.write(id=request["id"], result=result)
-
-    async def usual(self, request):
-        server, params = self.server, request["params"]
-        if server.modern != (META + "protocolVersion" in params.get("_meta", {})):
-            raise ServerError(-32022 if server.modern else -32601, "wrong era")
-        hints = {"ttlMs": server.ttl, "cacheScope": "private"} if server.modern else {}
-        identity = {"name": "memory", "version": str(self.pid)}
-        about = {"capabilities": server.capabilities, "instructions": server.instructions}
-        match request["method"]:
-            case "tools/call":
-                return await self._work(params)
-            case "resources/subscribe" | "resources/unsubscribe":
-                self.watched[params["uri"]] = request["method"] == "resources/subscribe"
-                return {}
-            case "subscriptions/listen":
-                self.listeners[request["id"]] = params["notifications"]
-                meta = {META + "subscriptionId": request["id"]}
-                acknowledged = {"_meta": meta, "notifications": params["notifications"]}
-                self.write(method="notifications/subscriptions/acknowledged", params=acknowledged)
-                return SILENCE
-        message = {"role": "user", "content": {"type": "text", "text": params.get("name")}}
-        results = {
-            "initialize": {
-                "protocolVersion": params.get("protocolVersion"),
-                "serverInfo": identity,
-                **about,
-            },
-            "server/discover": {
-                "supportedVersions": [MODERN],
-                "_meta": {META + "serverInfo": identity},
-                **about,
-            },
-            "ping": {},
-            "logging/setLevel": {},
-            "completion/complete": {"completion": {"values": [str(params.get("ref"))]}},
-            "tools/list": {"tools": server.tools, **hints},
-            "prompts/list": {"prompts": server.prompts, **hints},
-            "resources/list": {"resources": server.resources, **hints},
-            "resources/templates/list": {"resourceTemplates": server.templates, **hints},
-            "resources/read": {"contents": [{"uri": params.get("uri"), "text": "data"}], **hints},
-            "prompts/get": {"messages": [message]},
-        }
-        if request["method"] not in results:
-            raise ServerError(-32601, "Method not found")
-        return results[request["method"]]
-
-    async def _work(self, params):
+    async def _call(self, process, params):
         arguments = params.get("arguments", {})
         await trio.sleep(arguments.get("sleep", 0))
         for tick in range(arguments.get("ticks", 0)):
             await trio.sleep(1)
             progress = {"progressToken": params["_meta"]["progressToken"], "progress": tick}
-            self.write(method="notifications/progress", params=progress)
+            process.write(method="notifications/progress", params=progress)
         return text(params["name"])
 
 
-def config_of(entries, **top):
-    entries = {name: {"command": "in-memory", **entry} for name, entry in entries.items()}
-    return load_config({"mcpServers": entries, "savedCatalog": False, **top})
+class Process(PlainProcess):
+    deaf = False  # reads its input, and does nothing about it
+
+    def __init__(self, server, receiver):
+        super().__init__(server, receiver)
+        self.pid = self.number
+
+    async def _take(self, message, nursery):
+        arguments = message.get("params", {}).get("arguments", {})
+        if "crash" in arguments and arguments["crash"] >= len(self.server.received("tools/call")):
+            self.exit()
+        elif not (self.deaf and "method" in message and "id" in message):
+            if "method" in message and "id" in message:
+                await trio.sleep(arguments.get("block", 0))
+            await super()._take(message, nursery)
 
 
-@contextlib.asynccontextmanager
-async def open_memory_gateway(servers, client, broadcast, **top):
-    @contextlib.asynccontextmanager
-    async def launch(config, receiver):
-        server = servers[config.name]
-        server.processes.append(Process(server, receiver))
-        yield server.process
-
-    config = config_of({name: server.settings for name, server in servers.items()}, **top)
+def config_of(servers, entries, **top):
+    for name, entry in entries.items():
+        servers[name].settings = {"command": "in-memory", **entry}
+    config = testing.config({name: servers[name] for name in entries}, **top)
     assert not config.warnings
+    return config
+
+
+def open_memory_gateway(servers, client, broadcast, **top):
+    entries = {name: server.settings for name, server in servers.items()}
+
+    def launch(config, receiver):  # by name, for those that are added later too
+        return servers[config.name](config, receiver)
+
     launch.login_stamp = lambda config: None
     launcher = contextlib.nullcontext(launch)
-    async with open_gateway(config, client, broadcast, None, lambda: launcher) as gateway:
-        yield gateway
+    return open_gateway(
+        config_of(servers, entries, **top), client, broadcast, None, lambda: launcher
+    )
 
 
 @contextlib.asynccontextmanager
@@ -303,7 +135,7 @@ async def supervise(servers, *, wait=True, on_elicit=None, on_sample=None, **top
         if wait:
             await gateway.started()
         sup = Supervisor(gateway, client)
-        sup.rewrite = lambda entries, **more: sup.reload(config_of(entries, **top | more))
+        sup.rewrite = lambda entries, **more: sup.reload(config_of(servers, entries, **top | more))
         sup.seen = lambda kind: [event for event in seen if isinstance(event, kind)]
         yield sup
 

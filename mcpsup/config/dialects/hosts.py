@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Final, Literal
 
 import attrs
 
+from mcpsup import storage
+from mcpsup.config import keys
 from mcpsup.config.files import Document, KeyPath
+from mcpsup.config.values import fold
 from mcpsup.protocol.codec import as_object
 
 # Its references: none, ours, ${env:V} and the like, $V and ${V}, or {env:V}.
@@ -23,6 +27,9 @@ class Host:
     files: tuple[str, ...]
     places: tuple[KeyPath, ...] = (("mcpServers",),)  # of the servers; the last is the usual one
     marks: tuple[str, ...] = ()  # keys of an entry that no other host has
+
+    def owns(self, path: Path | None) -> bool:
+        return path is not None and bool(re.search(f"{self.pattern}$", str(path.absolute())))
 
     def place_in(self, data: Any) -> KeyPath:
         return next((one for one in self.places if dig(data, one) is not None), self.places[-1])
@@ -141,9 +148,13 @@ def dig(data: Any, path: KeyPath) -> Any:
 
 def recognise(document: Document) -> Host | None:
     """By its path, or else by its shape. Never by the size of a number."""
-    path = str(document.path.absolute()) if document.path else ""
-    by_path = (host for host in HOSTS.values() if re.search(f"{host.pattern}$", path))
-    return next(by_path, None) or _by_shape(as_object(document.data))
+    data, path = as_object(document.data), document.path
+    if host := next((host for host in HOSTS.values() if host.owns(path)), None):
+        return host
+    # An entry that was pasted from elsewhere must not change the meaning of our own file.
+    ours = {fold(key.field) for key in keys.TOP} - {"mcpservers"}
+    is_users = path is not None and path.absolute() == storage.config_folder() / "mcp.json"
+    return None if is_users or ours & {fold(str(key)) for key in data} else _by_shape(data)
 
 
 def _by_shape(data: Mapping[str, Any]) -> Host | None:

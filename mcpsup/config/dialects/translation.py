@@ -15,6 +15,7 @@ from mcpsup.config.files import Document, KeyPath
 from mcpsup.config.keys import BadValue
 from mcpsup.protocol.codec import Json, as_object
 
+GEMINI_ALLOWED: Final = (("mcp", "allowed"), ("allowMCPServers",))
 CLAUDE_DISABLED: Final = ("disabledMcpServers", "disabledMcpjsonServers")
 
 Warn = Callable[[KeyPath, str], None]
@@ -93,7 +94,7 @@ def _confine(entry: Json, name: str, data: Mapping[str, Any], host: Host, projec
         ]
     elif host.name == "gemini":
         denied = [("mcp", "excluded"), ("excludeMCPServers",)]
-        allowed = [("mcp", "allowed"), ("allowMCPServers",)]
+        allowed = list(GEMINI_ALLOWED)
     is_denied = any(name in _names(dig(data, path)) for path in denied)
     is_left_out = any(
         names and name not in names for names in (_names(dig(data, p)) for p in allowed)

@@ -38,7 +38,10 @@ _RESPAWN_PAUSE: Final = 0.1
 
 
 class Guardian:
-    def __init__(self) -> None:
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._first_start = trio.Lock()
+        self._is_kept = False
         self._entries: set[str] = set()
         self._pipe: int | None = None
         self._process: Process | None = None
@@ -52,7 +55,16 @@ class Guardian:
         self._entries.discard(str(entry))
         self._tell(f"forget {entry}\n")
 
-    async def keep_alive(self) -> None:
+    async def be_there(self) -> None:
+        """It is started with the first process, so that a supervisor without any spawns nothing."""
+        if not self._is_kept:
+            async with self._first_start:
+                if not self._is_kept:
+                    await self._start()
+                    self._is_kept = True
+                    self._nursery.start_soon(self._keep_alive)
+
+    async def _keep_alive(self) -> None:
         """Replace the guardian whenever it dies."""
         while True:
             if self._process is not None:
@@ -61,11 +73,11 @@ class Guardian:
                 self._process = None
             await trio.sleep(_RESPAWN_PAUSE)
             try:
-                await self.start()
+                await self._start()
             except OSError:  # out of processes or descriptors, for now
                 await trio.sleep(1)
 
-    async def start(self) -> None:
+    async def _start(self) -> None:
         self.close_pipe()
         reading, self._pipe = os.pipe()
         os.set_blocking(self._pipe, False)
@@ -119,13 +131,12 @@ os.register_at_fork(after_in_child=_close_pipes_in_fork)
 
 @asynccontextmanager
 async def open_guardian() -> AsyncIterator[Guardian]:
-    guardian = Guardian()
-    _guardians.add(guardian)
+    guardian = None
     try:
-        await guardian.start()
         async with open_plain_nursery() as nursery:
-            nursery.start_soon(guardian.keep_alive)
+            _guardians.add(guardian := Guardian(nursery))
             yield guardian
             nursery.cancel_scope.cancel()
     finally:
-        await guardian.dismiss()
+        if guardian is not None:
+            await guardian.dismiss()

@@ -5,7 +5,7 @@ import errno
 import os
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 
 import attrs
@@ -19,14 +19,17 @@ from mcpsup.transports.local.family import Family
 from mcpsup.transports.local.guardian import Guardian
 from mcpsup.transports.local.output import Output
 from mcpsup.transports.local.process import Process
-from mcpsup.transports.local.stdio import Pipes, StdioTransport
+from mcpsup.transports.local.stdio import Pipes
 from mcpsup.transports.pipes import Pipe
 from mcpsup.transports.redaction import Redactor
+
+NewTransport = Callable[[ServerConfig, Receiver, Family, Pipes, Output, Failure], Transport]
 
 
 @attrs.frozen
 class ProcessLauncher:
     guardian: Guardian
+    new_transport: NewTransport
 
     @contextlib.asynccontextmanager
     async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Transport]:
@@ -43,6 +46,7 @@ class ProcessLauncher:
             self.guardian.watch(marker)
             stack.callback(self.guardian.forget, marker)
             try:
+                await self.guardian.be_there()
                 ends = Pipes(*(stack.enter_context(contextlib.closing(Pipe())) for _ in range(3)))
                 leader = await Process.spawn(
                     [executable, *config.args],
@@ -61,7 +65,7 @@ class ProcessLauncher:
                 pipe.close(pipe.writing)
                 os.set_blocking(pipe.reading, False)
             output = Output(redact, receiver.on_output)
-            yield StdioTransport(config, receiver, family, ends, output, place)
+            yield self.new_transport(config, receiver, family, ends, output, place)
 
 
 def _resolve(

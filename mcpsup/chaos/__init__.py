@@ -1,0 +1,1 @@
+"""Injecting faults under load, and judging what comes of them."""

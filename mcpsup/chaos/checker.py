@@ -1,0 +1,135 @@
+"""Judging a history against the guarantees. It knows them, but none of the code that keeps them."""
+
+import bisect
+from collections.abc import Iterator
+from typing import Final
+
+import attrs
+
+from mcpsup.chaos.history import CallRecord, History, Life
+from mcpsup.config.model import ServerConfig
+from mcpsup.supervision.events import ServerEnded, StateChanged, Warned
+from mcpsup.supervision.lifecycle import TRANSITIONS, State
+from mcpsup.text import seconds, shorten
+from mcpsup.transports.base import SessionLost
+
+_DID_NOT_RUN: Final = ("unavailable", "overloaded", "needs_auth", "state_lost", "not_found")
+_STEADY: Final = 10
+
+
+@attrs.frozen
+class Violation:
+    rule: str
+    server: str | None
+    message: str
+
+
+def check(history: History) -> list[Violation]:
+    lives = {life.number: life for life in history.lives}
+    violations = []
+    for call in history.calls:
+        found = [*_ending(call, history), *_effects(call, history, lives)]
+        violations += [
+            Violation(rule, call.server, f"call {call.number} {what}") for rule, what in found
+        ]
+    for life in history.lives:
+        violations += _health(life, history)
+    for name, config in history.configs.items():
+        violations += _backoff(name, config, history)
+    violations += _events(history)
+    return violations + [
+        Violation(rule, server, shorten(f"{what}: expected {expected}, found {found}", 1000))
+        for rule, server, what, expected, found in history.comparisons
+        if expected != found
+    ]
+
+
+def hang_bound(config: ServerConfig, *, had_work: bool) -> float:
+    """How long a silent server may last, by the documented rules."""
+    health = config.health
+    probing = health.interval + max(health.failures, 2) * health.timeout
+    excuse = config.max_timeout if had_work else 0
+    return probing + excuse + config.stop_timeout
+
+
+def _ending(call: CallRecord, history: History) -> Iterator[tuple[str, str]]:
+    if len(call.outcomes) != 1:
+        yield "once", f"ended {len(call.outcomes)} times: {', '.join(call.outcomes) or 'never'}"
+    elif call.must_succeed and (
+        call.outcomes != ("ok",) or call.ended > call.deadline + history.slack
+    ):
+        yield "isolation", f"met no fault, yet ended as {call.outcomes[0]} after {_took(call)}"
+    elif call.ended > call.deadline + history.slack:
+        yield "deadline", f"ended after {_took(call)}, past its deadline"
+    if call.answer_for not in (None, call.number):
+        yield "crossing", f"got the answer to call {call.answer_for}"
+
+
+def _effects(
+    call: CallRecord, history: History, lives: dict[int, Life]
+) -> Iterator[tuple[str, str]]:
+    if call.server not in history.recorded or not call.outcomes:
+        return
+    effects, outcome = history.effects.get(call.number, []), call.outcomes[0]
+    most = 0 if outcome in _DID_NOT_RUN else 1 if call.is_write else 2
+    if not (outcome == "ok") <= len(effects) <= most:
+        kind = "write" if call.is_write else "read"
+        yield "effects", f"is a {kind} that ended as {outcome}, and ran {len(effects)} times"
+    if any(lives[life].began > call.ended for life in effects if life in lives):
+        yield "effects", f"was sent to a new process after it had ended as {outcome}"
+    if call.answer_by is not None and [call.answer_by] != effects[-1:]:
+        yield "crossing", "was answered by another generation than the last one to run it"
+
+
+def _health(life: Life, history: History) -> Iterator[Violation]:
+    config = history.configs[life.server]
+    if life.was_found_hung and life.stalled is None:
+        yield Violation("busy", life.server, f"life {life.number} was ended as hung, unharmed")
+    if life.stalled is not None and life.is_frozen:
+        starting = life.began + config.connect_timeout + config.stop_timeout
+        due = max(life.stalled + hang_bound(config, had_work=life.had_work), starting)
+        if min(life.ended, history.ended) > due + history.slack:
+            waited = seconds(due - life.stalled)
+            yield Violation(
+                "hung", life.server, f"life {life.number} outlived a freeze by {waited}"
+            )
+    if life.ended > history.ended:
+        yield Violation("leftovers", life.server, f"life {life.number} never ended")
+
+
+def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Violation]:
+    """Where the streak of crashes is in doubt, it is taken to have begun afresh."""
+    if config.standby or config.stateful:
+        return  # several of its processes start side by side
+    starts = sorted(life.began for life in history.lives if life.server == name)
+    commands = [time for time, server in history.commands if server == name]
+    policy, streak, previous = config.restart, 0, history.began
+    for time, event in history.events:
+        if event.server != name:
+            continue
+        if isinstance(event, StateChanged) and event.state is State.STARTING:
+            streak = 0
+        if not isinstance(event, ServerEnded) or isinstance(event.failure, SessionLost):
+            continue
+        index = bisect.bisect_left(starts, time)
+        is_steady = time - starts[index - 1] >= min(_STEADY, policy.window) - history.slack
+        following = starts[index] if index < len(starts) else history.ended
+        if is_steady or event.gave_up or any(previous <= one <= following for one in commands):
+            streak = 0
+        least = min(policy.backoff * 2 ** min(streak - 1, 60), policy.max_backoff) if streak else 0
+        if index < len(starts) and following - time < least - history.slack:
+            waited = f"{seconds(following - time)}, not {seconds(least)}"
+            yield Violation("backoff", name, f"after {streak + 1} quick crashes it waited {waited}")
+        streak, previous = streak + 1, time
+
+
+def _events(history: History) -> Iterator[Violation]:
+    for _, event in history.events:
+        if isinstance(event, StateChanged) and event.state not in TRANSITIONS[event.previous]:
+            yield Violation("transition", event.server, f"{event.previous} led to {event.state}")
+        if isinstance(event, ServerEnded | Warned) and "an error inside mcpsup" in str(event):
+            yield Violation("bug", event.server, str(event))
+
+
+def _took(call: CallRecord) -> str:
+    return seconds(call.ended - call.began)

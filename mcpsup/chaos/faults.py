@@ -1,0 +1,23 @@
+"""The kinds of fault, and what they are injected into."""
+
+from typing import Final, Protocol
+
+FAULTS: Final = ("kill", "freeze", "delay", "cut", "tear", "pollute")
+
+# What servers really print by mistake, and answers that nobody waits for.
+JUNK: Final = (
+    b"Server listening on stdio...",
+    b'{"level": "info", "id": 7, "msg": "a log record"}',
+    b'{"jsonrpc": "2.0", "id": 999999999, "result": {"content": []}}',
+    b'{"jsonrpc": "2.0", "id": null, "error": {"code": -32700, "message": "Parse error"}}',
+    b'{"jsonrpc": "2.0", "method": "notifications/unheard_of"}',
+    b'{"unfinished": [',
+    b"\xff\xfe\x1b[2J\x00",
+)
+
+
+class Victim(Protocol):
+    """The way to one server: its process, or the network."""
+
+    async def suffer(self, fault: str, seconds: float) -> None:
+        """Returns once the fault has struck. `seconds` is for those that pass by themselves."""

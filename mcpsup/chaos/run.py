@@ -1,0 +1,268 @@
+"""One chaos run: start, drive calls through faults, heal, and stop."""
+
+import contextlib
+import itertools
+import json
+import os
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Final
+
+import attrs
+import psutil
+import trio
+
+from mcpsup.chaos.checker import hang_bound
+from mcpsup.chaos.faults import FAULTS
+from mcpsup.chaos.history import CallRecord, Fault, History
+from mcpsup.chaos.local import TAG
+from mcpsup.chaos.stage import Stage
+from mcpsup.config.model import Config, HealthConfig, ServerConfig
+from mcpsup.errors import CallFailed, ConfigError, Error
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import TOOLS
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.clients import Client
+from mcpsup.supervision.events import Event, ServerHung
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.replay import is_repeatable
+from mcpsup.supervision.root import open_gateway
+from mcpsup.supervision.streams import Broadcast, EventStream
+from mcpsup.text import quoted, suggestion
+
+_CALLERS: Final = 2  # for each tool
+_PAUSE: Final = 0.02
+_SLACK: Final = 1
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    calls: Sequence[tuple[str, Json]] = ()
+    duration: float = 30
+    seed: int = 0
+    faults: Sequence[str] = FAULTS
+    script: Sequence[Fault] = ()  # in place of random faults, with times from the start
+    callers: int = _CALLERS
+
+
+@attrs.frozen
+class _Load:
+    server: str
+    method: str
+    params: Json
+    is_write: bool = False
+
+
+def quickened(config: ServerConfig) -> ServerConfig:
+    """Timings that were left at their defaults are too slow for a run of seconds."""
+    usual, restart = ServerConfig(name=""), config.restart
+    quick = {"max_restarts": 1000, "max_backoff": 1, "cooldown": 1}
+    unset = {k: v for k, v in quick.items() if getattr(restart, k) == getattr(usual.restart, k)}
+    timeout = 10 if config.timeout == usual.timeout else config.timeout
+    return attrs.evolve(
+        config,
+        health=HealthConfig(interval=0.5, timeout=1)
+        if config.health == usual.health
+        else config.health,
+        restart=attrs.evolve(restart, **unset),  # type: ignore[arg-type]
+        timeout=timeout,
+        max_timeout=3 * timeout if config.max_timeout == usual.max_timeout else config.max_timeout,
+        start="eager",
+        idle_stop=None,
+        before_stop="",  # no tool is called that the user has not named
+    )
+
+
+async def perform(config: Config, plan: Plan, show: Callable[[Event | Fault], None]) -> History:
+    chosen = [one for one in config.servers.values() if not one.is_off and one.start != "manual"]
+    if problems := [one.problem.message for one in chosen if one.problem]:
+        raise ConfigError("\n".join(problems))
+    if not chosen:
+        raise ConfigError("this config has no server that starts by itself")
+    servers = {one.name: quickened(one) for one in chosen}
+    config = attrs.evolve(config, servers=servers, audit_log=None, saved_catalog=False)
+    history = History(configs=servers, slack=_SLACK)
+    history.recorded = {name for name, one in servers.items() if one.command}
+    stage, broadcast, client = Stage(history), Broadcast(), Client(name="chaos")
+    client.introduce({})
+    before = _resources()
+    async with open_plain_nursery() as nursery:
+        nursery.start_soon(_record, broadcast.subscribe("info"), history, stage, show)
+        async with open_gateway(config, client, broadcast, None, stage.open) as gateway:
+            await _Run(gateway, client, stage, history, plan, show).perform()
+    history.ended = trio.current_time()
+    history.expect("leftovers", None, "tasks and descriptors", before, _resources())
+    history.expect("leftovers", None, "processes", [], await _survivors(stage.groups))
+    return history
+
+
+async def _record(
+    events: EventStream, history: History, stage: Stage, show: Callable[[Event], None]
+) -> None:
+    async for event in events:
+        history.events.append((trio.current_time(), event))
+        if isinstance(event, ServerHung) and (found := stage.victim(str(event.server))):
+            # A stall of the network outlasts a connection, and so may end the next one too.
+            found[1].was_found_hung = not history.configs[found[1].server].url
+        show(event)
+
+
+@attrs.define
+class _Run:
+    gateway: Gateway
+    client: Client
+    stage: Stage
+    history: History
+    plan: Plan
+    show: Callable[[Fault], None]
+    _answered: dict[str, float] = attrs.Factory(dict)  # when each one's latest good call began
+    _held: set[str] = attrs.Factory(set)  # servers that get no new call for now
+    _is_over: bool = False
+
+    async def perform(self) -> None:
+        await self.gateway.until(self._has_started)
+        loads = list(self._loads())
+        self.history.began = trio.current_time()
+        async with open_plain_nursery() as callers:
+            for load in loads * self.plan.callers:
+                callers.start_soon(self._keep_calling, load)
+            async with open_plain_nursery() as nursery:
+                for server in self.history.configs:
+                    nursery.start_soon(self._harm_and_heal, server)
+            self._is_over = True
+
+    def _has_started(self) -> bool:
+        statuses = self.gateway.status()
+        for name, status in statuses.items():
+            if status.last_failure:
+                raise CallFailed("unavailable", name, f"before any fault: {status.last_failure}")
+        return all(status.state is State.READY for status in statuses.values())
+
+    def _loads(self) -> Iterator[_Load]:
+        catalog, unused = self.gateway.catalog, dict(self.history.configs)
+        for name, arguments in self.plan.calls:
+            if (entry := catalog.find(TOOLS, name)) is None:
+                advice = suggestion(name, (one.exposed for one in catalog.entries(TOOLS)))
+                raise ConfigError(f"Unknown tool {quoted(name)}.{advice}")
+            unused.pop(entry.server, None)
+            is_write = not is_repeatable(self.history.configs[entry.server], "tools/call", entry)
+            params = {"name": entry.own, "arguments": arguments}
+            yield _Load(entry.server, "tools/call", params, is_write)
+        for server in unused:
+            greeting = self.gateway.greeting(server)
+            yield _Load(server, greeting.kinds[0].method if greeting else TOOLS.method, {})
+
+    async def _keep_calling(self, load: _Load) -> None:
+        history, template = self.history, json.dumps(load.params)
+        while not self._is_over:
+            number, began = len(history.calls), trio.current_time()
+            deadline = began + history.configs[load.server].max_timeout
+            record = CallRecord(
+                number=number,
+                server=load.server,
+                began=began,
+                deadline=deadline,
+                is_write=load.is_write,
+            )
+            history.calls.append(record)
+            params = json.loads(template.replace("{n}", str(number))) | {"_meta": {TAG: number}}
+            call = Call(self.client, load.method, params, server=load.server)
+            with trio.move_on_at(deadline + 2 * _SLACK), contextlib.suppress(Error):
+                await self.gateway.call(call)
+            record.end(call.verdict, trio.current_time())
+            if record.is_answered:
+                self._answered[load.server] = max(began, self._answered.get(load.server, began))
+            await trio.sleep(_PAUSE)
+            while load.server in self._held:
+                await trio.sleep(_PAUSE)
+
+    async def _harm_and_heal(self, server: str) -> None:
+        config, end = self.history.configs[server], self.history.began + self.plan.duration
+        chance = random.Random(f"{self.plan.seed} {server}")
+        if self.plan.script:
+            for fault in [one for one in self.plan.script if one.server == server]:
+                await trio.sleep_until(self.history.began + fault.time)
+                await self._strike_between_writes(server, fault.kind)
+        for kind in () if self.plan.script else _shuffled(self.plan.faults, chance):
+            pause = chance.uniform(0.1, 1) * min(1, self.plan.duration / 4)
+            with trio.move_on_at(end):
+                await self._recovery(server)
+                await trio.sleep(pause)
+            if trio.current_time() >= end:
+                break
+            await self._strike(server, kind, config.health.timeout * chance.uniform(0.2, 0.5))
+        await trio.sleep_until(end)
+        await self._heal(server, config)
+
+    async def _strike(self, server: str, kind: str, length: float) -> None:
+        if (found := self.stage.victim(server)) is None:
+            return
+        victim, life = found
+        if kind in ("freeze", "delay", "cut", "tear"):
+            life.stalled = trio.current_time()
+            life.is_frozen = kind == "freeze" and not self.history.configs[server].url
+        self.history.faults.append(fault := Fault(trio.current_time(), server, kind))
+        self.show(fault)
+        await victim.suffer(kind, length)
+
+    async def _strike_between_writes(self, server: str, kind: str) -> None:
+        """A script is to cost no caller anything."""
+        self._held.add(server)
+        calls = self.history.calls
+        while any(one.server == server and one.is_write and not one.outcomes for one in calls):
+            await trio.sleep(_PAUSE)
+        await self._strike(server, kind, self.history.configs[server].health.timeout / 2)
+        self._held.remove(server)
+
+    async def _recovery(self, server: str) -> None:
+        """Until a call that begins from now on is answered, or none ever can be."""
+        since = trio.current_time()
+        while self._answered.get(server, 0) <= since and not self._is_given_up(server):
+            await trio.sleep(_PAUSE)
+
+    def _is_given_up(self, server: str) -> bool:
+        is_down = self.gateway.status()[server].state in (State.FAILED, State.STOPPED)
+        return is_down and self.history.configs[server].restart.policy != "always"
+
+    async def _heal(self, server: str, config: ServerConfig) -> None:
+        waits = config.restart.max_backoff + config.restart.cooldown
+        since, start = trio.current_time(), self.gateway.status()[server].start_time or 0
+        with trio.move_on_after(hang_bound(config, had_work=True) + waits + 5 * start):
+            await self._recovery(server)
+        is_back = self._answered.get(server, 0) > since
+        found = "an answer" if is_back else self.gateway.why_not_ready(server)
+        self.history.expect("recovery", server, "after the last fault", "an answer", found)
+        if is_back:
+            listed = sorted(self.gateway.catalog.lists(server)[TOOLS])
+            with contextlib.suppress(Error):
+                await self.gateway.refresh(server)
+            fresh = sorted(self.gateway.catalog.lists(server)[TOOLS])
+            self.history.expect("convergence", server, "its listed tools", fresh, listed)
+
+
+def _shuffled(faults: Sequence[str], chance: random.Random) -> Iterator[str]:
+    """Round after round, so that even a short run has most kinds."""
+    return itertools.chain.from_iterable(
+        chance.sample(faults, len(faults)) for _ in itertools.count()
+    )
+
+
+def _resources() -> tuple[int, int]:
+    return trio.lowlevel.current_statistics().tasks_living, psutil.Process().num_fds()
+
+
+async def _survivors(groups: list[int]) -> list[int]:
+    """The live processes in these groups, once a SIGKILL has had its time."""
+    found, ours = list[int](), set(groups)
+    for _ in range(20):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.getpgid(process.pid) in ours and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process.pid)
+        if not found:
+            break
+        await trio.sleep(0.05)
+    return found

@@ -1,0 +1,65 @@
+"""Launching servers where faults can reach them, and keeping the record of their lives."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import cast
+
+import attrs
+import trio
+
+from mcpsup.chaos.faults import Victim
+from mcpsup.chaos.history import History, Life
+from mcpsup.chaos.local import FaultyTransport
+from mcpsup.chaos.network import FaultyProxy
+from mcpsup.config.model import ServerConfig
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.transports.base import Launcher, Receiver, Transport
+from mcpsup.transports.launcher import open_launcher
+
+
+class Stage:
+    _launch: Launcher
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        configs = history.configs.items()
+        self._proxies = {name: FaultyProxy(config) for name, config in configs if config.url}
+        self._alive: dict[Transport, Life] = {}
+        self.groups: list[int] = []  # every process group that was started
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[Launcher]:
+        async with open_launcher(FaultyTransport) as self._launch, open_plain_nursery() as nursery:
+            for proxy in self._proxies.values():
+                await nursery.start(proxy.run)
+            yield self
+            nursery.cancel_scope.cancel()
+
+    @contextlib.asynccontextmanager
+    async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Transport]:
+        history, began = self._history, trio.current_time()
+        if proxy := self._proxies.get(config.name):
+            config, proxy.receiver = attrs.evolve(config, proxy=proxy.url), receiver
+        async with self._launch(config, receiver) as transport:
+            life = Life(number=len(history.lives), server=config.name, began=began)
+            history.lives.append(life)
+            self._alive[transport] = life
+            self.groups += filter(None, [transport.pid])
+            try:
+                yield transport
+            finally:
+                del self._alive[transport]
+                life.ended = trio.current_time()
+            for number in transport.calls_read() if isinstance(transport, FaultyTransport) else ():
+                history.effects[number].append(life.number)
+
+    def login_stamp(self, config: ServerConfig) -> object:
+        return self._launch.login_stamp(config)
+
+    def victim(self, server: str) -> tuple[Victim, Life] | None:
+        """Its oldest life, since any other is a standby."""
+        for transport, life in self._alive.items():
+            if life.server == server:
+                is_local = isinstance(transport, FaultyTransport)
+                return cast("Victim", transport if is_local else self._proxies[server]), life
+        return None

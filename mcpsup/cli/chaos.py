@@ -1,0 +1,150 @@
+"""`chaos`."""
+
+import json
+import math
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import click
+
+from mcpsup.chaos import page, report
+from mcpsup.chaos.faults import FAULTS
+from mcpsup.chaos.history import Fault
+from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.running import FAILED, json_option, run, say, say_json
+from mcpsup.config.values import positive_duration
+from mcpsup.errors import ConfigError, Error
+from mcpsup.protocol.codec import Json
+from mcpsup.supervision.events import CallResent, Event, ServerEnded, StateChanged
+from mcpsup.text import count, printable, quoted, seconds
+
+
+def _faults(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if not set(names) <= set(FAULTS):
+        raise ValueError(f"expected some of {','.join(FAULTS)}")
+    return names
+
+
+@click.command()
+@config_options
+@click.option(
+    "--call",
+    "calls",
+    nargs=2,
+    multiple=True,
+    metavar="TOOL JSON",
+    help="Call this tool over and over, for real. {n} in its text is the call's number.",
+)
+@click.option(
+    "--duration", type=positive_duration, default="30s", metavar="DURATION", show_default=True
+)
+@click.option("--seed", type=int, help="Repeat a run's choice of faults.")
+@click.option("--faults", type=_faults, default=",".join(FAULTS), metavar="LIST", show_default=True)
+@click.option(
+    "--report", "page_path", type=click.Path(dir_okay=False), help="Also write an HTML page."
+)
+@click.option(
+    "--min-availability",
+    type=click.FloatRange(0, 100),
+    default=0,
+    metavar="PERCENT",
+    help="Fail if a server answers fewer of its calls.",
+)
+@click.option(
+    "--max-recovery", type=positive_duration, metavar="DURATION", help="Fail if one takes longer."
+)
+@json_option
+def chaos(
+    path: str | None,
+    dialect: str | None,
+    calls: Sequence[tuple[str, str]],
+    duration: float,
+    seed: int | None,
+    faults: list[str],
+    page_path: str | None,
+    min_availability: float,
+    max_recovery: float | None,
+    as_json: bool,
+) -> None:
+    """Start the servers, break them under load, and judge how they recover."""
+    seed = secrets.randbelow(10**6) if seed is None else seed
+
+    async def main() -> int:
+        from mcpsup.chaos.run import Plan, perform
+
+        config = load(path, dialect)
+        plan = Plan(calls=list(map(_read_call, calls)), duration=duration, seed=seed, faults=faults)
+        if page_path is not None and not Path(page_path).parent.is_dir():
+            raise ConfigError(f"the folder for {page_path} does not exist")
+        say(f"Seed {seed}, for {seconds(duration)}", err=True)
+        history = await perform(config, plan, narrator(lambda line: say(line, err=True)))
+        figures = report.summarise(history, seed, min_availability, max_recovery or math.inf)
+        (say_json if as_json else _print)(figures)
+        try:
+            if page_path is not None:
+                Path(page_path).write_text(page.render(figures), encoding="utf-8")
+        except OSError as error:
+            raise Error(f"{page_path} cannot be written: {error.strerror}") from None
+        return 0 if figures["ok"] else FAILED
+
+    run(main)
+
+
+def _read_call(written: tuple[str, str]) -> tuple[str, Json]:
+    try:
+        if isinstance(arguments := json.loads(written[1]), dict):
+            return written[0], arguments
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"the arguments for {quoted(written[0])} are not JSON: {error}") from None
+    raise ConfigError(f"the arguments for {quoted(written[0])} must be a JSON object")
+
+
+def narrator(tell: Callable[[str], None]) -> Callable[[Event | Fault], None]:
+    """Turns faults, and what comes of them, into lines."""
+    began = time.monotonic()
+
+    def narrate(what: Event | Fault) -> None:
+        if isinstance(what, Fault):
+            text = f">>> {what.kind} {printable(what.server)}"
+        elif isinstance(what, ServerEnded):
+            text = f"{printable(str(what.server))}: {what.failure.cause}"
+        elif isinstance(what, CallResent) or (
+            isinstance(what, StateChanged) and what.state == "ready"
+        ):
+            text = str(what)
+        else:
+            return
+        tell(f"{time.monotonic() - began:6.2f} s  {text}")
+
+    return narrate
+
+
+def _print(figures: Json) -> None:
+    for name, server in figures["servers"].items():
+        say(f"\n{printable(name)}")
+        for one in server["timeline"]:
+            end = (
+                "no recovery"
+                if one["recovery"] is None
+                else f"back in {page.took(one['recovery'])}"
+            )
+            say(f"  {one['time']:6.2f} s  {one['fault']:8}{end}")
+    titles, rows = page.overview(figures)
+    table = [titles, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    say()
+    for row in table:
+        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    say()
+    print_verdict(figures)
+
+
+def print_verdict(figures: Json) -> None:
+    for one in figures["violations"]:
+        say(printable(f"violation of {one['rule']}: {one['server'] or 'mcpsup'}: {one['message']}"))
+    facts = [count(figures[key], noun) for key, noun in (("calls", "call"), ("faults", "fault"))]
+    facts.append(count(figures["violation_count"], "violation"))
+    say(f"{'PASS' if figures['ok'] else 'FAIL'}: {', '.join(facts)}")

@@ -1,0 +1,165 @@
+"""A script and a journal, shared by all the processes of one in-memory server."""
+
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, Final, TypeVar
+
+import attrs
+import trio
+
+from mcpsup.config.load import load_config
+from mcpsup.config.model import Config, ServerConfig
+from mcpsup.embed.callbacks import invoke
+from mcpsup.errors import Error, ServerError
+from mcpsup.protocol import codec
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.inbound import text_block
+from mcpsup.protocol.messages import INVALID_PARAMS
+from mcpsup.testing.process import Process
+from mcpsup.transports.base import Receiver
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_TYPES: Final[dict[object, str]] = {str: "string", int: "integer", float: "number", bool: "boolean"}
+
+
+class Server:
+    """An MCP server of either era. `settings` are its entry's keys, such as `timeout=5`.
+
+    Its tools run on the supervisor's thread. Its faults can be injected from any thread.
+    """
+
+    def __init__(self, *, modern: bool = False, **settings: Any) -> None:
+        self.modern = modern
+        self.settings: Json = {"command": "in-memory", **settings}
+        self.instructions: str | None = None
+        # As MCP lists them.
+        self.tools: list[Json] = []
+        self.prompts: list[Json] = []
+        self.resources: list[Json] = []
+        self.templates: list[Json] = []
+        self.start_delay: float = 0
+        self.failing_starts = 0
+        self.journal: list[Json] = []  # every message that it has read, with `pid` and `time`
+
+        # What mcpsup's own tests script beyond that.
+        self.capabilities: Json = {"tools": {"listChanged": True}, "prompts": {}, "resources": {}}
+        self.on: dict[str, Callable[[Process, Json], Awaitable[Any]]] = {}
+        self.ttl = 60_000
+        self.processes: list[Process] = []
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self._fatal: list[str] = []
+        self._token: trio.lowlevel.TrioToken | None = None
+
+    def tool(self, *, read_only: bool = False) -> Callable[[F], F]:
+        """A decorator. The function may be async, and what it raises is an `isError` result."""
+
+        def add(function: F) -> F:
+            parameters = inspect.signature(function).parameters.values()
+            fields = {
+                one.name: {"type": _TYPES[one.annotation]} if one.annotation in _TYPES else {}
+                for one in parameters
+            }
+            required = [one.name for one in parameters if one.default is one.empty]
+            self._functions[function.__name__] = function
+            self.tools.append(
+                {
+                    "name": function.__name__,
+                    "description": inspect.getdoc(function) or "",
+                    "inputSchema": {"type": "object", "properties": fields, "required": required},
+                    "annotations": {"readOnlyHint": read_only},
+                }
+            )
+            for process in self.processes:
+                if process.is_alive:
+                    self._on_its_thread(process.announce)
+            return function
+
+        return add
+
+    def received(self, method: str) -> list[Json]:
+        return [message for message in self.journal if message.get("method") == method]
+
+    def calls(self, tool: str) -> list[Json]:
+        """The requests for this tool that it has really read."""
+        return [one for one in self.received("tools/call") if one["params"]["name"] == tool]
+
+    def kill(self) -> None:
+        """It crashes now."""
+        self._inject(lambda process: process.exit())
+
+    def freeze(self) -> None:
+        """It reads and writes nothing more."""
+        self._inject(lambda process: setattr(process, "frozen", True))
+
+    def delay(self, seconds: float) -> None:
+        """It answers nothing for that long, and then goes on."""
+        self._inject(lambda process: process.delay(seconds))
+
+    def cut(self) -> None:
+        """Its connection breaks."""
+        self._inject(lambda process: process.cut())
+
+    def tear(self) -> None:
+        """It dies halfway through its next answer, with the work done."""
+        self._inject(lambda process: setattr(process, "tears", True))
+
+    def pollute(self) -> None:
+        """It writes things that are no messages, and answers that nobody asked for."""
+        self._inject(lambda process: process.pollute())
+
+    def crash_during(self, tool: str) -> None:
+        """It dies once it has run this tool the next time, before it answers."""
+        self._fatal.append(tool)
+
+    @contextlib.asynccontextmanager
+    async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Process]:
+        """How the supervisor launches it."""
+        self._token = trio.lowlevel.current_trio_token()
+        self.processes.append(process := self._new_process(receiver))
+        yield process
+
+    def _new_process(self, receiver: Receiver) -> Process:
+        return Process(self, receiver)
+
+    async def _call(self, process: Process, params: Json) -> Json:
+        if (function := self._functions.get(params["name"])) is None:
+            raise ServerError(INVALID_PARAMS, "Unknown tool")
+        try:
+            value = await invoke(lambda: function(**params.get("arguments", {})))
+            text = value if isinstance(value, str) else codec.as_text(value)
+            result: Json = {"content": [] if value is None else [text_block(text)]}
+        except ServerError:
+            raise
+        except Exception as error:
+            result = {"content": [text_block(str(error))], "isError": True}
+        if params["name"] in self._fatal:
+            self._fatal.remove(params["name"])
+            process.exit()
+        return result
+
+    def _inject(self, fault: Callable[[Process], None]) -> None:
+        def strike() -> None:
+            if not (alive := [process for process in self.processes if process.is_alive]):
+                raise Error("this server is not running. Wait for it with `wait_ready`.")
+            fault(alive[0])  # any other is a standby
+
+        self._on_its_thread(strike)
+
+    def _on_its_thread(self, function: Callable[[], None]) -> None:
+        is_here = trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self._token
+        if is_here or not any(process.is_alive for process in self.processes):
+            function()
+        else:
+            trio.from_thread.run_sync(function, trio_token=self._token)
+
+
+def config(servers: Mapping[str, Server], **top_level: Any) -> Config:
+    """A config of these servers, for any of the three `open_supervisor`s."""
+    entries = {name: server.settings for name, server in servers.items()}
+    loaded = load_config({"mcpServers": entries, "savedCatalog": False, **top_level})
+    linked = {
+        name: attrs.evolve(one, in_memory=servers[name]) for name, one in loaded.servers.items()
+    }
+    return attrs.evolve(loaded, servers=linked)

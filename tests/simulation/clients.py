@@ -1,0 +1,188 @@
+"""Simulated clients of real sessions, with a real outbox between them."""
+
+import itertools
+
+import trio
+
+from mcpsup.chaos.history import CallRecord
+from mcpsup.protocol import codec, messages
+from mcpsup.sidecar.http.outbox import Outbox
+from mcpsup.sidecar.session import Session
+from tests.support.memory import META, MODERN
+
+CAPABILITIES = {"elicitation": {}}
+
+
+class SimulatedClient:
+    """Every client uses the same ids. A rough one reads slowly, cancels, and ignores questions."""
+
+    def __init__(self, world, client, *, is_rough):
+        self.world, self.chance, self.is_rough = world, world.chance, is_rough
+        self.revision = self.chance.choice(["2025-06-18", "2025-11-25", MODERN])
+        self.outbox, self.ids = Outbox(), itertools.count(1)
+        self.session = Session(world.view, client, self.outbox.put, world.nursery)
+        self.waiting, self.records, self.numbers = {}, {}, set()
+        self.subscribed, self.updated, self.tools, self.is_stale = set(), set(), None, True
+        self.lag = self.chance.choice([0, 0.2, 1]) if is_rough else 0
+
+    async def write(self, **message):
+        parsed = messages.parse(codec.encode({"jsonrpc": "2.0", **message}))
+        await self.session.receive(parsed, self.finish)
+
+    def finish(self, answer):
+        """Calls are judged here, since a slow reader's delay is its own."""
+        if answer and (record := self.records.get(answer["id"])):
+            result = answer.get("result", {})
+            if result.get("resultType") != "input_required":
+                record.end(outcome_of(answer), trio.current_time())
+                if record.outcomes[-1] == "ok":
+                    said = result["content"][0]["text"].split()
+                    record.answer_for, record.answer_by = map(int, said)
+        self.outbox.put(answer)
+
+    async def start(self, method, params, record=None):
+        id = next(self.ids)
+        if self.revision == MODERN:
+            envelope = {META + "protocolVersion": MODERN, META + "clientCapabilities": CAPABILITIES}
+            params = {**params, "_meta": envelope}
+        self.waiting[id], answers = trio.open_memory_channel(2)
+        if record:
+            self.records[id] = record
+        await self.write(id=id, method=method, params=params)
+        return id, answers
+
+    async def request(self, method, **params):
+        return await (await self.start(method, params))[1].receive()
+
+    async def read(self):
+        while not self.outbox.ended:
+            await self.outbox.wait(1e9)
+            await trio.sleep(0 if self.world.is_healed else self.lag)
+            while self.outbox:
+                self.take(codec.decode(self.outbox.take()))
+
+    def take(self, message):
+        match message.get("method"):
+            case None:
+                self.waiting[message["id"]].send_nowait(message)
+            case "elicitation/create":
+                self.world.nursery.start_soon(self.respond, message)
+            case "notifications/tools/list_changed":
+                self.is_stale = True
+            case "notifications/resources/updated":
+                self.updated.add(message["params"]["uri"])
+            case "notifications/subscriptions/acknowledged":
+                self.subscribed.update(
+                    message["params"]["notifications"].get("resourceSubscriptions", ())
+                )
+
+    async def think(self, question):
+        number = int(question["params"]["message"])
+        self.world.history.expect(
+            "crossing", None, f"call {number} is this client's", True, number in self.numbers
+        )
+        await trio.sleep(self.chance.choice([0, 1, 20] if self.is_rough else [0]))
+        return {"action": "accept", "content": {"number": number}}
+
+    async def respond(self, question):
+        await self.write(id=question["id"], result=await self.think(question))
+
+    async def greet(self):
+        if self.revision == MODERN:
+            await self.request("server/discover")
+            await self.start("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+        else:
+            await self.request(
+                "initialize", protocolVersion=self.revision, capabilities=CAPABILITIES
+            )
+            await self.write(method="notifications/initialized")
+        await self.current_tools()
+
+    async def current_tools(self):
+        """It lists again only when it has been told to."""
+        if self.is_stale:
+            self.is_stale = False
+            self.tools = [
+                one["name"] for one in (await self.request("tools/list"))["result"]["tools"]
+            ]
+        return self.tools
+
+    async def subscribe(self, uri):
+        if self.revision == MODERN:
+            await self.start(
+                "subscriptions/listen", {"notifications": {"resourceSubscriptions": [uri]}}
+            )
+        elif "result" in await self.request("resources/subscribe", uri=uri):
+            self.subscribed.add(uri)
+
+    async def call(self, server, *, plain=False):
+        chance, history, now = self.chance, self.world.history, trio.current_time()
+        number, is_calm = len(history.calls), server == "calm"
+        arguments = {"number": number, "sleep": 0, "ask": False}
+        if not plain:
+            arguments["sleep"] = chance.choice([0, 0, 0.5, 2] + [12] * (not is_calm))
+            arguments["ask"] = not is_calm and chance.random() < 0.2
+            # Within the timeout, and far beyond the health check's patience.
+            arguments["block"] = 5 * (not is_calm and chance.random() < self.world.block_rate)
+        tool, config = chance.choice(["read", "write"]), history.configs[server]
+        limit = (
+            arguments["sleep"]
+            if is_calm
+            else config.max_timeout
+            if arguments["ask"]
+            else config.timeout
+        )
+        record = CallRecord(
+            number=number,
+            server=server,
+            began=now,
+            deadline=now + limit,
+            is_write=tool == "write" or config.stateful,
+            must_succeed=is_calm,
+        )
+        history.calls.append(record)
+        self.numbers.add(number)
+        gives_up = self.is_rough and not is_calm and not plain and chance.random() < 0.2
+        params = {"name": f"{server}__{tool}", "arguments": arguments}
+        await self.see_through(record, params, chance.choice([0, 0.3, 3]) if gives_up else 500)
+        return record
+
+    async def see_through(self, record, params, patience):
+        """A modern client sends a round for each question, and each round has its own deadline."""
+        config, rounds = self.world.history.configs[record.server], {}
+        while True:
+            (id, answers), result = await self.start("tools/call", params | rounds, record), None
+            with trio.move_on_after(patience):
+                result = (await answers.receive()).get("result", {})
+            if result is None:
+                is_open = id in self.session._turns
+                await self.write(method="notifications/cancelled", params={"requestId": id})
+                if is_open and patience < 500:
+                    record.end("cancelled", trio.current_time())
+                if record.outcomes or is_open:
+                    return
+                result = (await answers.receive()).get("result", {})
+            if result.get("resultType") != "input_required":
+                return
+            responses = {key: await self.think(one) for key, one in result["inputRequests"].items()}
+            rounds = {"inputResponses": responses, "requestState": result["requestState"]}
+            record.deadline = trio.current_time() + config.max_timeout
+
+    async def keep_busy(self, until):
+        async with trio.open_nursery() as nursery:
+            while trio.current_time() < until:
+                server = self.chance.choice(list(self.world.servers))
+                if self.chance.random() < 0.1:
+                    nursery.start_soon(self.subscribe, f"{server}://doc")
+                else:
+                    nursery.start_soon(self.call, server)
+                await trio.sleep(self.chance.choice([0, 0, 0.1, 1, 3, 8]))
+
+
+def outcome_of(answer):
+    if "error" in answer:
+        return (
+            "not_found" if answer["error"]["message"].startswith("Unknown tool") else "server_error"
+        )
+    failure = answer["result"].get("_meta", {}).get("mcpsup/failure")
+    return failure["kind"] if failure else "ok"

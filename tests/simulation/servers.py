@@ -1,0 +1,119 @@
+"""Simulated servers, which keep their own record of every effect."""
+
+import contextlib
+
+import trio
+
+from mcpsup import ServerError, testing
+from mcpsup.chaos.history import Life
+from mcpsup.testing.process import Process
+from tests.support.memory import text, tool
+
+
+class SimulatedServer(testing.Server):
+    def __init__(self, name, world, **settings):
+        super().__init__(modern=world.chance.random() < 0.5, **settings)
+        self.name, self.world, self.is_faulty = name, world, name != "calm"
+        self.tools = [tool("read", readOnlyHint=True), tool("write")]
+        self.resources = [{"uri": f"{name}://doc", "name": "doc"}]
+        self.capabilities["resources"] = {"subscribe": True}
+        self.start_delay = world.chance.choice([0.001, 0.1, 1])
+
+    @property
+    def alive(self):
+        return [process for process in self.processes if process.is_alive]
+
+    @contextlib.asynccontextmanager
+    async def __call__(self, config, receiver):
+        async with super().__call__(config, receiver) as process:
+            try:
+                yield process
+            finally:
+                process.life.ended = trio.current_time()
+
+    def _new_process(self, receiver):
+        return SimulatedProcess(self, receiver)
+
+    async def _call(self, process, params):
+        arguments = params["arguments"]
+        number = arguments["number"]
+        question = {"message": str(number), "requestedSchema": {"type": "object", "properties": {}}}
+        if arguments["ask"] and self.modern and "requestState" not in params:
+            requests = {"q": {"method": "elicitation/create", "params": question}}
+            return {"resultType": "input_required", "inputRequests": requests, "requestState": "s"}
+        self.world.history.effects[number].append(process.life.number)
+        answer = params.get("inputResponses", {}).get("q")
+        if arguments["ask"] and not self.modern:
+            await trio.sleep(arguments["sleep"])
+            if (
+                answer := (await process.ask("elicitation/create", question)).get("result")
+            ) is None:
+                raise ServerError(-32000, "nobody answered")
+        else:
+            await trio.sleep(arguments["sleep"])
+        if answer:
+            heard = answer["content"]["number"]
+            self.world.history.expect(
+                "crossing", self.name, "the call that an answer was for", number, heard
+            )
+        return text(f"{number} {process.life.number}")
+
+
+class SimulatedProcess(Process):
+    """It may crash at any step: on reading or on writing any message, its handshake's too."""
+
+    deaf = False
+
+    def __init__(self, server, receiver):
+        super().__init__(server, receiver)
+        self.world = world = server.world
+        self.life = Life(number=len(world.history.lives), server=server.name, began=self.started)
+        world.history.lives.append(self.life)
+        is_doomed = server.is_faulty and world.chance.random() < world.crash_rate
+        self.steps_left = world.chance.randrange(1, 30) if is_doomed else -1
+        self.unanswered = {}
+
+    def stall(self, *, for_good):
+        if not self.life.is_frozen:
+            self.life.stalled, self.life.is_frozen = trio.current_time(), for_good
+            self.life.had_work = self.deaf or self._has_worked()
+
+    def _has_worked(self):
+        return any(one["pid"] == self.number for one in self.server.received("tools/call")) or any(
+            one["pid"] == self.number for one in self.server.received("resources/subscribe")
+        )
+
+    def stop(self, *, gently):
+        self.life.was_found_hung = self.is_alive and self.world.was_just_found_hung(self)
+        super().stop(gently=gently)
+
+    def _step(self):
+        self.steps_left -= 1
+        if self.steps_left == 0 and not self.world.is_healed:
+            self.exit()
+        return self.is_alive
+
+    def _end(self, failure):
+        if self.is_alive and self.unanswered:
+            self.world.nursery.start_soon(self._haunt)
+        super()._end(failure)
+
+    async def _haunt(self):
+        """Its answers still turn up, as from a child that has outlived it."""
+        await trio.sleep(self.world.chance.choice([0.0001, 0.5, 2]))
+        for id, number in self.unanswered.items():
+            Process._deliver(self, {"id": id, "result": text(f"{number} {self.life.number}")})
+
+    def _deliver(self, message):
+        if self._step() and not self.deaf:
+            if "method" not in message:
+                self.unanswered.pop(message["id"], None)
+            super()._deliver(message)
+
+    async def _take(self, message, nursery):
+        if self._step() and not self.deaf:
+            if message.get("method") == "tools/call":
+                self.unanswered[message["id"]] = message["params"]["arguments"]["number"]
+            await super()._take(message, nursery)
+            if block := message.get("params", {}).get("arguments", {}).get("block"):
+                self.delay(block)  # busy, and deaf to probes meanwhile

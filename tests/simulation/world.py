@@ -1,0 +1,266 @@
+"""One seeded run of the real supervisor and sessions: faults first, then a healed phase."""
+
+import contextlib
+import random
+
+import trio
+from trio._core import _run as scheduler
+from trio.testing import MockClock
+
+from mcpsup import Error, testing
+from mcpsup.chaos.checker import check
+from mcpsup.chaos.history import Fault, History
+from mcpsup.sidecar.view import View
+from mcpsup.supervision.clients import Client
+from mcpsup.supervision.root import open_gateway
+from mcpsup.supervision.streams import Broadcast
+from tests.simulation.clients import SimulatedClient
+from tests.simulation.servers import SimulatedServer
+from tests.support.memory import tool
+
+STORM = 40  # seconds
+LULL = 30  # in which the longest call, hang and cooldown end
+TIME_LIMIT = 5000
+DEFAULTS = {
+    "timeout": 8,
+    "maxTimeout": 12,
+    "connectTimeout": 4,
+    "stopTimeout": 0,
+    "health": {"interval": 2, "timeout": 1},
+    "restart": {"backoff": 0.25, "maxBackoff": 2, "maxRestarts": 6, "window": 20, "cooldown": 3},
+}
+OPTIONS = {
+    "standby": True,
+    "idleStop": 3,
+    "start": "lazy",
+    "stateful": True,
+    "maxConcurrency": 2,
+    "maxQueue": 2,
+    "forwardCancel": False,
+    "maxMemory": 1000,
+}
+FAULTS = "kill kill freeze deafen delay cut tear pollute fail_starts grow change_tools"
+COMMANDS = "restart stop_and_start relaunch reconfigure disable refresh"
+
+
+class World:
+    def __init__(self, seed):
+        self.chance = chance = random.Random(seed)
+        self.is_healed = False
+        # Each run has only some of the troubles, so that rare ones are not drowned by the others.
+        self.crash_rate, self.block_rate = chance.choice([0, 0.2, 0.7]), chance.choice([0, 0.1])
+        self.troubles = [one for one in f"{FAULTS} {COMMANDS}".split() if chance.random() < 0.5]
+        self.servers = {"calm": SimulatedServer("calm", self, health={"interval": 60})}
+        for name in "ab":
+            settings = {key: value for key, value in OPTIONS.items() if chance.random() < 0.2}
+            self.servers[name] = SimulatedServer(name, self, **settings)
+        configs = dict(self.config().servers)
+        self.history = History(configs=configs, slack=1e-6, recorded=set(configs))
+
+    def config(self):
+        return testing.config(self.servers, defaults=DEFAULTS)
+
+    def was_just_found_hung(self, process):
+        """Unless it blocked in a call that had been given up, or for longer than its call had."""
+        failure, name = process.receiver._owner._verdict, process.server.name
+        is_hung = failure is not None and failure.cause.startswith("it hung")
+        arguments = [
+            one["params"]["arguments"]
+            for one in process.server.received("tools/call")
+            if one["pid"] == process.number
+        ]
+        blockers = [self.history.calls[one["number"]] for one in arguments if one.get("block")]
+        now, timeout = trio.current_time(), self.history.configs[name].timeout
+        return is_hung and bool(blockers[-1:]) <= all(
+            now < call.began + timeout for call in blockers[-1:]
+        )
+
+    async def run(self):
+        history, broadcast, tasks = (
+            self.history,
+            Broadcast(),
+            trio.lowlevel.current_statistics().tasks_living,
+        )
+        broadcast.publish = lambda event: history.events.append((trio.current_time(), event))
+        sole = Client() if self.chance.random() < 0.3 else None
+        async with trio.open_nursery() as self.nursery:
+            async with open_gateway(self.config(), sole, broadcast) as self.gateway:
+                self.view = View(self.gateway)
+                others = [] if sole else [Client() for _ in range(self.chance.randint(1, 2))]
+                self.clients = [SimulatedClient(self, sole or Client(), is_rough=bool(sole))]
+                self.clients += [SimulatedClient(self, one, is_rough=True) for one in others]
+                await self.weather_the_storm()
+                await self.expect_convergence()
+                for client in self.clients:
+                    client.session.close()
+            await trio.sleep(LULL)
+            for client in self.clients:
+                client.outbox.end()
+            await trio.sleep(1)
+            history.expect(
+                "leftovers", None, "tasks", tasks, trio.lowlevel.current_statistics().tasks_living
+            )
+            self.nursery.cancel_scope.cancel()
+        history.ended = trio.current_time()
+
+    async def weather_the_storm(self):
+        async def live(client):
+            self.nursery.start_soon(client.read)
+            await client.greet()
+            await self.gateway.ready("calm")
+            await client.keep_busy(STORM)
+
+        async with trio.open_nursery() as nursery:
+            for client in self.clients:
+                nursery.start_soon(live, client)
+            while self.troubles and trio.current_time() < STORM:
+                await trio.sleep(self.chance.choice([0, 0.1, 1, 3, 5]))
+                server = self.servers[self.chance.choice("ab")]
+                if (trouble := self.chance.choice(self.troubles)) in COMMANDS.split():
+                    nursery.start_soon(self.command, trouble, server)
+                elif server.alive:
+                    self.history.faults.append(Fault(trio.current_time(), server.name, trouble))
+                    self.harm(trouble, server, self.chance.choice(server.alive))
+            await trio.sleep_until(STORM)
+            self.is_healed = True
+            for server in self.servers.values():
+                server.failing_starts = 0
+                for process in server.alive:
+                    process.tears = False
+
+    def harm(self, trouble, server, process):
+        match trouble:
+            case "kill":
+                process.exit(self.chance.choice([0, 1]))
+            case "freeze" | "deafen":
+                setattr(process, "frozen" if trouble == "freeze" else "deaf", True)
+                process.stall(for_good=True)
+            case "delay":
+                process.delay(self.chance.choice([0.5, 6]))
+                process.stall(for_good=False)
+            case "tear":
+                process.tears = True
+            case "fail_starts":
+                server.failing_starts = self.chance.choice([1, 3, 9])
+                process.exit()
+            case "grow":
+                process.size = 2000
+            case "change_tools":
+                server.tools = [*server.tools[:2], tool(f"new{len(self.history.faults)}")]
+                for one in server.alive:
+                    one.announce()
+            case _:
+                getattr(process, trouble)()
+
+    async def command(self, command, server):
+        async def reload(**changes):
+            note()
+            server.settings |= changes
+            await self.gateway.reload(self.config(), wait=False)
+
+        def note():
+            self.history.commands.append((trio.current_time(), server.name))
+
+        note()
+        with contextlib.suppress(Error):
+            match command:
+                case "restart":
+                    await self.gateway.start(server.name, afresh=True)
+                case "stop_and_start":
+                    await self.gateway.stop(server.name)
+                    await trio.sleep(self.chance.choice([0, 2]))
+                    note()
+                    await self.gateway.start(server.name)
+                case "relaunch":
+                    await reload(args=[len(self.history.commands)])
+                case "reconfigure":
+                    await reload(maxConcurrency=self.chance.choice([1, 9]))
+                case "disable":
+                    await reload(disabled=True)
+                    await trio.sleep(self.chance.choice([0, 2]))
+                    await reload(disabled=False)
+                case "refresh":
+                    await self.gateway.refresh()
+
+    async def expect_convergence(self):
+        expect = self.history.expect
+        await trio.sleep(LULL)
+        for client in self.clients:
+            for name in self.servers:
+                first = await client.call(name, plain=True)
+                last = (
+                    await client.call(name, plain=True)
+                    if first.outcomes == ("state_lost",)
+                    else first
+                )
+                expect("recovery", name, "a call after the healing", ("ok",), last.outcomes)
+        for client in self.clients:
+            client.updated.clear()
+        for name, server in self.servers.items():
+            for process in server.alive:
+                process.touch(f"{name}://doc")
+        await trio.sleep(2)
+        # A stateful server's catalog comes from a process that no call wakes.
+        current = [name for name, one in self.history.configs.items() if not one.stateful]
+        tools = sorted(
+            f"{name}__{one['name']}" for name in current for one in self.servers[name].tools
+        )
+        for client in self.clients:
+            listed = [
+                one for one in await client.current_tools() if one.partition("__")[0] in current
+            ]
+            expect("convergence", None, "a client's tools", tools, sorted(listed))
+            expect(
+                "convergence",
+                None,
+                "updates heard",
+                sorted(client.subscribed),
+                sorted(client.updated),
+            )
+
+
+def _limited_clock():
+    """A run that is stuck may be so behind a shield, where no cancellation reaches."""
+
+    def jump(seconds):
+        MockClock.jump(clock, seconds)
+        if clock.current_time() > TIME_LIMIT:
+            raise TimeoutError("the simulation is stuck")
+
+    clock = MockClock(autojump_threshold=0)
+    clock.jump = jump
+    return clock
+
+
+def simulate(seed):
+    """The history of this seed."""
+    world, before = World(seed), scheduler._ALLOW_DETERMINISTIC_SCHEDULING
+    # The switch that trio keeps for Hypothesis. The global generator gives the backoff's jitter.
+    scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
+    scheduler._r.seed(seed)
+    random.seed(seed)
+    try:
+        trio.run(world.run, clock=_limited_clock())
+    finally:
+        scheduler._ALLOW_DETERMINISTIC_SCHEDULING = before
+    return world.history
+
+
+def trace(history):
+    lines = [(time, str(event)) for time, event in history.events]
+    lines += [(one.time, f">>> {one.kind} {one.server}") for one in history.faults]
+    lines += [(time, f">>> a command for {server}") for time, server in history.commands]
+    lines += [
+        (one.began, f"{one}, ran in {history.effects.get(one.number)}") for one in history.calls
+    ]
+    lines += [(one.began, str(one)) for one in history.lives]
+    return [f"{time:9.4f}  {line}" for time, line in sorted(lines, key=lambda pair: pair[0])]
+
+
+def complaints(seed):
+    """Nothing if the seed is clean. Otherwise what is wrong, and the command that repeats it."""
+    try:
+        found = [f"{one.rule}: {one.server}: {one.message}" for one in check(simulate(seed))]
+    except Exception as error:
+        found = [f"crash: {error!r}"]
+    return found and [*found[:5], f"To repeat: python -m tests.simulation.run --seed {seed}"]

@@ -8,8 +8,8 @@ import attrs
 
 from mcpsup.chaos.history import CallRecord, History, Life
 from mcpsup.config.model import ServerConfig
-from mcpsup.supervision.events import ServerEnded, StateChanged, Warned
-from mcpsup.supervision.lifecycle import TRANSITIONS, State
+from mcpsup.supervision.events import CallEnded, CallResent, ServerEnded, StateChanged, Warned
+from mcpsup.supervision.lifecycle import COMING_UP, TRANSITIONS
 from mcpsup.text import seconds, shorten
 from mcpsup.transports.base import SessionLost
 
@@ -88,6 +88,7 @@ def _health(life: Life, history: History) -> Iterator[Violation]:
     if life.stalled is not None and life.is_frozen:
         starting = life.began + config.connect_timeout + config.stop_timeout
         due = max(life.stalled + hang_bound(config, had_work=life.had_work), starting)
+        due += config.connect_timeout * config.standby  # it may take over, and be asked to list
         if min(life.ended, history.ended) > due + history.slack:
             waited = seconds(due - life.stalled)
             yield Violation(
@@ -104,11 +105,15 @@ def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Viol
     starts = sorted(life.began for life in history.lives if life.server == name)
     commands = [time for time, server in history.commands if server == name]
     policy, streak, previous = config.restart, 0, history.began
+    has_crashed = False
     for time, event in history.events:
         if event.server != name:
             continue
-        if isinstance(event, StateChanged) and event.state is State.STARTING:
+        if isinstance(event, StateChanged) and event.state in COMING_UP and not has_crashed:
             streak = 0
+        has_crashed = isinstance(event, ServerEnded) or (
+            has_crashed and isinstance(event, CallResent | CallEnded)
+        )
         if not isinstance(event, ServerEnded) or isinstance(event.failure, SessionLost):
             continue
         index = bisect.bisect_left(starts, time)

@@ -3,6 +3,7 @@
 The transport's reader calls in here, and nothing here awaits on its behalf.
 """
 
+from collections import deque
 from typing import Any, Final, Protocol
 
 import trio
@@ -48,6 +49,7 @@ class Connection:
         self.last_heard = trio.current_time()
         self.heard = trio.Event()  # set by any message; whoever waits for one replaces it
         self.latest_answered = 0  # the highest id that has had an answer
+        self.answered_late: deque[int] = deque(maxlen=64)  # ids that had been abandoned
         self.on_output = owner.on_output
         self.on_drained = owner.on_drained
         self.warn = owner.warn
@@ -174,6 +176,7 @@ class Connection:
     def _on_response(self, response: Response) -> None:
         exchange = self._claim(response.id)
         if exchange is None:
+            self.answered_late.append(_our_id(response.id))
             self.subscriptions.on_ended(_our_id(response.id))
             return
         exchange.error = response.error

@@ -70,6 +70,8 @@ class Call:
     holder: Holder | None = attrs.field(default=None, init=False)
     created: float = attrs.field(factory=trio.current_time, init=False)
     deadline: float = attrs.field(default=math.inf, init=False)
+    # Of a shadow: until when its server, which may ignore a cancellation, may still ask for it.
+    forgotten_at: float = attrs.field(default=math.inf, init=False)
     outcome: Json | Exception | None = attrs.field(default=None, init=False)
 
     _renewal: float = attrs.field(default=math.inf, init=False)
@@ -107,10 +109,6 @@ class Call:
     @property
     def is_probe(self) -> bool:
         return self.method == "ping"
-
-    @property
-    def is_asking(self) -> bool:
-        return self._holds > 0
 
     @property
     def verdict(self) -> str:
@@ -190,6 +188,8 @@ class Call:
         """What is worth keeping of a call that was given up: no arguments, and no caller."""
         shadow = Call(self.client, "", {})
         shadow.deadline = min(self.deadline, trio.current_time() + self._renewal)
+        # One that waits for a question's answer ends with the refusal that it now gets.
+        shadow.forgotten_at = trio.current_time() + (0 if self._holds else self._renewal)
         shadow.end(Withdrawn())
         return shadow
 

@@ -121,7 +121,7 @@ class Dispatcher:
     def reconfigure(self, config: ServerConfig) -> None:
         actor = self.actors[config.name]
         for client, copy in list(self._private.get(actor, {}).items()):
-            if config.stateful and not config.is_off:
+            if config.stateful or config.is_off:
                 copy.reconfigure(_for_one_client(config))
             else:
                 self._private[actor].pop(client).retire(drain=True)

@@ -69,7 +69,9 @@ class Gateway:
             result = {"completion": {"values": []}}  # we offer completion for every server
         finally:
             if call.method == "resources/subscribe" and call.verdict != "ok":
-                self.unsubscribe(call.client, call.target, call.server)
+                for actor in self._dispatcher.serving(call.client):
+                    if actor.config.name == call.server:
+                        actor.standing.on_subscribe_failed(call.client, call.own)
             self.record(call)
         if call.read is not None:
             self._dispatcher.cache.put(call.read, result)

@@ -139,8 +139,7 @@ class Ledger:
             self.send_waiting()
             return self._not_sent(call)
         self._note_use(call)
-        # One that waits for a question's answer ends with the refusal that it now gets.
-        if not call.is_probe and not call.is_asking:
+        if not call.is_probe:
             self._abandoned[call.shadow()] = attrs.evolve(
                 exchange, params={}, result={}, on_progress=None, caller=None
             )
@@ -153,24 +152,30 @@ class Ledger:
 
     def work(self) -> list[Call]:
         """The calls that may be keeping the server busy, oldest first."""
+        now = trio.current_time()
         answered = self._connection.latest_answered if self._connection else 0
         # A cancelled call gets no answer, but one to a later request shows that it blocks nothing.
         return [
             call
-            for call in self.causes()
-            if call in self._running or self._abandoned[call].id > answered
+            for call, exchange in self._unanswered()
+            if call.deadline > now and (call in self._running or exchange.id > answered)
         ]
 
     def causes(self) -> list[Call]:
-        """The calls that the server may be working on, oldest first."""
+        """The calls that the server may be asking or logging for, oldest first."""
+        now = trio.current_time()
+        return [call for call, _ in self._unanswered() if call.forgotten_at > now]
+
+    def _unanswered(self) -> list[tuple[Call, Exchange]]:
         if (connection := self._connection) is None:
             return []
-        now = trio.current_time()
         sent = sorted((self._abandoned | self._running).items(), key=lambda pair: pair[1].id)
         return [
-            call
+            (call, exchange)
             for call, exchange in sent
-            if call.deadline > now and not call.is_probe and connection.was_read(exchange)
+            if not call.is_probe
+            and connection.was_read(exchange)
+            and exchange.id not in connection.answered_late
         ]
 
     def _send(self, call: Call, connection: Connection) -> None:

@@ -1,5 +1,6 @@
 """What clients have asked one server to keep sending them. It outlives the server's restarts."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
@@ -23,6 +24,7 @@ class Standing:
         self._audience = audience
         # For each of the server's URIs, who wants its updates, and by which URI they know it.
         self._subscribers: dict[str, dict[Client, str]] = {}
+        self._requests: Counter[tuple[str, Client]] = Counter()  # that have not failed
         self.connection: Connection | None = None
 
     @property
@@ -36,12 +38,20 @@ class Standing:
             )
             raise CallFailed("overloaded", self._server, message)
         self._subscribers.setdefault(own, {})[client] = exposed
+        self._requests[own, client] += 1
+
+    def on_subscribe_failed(self, client: Client, own: str) -> None:
+        """An earlier request for the same may have succeeded."""
+        if self._requests[own, client] > 1:
+            self._requests[own, client] -= 1
+        elif exposed := self._subscribers.get(own, {}).get(client):
+            self.unsubscribe(client, exposed)
 
     def unsubscribe(self, client: Client, exposed: str | None = None) -> None:
         """Drop one of a client's subscriptions, or all. The server hears after the last client."""
         for own, clients in list(self._subscribers.items()):
             if client in clients and exposed in (None, clients[client]):
-                del clients[client]
+                del clients[client], self._requests[own, client]
                 if not clients:
                     del self._subscribers[own]
                     if self.connection is not None:

@@ -122,16 +122,14 @@ class SimulatedClient:
         if not plain:
             arguments["sleep"] = chance.choice([0, 0, 0.5, 2] + [12] * (not is_calm))
             arguments["ask"] = not is_calm and chance.random() < 0.2
+            arguments["sleep"] = min(arguments["sleep"], 2 if arguments["ask"] else 12)
             # Within the timeout, and far beyond the health check's patience.
             arguments["block"] = 5 * (not is_calm and chance.random() < self.world.block_rate)
         tool, config = chance.choice(["read", "write"]), history.configs[server]
-        limit = (
-            arguments["sleep"]
-            if is_calm
-            else config.max_timeout
-            if arguments["ask"]
-            else config.timeout
-        )
+        # A legacy server does not say which call a question is for, so any may be renewed by one.
+        is_renewable = arguments["ask"] or not self.world.servers[server].modern
+        limit = config.max_timeout if is_renewable else config.timeout
+        limit = arguments["sleep"] if is_calm else limit
         record = CallRecord(
             number=number,
             server=server,

@@ -62,7 +62,7 @@ class SimulatedServer(testing.Server):
 class SimulatedProcess(Process):
     """It may crash at any step: on reading or on writing any message, its handshake's too."""
 
-    deaf = False
+    deaf = has_had_calls = False
 
     def __init__(self, server, receiver):
         super().__init__(server, receiver)
@@ -71,20 +71,20 @@ class SimulatedProcess(Process):
         world.history.lives.append(self.life)
         is_doomed = server.is_faulty and world.chance.random() < world.crash_rate
         self.steps_left = world.chance.randrange(1, 30) if is_doomed else -1
-        self.unanswered = {}
+        self.unanswered, self.blocks = {}, []
 
     def stall(self, *, for_good):
         if not self.life.is_frozen:
             self.life.stalled, self.life.is_frozen = trio.current_time(), for_good
-            self.life.had_work = self.deaf or self._has_worked()
-
-    def _has_worked(self):
-        return any(one["pid"] == self.number for one in self.server.received("tools/call")) or any(
-            one["pid"] == self.number for one in self.server.received("resources/subscribe")
-        )
+            self.life.had_work = self.deaf or self.has_had_calls
 
     def stop(self, *, gently):
-        self.life.was_found_hung = self.is_alive and self.world.was_just_found_hung(self)
+        # Blocking past a call's deadline, or for one call after another, does count as a hang.
+        verdict = self.receiver._owner._verdict
+        is_hung = self.is_alive and verdict is not None and verdict.cause.startswith("it hung")
+        recent = [due for time, due in self.blocks if time > trio.current_time() - 12]
+        is_fair = len(recent) > 1 or any(due <= trio.current_time() for due in recent)
+        self.life.was_found_hung = is_hung and not is_fair
         super().stop(gently=gently)
 
     def _step(self):
@@ -112,8 +112,12 @@ class SimulatedProcess(Process):
 
     async def _take(self, message, nursery):
         if self._step() and not self.deaf:
+            self.has_had_calls |= "progressToken" in message.get("params", {}).get("_meta", {})
             if message.get("method") == "tools/call":
                 self.unanswered[message["id"]] = message["params"]["arguments"]["number"]
             await super()._take(message, nursery)
             if block := message.get("params", {}).get("arguments", {}).get("block"):
+                call = self.world.history.calls[self.unanswered[message["id"]]]
+                due = call.began + self.world.history.configs[call.server].timeout
+                self.blocks.append((trio.current_time(), due))
                 self.delay(block)  # busy, and deaf to probes meanwhile

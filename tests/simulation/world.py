@@ -60,21 +60,6 @@ class World:
     def config(self):
         return testing.config(self.servers, defaults=DEFAULTS)
 
-    def was_just_found_hung(self, process):
-        """Unless it blocked in a call that had been given up, or for longer than its call had."""
-        failure, name = process.receiver._owner._verdict, process.server.name
-        is_hung = failure is not None and failure.cause.startswith("it hung")
-        arguments = [
-            one["params"]["arguments"]
-            for one in process.server.received("tools/call")
-            if one["pid"] == process.number
-        ]
-        blockers = [self.history.calls[one["number"]] for one in arguments if one.get("block")]
-        now, timeout = trio.current_time(), self.history.configs[name].timeout
-        return is_hung and bool(blockers[-1:]) <= all(
-            now < call.began + timeout for call in blockers[-1:]
-        )
-
     async def run(self):
         history, broadcast, tasks = (
             self.history,

@@ -102,7 +102,8 @@ def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Viol
     """Where the streak of crashes is in doubt, it is taken to have begun afresh."""
     if config.standby or config.stateful:
         return  # several of its processes start side by side
-    starts = sorted(life.began for life in history.lives if life.server == name)
+    lives = [life for life in history.lives if life.server == name]
+    starts = sorted(min(life.began, life.ended - 1e-9) for life in lives)  # some last no time
     commands = [time for time, server in history.commands if server == name]
     policy, streak, previous = config.restart, 0, history.began
     has_crashed = False

@@ -64,6 +64,7 @@ class Call:
     own: str = attrs.field(default="", init=False)  # the same, as its server knows it
     repeatable: bool = attrs.field(default=False, init=False)
     read: Read | None = attrs.field(default=None, init=False)  # if its result may be cached
+    undo: Callable[[], None] | None = attrs.field(default=None, init=False)  # if it fails
     attempts: int = attrs.field(default=0, init=False)
     deliveries: int = attrs.field(default=0, init=False)  # to generations that have ended
     restarted: bool = attrs.field(default=False, init=False)

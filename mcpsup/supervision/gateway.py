@@ -68,10 +68,8 @@ class Gateway:
                 raise
             result = {"completion": {"values": []}}  # we offer completion for every server
         finally:
-            if call.method == "resources/subscribe" and call.verdict != "ok":
-                for actor in self._dispatcher.serving(call.client):
-                    if actor.config.name == call.server:
-                        actor.standing.on_subscribe_failed(call.client, call.own)
+            if call.undo is not None and call.verdict != "ok":
+                call.undo()
             self.record(call)
         if call.read is not None:
             self._dispatcher.cache.put(call.read, result)

@@ -1,6 +1,7 @@
 """Finding the server for a call, and holding calls whose name may be about to appear."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Final
 
 import attrs
@@ -123,6 +124,7 @@ class Router:
             if call.method == "resources/subscribe":
                 # Before it is sent, or another client's leaving could end it under this one.
                 actor.standing.subscribe(call.client, entry.own, call.target)
+                call.undo = partial(actor.standing.on_subscribe_failed, call.client, entry.own)
         except CallFailed as refusal:
             call.end(refusal)
             return

@@ -19,6 +19,9 @@ class Client:
         self.tools = [tool["name"] for tool in self.request("tools/list")["tools"]]
         return self
 
+    def reconnect(self):
+        """Some peers drop an idle connection within seconds."""
+
     def start(self, method, **params):
         self.id += 1
         self.send({"jsonrpc": "2.0", "id": self.id, "method": method, "params": params})
@@ -65,6 +68,10 @@ class HttpClient(Client):
     def close(self):
         self.input.close()
         self.socket.close()
+
+    def reconnect(self):
+        self.close()
+        self.connect()
 
     def head(self, method):
         return (

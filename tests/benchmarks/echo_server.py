@@ -1,23 +1,34 @@
-"""The cheapest useful server, so that what is measured is the proxy in front of it."""
+"""The same small server for every route. An argument gives it that many tools."""
 
 import json
 import sys
 
-TOOL = {"name": "echo", "inputSchema": {"type": "object"}}
+SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}}
+NAMES = ["echo", *(f"echo{number}" for number in range(1, int(sys.argv[1]) if sys.argv[1:] else 1))]
+
+
+def result(request):
+    params = request.get("params") or {}
+    match request["method"]:
+        case "tools/call":
+            return {"content": [{"type": "text", "text": params["arguments"]["text"]}]}
+        case "initialize":
+            about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "echo", "version": "1"}}
+            return {"protocolVersion": params["protocolVersion"], **about}
+        case "tools/list":
+            about = {"description": "Says it back.", "annotations": {"readOnlyHint": True}}
+            return {"tools": [{"name": name, "inputSchema": SCHEMA, **about} for name in NAMES]}
+        case "ping":
+            return {}
+
 
 for line in sys.stdin.buffer:
     request = json.loads(line)
-    match request.get("method"):
-        case "tools/call":
-            text = request["params"]["arguments"]["text"]
-            body = {"result": {"content": [{"type": "text", "text": text}]}}
-        case "tools/list":
-            body = {"result": {"tools": [TOOL]}}
-        case "initialize":
-            revision = request["params"]["protocolVersion"]
-            about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "echo", "version": "1"}}
-            body = {"result": {"protocolVersion": revision, **about}}
-        case _:
-            body = {"error": {"code": -32601, "message": "Method not found"}}
-    if "id" in request:
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}), flush=True)
+    if "id" in request and "method" in request:
+        answer = {"result": result(request)}
+        if answer["result"] is None:
+            answer = {"error": {"code": -32601, "message": "Method not found"}}
+        sys.stdout.buffer.write(
+            json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}).encode() + b"\n"
+        )
+        sys.stdout.buffer.flush()

@@ -42,10 +42,11 @@ def timed(action):
     return (time.perf_counter() - began) * 1000
 
 
-def interleaved(actions, *, rounds=20, calls=100):
+def interleaved(actions, *, rounds=20, calls=100, before=lambda name: None):
     """Median milliseconds for each. They take turns, so that a noisy machine affects all alike."""
     times = {name: [] for name in actions}
     for _ in range(1 + rounds):
         for name, action in actions.items():
+            before(name)
             times[name] += [timed(action) for _ in range(calls)]
     return {name: statistics.median(each[calls:]) for name, each in times.items()}

@@ -1,27 +1,104 @@
 """mcpsup as a proxy, beside its peers."""
 
 import resource
+import selectors
+import statistics
+import time
+from functools import partial
 
 from tests.benchmarks.figures import Figure, Target, interleaved
-from tests.benchmarks.routes import ON_HTTP, ON_STDIO, megabytes
+from tests.benchmarks.routes import ON_HTTP, ON_STDIO, Routes, megabytes
+
+MEGABYTE = "0123456789" * 100_000
 
 
 def stdio(routes):
     clients = {name: routes.stdio(name) for name in ON_STDIO}
     times = interleaved({name: client.echo for name, client in clients.items()})
     yield Figure("Small call, stdio", "ms", times)
-    yield Target("times faster than fastmcp", times["fastmcp"] / times["mcpsup"], at_least=4)
-    yield Target("MB afterwards", megabytes(clients["mcpsup"].process), at_most=50)
+    yield Target("times faster than fastmcp", times["fastmcp"] / times["mcpsup"], at_least=5)
+    times = _large(clients)
+    yield Figure("1 MB each way, stdio", "ms", times)
+    yield Target("times faster than fastmcp", times["fastmcp"] / times["mcpsup"], at_least=1.3)
 
 
 def http(routes):
     clients = {name: routes.http(name) for name in ON_HTTP}
-    for client in clients.values():
-        client.close()  # some peers have dropped it as idle by now
-        client.connect()
-    times = interleaved({name: client.echo for name, client in clients.items()})
-    yield (figure := Figure("Small call, HTTP", "ms", times))
-    yield Target("times faster than the best", min(figure.peers()) / times["mcpsup"], at_least=1)
+    for title, measure, factor in [("Small call", _small, 1.5), ("1 MB each way", _large, 1.3)]:
+        times = measure(clients)
+        yield (figure := Figure(f"{title}, HTTP", "ms", times))
+        yield Target(
+            "times faster than the best", min(figure.peers()) / times["mcpsup"], at_least=factor
+        )
+
+
+def _small(clients):
+    return interleaved({name: one.echo for name, one in clients.items()}, before=_waker(clients))
+
+
+def _large(clients):
+    actions = {name: partial(client.echo, MEGABYTE) for name, client in clients.items()}
+    return interleaved(actions, rounds=10, calls=5, before=_waker(clients))
+
+
+def _waker(clients):
+    return lambda name: clients[name].reconnect()
+
+
+def throughput(routes):
+    """32 clients, each with a session and one call in flight."""
+    crowds = {}
+    for name in ON_HTTP:
+        crowds[name] = [first := routes.http(name), *(routes.another(first) for _ in range(31))]
+    rates = {name: [] for name in crowds}
+    for _ in range(6):
+        for name, clients in crowds.items():
+            rates[name].append(_rate(clients))
+    medians = {name: statistics.median(each[1:]) for name, each in rates.items()}
+    yield (figure := Figure("32 clients, HTTP", "calls/s", medians))
+    yield Target("times the best", medians["mcpsup"] / max(figure.peers()), at_least=1.5)
+
+
+def _rate(clients):
+    with selectors.DefaultSelector() as selector:
+        for client in clients:
+            client.reconnect()
+            selector.register(client.socket, selectors.EVENT_READ, client)
+        began, calls = time.perf_counter(), 0
+        for client in clients:
+            client.start_echo("hello")
+        while selector.get_map():
+            for key, _ in selector.select():
+                assert key.data.result()["content"][0]["text"] == "hello"
+                calls += 1
+                if time.perf_counter() - began < 1:
+                    key.data.start_echo("hello")
+                else:
+                    selector.unregister(key.fileobj)
+        return calls / (time.perf_counter() - began)
+
+
+def footprint(routes):
+    """Each start has a state folder of its own, so nothing comes from a saved catalog."""
+    for transport, names in (("stdio", ON_STDIO[1:]), ("HTTP", ON_HTTP)):
+        starts, sizes = ({name: [] for name in names} for _ in range(2))
+        for round in range(5):
+            (folder := routes.folder / f"{transport}{round}").mkdir()
+            for name in names:
+                with Routes(folder) as own:
+                    began = time.perf_counter()
+                    client = getattr(own, transport.lower())(name)
+                    starts[name].append((time.perf_counter() - began) * 1000)
+                    client.echo()
+                    time.sleep(1)
+                    sizes[name].append(megabytes(client.process))
+        for title, unit, values in (
+            ("Start to first listing", "ms", starts),
+            ("Idle memory", "MB", sizes),
+        ):
+            medians = {name: statistics.median(each) for name, each in values.items()}
+            yield (figure := Figure(f"{title}, {transport}", unit, medians))
+            yield Target("of the best peer's", medians["mcpsup"] / min(figure.peers()), at_most=1)
 
 
 def crowd(routes):

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import platform
 import signal
 import socket
 import subprocess
@@ -36,11 +37,22 @@ def install():
         subprocess.run([*npm, "--prefix", PEERS, *FROM_NPM], check=True)
 
 
-def family(process):
+def versions():
+    found = [f"Python {platform.python_version()}"]
+    for name in FROM_PYPI:
+        [path] = (PEERS / name).glob(f"lib/*/site-packages/{name.replace('-', '_')}-*.dist-info")
+        found.append(path.stem)
+    for name in [one.partition("@")[0] for one in FROM_NPM]:
+        package = json.loads((PEERS / "node_modules" / name / "package.json").read_text())
+        found.append(f"{name}@{package['version']}")
+    return ", ".join([*found, "Node " + subprocess.getoutput("node --version")])
+
+
+def family(process, script=SERVER[2]):
     """A proxy and its helpers, without the servers."""
     top = psutil.Process(process.pid)
     members = [top, *top.children(recursive=True)]
-    return [one for one in members if one.cmdline()[:3] != SERVER]
+    return [one for one in members if one.cmdline()[2:3] != [script]]
 
 
 def megabytes(process):

@@ -1,6 +1,6 @@
 """Measure mcpsup beside its peers: python -m tests.benchmarks.run [MEASURE...]
 
-The exit status says whether the targets hold.
+The exit status says whether the targets hold. A run of all measures also draws the docs' chart.
 """
 
 import compileall
@@ -9,17 +9,27 @@ import tempfile
 from pathlib import Path
 
 import mcpsup
-from tests.benchmarks import embedding, operating, proxying
-from tests.benchmarks.figures import Target
-from tests.benchmarks.routes import Routes, install
+from tests.benchmarks import chart, embedding, operating, proxying, scaling
+from tests.benchmarks.figures import Figure, Target
+from tests.benchmarks.routes import Routes, install, versions
 
-WITH_PEERS = (proxying.stdio, proxying.http, proxying.crowd, operating.lazy)
+CHART = Path(__file__).parents[2] / "docs/performance.svg"
+WITH_PEERS = (
+    proxying.stdio,
+    proxying.http,
+    proxying.throughput,
+    proxying.footprint,
+    operating.lazy,
+)
 ALONE = (
-    embedding.bridged,
-    embedding.search,
-    embedding.disclosure,
-    operating.standby,
-    operating.connect,
+    *(scaling.recovery, scaling.many, scaling.tenfold, proxying.crowd),
+    *(
+        operating.standby,
+        operating.connect,
+        embedding.bridged,
+        embedding.search,
+        embedding.disclosure,
+    ),
 )
 MEASURES = {one.__name__: one for one in (*WITH_PEERS, *ALONE)}
 
@@ -29,6 +39,7 @@ def main(names):
         sys.exit(f"The measures are: {', '.join(MEASURES)}")
     if any(MEASURES[name] in WITH_PEERS for name in names or MEASURES):
         install()
+        print(versions())
     # As an installed package is, and the peers are.
     compileall.compile_dir(Path(mcpsup.__file__).parent, quiet=1)
     results = []
@@ -37,6 +48,9 @@ def main(names):
             for result in MEASURES[name](routes):
                 print(result, flush=True)
                 results.append(result)
+    if not names:
+        figures = [one for one in results if isinstance(one, Figure) and "fastmcp" in one.values]
+        CHART.write_text(chart.draw(figures))
     return all(result.holds for result in results if isinstance(result, Target))
 
 

@@ -1,5 +1,6 @@
 """The official Python SDK, through `mcpsup serve`, to five published servers."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -116,3 +117,14 @@ async def test_prompts_resources_progress_and_questions_cross(bench, project, mo
         sampled = await client.call_tool("e__trigger-sampling-request", {"prompt": "?"})
         assert "a sampled answer" in sampled.content[0].text
     assert steps[:2] == [1, 2]
+
+
+def test_they_come_through_chaos(bench, project):
+    cases = servers(project)
+    path = bench.write({"mcpServers": {name: case[0] for name, case in cases.items()}})
+    calls = [("--call", f"{name}__{case[1]}", json.dumps(case[2])) for name, case in cases.items()]
+    command = [*MCPSUP, "chaos", "-c", path, "--duration", "20s", "--seed", "1", "--json"]
+    done = subprocess.run([*command, *itertools.chain(*calls)], capture_output=True, text=True)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["violations"]) == (0, []), done.stderr
+    assert all(server["timeline"] and server["answered"] for server in report["servers"].values())

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from mcpsup import LogMessage, ResourceUpdated
-from tests.support.memory import META, MODERN, Server, asking, refuse, supervise, text
+from tests.support.memory import META, MODERN, Server, asking, outcome, refuse, supervise, text
 from tests.support.sessions import LEGACY, connect, share
 
 CAN_ELICIT = {"elicitation": {}}
@@ -265,3 +265,22 @@ async def test_a_closed_session_starts_no_process(autojump_clock):
         peer.session.close()
         assert "error" in await peer.request("tools/call", name="a__write")
     assert len(server.processes) == 1
+
+
+async def test_a_failed_subscribe_does_not_end_an_earlier_one(autojump_clock):
+    async with supervise(server := Server()) as sup:
+        await sup.subscribe("notes://a")
+        server.on["resources/subscribe"] = refuse(-32603)
+        await outcome(sup.subscribe("notes://a"))
+        await trio.sleep(1)
+        assert server.process.touch("notes://a")
+
+
+async def test_a_timed_out_calls_question_does_not_go_to_another_client(autojump_clock):
+    async with share(server := Server(timeout=10)) as join:
+        first, second = await join(capabilities=CAN_ELICIT), await join(capabilities=CAN_ELICIT)
+        await first.call("a__write", sleep=60)
+        await second.start("tools/call", name="a__write", arguments={"sleep": 60})
+        await trio.sleep(1)
+        with trio.fail_after(1):
+            assert "error" in await server.process.ask("elicitation/create")

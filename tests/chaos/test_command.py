@@ -1,0 +1,74 @@
+import json
+
+import pytest
+
+from tests.support.processes import alive
+
+QUICK = {"health": {"interval": 0.3, "timeout": 0.5}, "timeout": 2, "restart": {"maxBackoff": 0.05}}
+
+
+def chaos(bench, servers, *arguments):
+    path = bench.write({"mcpServers": servers, "defaults": QUICK})
+    done = bench.run("chaos", "-c", path, "--seed", "1", "--json", *arguments)
+    return done, json.loads(done.stdout or "null")
+
+
+def test_a_local_server_comes_through_every_fault(bench):
+    name, page = "<b>x\x1b[2J", bench.folder / "report.html"
+    servers = {"a": bench.entry(beforeStop="exit"), name: bench.entry("b", {"modern": True})}
+    call = ["--call", "a__write", '{"key": "{n}"}']
+    done, report = chaos(bench, servers, *call, "--duration", "5", "--report", page)
+    assert (done.returncode, report["violations"], report["seed"]) == (0, [], 1)
+    assert report["faults"] >= 4 and "\x1b" not in done.stderr
+    keys = [one["key"] for one in bench.calls("write")]
+    assert report["servers"]["a"]["answered"] <= len(keys) == len(set(keys))
+    called = {
+        one["params"]["name"]
+        for n in "ab"
+        for one in bench.journal(n)
+        if one.get("method") == "tools/call"
+    }
+    assert called == {"write"} and not any(alive(one["pid"]) for one in bench.journal())
+    assert "<svg" in page.read_text() and "<b>" not in page.read_text()
+
+
+def test_remote_servers_are_harmed_only_on_the_way(bench):
+    url = bench.listen(bench.config(), file="inner.json").url
+    urls = {"http": f"{url}/mcp", "sse": f"{url}/sse", "ws": f"ws{url[4:]}/mcp"}
+    servers = {kind: {"url": one, "type": kind} for kind, one in urls.items()}
+    calls = [word for kind in urls for word in ("--call", f"{kind}__a__write", '{"key": "{n}"}')]
+    done, report = chaos(
+        bench, servers, *calls, "--duration", "3", "--faults", "kill,cut,tear,delay,pollute"
+    )
+    assert (done.returncode, report["violations"]) == (0, []), done.stderr
+    keys = [one["key"] for one in bench.calls("write")]
+    assert len(keys) == len(set(keys)) and bench.events() == ["start"]
+    assert report["servers"]["ws"]["restarts"] and report["servers"]["sse"]["restarts"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags", "rule"),
+    [
+        ({"restart": "never"}, [], "recovery"),
+        ({}, ["--max-recovery", "1ms"], "recovery_time"),
+        ({"restart": "never"}, ["--min-availability", "99"], "availability"),
+    ],
+)
+def test_the_exit_status_tells_ci(settings, flags, rule, bench):
+    servers = {"a": bench.entry(**settings)}
+    done, report = chaos(bench, servers, "--duration", "0.5", "--faults", "kill", *flags)
+    assert done.returncode == 1 and rule in [one["rule"] for one in report["violations"]]
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "status", "said"),
+    [
+        ({"fail": "no key"}, [], 1, "before any fault"),
+        ({}, ["--call", "a__wrte", "{}"], 2, 'Did you mean "a__write"'),
+        ({}, ["--call", "a__write", "[1]"], 2, "JSON object"),
+        ({}, ["--faults", "flood"], 2, "kill,freeze"),
+    ],
+)
+def test_a_run_that_cannot_begin_says_why(script, flags, status, said, bench):
+    done, _ = chaos(bench, {"a": bench.entry(script=script)}, *flags)
+    assert done.returncode == status and said in done.stderr and "Traceback" not in done.stderr

@@ -1,0 +1,140 @@
+"""The limits in docs/network.md."""
+
+import contextlib
+import socket
+from types import SimpleNamespace
+
+import httpx
+import pytest
+import trio
+import trio.testing
+
+from mcpsup.protocol import codec
+from mcpsup.sidecar.batch import Batch
+from mcpsup.sidecar.http.listener import _Connections
+from mcpsup.sidecar.http.outbox import Outbox
+from mcpsup.sidecar.http.tickets import Ticket
+from mcpsup.sidecar.http.visitors import Visitors
+from mcpsup.sidecar.http.wire import Gone, Refusal, Wire
+from mcpsup.sidecar.view import View
+from mcpsup.supervision.streams import Broadcast
+from tests.support.memory import Server, open_memory_gateway, outcome
+from tests.support.sessions import share
+
+MIB = 2**20
+HEAD = b"POST /mcp HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n"
+
+
+async def status_of(*steps):
+    """Of a request that comes in these pieces and pauses."""
+    ours, theirs = trio.testing.memory_stream_pair()
+
+    async def send():
+        for step in steps:
+            if isinstance(step, bytes):
+                await theirs.send_all(step)
+            else:
+                await trio.sleep(step)
+
+    async def read(wire):
+        await wire.read_body(await wire.read_head(), 64 * MIB)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(send)
+        refusal = await outcome(read(Wire(ours)))
+        nursery.cancel_scope.cancel()
+    return refusal.status if refusal else 200
+
+
+async def test_a_requests_head(over, autojump_clock):
+    padding = b"x" * (64 * 1024 + over - len("/hostax"))  # names, values and the target count
+    assert (
+        await status_of(b"GET / HTTP/1.1\r\nHost: a\r\nX: %b\r\n\r\n" % padding) == (200, 431)[over]
+    )
+    assert await status_of(HEAD[:9], 9.5 + over, HEAD[9:] % 0) == (200, 408)[over]
+
+
+async def test_the_pace_of_a_body(over, autojump_clock):
+    piece = b"x" * 16 * 1024
+    assert await status_of(HEAD % 2, b"x", 9.5 + over, b"x") == (200, 408)[over]
+    steps = [piece, 1 + over / 5] * 100
+    assert await status_of(HEAD % (100 * len(piece)), *steps) == (200, 408)[over]
+
+
+def test_the_size_of_a_body(bench, over):
+    url, start = f"{bench.listen(bench.config()).url}/mcp", b'{"id": 1, "method": "initialize"'
+    body, headers = (
+        start + b" " * (64 * MIB + over - len(start) - 1) + b"}",
+        {"content-type": "application/json"},
+    )
+    assert (
+        httpx.post(url, content=body, headers=headers, timeout=60).status_code == (200, 413)[over]
+    )
+
+
+def test_connections(bench, over):
+    sidecar = bench.listen(bench.config())
+    with contextlib.ExitStack() as stack:
+        for _ in range(4096 + over):
+            stream = stack.enter_context(socket.create_connection(("127.0.0.1", sidecar.port)))
+            stream.sendall(b"GET /sse HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            status = stream.recv(12)
+    assert status == (b"HTTP/1.1 200", b"HTTP/1.1 503")[over]
+
+
+async def test_an_idle_connection(over, autojump_clock, nursery):
+    site = SimpleNamespace(draining=trio.Event())
+    ours, theirs = trio.testing.memory_stream_pair()
+    ended = trio.Event()
+
+    async def serve():
+        await _Connections(site, None)._converse(Wire(ours), False)
+        ended.set()
+
+    nursery.start_soon(serve)
+    await theirs.send_all(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n")
+    await trio.sleep(119.5 + over)
+    assert ended.is_set() == over
+
+
+async def test_legacy_sessions(over, autojump_clock, nursery):
+    async with open_memory_gateway({"a": Server()}, None, Broadcast()) as gateway:
+        visitors, view = Visitors(b"key", nursery), View(gateway)
+        with (
+            contextlib.ExitStack() as stack,
+            pytest.raises(Refusal) if over else contextlib.nullcontext(),
+        ):
+            for _ in range(10_000 + over):
+                stack.enter_context(
+                    visitors.admit(view, Ticket(None, "2025-11-25", {}))[0].in_use()
+                )
+
+
+@pytest.mark.parametrize(("fields", "limit"), [({"id": 1}, 64 * MIB), ({}, 8 * MIB)])
+async def test_what_is_unsent(fields, limit, over):
+    outbox, message = Outbox(), {**fields, "x": ""}
+    message["x"] = "x" * (limit + over - len(codec.encode(message)))
+    outbox.put(message)
+    outbox.put({"id": 2})
+    assert outbox.ended == over
+    if fields:
+        (batch := Batch(2)).add(message)
+        batch.add({"id": 2, "result": {}})
+        assert ("error" in batch.answers[1]) == over
+
+
+async def test_a_client_that_takes_nothing(over, autojump_clock, nursery):
+    ours, theirs = trio.testing.lockstep_stream_pair()
+
+    async def take():
+        await trio.sleep(29.5 + over)
+        await theirs.receive_some()
+
+    nursery.start_soon(take)
+    assert isinstance(await outcome(Wire(ours).respond(200)), Gone) == over
+
+
+async def test_processes_of_one_stateful_server(over, autojump_clock):
+    async with share(Server(stateful=True)) as join:
+        results = [await (await join()).call("a__write") for _ in range(64 + over)]
+    assert sum(bool(one.get("isError")) for one in results) == over

@@ -1,0 +1,75 @@
+"""`mcpsup.testing`, as an agent's author uses it."""
+
+import re
+from pathlib import Path
+
+import pytest
+import trio
+
+import mcpsup.sync
+from mcpsup import testing
+from tests.support.memory import outcome
+
+
+@pytest.fixture
+def shop(modern):
+    server = testing.Server(modern=modern)
+    server.orders = []
+
+    @server.tool(read_only=True)
+    async def price(item: str, count: int = 1):
+        """What it costs."""
+        return {"apple": 3}[item] * count
+
+    @server.tool()
+    def order(item: str):
+        server.orders.append(item)
+
+    return server
+
+
+def test_the_example_in_the_docs_passes():
+    page = (Path(__file__).parents[2] / "docs/chaos.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    [test] = [one for name, one in names.items() if name.startswith("test_")]
+    test()
+
+
+async def test_functions_are_tools(shop, autojump_clock):
+    async with mcpsup.open_supervisor(testing.config({"shop": shop})) as sup:
+        price, _ = await sup.list_tools()
+        assert (price.description, price.read_only) == ("What it costs.", True)
+        assert price.input_schema["required"] == ["item"] and sup.status()["shop"].pid is None
+        assert (await sup.call_tool("shop__price", {"item": "apple", "count": 2})).text == "6"
+        assert (await sup.call_tool("shop__price", {"item": "pear"})).is_error
+
+
+@pytest.mark.parametrize(
+    ("fault", "restarts", "waited", "fails"),
+    [
+        (lambda server: server.kill(), 1, 0, False),
+        (lambda server: server.cut(), 1, 0, False),
+        (lambda server: server.freeze(), 1, 35, False),
+        (lambda server: server.delay(5), 0, 5, False),
+        (lambda server: server.pollute(), 0, 0, False),
+        (lambda server: server.tear(), 1, 0, True),
+        (lambda server: server.crash_during("order"), 1, 0, True),
+    ],
+    ids=["kill", "cut", "freeze", "delay", "pollute", "tear", "crash_during"],
+)
+async def test_each_fault_has_its_effect(fault, restarts, waited, fails, shop, autojump_clock):
+    async with mcpsup.open_supervisor(testing.config({"shop": shop})) as sup:
+        fault(shop)
+        result = await outcome(sup.call_tool("shop__order", {"item": "apple"}))
+        await sup.call_tool("shop__price", {"item": "apple"})
+        assert (sup.status()["shop"].restarts, round(trio.current_time())) == (restarts, waited)
+    assert isinstance(result, mcpsup.CallFailed) == fails and shop.orders == ["apple"]
+
+
+def test_faults_come_from_the_hosts_thread_and_need_a_running_server(shop):
+    with mcpsup.sync.open_supervisor(testing.config({"shop": shop})) as sup:
+        sup.call_tool("shop__order", {"item": "apple"})
+        shop.kill()
+        assert sup.call_tool("shop__order", {"item": "pear"}).restarted
+    with pytest.raises(mcpsup.Error, match="not running"):
+        shop.kill()

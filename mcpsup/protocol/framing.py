@@ -24,7 +24,11 @@ class LineSplitter:
 
     def feed(self, chunk: bytes) -> list[bytes | Oversized]:
         """The lines that `chunk` completes, without their line ends and without blank ones."""
-        *ends, rest = chunk.split(b"\n")
+        end = chunk.find(b"\n")
+        is_one_line = 0 < end == len(chunk) - 1 and end <= self._limit and chunk.endswith(b"}\n")
+        if is_one_line and not self._line:  # the usual case, which ends in a brace
+            return [chunk[:end]]
+        *ends, rest = chunk.split(b"\n") if end >= 0 else [chunk]
         # Blank lines go in bulk, so that a flood of them costs little. The first is not whole yet.
         ends[1:] = filter(bytes.strip, ends[1:])
         lines = [line for end in ends if (line := self._complete(end))]

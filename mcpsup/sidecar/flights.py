@@ -8,6 +8,7 @@ result, after which it sends the request again. So the call stays in flight, par
 import itertools
 import secrets
 from collections.abc import Sequence
+from functools import partial
 from typing import Final
 
 import attrs
@@ -45,11 +46,12 @@ class _Asked:
 @attrs.define(eq=False)
 class _Flight:
     call: Call
+    peers: dict[Call, "_Flight"]  # its client's, though another request may take it up
     turn: Turn  # the latest request for it
     asked: dict[str, _Asked] = attrs.Factory(dict)
     state: str | None = None  # while it is parked
-    resumed: trio.Event = attrs.Factory(trio.Event)
-    expiry: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    parking: trio.CancelScope | None = None
+    outcome: Json | Exception | None = None
 
     def report_progress(self, progress: Json) -> None:
         token = messages.as_id(self.turn.meta.get("progressToken"))
@@ -82,15 +84,18 @@ class Flights:
             call.capabilities = answerable(turn.meta[revisions.CLIENT_CAPABILITIES])
         if turn.meta.get(revisions.LOG_LEVEL) is not None:
             call.log_level = log_level(turn.meta[revisions.LOG_LEVEL])
-        flight = self._flights[call] = _Flight(call, turn)
+        flight = self._flights[call] = _Flight(call, self._flights, turn)
         call.on_progress, turn.on_cancel = flight.report_progress, call.cancel
-        self._nursery.start_soon(self._fly, flight)
-        await self._gateway.submit(call)
+        call.on_end = partial(self._land, flight)
+        try:
+            await self._gateway.submit(call)
+        except trio.Cancelled:
+            call.cancel()
+            raise
 
     def cancel_all(self, reason: str) -> None:
-        for flight in self._flights.values():
-            flight.call.cancel(reason)
-            flight.expiry.cancel()
+        for flight in list(self._flights.values()):
+            self._abandon(flight, reason)
 
     def turn_of(self, calls: Sequence[Call]) -> Turn | None:
         """The request that a question about these calls belongs to."""
@@ -119,38 +124,49 @@ class Flights:
             raise ServerError(messages.INTERNAL_ERROR, "the client did not answer")
         return asked.answer
 
-    async def _fly(self, flight: _Flight) -> None:
+    def _land(self, flight: _Flight) -> None:
+        """The call has ended. This runs in the task that ended it, so it must not raise."""
         try:
-            with flight.expiry:
-                try:
-                    outcome: Json | Exception = _noticed(
-                        flight.call, await self._gateway.outcome(flight.call)
-                    )
-                except Exception as error:
-                    outcome = error
-                self._drop_questions(flight)
-                if flight.state is not None:
-                    await flight.resumed.wait()
-                if isinstance(outcome, Exception):
-                    flight.turn.fail(outcome)
-                else:
-                    flight.turn.succeed(outcome)
-        finally:
-            self._drop_questions(flight)
-            del self._flights[flight.call]
-            self._parked.pop(flight.state or "", None)
-
-    def _drop_questions(self, flight: _Flight) -> None:
+            flight.outcome = _noticed(flight.call, self._gateway.conclude(flight.call))
+            if flight.state is None:
+                self._answer(flight)
+        except Exception as error:
+            flight.turn.fail(error)
         while flight.asked:
             flight.asked.popitem()[1].answered.set()
+        self._gateway.record(flight.call)
+
+    def _answer(self, flight: _Flight) -> None:
+        del flight.peers[flight.call]
+        if isinstance(flight.outcome, Exception):
+            flight.turn.fail(flight.outcome)
+        elif flight.outcome is not None:
+            flight.turn.succeed(flight.outcome)
+
+    def _abandon(self, flight: _Flight, reason: str) -> None:
+        self._unpark(flight)
+        flight.call.cancel(reason)
+        flight.peers.pop(flight.call, None)
+
+    async def _expire(self, flight: _Flight, parking: trio.CancelScope) -> None:
+        with parking:
+            await trio.sleep(PARKED_FOR)
+        if not parking.cancel_called:
+            self._abandon(flight, "the client did not answer")
+
+    def _unpark(self, flight: _Flight) -> None:
+        if flight.state is not None and flight.parking is not None:
+            del self._parked[flight.state]
+            flight.state = None
+            flight.parking.cancel()
 
     def _park(self, flight: _Flight) -> None:
         if not flight.asked or not flight.turn.open:
             return
         state = flight.state = secrets.token_urlsafe(24)
         self._parked[state] = flight
-        flight.resumed = trio.Event()
-        flight.expiry.deadline = trio.current_time() + PARKED_FOR
+        flight.parking = trio.CancelScope()
+        self._nursery.start_soon(self._expire, flight, flight.parking)
         requests = {key: _modern_request(asked.question) for key, asked in flight.asked.items()}
         flight.turn.succeed(
             {"resultType": "input_required", "inputRequests": requests, "requestState": state}
@@ -168,10 +184,10 @@ class Flights:
 
         if subject(turn) != subject(flight.turn):
             raise ServerError(messages.INVALID_PARAMS, "this requestState is for another request")
-        del self._parked[flight.state or ""]
-        flight.state, flight.turn, turn.on_cancel = None, turn, flight.call.cancel
-        flight.expiry.deadline = float("inf")
-        flight.resumed.set()
+        self._unpark(flight)
+        flight.turn, turn.on_cancel = turn, flight.call.cancel
+        if flight.outcome is not None:
+            self._answer(flight)
         for key, answer in as_object(turn.request.params.get("inputResponses")).items():
             if key in flight.asked and as_object(answer):
                 asked = flight.asked.pop(key)
@@ -201,8 +217,8 @@ def _forwarded(turn: Turn) -> Json:
     return params
 
 
-def _noticed(call: Call, result: Json) -> Json:
-    if call.restarted:
+def _noticed(call: Call, result: Json | Exception) -> Json | Exception:
+    if call.restarted and isinstance(result, dict):
         result["content"].append(text_block(outbound.restart_notice(call.server or "")))
     return result
 

@@ -53,7 +53,7 @@ class Session:
         self._greeted = False  # `initialize` has been answered
         self._has_listed = False
         self._closed = False
-        self._quiet = trio.Event()
+        self._draining = trio.lowlevel.ParkingLot()
         self.revision: str | None = None
         client.ask, client.notify = self._ask, self._notify
         view.gateway.watchers[self._on_catalog_changed] = None
@@ -116,8 +116,7 @@ class Session:
     async def drained(self) -> None:
         """Wait until every request that will have an answer has had it."""
         while self.is_busy:
-            self._quiet = trio.Event()
-            await self._quiet.wait()
+            await self._draining.park()
 
     def end_listens(self) -> None:
         self._listens.end_all()
@@ -135,12 +134,13 @@ class Session:
 
     async def _on_request(self, request: Request, finish: Finish, send: Send) -> None:
         def end(answer: Json | None) -> None:
-            if self._turns.get(request.id) is turn:
+            if is_open:
                 del self._turns[request.id]
-            self._quiet.set()
             finish(answer)
+            if self._draining:
+                self._draining.unpark_all()
 
-        turn = Turn(request, self.revision or LEGACY[0], self._view, send, end)
+        turn, is_open = Turn(request, self.revision or LEGACY[0], self._view, send, end), False
         try:
             if self._closed:
                 raise ServerError(messages.INVALID_REQUEST, "this session has ended")
@@ -150,7 +150,7 @@ class Session:
                 reason = f"{MAX_OPEN_REQUESTS:,} requests are open already; this one did not run"
                 raise ServerError(outbound.CALL_FAILED, reason)
             self._settle_revision(turn)
-            self._turns[request.id] = turn
+            self._turns[request.id], is_open = turn, True
             await self._begin(turn)
         except Exception as error:
             turn.fail(error)

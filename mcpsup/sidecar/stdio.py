@@ -47,7 +47,9 @@ class Line:
         splitter, chunk = LineSplitter(limit), b"."
         while chunk:
             chunk = await pipes.read_chunk(self._input)
-            for text in splitter.feed(chunk) if chunk else splitter.finish():
+            for number, text in enumerate(splitter.feed(chunk) if chunk else splitter.finish()):
+                if number:  # so that a flood starves no other client, and loses no line
+                    await trio.lowlevel.cancel_shielded_checkpoint()
                 if self.congested:
                     await self.drained()
                 await session.receive_any(messages.parse(text), self.send)

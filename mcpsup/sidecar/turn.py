@@ -22,14 +22,14 @@ class Turn:
     on_cancel: Callable[[str], None] | None = None
     on_end: Callable[[], None] | None = None
     open: bool = True
+    meta: Json = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.meta = as_object(self.request.params.get("_meta"))
 
     @property
     def modern(self) -> bool:
         return self.revision >= revisions.MODERN
-
-    @property
-    def meta(self) -> Json:
-        return as_object(self.request.params.get("_meta"))
 
     def succeed(self, result: Json) -> None:
         fitted = outbound.result(self.request.method, result, self.revision, self.view.identity)

@@ -12,6 +12,7 @@ from mcpsup.catalog.cache import Read
 from mcpsup.errors import CallFailed, Declined, Error, NotFound, ServerError
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
+from mcpsup.supervision.deadlines import Deadlines
 
 if TYPE_CHECKING:
     from mcpsup.supervision.clients import Client
@@ -58,6 +59,10 @@ class Call:
     log_level: str | None = None
     fresh: bool = False  # a read that must not come from the cache
 
+    # Whoever submits it sets these. `on_end` is called once, by whichever task ends the call.
+    on_end: Callable[[], None] | None = attrs.field(default=None, init=False)
+    deadlines: Deadlines | None = attrs.field(default=None, init=False)
+
     direct: bool = attrs.field(init=False)
     kind: Kind | None = attrs.field(init=False)
     target: str = attrs.field(init=False)  # the name or URI, as the caller gave it
@@ -81,8 +86,7 @@ class Call:
     _on_given_up: list[Callable[[], None]] = attrs.field(factory=list, init=False)
     _progress: float = attrs.field(default=-math.inf, init=False)
     _progress_to_beat: float = attrs.field(default=-math.inf, init=False)
-    _timer: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
-    _done: trio.Event = attrs.field(factory=trio.Event, init=False)
+    _timer: int = attrs.field(default=0, init=False)
 
     def __attrs_post_init__(self) -> None:
         self.direct = self.server is not None
@@ -128,10 +132,14 @@ class Call:
         """The first outcome stands."""
         if self.outcome is None:
             self.outcome = outcome
-            self._done.set()
+            if self.deadlines is not None:
+                self.deadlines.discard(self._timer)
             if isinstance(outcome, Withdrawn | CallFailed):
                 for callback in self._on_given_up:
                     callback()
+            on_end, self.on_end, self.on_progress = self.on_end, None, None
+            if on_end is not None:
+                on_end()
 
     def cancel(self, reason: str = "the caller cancelled it") -> None:
         if not self.ended:
@@ -139,19 +147,21 @@ class Call:
             if self.holder is not None:
                 self.holder.release(self, reason)
 
-    async def wait(self) -> Json:
-        """The result, or its failure raised. Cancelling this cancels the call."""
+    def expire(self) -> None:
         try:
-            with self._timer:
-                await self._done.wait()
-            if not self.ended and self.holder is not None:
-                self.end(self.holder.release(self, "timed out"))
-        finally:
-            self.cancel()
-        if isinstance(self.outcome, Exception):
-            raise self.outcome
-        assert self.outcome is not None
-        return self.outcome
+            assert self.holder is not None
+            self.end(self.holder.release(self, "timed out"))
+        except Exception as error:  # a bug, which must not stop the timer of all the others
+            self.end(error)
+
+    async def wait(self) -> None:
+        """Until it has ended. Cancelling this cancels the call."""
+        if not self.ended:
+            self.on_end = (done := trio.Event()).set
+            try:
+                await done.wait()
+            finally:
+                self.cancel()
 
     def hand_to(self, holder: Holder, *, timeout: float, max_timeout: float) -> None:
         """Set the clock, which has been running since the call was made."""
@@ -198,4 +208,7 @@ class Call:
         self._set_deadline(math.inf if self._holds else trio.current_time() + self._renewal)
 
     def _set_deadline(self, deadline: float) -> None:
-        self.deadline = self._timer.deadline = min(deadline, self._limit)
+        self.deadline = min(deadline, self._limit)
+        if self.deadlines is not None and self.outcome is None:
+            self.deadlines.discard(self._timer)
+            self._timer = self.deadlines.add(self)

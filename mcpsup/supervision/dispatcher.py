@@ -21,6 +21,7 @@ from mcpsup.supervision import saving
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Audience, Client
+from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.discovery import Round
 from mcpsup.supervision.events import CatalogChanged, Event, EventsDropped, ServerOutput, Warned
 from mcpsup.supervision.generation import Surroundings, internal_failure
@@ -59,6 +60,7 @@ class Dispatcher:
         self.cache = ResourceCache(config.resource_cache)
         self._changed = trio.Event()
         self._startup = Startup()
+        self._deadlines = Deadlines()
         self.actors: dict[str, Actor] = {}
         # The processes of stateful servers, each for one of many clients.
         self._private: dict[Actor, dict[Client, Actor]] = {}
@@ -83,11 +85,17 @@ class Dispatcher:
         nursery.start_soon(self._dispatch)
         nursery.start_soon(self._relay_events)
         nursery.start_soon(self._saver.run)
+        nursery.start_soon(self._deadlines.run)
         nursery.start_soon(self._mark_end_of_startup)
 
     async def submit(self, call: Call) -> None:
+        """It waits, and is a checkpoint, only if the inbox is full."""
+        call.deadlines = self._deadlines
         try:
-            await self._inbox.send(call)
+            try:
+                self._inbox.send_nowait(call)
+            except trio.WouldBlock:
+                await self._inbox.send(call)
         except trio.ClosedResourceError:
             call.end(Closed())
 
@@ -243,6 +251,7 @@ class Dispatcher:
         self._wake()
         await self.until(lambda: not self._running)
         await self._saver.ended.wait()
+        self._deadlines.close()
         self._inbox.close()
         self._events.close()
 

@@ -10,7 +10,7 @@ import trio
 from mcpsup.catalog.shelf import Entry
 from mcpsup.client.handshake import Greeting
 from mcpsup.config.model import Config, ServerConfig
-from mcpsup.errors import CallFailed, Closed, FailureKind, ServerError
+from mcpsup.errors import CallFailed, Closed, FailureKind
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
 from mcpsup.protocol.revisions import RESOURCES, TOOLS, Kind
@@ -56,41 +56,54 @@ class Gateway:
         self._startup_over = dispatcher.startup_over
 
     async def call(self, call: Call) -> Json:
+        await trio.lowlevel.checkpoint_if_cancelled()
         await self.submit(call)
         return await self.outcome(call)
 
     async def outcome(self, call: Call) -> Json:
         """Wait for a call that has been submitted."""
         try:
-            result = await call.wait()
-        except ServerError as error:
-            if (call.method, error.code) != ("completion/complete", METHOD_NOT_FOUND):
-                raise
-            result = {"completion": {"values": []}}  # we offer completion for every server
+            await call.wait()
+            outcome = self.conclude(call)
         finally:
-            if call.undo is not None and call.verdict != "ok":
-                call.undo()
             self.record(call)
-        if call.read is not None:
-            self._dispatcher.cache.put(call.read, result)
-        if not call.direct and "resultType" not in result:
-            self._expose_uris(call, result)
-        return result
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def conclude(self, call: Call) -> Json | Exception:
+        """What the caller of a call that has ended gets."""
+        outcome = call.outcome
+        assert outcome is not None
+        if isinstance(outcome, dict):
+            if call.read is not None:
+                self._dispatcher.cache.put(call.read, outcome)
+            if not call.direct and "resultType" not in outcome:
+                self._expose_uris(call, outcome)
+        elif (
+            call.method == "completion/complete" and getattr(outcome, "code", 0) == METHOD_NOT_FOUND
+        ):
+            return {"completion": {"values": []}}  # we offer completion for every server
+        return outcome
 
     def record(self, call: Call) -> None:
-        event = CallEnded(
-            server=call.server,
-            client=call.client.name,
-            method=call.method,
-            target=call.target,
-            outcome=call.verdict,
-            duration=trio.current_time() - call.created,
-            attempts=call.attempts,
-        )
-        self.broadcast.publish(event)
+        verdict, duration = call.verdict, trio.current_time() - call.created
+        if call.undo is not None and verdict != "ok":
+            call.undo()
         if not call.is_probe and (actor := self._dispatcher.actors.get(call.server or "")):
-            actor.tally.count(event.outcome, event.duration)
-        self.audit.record(event, call)
+            actor.tally.count(verdict, duration)
+        if verdict != "ok" or self.broadcast.has_debug_readers or self.config.audit_log:
+            event = CallEnded(
+                server=call.server,
+                client=call.client.name,
+                method=call.method,
+                target=call.target,
+                outcome=verdict,
+                duration=duration,
+                attempts=call.attempts,
+            )
+            self.broadcast.publish(event)
+            self.audit.record(event, call)
 
     async def search(
         self, query: str, kinds: tuple[Kind, ...], server: str | None

@@ -76,9 +76,11 @@ class Broadcast:
         # Weak, so that a stream which its reader has dropped costs nothing.
         self._streams: weakref.WeakValueDictionary[int, EventStream] = weakref.WeakValueDictionary()
         self._closed = False
+        self.has_debug_readers = False  # now, or once
 
     def subscribe(self, level: Level) -> EventStream:
         stream = EventStream(level)
+        self.has_debug_readers |= level == "debug"
         self._streams[id(stream)] = stream
         if self._closed:
             stream.close()

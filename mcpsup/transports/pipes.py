@@ -1,8 +1,10 @@
 """Non-blocking reads and writes on file descriptors."""
 
 import array
+import contextlib
 import fcntl
 import os
+import sys
 import termios
 from collections import deque
 from collections.abc import Callable
@@ -14,6 +16,7 @@ from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 
 CHUNK: Final = 64 * 1024
+_WIDE: Final = 2**20
 
 
 def unread(fd: int) -> int:
@@ -31,7 +34,15 @@ def read_waiting(fd: int) -> bytes:
         return b""
 
 
-async def read_chunk(fd: int) -> bytes:
+def _widen(fd: int) -> bool:
+    """Let a pipe that is full hold more. Only then, since a user's pipes share one allowance."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return bool(fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _WIDE))
+    return False
+
+
+async def read_chunk(fd: int, size: int = CHUNK) -> bytes:
     """The next bytes, or none at the end of the stream."""
     while True:
         try:
@@ -39,7 +50,9 @@ async def read_chunk(fd: int) -> bytes:
         except OSError:  # a regular file, which cannot be polled and never blocks
             await trio.lowlevel.checkpoint()
         try:
-            return os.read(fd, CHUNK)
+            if len(data := os.read(fd, size)) < CHUNK or not _widen(fd):
+                return data
+            return data + read_waiting(fd)
         except BlockingIOError:
             continue
         except OSError:
@@ -72,6 +85,8 @@ class Outlet:
             return
         self._queue.append(memoryview(data))
         if len(self._queue) == 1:
+            if len(data) > CHUNK:
+                _widen(self._fd)
             self._flush()
             if self._queue or not self.open:
                 self._blocked.set()

@@ -28,4 +28,5 @@ def _panel(figure):
         colour = "#2a9d6f" if name == "mcpsup" else "#9aa5b1"
         yield f'<text y="{y}">{escape(name)}</text>'
         yield f'<rect x="{LABELS}" y="{y - 11}" width="{length:.0f}" height="13" fill="{colour}"/>'
-        yield f'<text x="{LABELS + length + 5:.0f}" y="{y}">{value:,.{2 if value < 10 else 0}f}</text>'
+        label = f"{value:,.{2 if value < 10 else 0}f}"
+        yield f'<text x="{LABELS + length + 5:.0f}" y="{y}">{label}</text>'

@@ -1,7 +1,8 @@
 """Bare MCP clients that cost as little as possible, so that what is measured is the proxy."""
 
-import json
 import socket
+
+from msgspec.json import decode, encode
 
 HELLO = {
     "protocolVersion": "2025-06-18",
@@ -43,14 +44,14 @@ class StdioClient(Client):
         self.process = process
 
     def send(self, message):
-        self.process.stdin.write(json.dumps(message).encode() + b"\n")
+        self.process.stdin.write(encode(message) + b"\n")
         self.process.stdin.flush()
 
     def notify(self, method):
         self.send({"jsonrpc": "2.0", "method": method})
 
     def result(self):
-        while (reply := json.loads(self.process.stdout.readline())).get("id") != self.id:
+        while (reply := decode(self.process.stdout.readline())).get("id") != self.id:
             pass
         return reply["result"]
 
@@ -63,7 +64,7 @@ class HttpClient(Client):
     def connect(self):
         self.socket = socket.create_connection(("127.0.0.1", self.port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.input = self.socket.makefile("rb")
+        self.input = self.socket.makefile("rb", 65536)
 
     def close(self):
         self.input.close()
@@ -80,7 +81,7 @@ class HttpClient(Client):
         )
 
     def send(self, message):
-        body = json.dumps(message).encode()
+        body = encode(message)
         fields = f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         self.socket.sendall((self.head("POST") + fields).encode() + body)
 
@@ -91,7 +92,7 @@ class HttpClient(Client):
     def result(self):
         body = self._body()
         events = [line[5:] for line in body.split(b"\n") if line.startswith(b"data:")]
-        return json.loads(events[-1] if events else body)["result"]
+        return decode(events[-1] if events else body)["result"]
 
     def listen(self):
         """Open the GET stream, on a connection of its own."""

@@ -37,7 +37,15 @@ def _small(clients):
 
 
 def _large(clients):
-    actions = {name: partial(client.echo, MEGABYTE) for name, client in clients.items()}
+    actions = {}
+    for name, client in clients.items():
+        client.reconnect()
+        try:
+            client.echo(MEGABYTE)
+            actions[name] = partial(client.echo, MEGABYTE)
+        except ConnectionError as error:
+            assert name != "mcpsup"
+            print(f"{name} refuses 1 MB: {error}")
     return interleaved(actions, rounds=10, calls=5, before=_waker(clients))
 
 

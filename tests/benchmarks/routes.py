@@ -80,7 +80,9 @@ class Routes(contextlib.ExitStack):
 
     def spawn(self, command, stdout=subprocess.PIPE):
         streams = {"stdin": subprocess.PIPE, "stdout": stdout, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen(command, env=self.env, start_new_session=True, **streams)
+        process = subprocess.Popen(
+            command, env=self.env, start_new_session=True, bufsize=65536, **streams
+        )
         self.enter_context(process)
         self.callback(_end, process)
         return process

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import signal
 
 import httpx
@@ -354,3 +355,38 @@ async def test_a_websocket_handshake_that_is_not_ascii_is_refused(site):
     headers |= {"sec-websocket-key": "a2V5", "sec-websocket-protocol": "é".encode()}
     async with site(Server()) as http:
         assert (await http.get("/mcp", headers=headers)).status_code == 400
+
+
+async def test_requests_that_differ_only_in_length_are_told_apart(site):
+    server, pads = Server(), ["", "x" * 5, "x" * 200_000, "x", "x"]
+    requests = [raw(modern(call(pad=pad))) for pad in pads]
+    requests[-1] = requests[-1].replace(b"localhost", b"localhosx")
+    async with (
+        site(server) as http,
+        await trio.open_tcp_stream("127.0.0.1", http.base_url.port) as stream,
+    ):
+        await stream.send_all(b"".join(requests))
+        answers = b""
+        while answers.count(b"HTTP/1.1 ") < len(pads):
+            answers += await stream.receive_some()
+    assert re.findall(rb"HTTP/1.1 (\d+)", answers) == [b"200"] * 4 + [b"403"]
+    assert [one["params"]["arguments"]["pad"] for one in server.calls("read")] == pads[:-1]
+
+
+async def test_a_chunked_request_and_an_http_1_0_client_are_served(site):
+    async def pieces():
+        for byte in json.dumps(HELLO).encode():
+            yield bytes([byte])
+
+    async with site(Server()) as http:
+        for _ in range(2):
+            answer = await http.post(
+                "/mcp", content=pieces(), headers={"content-type": "application/json"}
+            )
+            assert "result" in answer.json()
+        async with await trio.open_tcp_stream("127.0.0.1", http.base_url.port) as stream:
+            options = modern(call(ticks=1))
+            options["json"]["params"]["_meta"]["progressToken"] = 1
+            await stream.send_all(raw(options).replace(b"HTTP/1.1", b"HTTP/1.0"))
+            head, body = b"".join([data async for data in stream]).split(b"\r\n\r\n")
+    assert b"chunked" not in head and body.startswith(b"event: message") and b'"result"' in body

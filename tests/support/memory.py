@@ -126,7 +126,7 @@ async def supervise(servers, *, wait=True, on_elicit=None, on_sample=None, **top
     """A supervisor of one `Server`, named "a", or a dict of them. `sup.seen` lists its events."""
     servers = {"a": servers} if isinstance(servers, Server) else servers
     broadcast, seen = Broadcast(), []
-    publish = broadcast.publish
+    publish, broadcast.has_debug_readers = broadcast.publish, True
     broadcast.publish = lambda event: (seen.append(event), publish(event))
     answerer = Answerer(on_elicit, on_sample, broadcast)
     client = Client(answerer, answerer.notify)

@@ -1,6 +1,7 @@
 """Accepting connections, and draining them at the end."""
 
 import contextlib
+import math
 import os
 import socket
 import ssl
@@ -133,8 +134,12 @@ class _Connections:
             self._one_closed.set()
 
     async def _converse(self, wire: Wire, is_full: bool) -> None:
+        with trio.CancelScope() as idling:
+            await self._take_requests(wire, idling, is_full)
+
+    async def _take_requests(self, wire: Wire, idling: trio.CancelScope, is_full: bool) -> None:
         patience: float = HEAD_WAIT
-        while await self._has_request(wire, patience):
+        while await self._has_request(wire, idling, patience):
             try:
                 head = await wire.read_head()
                 if self._site.draining.is_set() or is_full:
@@ -151,14 +156,14 @@ class _Connections:
                 return
             patience = _IDLE_DURING_DRAIN if self._site.draining.is_set() else IDLE_WAIT
 
-    async def _has_request(self, wire: Wire, patience: float) -> bool:
-        with trio.move_on_after(patience) as scope:
-            self._idle[scope] = None
-            try:
-                await wire.wait_for_request()
-            finally:
-                self._idle.pop(scope, None)
-        return not scope.cancelled_caught
+    async def _has_request(self, wire: Wire, idling: trio.CancelScope, patience: float) -> bool:
+        idling.deadline, self._idle[idling] = trio.current_time() + patience, None
+        try:
+            await wire.wait_for_request()
+        finally:
+            self._idle.pop(idling, None)
+        idling.deadline = math.inf
+        return not idling.cancel_called
 
 
 def _guard(options: ListenOptions) -> Guard:

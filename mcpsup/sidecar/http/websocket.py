@@ -25,7 +25,7 @@ class _Rewound(Relay):
 
     def __init__(self, wire: Wire, head: Head) -> None:
         lines = [b"GET %b HTTP/1.1" % head.event.target, *map(b": ".join, head.event.headers)]
-        self._unread = b"\r\n".join(lines) + b"\r\n\r\n" + wire.http.trailing_data[0]
+        self._unread = b"\r\n".join(lines) + b"\r\n\r\n" + wire.unread
         super().__init__(wire.stream)
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:

@@ -6,7 +6,6 @@ index. Scanning 5,000 short strings takes a millisecond, where building one woul
 """
 
 import functools
-import itertools
 import math
 import re
 import string
@@ -45,7 +44,10 @@ class Index(Generic[T]):
         pairs = list(items)
         self._items = [item for item, _ in pairs]
         self._names = [_spaced(_HUMP.sub(" ", name[:_MAX_TEXT])) for _, (name, _) in pairs]
-        self._texts = [_spaced(f"{name} {text}") for _, (name, text) in pairs]
+        self._texts = [
+            words + _spaced(f"{name} {text}")
+            for words, (_, (name, text)) in zip(self._names, pairs, strict=True)
+        ]
 
     def search(self, query: str) -> list[T]:
         """The items that fit, best first. Equals keep their order."""
@@ -54,7 +56,7 @@ class Index(Generic[T]):
         scores: dict[int, float] = {}
         covered: dict[int, float] = {}
         for word in [one for one in words if not _FILLER.fullmatch(one)] or words:
-            fits = self._fits(self._forms(word))
+            fits = self._fits(word)
             rarity = math.log(1 + len(self._items) / max(len(fits), 1))
             for number, fit in fits.items():
                 scores[number] = scores.get(number, 0) + fit * rarity
@@ -69,24 +71,27 @@ class Index(Generic[T]):
             scores[number] *= 1 + is_named / 4 + 1 / len(name)
         return [self._items[one] for one in sorted(kept, key=lambda one: (-scores[one], one))]
 
-    def _forms(self, word: str) -> Iterator[tuple[str, float]]:
-        """What to look for in place of a word, and how close each is to it."""
-        if any(f" {word} " in text for text in itertools.chain(self._names, self._texts)):
-            yield f" {word} ", 1
-        else:  # even if it is the start of another word, as "fiel" is of "field"
-            yield from self._near_misses(word)
-        if not word.isascii():  # some scripts have no spaces
-            yield word, _OTHER_FORM
-        elif len(word) >= 3:
-            yield f" {_ENDING.sub('', word)}", _OTHER_FORM
-
-    def _fits(self, forms: Iterable[tuple[str, float]]) -> dict[int, float]:
+    def _fits(self, word: str) -> dict[int, float]:
+        """How well each item fits, of those that have the word in some form."""
+        whole, everything = f" {word} ", range(len(self._items))
+        # Every form holds this. Some scripts have no spaces.
+        core = word if not word.isascii() else f" {_ENDING.sub('', word)}" if word[2:] else whole
+        near = self._holding(core, everything)
+        found = [(core, _OTHER_FORM, near), (whole, 1, exact := self._holding(whole, near))]
+        if not exact:  # even if it is the start of another word, as "fiel" is of "field"
+            found += [
+                (*miss, self._holding(miss[0], everything)) for miss in self._near_misses(word)
+            ]
         fits: dict[int, float] = {}
-        for form, closeness in forms:
-            for texts, weight in ((self._names, _NAME_WEIGHT), (self._texts, 1)):
-                for number in [number for number, text in enumerate(texts) if form in text]:
-                    fits[number] = max(fits.get(number, 0), closeness * weight)
+        for form, closeness, numbers in found:
+            for number in numbers:
+                fit = closeness * (_NAME_WEIGHT if form in self._names[number] else 1)
+                fits[number] = max(fits.get(number, 0), fit)
         return fits
+
+    def _holding(self, form: str, numbers: Iterable[int]) -> list[int]:
+        texts = self._texts
+        return [number for number in numbers if form in texts[number]]
 
     def _near_misses(self, word: str) -> Iterator[tuple[str, float]]:
         from rapidfuzz import process
@@ -102,7 +107,7 @@ class Index(Generic[T]):
 
     @functools.cached_property
     def _vocabulary(self) -> Sequence[str]:
-        return sorted(set("".join(self._names + self._texts).split()))
+        return sorted(set("".join(self._texts).split()))
 
 
 def _spaced(text: str) -> str:

@@ -15,6 +15,7 @@ from mcpsup.transports.base import SessionLost
 
 _DID_NOT_RUN: Final = ("unavailable", "overloaded", "needs_auth", "state_lost", "not_found")
 _STEADY: Final = 10
+_INSTANT: Final = 1e-6
 
 
 @attrs.frozen
@@ -103,7 +104,9 @@ def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Viol
     if config.standby or config.stateful:
         return  # several of its processes start side by side
     lives = [life for life in history.lives if life.server == name]
-    starts = sorted(min(life.began, life.ended - 1e-9) for life in lives)  # some last no time
+    starts = sorted(
+        min(life.began, life.ended - _INSTANT / 2) for life in lives
+    )  # some last no time
     commands = [time for time, server in history.commands if server == name]
     policy, streak, previous = config.restart, 0, history.began
     has_crashed = False
@@ -120,7 +123,11 @@ def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Viol
         index = bisect.bisect_left(starts, time)
         is_steady = time - starts[index - 1] >= min(_STEADY, policy.window) - history.slack
         following = starts[index] if index < len(starts) else history.ended
-        if is_steady or event.gave_up or any(previous <= one <= following for one in commands):
+        if (
+            is_steady
+            or event.gave_up
+            or any(previous <= one <= following + _INSTANT for one in commands)
+        ):
             streak = 0
         least = min(policy.backoff * 2 ** min(streak - 1, 60), policy.max_backoff) if streak else 0
         if index < len(starts) and following - time < least - history.slack:

@@ -10,6 +10,7 @@ import os
 import queue
 import re
 import select
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Final
@@ -146,6 +147,8 @@ class Log:
 @contextlib.asynccontextmanager
 async def logged(level: Level, format: str) -> AsyncIterator[Broadcast]:
     """A broadcast whose events are logged, to the last one after the block."""
+    # structlog and httpx import it if they can, for 3 MB, and a service never draws anything.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
     broadcast, log = Broadcast(), Log(format)
     with log.writing():
         async with open_plain_nursery() as nursery:

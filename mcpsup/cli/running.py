@@ -85,6 +85,9 @@ def _prepare_process() -> None:
         raise Error("Windows is not supported. Run mcpsup under WSL.")
     import resource
 
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each large
+    # message gets fresh pages from the kernel, which costs more than handling it.
+    bytes(4 * 2**20)
     # A host that ignores SIGCHLD passes that on, and exit statuses would be lost.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # Each server takes five descriptors, and macOS allows 256 unless asked.

@@ -17,6 +17,7 @@ MAX_DEPTH: Final = 256
 
 _decode: Final = msgspec.json.Decoder().decode
 _encode: Final = msgspec.json.Encoder().encode
+_encode_into: Final = msgspec.json.Encoder().encode_into
 
 
 def decode(data: bytes) -> Any:
@@ -43,6 +44,16 @@ def encode(value: Any) -> bytes:
             return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
     except (RecursionError, ValueError) as error:
         raise TypeError(f"cannot be written as JSON: {error}") from None
+
+
+def encode_line(value: Any) -> bytes | bytearray:
+    """With its line break, which is added without a copy."""
+    try:
+        _encode_into(value, line := bytearray())
+    except (RecursionError, ValueError):
+        return encode(value) + b"\n"
+    line.append(10)
+    return line
 
 
 def as_text(value: Any) -> str:

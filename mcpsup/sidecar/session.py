@@ -135,7 +135,7 @@ class Session:
     async def _on_request(self, request: Request, finish: Finish, send: Send) -> None:
         def end(answer: Json | None) -> None:
             if is_open:
-                del self._turns[request.id]
+                self._turns.pop(request.id, None)
             finish(answer)
             if self._draining:
                 self._draining.unpark_all()

@@ -41,7 +41,7 @@ class Line:
     def send(self, message: Json | list[Json] | None) -> None:
         if not message or (self.congested and "method" in message and "id" not in message):
             return
-        self.outlet.write(codec.encode(message) + b"\n")
+        self.outlet.write(codec.encode_line(message))
 
     async def read(self, session: Session, limit: int) -> None:
         splitter, chunk = LineSplitter(limit), b"."

@@ -44,8 +44,10 @@ class Deadlines:
         while not self._is_closed:
             with trio.CancelScope(deadline=self._wake_at) as self._sleep:
                 await trio.sleep_forever()
-            now = trio.current_time()
-            while self._heap and (self._heap[0][0] <= now or self._heap[0][1] not in self._calls):
-                if call := self._calls.pop(heapq.heappop(self._heap)[1], None):
-                    call.expire()
-            self._wake_at = self._heap[0][0] if self._heap else math.inf
+            self._expire(trio.current_time())
+
+    def _expire(self, now: float) -> None:
+        while self._heap and (self._heap[0][0] <= now or self._heap[0][1] not in self._calls):
+            if call := self._calls.pop(heapq.heappop(self._heap)[1], None):
+                call.expire()
+        self._wake_at = self._heap[0][0] if self._heap else math.inf

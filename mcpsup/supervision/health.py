@@ -6,6 +6,7 @@ unless it has read a call that it has not answered: then it has until that call'
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Final
 
@@ -18,6 +19,7 @@ from mcpsup.supervision.call import Call
 
 # A wait is cut into slices, and one that takes twice its time shows that we stood still.
 _SLICES: Final = 4
+_GRID: Final = 15
 
 
 def probes(config: HealthConfig, ping: str, listing: str) -> list[str]:
@@ -54,7 +56,9 @@ class Watch:
         connection = self._connection
         while True:
             heard = connection.last_heard
-            await trio.sleep_until(heard + self._config.interval)
+            # A little early, on a grid, so that many servers cost few wake-ups.
+            due, grid = heard + self._config.interval, self._config.interval / _GRID
+            await trio.sleep_until(min(due, math.floor(due / grid + 1e-6) * grid))
             if connection.last_heard == heard and not await self._shows_life():
                 return trio.current_time() - heard
 

@@ -34,15 +34,21 @@ def read_waiting(fd: int) -> bytes:
         return b""
 
 
-def _widen(fd: int) -> bool:
+def _waiting(fd: int) -> int:
+    try:
+        return unread(fd)
+    except OSError:  # not every kind of file can say
+        return 0
+
+
+def _widen(fd: int) -> None:
     """Let a pipe that is full hold more. Only then, since a user's pipes share one allowance."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
-            return bool(fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _WIDE))
-    return False
+            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _WIDE)
 
 
-async def read_chunk(fd: int, size: int = CHUNK) -> bytes:
+async def read_chunk(fd: int, limit: int | None = None) -> bytes:
     """The next bytes, or none at the end of the stream."""
     while True:
         try:
@@ -50,9 +56,11 @@ async def read_chunk(fd: int, size: int = CHUNK) -> bytes:
         except OSError:  # a regular file, which cannot be polled and never blocks
             await trio.lowlevel.checkpoint()
         try:
-            if len(data := os.read(fd, size)) < CHUNK or not _widen(fd):
+            data = os.read(fd, limit or CHUNK)
+            if limit or len(data) < CHUNK:
                 return data
-            return data + read_waiting(fd)
+            _widen(fd)
+            return data + os.read(fd, min(waiting, _WIDE)) if (waiting := _waiting(fd)) else data
         except BlockingIOError:
             continue
         except OSError:
@@ -79,7 +87,7 @@ class Outlet:
     def backlog(self) -> int:
         return len(self._queue)
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | bytearray) -> None:
         self.accepted += len(data)
         if not self.open:
             return
@@ -154,7 +162,7 @@ class Feed:
         self._consumed: int | None = None  # final, once the rest has been taken back
 
     def send(self, message: Json) -> int:
-        self.outlet.write(codec.encode(message) + b"\n")
+        self.outlet.write(codec.encode_line(message))
         # A message is whole at its closing brace, with or without the line break.
         return self.outlet.accepted - 1
 

@@ -1,4 +1,4 @@
-"""The same small server for every route. An argument gives it that many tools."""
+"""The cheapest useful server, so that what is measured is the proxy. An argument adds tools."""
 
 import json
 import sys
@@ -22,7 +22,7 @@ def result(request):
             return {}
 
 
-for line in sys.stdin.buffer:
+for line in open(0, "rb", 65536):  # noqa: SIM115
     request = json.loads(line)
     if "id" in request and "method" in request:
         answer = {"result": result(request)}

@@ -46,12 +46,18 @@ def read(path: Path, version: int) -> dict[str, Any]:
 
 
 def write(path: Path, version: int, fields: dict[str, Any]) -> None:
+    replace(path, json.dumps({"version": version, **fields}, indent=2).encode())
+
+
+def replace(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """At once, so that no reader and no crash finds a part of it."""
     make_folder(path.parent)
     fd, scratch = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")  # mode 0600
     try:
-        with os.fdopen(fd, "w") as file:
-            json.dump({"version": version, **fields}, file, indent=2)
+        with os.fdopen(fd, "wb") as file:
+            file.write(data)
             file.flush()
+            os.fchmod(fd, mode)
             os.fsync(fd)
         Path(scratch).replace(path)
     finally:

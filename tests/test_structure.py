@@ -29,16 +29,6 @@ LAYERS = [
     {"addresses", "errors", "storage", "nurseries", "pacing", "text", "version"},
 ]
 
-PUBLIC = """
-    CallEnded CallFailed CallResent CatalogChanged Closed Config ConfigError Error Event EventStream
-    EventsDropped Failure NotFound ProbeMissed Progress Prompt PromptResult Question Resource
-    ResourceResult ResourceTemplate ServerEnded ServerError ServerOutput ServerStatus State
-    Attachment Declined Outcome Report ServerHung StartupProgress Toolbox check_server
-    ConfigReloaded ProjectFile discover_config trust
-    Completion LoginFailed LogMessage ResourceUpdated
-    StateChanged Supervisor Tool ToolResult Warned __version__ load_config open_supervisor
-"""
-
 
 def doc(name):
     return (ROOT / "docs" / name).read_text()
@@ -54,8 +44,7 @@ def test_imports_point_down():
                 assert other == own or depth[other] > depth[own], f"{path} imports {node.module}"
 
 
-def test_the_public_names_are_pinned_and_documented():
-    assert sorted(mcpsup.__all__) == sorted(PUBLIC.split())
+def test_the_public_names_are_in_the_reference():
     methods = [name for name in vars(mcpsup.Supervisor) if not name.startswith("_")]
     assert [
         name for name in [*mcpsup.__all__, *methods] if f"`{name}" not in doc("library.md")

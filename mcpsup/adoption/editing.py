@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Collection, Mapping
 from itertools import takewhile
 from pathlib import Path
@@ -32,17 +31,7 @@ def edited(
 def replace_file(path: Path, data: bytes) -> None:
     """At once, through any link, and with the mode that it had. A new file is owner-only."""
     path = Path(os.path.realpath(path))
-    storage.make_folder(path.parent)
-    fd, scratch = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(fd, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fchmod(fd, path.stat().st_mode & 0o777 if path.exists() else 0o600)
-            os.fsync(fd)
-        Path(scratch).replace(path)
-    finally:
-        Path(scratch).unlink(missing_ok=True)
+    storage.replace(path, data, path.stat().st_mode & 0o777 if path.exists() else 0o600)
 
 
 def _in_toml(text: str, place: KeyPath, remove: Collection[str], add: Mapping[str, Any]) -> str:

@@ -121,7 +121,8 @@ def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Viol
         if not isinstance(event, ServerEnded) or isinstance(event.failure, SessionLost):
             continue
         index = bisect.bisect_left(starts, time)
-        is_steady = time - starts[index - 1] >= min(_STEADY, policy.window) - history.slack
+        ages = [one.ended - one.began for one in lives if abs(one.ended - time) <= history.slack]
+        is_steady = max(ages, default=0) >= min(_STEADY, policy.window) - history.slack
         following = starts[index] if index < len(starts) else history.ended
         if (
             is_steady

@@ -3,13 +3,12 @@
 import contextlib
 import re
 import socket
-import urllib.request
 from typing import Final
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import urlsplit
 
 import trio
 
-from mcpsup.addresses import as_http
+from mcpsup.addresses import proxy_for
 from mcpsup.chaos.faults import JUNK
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ConfigError
@@ -22,7 +21,10 @@ _BROKEN: Final = (OSError, ValueError, trio.BrokenResourceError, trio.ClosedReso
 
 class FaultyProxy:
     def __init__(self, config: ServerConfig) -> None:
-        self._upstream = _proxy_for(config)
+        upstream = proxy_for(config.url, config.proxy)  # which it would be reached through anyway
+        if upstream.startswith(("https", "socks")):
+            raise ConfigError(f"{config.name}: chaos can pass through only an http:// proxy")
+        self._upstream = urlsplit(upstream) if upstream else None
         self._connections: set[trio.CancelScope] = set()
         self._stalled_until = 0.0
         self._tears = False
@@ -135,18 +137,6 @@ class FaultyProxy:
     async def _wait_out_stall(self) -> None:
         while trio.current_time() < self._stalled_until:
             await trio.sleep_until(self._stalled_until)
-
-
-def _proxy_for(config: ServerConfig) -> SplitResult | None:
-    """The one that this server would be reached through anyway."""
-    url, proxy = urlsplit(as_http(config.url)), config.proxy
-    if not proxy and not urllib.request.proxy_bypass(url.hostname or ""):
-        proxies = urllib.request.getproxies()
-        proxy = proxies.get(url.scheme) or proxies.get("all", "")
-    parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-    if parts.scheme != "http":
-        raise ConfigError(f"{config.name}: chaos can pass through only an http:// proxy")
-    return parts if proxy else None
 
 
 async def _head(stream: trio.SocketStream, buffer: bytearray) -> bytes:

@@ -16,7 +16,7 @@ _LANE: Final = 16
 _STYLE: Final = """
 :root { color-scheme: light dark; --good: #2a9d6f; --bad: #d1495b; --fault: #c77d0a; }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
-h1, h2, td { overflow-wrap: anywhere; }
+h1, h2, td:last-child { overflow-wrap: anywhere; }
 table { border-collapse: collapse; margin: .5rem 0; }
 th, td { text-align: left; padding: .2rem 1.2rem .2rem 0; border-bottom: 1px solid #8884; }
 svg { width: 100%; min-width: 40rem; font-size: 12px; fill: currentColor; }

@@ -232,7 +232,7 @@ class _Run:
         with trio.move_on_after(hang_bound(config, had_work=True) + waits + 5 * start):
             await self._recovery(server)
         is_back = self._answered.get(server, 0) > since
-        found = "an answer" if is_back else self.gateway.why_not_ready(server)
+        found = "an answer" if is_back else self.gateway.why_not_ready(server).partition("\n")[0]
         self.history.expect("recovery", server, "after the last fault", "an answer", found)
         if is_back:
             listed = sorted(self.gateway.catalog.lists(server)[TOOLS])

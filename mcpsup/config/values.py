@@ -29,7 +29,7 @@ _BYTES: Final = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9} | {
 
 def fold(word: str) -> str:
     """One spelling for camelCase, snake_case and kebab-case."""
-    return re.sub(r"[_-]", "", word).lower()
+    return word.replace("_", "").replace("-", "").lower()
 
 
 def text(value: Any) -> str:

@@ -3,7 +3,6 @@ import json
 import stat
 import subprocess
 import threading
-from pathlib import Path
 
 import httpx
 import pytest
@@ -12,6 +11,7 @@ from mcpsup import LoginFailed, open_supervisor
 from tests.support.memory import outcome, together
 from tests.support.processes import MCPSUP, until, wait_for
 from tests.support.remote import status
+from tests.surface.test_surface import STORED
 
 MACHINE = {"flow": "client_credentials", "clientId": "me", "clientSecret": "hunter2"}
 
@@ -215,7 +215,7 @@ async def test_a_stored_login_of_version_1_opens_and_a_newer_or_corrupt_one_harm
 ):
     async with open_supervisor(remote.config()) as sup:
         await sup.login("a", on_url=browse)
-    path, sample = token_file(tmp_path), Path(__file__).with_name("login-v1.json").read_text()
+    path, sample = token_file(tmp_path), (STORED / "login.json").read_text()
     remote.tokens["sample-access"] = "read"
     newer = sample.replace('"version": 1', '"version": 2')
     for content, state in ((sample, "ready"), ("{broken", "needs_auth"), (newer, "failed")):

@@ -1,6 +1,7 @@
 """Run many seeds, or show one's trace: python -m tests.simulation.run --help"""
 
 import argparse
+import gc
 import multiprocessing
 import sys
 import time
@@ -18,6 +19,7 @@ def main():
     if options.seed is not None:
         print(*trace(simulate(options.seed)), *(found := complaints(options.seed)), sep="\n")
         return bool(found)
+    gc.set_threshold(50_000)
     began, failed = time.monotonic(), 0
     with multiprocessing.Pool(options.processes) as pool:
         for found in pool.imap(complaints, range(options.first, options.first + options.seeds), 10):

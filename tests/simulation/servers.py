@@ -87,6 +87,10 @@ class SimulatedProcess(Process):
         self.life.was_found_hung = is_hung and not is_fair
         super().stop(gently=gently)
 
+    def pollute(self):
+        if not self.deaf:  # or that would be a sign of life
+            super().pollute()
+
     def _step(self):
         self.steps_left -= 1
         if self.steps_left == 0 and not self.world.is_healed:

@@ -1,7 +1,6 @@
 """WebSocket, by the convention of the SDKs: the subprotocol `mcp`, and a message in each frame."""
 
 import contextlib
-import urllib.request
 from collections import deque
 from typing import Any, Final
 
@@ -10,6 +9,7 @@ import httpx
 import trio
 import trio_websocket
 
+from mcpsup.addresses import proxy_for
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
 from mcpsup.transports.relay import Relay
@@ -159,11 +159,8 @@ class WebSocketTransport(RemoteTransport):
                     await socket.send_message(parcel.body.decode())
 
     async def _open_stream(self, url: httpx.URL) -> trio.abc.Stream:
-        proxy = self._endpoint.config.proxy
-        if not proxy and not urllib.request.proxy_bypass(url.host):
-            proxies = urllib.request.getproxies()
-            proxy = proxies.get(url.scheme) or proxies.get("all", "")
-        first_hop = httpx.URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else url
+        proxy = proxy_for(str(url), self._endpoint.config.proxy)
+        first_hop = httpx.URL(proxy) if proxy else url
         stream: trio.abc.Stream = await trio.open_tcp_stream(first_hop.host, _port(first_hop))
         try:
             if proxy:

@@ -16,7 +16,8 @@ else:
         """The library is imported on first use, since most commands need only a part of it."""
         if name.isidentifier() and not importlib.util.find_spec(f"mcpsup.{name}"):
             exports = importlib.import_module("mcpsup.exports")
-            globals().update({key: getattr(exports, key) for key in ["__all__", *exports.__all__]})
+            for key in ["__all__", *exports.__all__]:
+                globals().setdefault(key, getattr(exports, key))
         if name not in globals():
             raise AttributeError(f"module 'mcpsup' has no attribute {name!r}")
         return globals()[name]

@@ -3,10 +3,11 @@
 import contextlib
 import itertools
 import json
+import math
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
-from typing import Final
+from typing import Any, Final
 
 import attrs
 import psutil
@@ -17,13 +18,14 @@ from mcpsup.chaos.faults import FAULTS
 from mcpsup.chaos.history import CallRecord, Fault, History
 from mcpsup.chaos.local import TAG
 from mcpsup.chaos.stage import Stage
-from mcpsup.config.model import Config, HealthConfig, ServerConfig
+from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Client
+from mcpsup.supervision.discovery import GAP
 from mcpsup.supervision.events import Event, ServerHung
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import State
@@ -57,16 +59,19 @@ class _Load:
 
 def quickened(config: ServerConfig) -> ServerConfig:
     """Timings that were left at their defaults are too slow for a run of seconds."""
-    usual, restart = ServerConfig(name=""), config.restart
-    quick = {"max_restarts": 1000, "max_backoff": 1, "cooldown": 1}
-    unset = {k: v for k, v in quick.items() if getattr(restart, k) == getattr(usual.restart, k)}
+    usual = ServerConfig(name="")
+
+    def quicker(own: Any, default: Any, **quick: float) -> Any:
+        unset = {k: v for k, v in quick.items() if getattr(own, k) == getattr(default, k)}
+        return attrs.evolve(own, **unset)
+
     timeout = 10 if config.timeout == usual.timeout else config.timeout
     return attrs.evolve(
         config,
-        health=HealthConfig(interval=0.5, timeout=1)
-        if config.health == usual.health
-        else config.health,
-        restart=attrs.evolve(restart, **unset),  # type: ignore[arg-type]
+        health=quicker(config.health, usual.health, interval=0.5, timeout=1),
+        restart=quicker(
+            config.restart, usual.restart, max_restarts=1000, max_backoff=1, cooldown=1
+        ),
         timeout=timeout,
         max_timeout=3 * timeout if config.max_timeout == usual.max_timeout else config.max_timeout,
         start="eager",
@@ -132,6 +137,9 @@ class _Run:
                 for server in self.history.configs:
                     nursery.start_soon(self._harm_and_heal, server)
             self._is_over = True
+        async with open_plain_nursery() as nursery:
+            for server in self.history.configs:
+                nursery.start_soon(self._expect_true_catalog, server)
 
     def _has_started(self) -> bool:
         statuses = self.gateway.status()
@@ -181,17 +189,20 @@ class _Run:
     async def _harm_and_heal(self, server: str) -> None:
         config, end = self.history.configs[server], self.history.began + self.plan.duration
         chance = random.Random(f"{self.plan.seed} {server}")
+        is_first = True
         if self.plan.script:
             for fault in [one for one in self.plan.script if one.server == server]:
                 await trio.sleep_until(self.history.began + fault.time)
                 await self._strike_between_writes(server, fault.kind)
         for kind in () if self.plan.script else _shuffled(self.plan.faults, chance):
             pause = chance.uniform(0.1, 1) * min(1, self.plan.duration / 4)
-            with trio.move_on_at(end):
-                await self._recovery(server)
+            with trio.move_on_at(math.inf if is_first else end) as waiting:
+                if not is_first:  # every server gets one, however slow its calls are
+                    await self._recovery(server)
                 await trio.sleep(pause)
-            if trio.current_time() >= end:
+            if waiting.cancel_called:
                 break
+            is_first = False
             await self._strike(server, kind, config.health.timeout * chance.uniform(0.2, 0.5))
         await trio.sleep_until(end)
         await self._heal(server, config)
@@ -234,12 +245,18 @@ class _Run:
         is_back = self._answered.get(server, 0) > since
         found = "an answer" if is_back else self.gateway.why_not_ready(server).partition("\n")[0]
         self.history.expect("recovery", server, "after the last fault", "an answer", found)
-        if is_back:
-            listed = sorted(self.gateway.catalog.lists(server)[TOOLS])
+
+    async def _expect_true_catalog(self, server: str) -> None:
+        """Of a server that announces its changes, once no call can cause any more."""
+        greeting, lists = self.gateway.greeting(server), self.gateway.catalog.lists
+        if greeting and greeting.feature("tools", "listChanged"):
+            await trio.sleep(2 * GAP)
+            await self.gateway.listing(TOOLS, server)
+            listed = set(lists(server)[TOOLS])
             with contextlib.suppress(Error):
                 await self.gateway.refresh(server)
-            fresh = sorted(self.gateway.catalog.lists(server)[TOOLS])
-            self.history.expect("convergence", server, "its listed tools", fresh, listed)
+            wrong = sorted(listed ^ set(lists(server)[TOOLS]))
+            self.history.expect("convergence", server, "tools listed wrongly", [], wrong)
 
 
 def _shuffled(faults: Sequence[str], chance: random.Random) -> Iterator[str]:

@@ -59,6 +59,14 @@ def as_one_server(config: Config) -> Config:
     )
 
 
+@attrs.frozen
+class _Tie:
+    link: socket.socket
+    there: pipes.Pipe
+    back: pipes.Pipe
+    closing: contextlib.ExitStack
+
+
 @attrs.define
 class DaemonLauncher:
     family: str
@@ -69,17 +77,15 @@ class DaemonLauncher:
 
     @contextlib.asynccontextmanager
     async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Transport]:
-        with contextlib.ExitStack() as stack:
-            try:
-                there, back = (stack.enter_context(contextlib.closing(pipes.Pipe())) for _ in "12")
-                os.set_blocking(there.reading, False)
-                with trio.fail_after(config.connect_timeout):
-                    link = stack.enter_context(await self._reach([there.reading, back.writing]))
-            except (OSError, trio.TooSlowError) as error:
-                cause = f"the daemon cannot be reached: {printable(str(error)) or 'it is silent'}"
-                raise LaunchFailed(Failure(cause=cause)) from None
-            self._greeting = AGAIN
-            yield _Attachment(link, there, back, config.max_message_size, receiver, self._end)
+        try:
+            with trio.fail_after(config.connect_timeout):
+                tie = await self._reach()
+        except (OSError, trio.TooSlowError) as error:
+            cause = f"the daemon cannot be reached: {printable(str(error)) or 'it is silent'}"
+            raise LaunchFailed(Failure(cause=cause)) from None
+        self._greeting = AGAIN
+        with tie.closing:
+            yield _Attachment(tie, config.max_message_size, receiver, self._end)
 
     def login_stamp(self, config: ServerConfig) -> object:
         return None
@@ -88,7 +94,7 @@ class DaemonLauncher:
         self._is_over = True
         self.on_shutdown()
 
-    async def _reach(self, fds: list[int]) -> socket.socket:
+    async def _reach(self) -> _Tie:
         """Daemons are tried and started under a lock, so that a race starts only one."""
         base, tried, has_started = sockets.make_folder() / self.family, set[Path](), False
         errors = base.with_suffix(".err")
@@ -98,8 +104,8 @@ class DaemonLauncher:
                     {*base.parent.glob(f"{base.name}-*.shared")} - tried
                 ):
                     tried.add(path)
-                    if link := await self._knock(path, fds):
-                        return link
+                    if tie := await self._knock(path):
+                        return tie
                 if has_started:
                     said = errors.read_text(errors="replace").splitlines()
                     stderr = tuple(map(printable, said[-10:]))
@@ -108,18 +114,21 @@ class DaemonLauncher:
                 has_started = True
         raise OSError("it has been shut down")
 
-    async def _knock(self, path: Path, fds: list[int]) -> socket.socket | None:
+    async def _knock(self, path: Path) -> _Tie | None:
+        """With pipes of its own, since a daemon that we give up on may yet wake and read them."""
         with contextlib.ExitStack() as stack, trio.move_on_after(_PATIENCE):
             link = stack.enter_context(socket.socket(socket.AF_UNIX))
+            there, back = (stack.enter_context(contextlib.closing(pipes.Pipe())) for _ in "12")
             link.setblocking(False)
+            os.set_blocking(there.reading, False)
             with contextlib.suppress(OSError, trio.BrokenResourceError):
                 link.connect(os.fspath(path))
-                socket.send_fds(link, [self._greeting], fds)
+                socket.send_fds(link, [self._greeting], [there.reading, back.writing])
                 async with trio.SocketStream(trio.socket.from_stdlib_socket(link.dup())) as stream:
                     await stream.send_all(json.dumps(dict(os.environ)).encode() + b"\n")
-                    if await stream.receive_some(1) == WELCOME:
-                        stack.pop_all()
-                        return link
+                    welcome = await stream.receive_some(1)
+                if welcome == WELCOME:
+                    return _Tie(link, there, back, stack.pop_all())
         return None
 
     async def _start(self, lock: int, errors: Path) -> None:
@@ -143,22 +152,20 @@ class _Attachment:
 
     def __init__(
         self,
-        link: socket.socket,
-        there: pipes.Pipe,
-        back: pipes.Pipe,
+        tie: _Tie,
         limit: int,
         receiver: Receiver,
         on_shutdown: Callable[[], None],
     ) -> None:
-        self._link = link
-        self._back = back
-        self._feed = pipes.Feed(there)
+        self._link = tie.link
+        self._back = tie.back
+        self._feed = pipes.Feed(tie.there)
         self._splitter = LineSplitter(limit)
         self._receiver = receiver
         self._on_shutdown = on_shutdown
         self._scope = trio.CancelScope()
         self.send, self.was_read = self._feed.send, self._feed.was_read
-        os.set_blocking(back.reading, False)
+        os.set_blocking(tie.back.reading, False)
 
     @property
     def backlog(self) -> int:

@@ -94,7 +94,7 @@ class Flights:
             raise
 
     def cancel_all(self, reason: str) -> None:
-        for flight in list(self._flights.values()):
+        for flight in list(self._flights.values())[::-1]:
             self._abandon(flight, reason)
 
     def turn_of(self, calls: Sequence[Call]) -> Turn | None:
@@ -131,6 +131,7 @@ class Flights:
             if flight.state is None:
                 self._answer(flight)
         except Exception as error:
+            flight.peers.pop(flight.call, None)
             flight.turn.fail(error)
         while flight.asked:
             flight.asked.popitem()[1].answered.set()

@@ -125,7 +125,8 @@ class Session:
         """The client has gone. A parked call stays, since it may be taken up by a new request."""
         self._closed = True
         self._view.gateway.watchers.pop(self._on_catalog_changed, None)
-        for turn in list(self._turns.values()):
+        # Newest first, or each would make room for the next to be sent.
+        for turn in list(self._turns.values())[::-1]:
             turn.cancel("the client has gone")
         self._questions.close()
         if not self._client.anonymous:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 import trio
@@ -29,6 +30,7 @@ class Process:
         self.pid: int | None = None  # nobody must take it for something to signal
         self.started = trio.current_time()
         self.size = 0
+        self.first_fault: Callable[[Process], None] | None = None
         self.stopped_gently: bool | None = None
         self.frozen = self.tears = False
         self.listeners: dict[Any, Json] = {}
@@ -181,6 +183,8 @@ class Process:
 
     async def _serve(self, nursery: trio.Nursery) -> None:
         await trio.sleep(self.server.start_delay)
+        if self.first_fault is not None:
+            self.first_fault(self)
         if self.server.failing_starts:
             self.server.failing_starts -= 1
             self.exit()

@@ -11,17 +11,19 @@ import trio
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.embed.callbacks import invoke
-from mcpsup.errors import Error, ServerError
+from mcpsup.errors import ConfigError, NotFound, ServerError
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.inbound import text_block
 from mcpsup.protocol.messages import INVALID_PARAMS
 from mcpsup.testing.process import Process
+from mcpsup.text import quoted, suggestion
 from mcpsup.transports.base import Receiver
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _TYPES: Final[dict[object, str]] = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_TYPES.update({getattr(cls, "__name__", ""): name for cls, name in _TYPES.items()})  # as text too
 
 
 class Server:
@@ -50,19 +52,24 @@ class Server:
         self.processes: list[Process] = []
         self._functions: dict[str, Callable[..., Any]] = {}
         self._fatal: list[str] = []
+        self._waiting_faults: list[Callable[[Process], None]] = []
         self._token: trio.lowlevel.TrioToken | None = None
 
     def tool(self, *, read_only: bool = False) -> Callable[[F], F]:
         """A decorator. The function may be async, and what it raises is an `isError` result."""
 
         def add(function: F) -> F:
-            parameters = inspect.signature(function).parameters.values()
+            every = inspect.signature(function).parameters.values()
+            parameters = [
+                one for one in every if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+            ]
             fields = {
                 one.name: {"type": _TYPES[one.annotation]} if one.annotation in _TYPES else {}
                 for one in parameters
             }
             required = [one.name for one in parameters if one.default is one.empty]
             self._functions[function.__name__] = function
+            self.tools[:] = [one for one in self.tools if one["name"] != function.__name__]
             self.tools.append(
                 {
                     "name": function.__name__,
@@ -111,6 +118,8 @@ class Server:
 
     def crash_during(self, tool: str) -> None:
         """It dies once it has run this tool the next time, before it answers."""
+        if tool not in self._functions:
+            raise NotFound(f"Unknown tool {quoted(tool)}.{suggestion(tool, self._functions)}")
         self._fatal.append(tool)
 
     @contextlib.asynccontextmanager
@@ -118,6 +127,7 @@ class Server:
         """How the supervisor launches it."""
         self._token = trio.lowlevel.current_trio_token()
         self.processes.append(process := self._new_process(receiver))
+        process.first_fault = self._waiting_faults.pop(0) if self._waiting_faults else None
         yield process
 
     def _new_process(self, receiver: Receiver) -> Process:
@@ -141,9 +151,10 @@ class Server:
 
     def _inject(self, fault: Callable[[Process], None]) -> None:
         def strike() -> None:
-            if not (alive := [process for process in self.processes if process.is_alive]):
-                raise Error("this server is not running. Wait for it with `wait_ready`.")
-            fault(alive[0])  # any other is a standby
+            if alive := [process for process in self.processes if process.is_alive]:
+                fault(alive[0])  # any other is a standby
+            else:
+                self._waiting_faults.append(fault)
 
         self._on_its_thread(strike)
 
@@ -159,6 +170,9 @@ def config(servers: Mapping[str, Server], **top_level: Any) -> Config:
     """A config of these servers, for any of the three `open_supervisor`s."""
     entries = {name: server.settings for name, server in servers.items()}
     loaded = load_config({"mcpServers": entries, "savedCatalog": False, **top_level})
+    problems = [one.problem.message for one in loaded.servers.values() if one.problem]
+    if problems or loaded.warnings:
+        raise ConfigError("\n".join([*problems, *loaded.warnings]))
     linked = {
         name: attrs.evolve(one, in_memory=servers[name]) for name, one in loaded.servers.items()
     }

@@ -29,16 +29,9 @@ def unread(fd: int) -> int:
 def read_waiting(fd: int) -> bytes:
     """Empty a pipe in one read, so that a rival reader gets all of its part from before ours."""
     try:
-        return os.read(fd, unread(fd))
+        return os.read(fd, min(unread(fd), 16 * _WIDE))  # a file may hold more than any pipe
     except OSError:
         return b""
-
-
-def _waiting(fd: int) -> int:
-    try:
-        return unread(fd)
-    except OSError:  # not every kind of file can say
-        return 0
 
 
 def _widen(fd: int) -> None:
@@ -60,7 +53,7 @@ async def read_chunk(fd: int, limit: int | None = None) -> bytes:
             if limit or len(data) < CHUNK:
                 return data
             _widen(fd)
-            return data + os.read(fd, min(waiting, _WIDE)) if (waiting := _waiting(fd)) else data
+            return data + read_waiting(fd)
         except BlockingIOError:
             continue
         except OSError:

@@ -72,3 +72,11 @@ def test_the_exit_status_tells_ci(settings, flags, rule, bench):
 def test_a_run_that_cannot_begin_says_why(script, flags, status, said, bench):
     done, _ = chaos(bench, {"a": bench.entry(script=script)}, *flags)
     assert done.returncode == status and said in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_server_whose_calls_outlast_the_run_still_meets_a_fault(bench):
+    call = ["--call", "a__block", '{"seconds": 0.4}']
+    done, report = chaos(
+        bench, {"a": bench.entry()}, *call, "--duration", "0.2", "--faults", "kill"
+    )
+    assert (done.returncode, report["faults"]) == (0, 1)

@@ -100,3 +100,19 @@ def test_a_stopped_servers_names_and_a_shutdown_reach_the_host(bench, connect):
     }
     assert bench.run("shutdown", "-c", "mcp.json").returncode == 0
     assert host.process.wait(PATIENCE) == 0 and not daemons()
+
+
+def test_a_daemon_that_thaws_does_not_serve_a_client_that_has_left_it(bench, connect):
+    (bench.folder / "sitecustomize.py").write_text(
+        "from mcpsup.control import attaching\nattaching._PATIENCE = 2"
+    )
+    bench.write(bench.config())
+    first = connect()
+    [daemon] = daemons()
+    send(daemon, signal.SIGSTOP)
+    try:
+        second = connect(PYTHONPATH=str(bench.folder))
+        pid = second.text("a__pid")
+    finally:
+        send(daemon, signal.SIGCONT)
+    assert first.text("a__pid") != pid and {second.text("a__pid") for _ in range(40)} == {pid}

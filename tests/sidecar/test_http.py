@@ -365,7 +365,7 @@ async def test_requests_that_differ_only_in_length_are_told_apart(site):
         site(server) as http,
         await trio.open_tcp_stream("127.0.0.1", http.base_url.port) as stream,
     ):
-        await stream.send_all(b"".join(requests))
+        await stream.send_all(b"\r\n".join(requests))
         answers = b""
         while answers.count(b"HTTP/1.1 ") < len(pads):
             answers += await stream.receive_some()

@@ -284,3 +284,14 @@ async def test_a_timed_out_calls_question_does_not_go_to_another_client(autojump
         await trio.sleep(1)
         with trio.fail_after(1):
             assert "error" in await server.process.ask("elicitation/create")
+
+
+async def test_the_queued_calls_of_a_client_that_leaves_are_never_sent(autojump_clock):
+    async with share(server := Server(maxConcurrency=1)) as join:
+        peer = await join()
+        for _ in range(5):
+            await peer.start("tools/call", name="a__write", arguments={"sleep": 60})
+        await trio.sleep(1)
+        peer.session.close()
+        await trio.sleep(1)
+    assert len(server.calls("write")) == 1

@@ -4,7 +4,7 @@ import contextlib
 
 import trio
 
-from mcpsup import ServerError, Supervisor, testing
+from mcpsup import ServerError, Supervisor, load_config, testing
 from mcpsup.embed.callbacks import Answerer
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.root import open_gateway
@@ -103,7 +103,8 @@ class Process(PlainProcess):
 def config_of(servers, entries, **top):
     for name, entry in entries.items():
         servers[name].settings = {"command": "in-memory", **entry}
-    config = testing.config({name: servers[name] for name in entries}, **top)
+    entries = {name: servers[name].settings for name in entries}
+    config = load_config({"mcpServers": entries, "savedCatalog": False, **top})
     assert not config.warnings
     return config
 

@@ -66,10 +66,24 @@ async def test_each_fault_has_its_effect(fault, restarts, waited, fails, shop, a
     assert isinstance(result, mcpsup.CallFailed) == fails and shop.orders == ["apple"]
 
 
-def test_faults_come_from_the_hosts_thread_and_need_a_running_server(shop):
+def test_faults_come_from_the_hosts_thread_one_after_another(shop):
     with mcpsup.sync.open_supervisor(testing.config({"shop": shop})) as sup:
         sup.call_tool("shop__order", {"item": "apple"})
         shop.kill()
-        assert sup.call_tool("shop__order", {"item": "pear"}).restarted
-    with pytest.raises(mcpsup.Error, match="not running"):
+        shop.crash_during("price")
+        assert sup.call_tool("shop__price", {"item": "apple"}).restarted
+
+
+async def test_a_fault_for_a_server_that_is_down_meets_its_next_start(shop, autojump_clock):
+    async with mcpsup.open_supervisor(testing.config({"shop": shop})) as sup:
         shop.kill()
+        shop.kill()
+        await sup.call_tool("shop__order", {"item": "apple"})
+        assert sup.status()["shop"].restarts == 2
+
+
+def test_a_mistake_in_a_test_is_raised(shop):
+    with pytest.raises(mcpsup.NotFound):
+        shop.crash_during("shop__order")
+    with pytest.raises(mcpsup.ConfigError, match="timeout"):
+        testing.config({"a": testing.Server(timeot=3)})

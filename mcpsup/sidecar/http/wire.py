@@ -74,7 +74,11 @@ class Wire:
         return is_done
 
     async def wait_for_request(self) -> None:
-        self.unread = self.unread or await self._receive()
+        if self.unread:  # a client that sends ahead must not starve the others
+            await trio.lowlevel.checkpoint()
+        self.unread = self.unread.lstrip(b"\r\n")  # which some clients put after a body
+        while not self.unread:
+            self.unread = (await self._receive()).lstrip(b"\r\n")
 
     async def read_head(self) -> Head:
         head = self._head = self._repeated_head() or await self._new_head()

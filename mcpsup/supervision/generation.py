@@ -20,7 +20,7 @@ from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Audience, Question
 from mcpsup.supervision.discovery import Discovery, Round
 from mcpsup.supervision.events import Event, ProbeMissed, ServerHung, ServerOutput, Warned
-from mcpsup.supervision.health import Watch
+from mcpsup.supervision.health import Watch, Work
 from mcpsup.supervision.ledger import Ledger
 from mcpsup.supervision.pace import Pace
 from mcpsup.supervision.standing import Standing
@@ -182,7 +182,7 @@ class Generation:
         if self._on_duty.is_set():
             return None
         while not self._on_duty.is_set():
-            if (silence := await self._watch(connection, list)) is not None:
+            if (silence := await self._watch(connection, dict)) is not None:
                 return _hung(silence)
         connection.roots_changed()  # as they may have, meanwhile
         return None
@@ -208,13 +208,13 @@ class Generation:
         self._on_ready(self)
         self._ledger.attach(connection)
         # A daemon is never too busy for a probe.
-        work = list if self._config.is_daemon else self._ledger.work
+        work = dict if self._config.is_daemon else self._ledger.work
         while (silence := await self._watch(connection, work)) is None:
             pass
         self._surroundings.emit(ServerHung(server=self._config.name, silence=silence))
         return _hung(silence)
 
-    async def _watch(self, connection: Connection, work: Callable[[], list[Call]]) -> float | None:
+    async def _watch(self, connection: Connection, work: Work) -> float | None:
         """For how long it was silent, once it is hung. None if the watch is to begin afresh."""
         assert self.greeting is not None
         listing = self.greeting.kinds[0].method

@@ -7,7 +7,7 @@ unless it has read a call that it has not answered: then it has until that call'
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Final
 
 import trio
@@ -21,19 +21,20 @@ from mcpsup.supervision.call import Call
 _SLICES: Final = 4
 _GRID: Final = 15
 
+Work = Callable[[], Mapping[int, Call]]
+
 
 def probes(config: HealthConfig, ping: str, listing: str) -> list[str]:
     return [ping] * max(config.failures - 1, 1) + [listing]
 
 
-def excuses(before: Sequence[Call], now: Sequence[Call]) -> list[Call]:
-    """The calls that may explain a silence, given the work when probing began and the work now.
+def excuses(work: Mapping[int, Call], first_probe: int) -> list[Call]:
+    """The calls that may explain a silence, given their request ids and the first probe's.
 
-    Of the calls that came after that, only the first can count. Otherwise a hung server that still
+    Of the calls that came after it, only the first can count. Otherwise a hung server that still
     reads its input would be spared for as long as calls keep coming.
     """
-    earlier = set(before)
-    return [call for call in now if call in earlier] or list(now[:1])
+    return [call for id, call in work.items() if id < first_probe] or list(work.values())[:1]
 
 
 class Watch:
@@ -42,7 +43,7 @@ class Watch:
         config: HealthConfig,
         connection: Connection,
         listing: str,
-        work: Callable[[], list[Call]],
+        work: Work,
         on_miss: Callable[[str], None],
     ) -> None:
         self._config = config
@@ -65,16 +66,17 @@ class Watch:
     async def _shows_life(self) -> bool:
         connection, timeout = self._connection, self._config.timeout
         connection.heard = trio.Event()
-        before = self._work()
+        ids = []
         with contextlib.ExitStack() as sent:
             for method in probes(self._config, connection.probe_method, self._listing):
                 probe = Exchange(method, {}, ignore)
                 connection.start(probe)
+                ids.append(probe.id)
                 sent.callback(connection.abandon, probe)
                 if await self._hears_within(timeout):
                     return True
                 self._on_miss(method)
-            calls = excuses(before, self._work())
+            calls = excuses(self._work(), ids[0])
             while calls and (left := max(one.deadline for one in calls) - trio.current_time()) > 0:
                 if await self._hears_within(min(left, timeout)):
                     return True

@@ -66,6 +66,8 @@ class Ledger:
         """Wait for something that comes true as calls end."""
         while not condition():
             await self._watchers.park()
+            # Woken and then cancelled, the waiter would act on a plan that has been given up.
+            await trio.lowlevel.checkpoint_if_cancelled()
 
     def admit(self, call: Call) -> None:
         self._waiting[call] = None
@@ -150,16 +152,16 @@ class Ledger:
         message = f'no answer within {waited}. {_CHECK_FIRST} If it needs longer, raise "timeout".'
         return CallFailed("timeout", self.config.name, message)
 
-    def work(self) -> list[Call]:
-        """The calls that may be keeping the server busy, oldest first."""
+    def work(self) -> dict[int, Call]:
+        """The calls that may be keeping the server busy, by request id, oldest first."""
         now = trio.current_time()
         answered = self._connection.latest_answered if self._connection else 0
         # A cancelled call gets no answer, but one to a later request shows that it blocks nothing.
-        return [
-            call
+        return {
+            exchange.id: call
             for call, exchange in self._unanswered()
             if call.deadline > now and (call in self._running or exchange.id > answered)
-        ]
+        }
 
     def causes(self) -> list[Call]:
         """The calls that the server may be asking or logging for, oldest first."""

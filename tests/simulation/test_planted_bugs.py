@@ -70,7 +70,7 @@ def restart_without_backoff(real, *arguments, **options):
 
 
 @bug("busy", health, "excuses")
-def end_a_busy_server(real, before, now):
+def end_a_busy_server(real, work, first_probe):
     return []
 
 

@@ -84,6 +84,17 @@ async def test_a_server_still_blocked_in_a_cancelled_call_is_spared(autojump_clo
     assert len(server.processes) == 1
 
 
+async def test_a_call_that_is_cancelled_during_the_probes_still_excuses(autojump_clock):
+    server = Server()
+    async with supervise(server) as sup, trio.open_nursery() as nursery:
+        nursery.start_soon(outcome, sup.call_tool("a__read", {"sleep": 9999}, timeout=40))
+        await trio.sleep(1)
+        with trio.move_on_after(20):
+            await sup.call_tool("a__write", {"block": 100})
+        await trio.sleep(500)
+    assert len(server.processes) == 1
+
+
 async def test_a_cancelled_call_is_no_excuse_once_the_server_has_moved_on(autojump_clock):
     server = Server()
     async with supervise(server) as sup:

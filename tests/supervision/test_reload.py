@@ -24,6 +24,20 @@ async def test_only_what_changed_is_touched(autojump_clock):
     assert str(report) == "reloaded: added new; removed gone; relaunched launch; updated policy"
 
 
+async def test_a_server_enabled_again_just_as_its_last_call_ends_stays_up(autojump_clock):
+    async def enable():
+        await trio.sleep_until(began + 3)
+        await sup.rewrite({"a": {}})
+
+    async with supervise(Server()) as sup:
+        for _ in range(50):  # trio varies the order of the two
+            began = trio.current_time()
+            call = sup.call_tool("a__write", {"sleep": 3})
+            await together(call, sup.rewrite({"a": {"disabled": True}}), enable())
+            await trio.sleep(1)
+            assert sup.status()["a"].state == "ready"
+
+
 async def test_a_relaunch_lets_running_calls_finish_while_new_ones_wait(autojump_clock):
     async with supervise(server := Server()) as sup:
         slow, _, later = await together(

@@ -13,7 +13,7 @@ from mcpsup.chaos.local import FaultyTransport
 from mcpsup.chaos.network import FaultyProxy
 from mcpsup.config.model import ServerConfig
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.transports.base import Launcher, Receiver, Transport
+from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
 from mcpsup.transports.launcher import open_launcher
 
 
@@ -52,6 +52,9 @@ class Stage:
                 life.ended = trio.current_time()
             for number in transport.calls_read() if isinstance(transport, FaultyTransport) else ():
                 history.effects[number].append(life.number)
+
+    def obstacle(self, config: ServerConfig) -> Failure | None:
+        return self._launch.obstacle(config)
 
     def login_stamp(self, config: ServerConfig) -> object:
         return self._launch.login_stamp(config)

@@ -87,6 +87,9 @@ class DaemonLauncher:
         with tie.closing:
             yield _Attachment(tie, config.max_message_size, receiver, self._end)
 
+    def obstacle(self, config: ServerConfig) -> None:
+        return None
+
     def login_stamp(self, config: ServerConfig) -> object:
         return None
 

@@ -92,10 +92,15 @@ class Commands:
         from mcpsup.transports.local import memory
 
         statuses = self.gateway.status()
-        groups = [one.pid for one in statuses.values() if one.pid]
-        sizes = await trio.to_thread.run_sync(memory.of_groups, groups)
+        groups = {
+            name: [pid for pid in (one.pid, *one.client_pids) if pid]
+            for name, one in statuses.items()
+        }
+        every = [pid for pids in groups.values() for pid in pids]
+        sizes = await trio.to_thread.run_sync(memory.of_groups, every)
+        totals = {name: sum(sizes.get(pid, 0) for pid in pids) for name, pids in groups.items()}
         servers = {
-            name: {**attrs.asdict(one), "memory": sizes.get(one.pid or 0)}
+            name: {**attrs.asdict(one), "memory": totals[name] or None}
             for name, one in statuses.items()
         }
         recent = self.journal.latest(None, _RECENT, output=False)

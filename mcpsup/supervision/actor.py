@@ -47,7 +47,7 @@ _LEAST_MAILBOX: Final = 8192  # the ledger keeps the configured limit, which a r
 class Actor:
     _nursery: trio.Nursery
 
-    def __init__(self, config: ServerConfig, surroundings: Surroundings) -> None:
+    def __init__(self, config: ServerConfig, surroundings: Surroundings, tally: Tally) -> None:
         self.config = config
         self._surroundings = surroundings
         capacity = max(config.max_queue + config.max_concurrency, _LEAST_MAILBOX)
@@ -60,7 +60,7 @@ class Actor:
             surroundings.is_repeatable,
         )
         self.standing = Standing(config.name, surroundings.audience)
-        self.tally = Tally()
+        self.tally = tally
         self._detector = Detector(config.protocol)
         self._history = History()
         self._generation: Generation | None = None
@@ -74,7 +74,6 @@ class Actor:
         self._is_restart = False
         self._is_learning = False
         self._is_leaving = False  # it finishes the calls that it has, and then stops
-        self._restarts = 0
         self._login_stamp: object = None
         self._start_time: float | None = None
         self._closing = False
@@ -215,7 +214,7 @@ class Actor:
             state=self.state,
             pid=transport.pid if transport else None,
             standby_pid=self._standby.pid,
-            restarts=self._restarts,
+            restarts=self.tally.restarts,
             uptime=None if ready_at is None else trio.current_time() - ready_at,
             start_time=self._start_time,
             revision=greeting.revision if greeting else None,
@@ -286,7 +285,7 @@ class Actor:
         )
 
     async def _run_generation(self) -> None:
-        self._restarts += self._is_restart
+        self.tally.restarts += self._is_restart
         self._is_restart = False
         self._login_stamp = self._surroundings.launch.login_stamp(self.config)
         spare = self._standby.take()

@@ -31,6 +31,7 @@ from mcpsup.supervision.pace import Pace
 from mcpsup.supervision.router import Router
 from mcpsup.supervision.startup import Startup
 from mcpsup.supervision.streams import Broadcast
+from mcpsup.supervision.tally import Tally
 from mcpsup.text import quoted
 from mcpsup.transports.base import Launcher
 
@@ -65,6 +66,7 @@ class Dispatcher:
         # The processes of stateful servers, each for one of many clients.
         self._private: dict[Actor, dict[Client, Actor]] = {}
         self.audience = audience
+        self.launcher = launch
         self.startup_over = trio.current_time() + config.startup_wait
         self.catalog = Catalog(
             Naming(config.name_template, config.max_name_length), self.warn, self._is_awaited
@@ -116,7 +118,7 @@ class Dispatcher:
     def add(self, config: ServerConfig) -> Actor:
         if config.name in self.actors:
             raise ConfigError(f"there is already a server named {quoted(config.name)}")
-        actor = self.actors[config.name] = Actor(config, self._surroundings)
+        actor = self.actors[config.name] = Actor(config, self._surroundings, Tally())
         self.catalog.add(config)
         self._recall(actor)
         self._launch(actor)
@@ -225,7 +227,7 @@ class Dispatcher:
             audience = Audience(client, self.audience.roots)
             audience.logging[client] = None
             own = attrs.evolve(self._surroundings, audience=audience)
-            copies[client] = Actor(_for_one_client(actor.config), own)
+            copies[client] = Actor(_for_one_client(actor.config), own, actor.tally)
             self._launch(copies[client])
             copies[client].start()
             # Or a saved catalog would never be brought up to date.

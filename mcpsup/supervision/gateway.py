@@ -23,7 +23,7 @@ from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import CallEnded, ConfigReloaded
 from mcpsup.supervision.lifecycle import AT_REST, AVAILABLE, COMING_UP, State
 from mcpsup.supervision.reload import placed
-from mcpsup.supervision.status import ServerStatus
+from mcpsup.supervision.status import ServerStatus, combined
 from mcpsup.supervision.streams import Broadcast
 from mcpsup.supervision.tally import Tally
 
@@ -261,7 +261,10 @@ class Gateway:
         }
 
     def status(self) -> dict[str, ServerStatus]:
-        return {name: actor.status() for name, actor in self._dispatcher.actors.items()}
+        return {
+            name: combined(*(copy.status() for copy in self._dispatcher.copies(actor)))
+            for name, actor in self._dispatcher.actors.items()
+        }
 
     def tallies(self) -> dict[str, Tally]:
         return {name: actor.tally for name, actor in self._dispatcher.actors.items()}
@@ -288,11 +291,14 @@ class Gateway:
         """With `wait`, until the servers that it starts and stops have done so."""
         self.check_open()
         old_roots = as_roots(self.config.roots or (), self.folder)
+        has_moved = folder not in (None, self.folder)
         old, self.config, self.folder = self.config, config, folder or self.folder
         if (roots := as_roots(config.roots or (), self.folder)) != old_roots:
             self.set_roots(roots)
         self.audit.configure(config.audit_log)
-        report, touched = reload.apply(self._dispatcher, old, config, self.folder)
+        report, touched = reload.apply(
+            self._dispatcher, old, config, self.folder, has_moved=has_moved
+        )
         # With those of an earlier reload, since a file's watcher is quicker than whoever saved it.
         is_done = partial(reload.is_done, self._dispatcher)
         touched = self._unsettled = [

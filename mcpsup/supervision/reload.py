@@ -10,7 +10,8 @@ from mcpsup.config.model import Config, ServerConfig
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import ConfigReloaded
-from mcpsup.supervision.lifecycle import COMING_UP, OFF
+from mcpsup.supervision.lifecycle import COMING_UP, OFF, TAKES_CALLS
+from mcpsup.transports.base import Failure
 
 
 def placed(config: ServerConfig, folder: Path) -> ServerConfig:
@@ -21,9 +22,12 @@ def placed(config: ServerConfig, folder: Path) -> ServerConfig:
 
 
 def apply(
-    dispatcher: Dispatcher, old: Config, new: Config, folder: Path
+    dispatcher: Dispatcher, old: Config, new: Config, folder: Path, *, has_moved: bool
 ) -> tuple[ConfigReloaded, list[Actor]]:
-    """Servers that were added at run time stay. Also returns the actors that have work to do."""
+    """Servers that were added at run time stay. Also returns the actors that have work to do.
+
+    A broken entry leaves its server alone, unless that server belongs to the project that was left.
+    """
     _apply_top_level(dispatcher, old, new)
     actors, touched = dispatcher.actors, []
     removed = [name for name in old.servers if name in actors and name not in new.servers]
@@ -36,13 +40,19 @@ def apply(
         if name not in actors:
             added.append(name)
             touched.append(dispatcher.add(server))
-        elif server != (before := actors[name].config) and (before.problem or not server.problem):
-            if server.launch == before.launch:
-                updated.append(name)
-            else:
-                relaunched.append(name)
-                touched.append(actors[name])
-            dispatcher.reconfigure(server)
+            continue
+        before = actors[name].config
+        if server == before or (server.problem and not before.problem and not has_moved):
+            continue
+        if server.launch == before.launch:
+            updated.append(name)
+        elif not has_moved and (obstacle := _obstacle(dispatcher, actors[name], server)):
+            problems.append(f"{name}: left as it was, since {obstacle.cause}")
+            continue
+        else:
+            relaunched.append(name)
+            touched.append(actors[name])
+        dispatcher.reconfigure(server)
     dispatcher.reorder([*new.servers, *(name for name in actors if name not in new.servers)])
     for warning in new.warnings:
         if warning not in old.warnings:
@@ -62,6 +72,11 @@ def is_done(dispatcher: Dispatcher, actor: Actor) -> bool:
     if actor.retired:
         return not dispatcher.is_running(actor)
     return actor.state in OFF if actor.config.is_off else actor.state not in COMING_UP
+
+
+def _obstacle(dispatcher: Dispatcher, actor: Actor, new: ServerConfig) -> Failure | None:
+    works = actor.known is not None and actor.state in TAKES_CALLS
+    return dispatcher.launcher.obstacle(new) if works and not (new.is_off or new.problem) else None
 
 
 def _apply_top_level(dispatcher: Dispatcher, old: Config, new: Config) -> None:

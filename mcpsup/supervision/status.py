@@ -18,6 +18,7 @@ class ServerStatus:
     state: State
     pid: int | None
     standby_pid: int | None  # once its handshake is done
+    client_pids: tuple[int, ...] = ()  # of a stateful server, those that each serve one client
     restarts: int
     uptime: float | None  # seconds since it became ready
     start_time: float | None  # seconds that its latest start took
@@ -32,6 +33,18 @@ class ServerStatus:
     latency: float | None  # the median of the last 100, in seconds
     stray_stdout: tuple[str, ...]
     last_failure: Failure | None
+
+
+def combined(shared: ServerStatus, *own: ServerStatus) -> ServerStatus:
+    """A server's status, given that of the processes that it has for single clients too."""
+    every = [shared, *own]
+    return attrs.evolve(
+        shared,
+        client_pids=tuple(one.pid for one in own if one.pid),
+        running=sum(one.running for one in every),
+        waiting=sum(one.waiting for one in every),
+        last_failure=next(filter(None, (one.last_failure for one in reversed(every))), None),
+    )
 
 
 def explain(state: State, failure: Failure | None, next_start: float) -> str:

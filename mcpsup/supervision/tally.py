@@ -1,4 +1,4 @@
-"""Counting one server's calls, for its status and the metrics."""
+"""Counting one server's calls and restarts, for its status and the metrics."""
 
 import bisect
 from collections import Counter, deque
@@ -14,6 +14,7 @@ class Tally:
         self.outcomes: Counter[str] = Counter()
         self.buckets = [0] * (len(BUCKETS) + 1)
         self.seconds = 0.0
+        self.restarts = 0
         self._recent: deque[float] = deque(maxlen=100)
 
     def count(self, outcome: str, duration: float) -> None:

@@ -130,5 +130,8 @@ class Launcher(Protocol):
     ) -> AbstractAsyncContextManager[Transport]:
         """Start or reach a server, or raise LaunchFailed. Leaving the context leaves nothing."""
 
+    def obstacle(self, config: ServerConfig) -> Failure | None:
+        """Why it is sure not to start, as far as can be told without trying."""
+
     def login_stamp(self, config: ServerConfig) -> object:
         """Something that changes when anyone logs in to this server."""

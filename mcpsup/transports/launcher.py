@@ -7,9 +7,9 @@ from typing import cast
 
 from mcpsup.auth.store import Store
 from mcpsup.config.model import ServerConfig
-from mcpsup.transports.base import Launcher, Receiver, Transport
+from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
 from mcpsup.transports.local.guardian import open_guardian
-from mcpsup.transports.local.launch import NewTransport, ProcessLauncher
+from mcpsup.transports.local.launch import NewTransport, ProcessLauncher, obstacle
 from mcpsup.transports.local.stdio import StdioTransport
 
 
@@ -30,6 +30,9 @@ class _AnyLauncher:
         from mcpsup.transports.remote.connect import connect
 
         return connect(config, receiver, self._old_style)
+
+    def obstacle(self, config: ServerConfig) -> Failure | None:
+        return None if config.url or config.in_memory else obstacle(config)
 
     def login_stamp(self, config: ServerConfig) -> object:
         return Store(config).stamp() if config.url else None

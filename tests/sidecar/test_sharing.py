@@ -203,6 +203,19 @@ async def test_a_stateful_server_has_a_process_for_each_client_until_it_goes(aut
         assert [process.stopped_gently for process in server.processes] == [None, True, None]
 
 
+async def test_a_stateful_servers_status_counts_its_clients_processes(autojump_clock):
+    async with share(Server(stateful=True)) as join:
+        peer = await join()
+        await peer.call("a__read", crash=1)
+        await trio.sleep(1)
+        status = peer.gateway.status()["a"]
+        peer.session.close()
+        await trio.sleep(1)
+        assert peer.gateway.status()["a"].restarts == 1
+    assert (status.pid, status.client_pids, status.restarts) == (1, (3,), 1)
+    assert status.last_failure.exit_status == 1
+
+
 async def test_a_stateful_server_replays_nothing_and_says_once_that_its_state_is_lost(
     autojump_clock,
 ):

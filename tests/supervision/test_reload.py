@@ -121,6 +121,25 @@ async def test_a_broken_edit_leaves_what_runs_alone_and_a_mended_one_starts(auto
     assert "a.timeout" in report.problems[0] and report.level == "warning"
 
 
+@pytest.mark.parametrize("typo", [{"command": "no-such-program"}, {"cwd": "no-such-folder"}])
+async def test_an_edit_that_cannot_start_leaves_what_runs_alone(bench, typo):
+    async with open_supervisor(bench.config()) as sup:
+        pid = sup.status()["a"].pid
+        report = await sup.reload(bench.config(**typo))
+        assert (await sup.call_tool("a__echo", {"text": "x"})).text == "x"
+        assert sup.status()["a"].pid == pid
+    assert not report.relaunched and "no-such-" in report.problems[0]
+
+
+@pytest.mark.parametrize("fault", [{"command": "no-such-program"}, {"timeout": "soon"}])
+async def test_no_server_stays_behind_in_a_project_that_was_left(bench, fault):
+    (other := bench.folder / "other").mkdir()
+    async with open_supervisor(bench.config(restart={"policy": "never"})) as sup:
+        config = bench.config(restart={"policy": "never"}, **fault)
+        await sup.reload(config, project_dir=other)
+        assert (sup.status()["a"].state, sup.status()["a"].pid) == ("failed", None)
+
+
 async def test_what_was_stopped_or_added_at_run_time_stays_so(autojump_clock):
     async with supervise(servers := {"a": Server()}) as sup:
         servers["b"] = Server()

@@ -115,7 +115,7 @@ def open_memory_gateway(servers, client, broadcast, **top):
     def launch(config, receiver):  # by name, for those that are added later too
         return servers[config.name](config, receiver)
 
-    launch.login_stamp = lambda config: None
+    launch.login_stamp = launch.obstacle = lambda config: None
     launcher = contextlib.nullcontext(launch)
     return open_gateway(
         config_of(servers, entries, **top), client, broadcast, None, lambda: launcher

@@ -68,6 +68,16 @@ class ProcessLauncher:
             yield self.new_transport(config, receiver, family, ends, output, place)
 
 
+def obstacle(config: ServerConfig) -> Failure | None:
+    env = environment.for_server(config, os.environ)
+    place = Failure(cause="", folder=printable(config.cwd))
+    try:
+        _resolve(config.command, Path(config.cwd), env, place, Redactor(config, env))
+    except LaunchFailed as error:
+        return error.failure
+    return None
+
+
 def _resolve(
     command: str, folder: Path, env: Mapping[str, str], place: Failure, redact: Redactor
 ) -> str:

@@ -1,7 +1,7 @@
 """mcpsup keeps MCP servers running.
 
 `__all__` is the whole public library. `mcpsup.aio` and `mcpsup.sync` have it for asyncio and for
-threads. Every other submodule is private.
+threads, and `mcpsup.testing` has servers for tests. Every other submodule is private.
 """
 
 import importlib.util
@@ -14,6 +14,8 @@ else:
 
     def __getattr__(name: str) -> object:
         """The library is imported on first use, since most commands need only a part of it."""
+        if name in ("aio", "sync", "testing"):
+            return importlib.import_module(f"mcpsup.{name}")
         if name.isidentifier() and not importlib.util.find_spec(f"mcpsup.{name}"):
             exports = importlib.import_module("mcpsup.exports")
             for key in ["__all__", *exports.__all__]:

@@ -21,12 +21,13 @@ def as_http(url: str) -> str:
 
 
 @functools.lru_cache(32)
-def origin(url: str) -> tuple[str, str | None, int | None] | None:
+def origin(url: str) -> tuple[str, str, int | None] | None:
     try:
         parts = urlsplit(as_http(url))
-        return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
+        port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
     except ValueError:
         return None
+    return (parts.scheme, parts.hostname, port) if parts.scheme and parts.hostname else None
 
 
 def shown(url: str) -> str:

@@ -34,14 +34,21 @@ def doc(name):
     return (ROOT / "docs" / name).read_text()
 
 
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            within = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (within + alias.name for alias in node.names)
+
+
 def test_imports_point_down():
     depth = {name: number for number, layer in enumerate(LAYERS) for name in layer}
     for path in (ROOT / "mcpsup").rglob("*.py"):
         own = path.relative_to(ROOT / "mcpsup").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("mcpsup."):
-                other = node.module.split(".")[1]
-                assert other == own or depth[other] > depth[own], f"{path} imports {node.module}"
+        for name in imported(path):
+            if name.startswith("mcpsup."):
+                other = name.split(".")[1]
+                assert other == own or depth[other] > depth[own], f"{path} imports {name}"
 
 
 def test_the_public_names_are_in_the_reference():

@@ -42,7 +42,9 @@ def _in_toml(text: str, place: KeyPath, remove: Collection[str], add: Mapping[st
         table = table.setdefault(key, tomlkit.table(is_super_table=True))
     # To tomlkit, the comments above a table are the end of the one before.
     gone = [tomlkit.dumps(table[name]) for name in remove if isinstance(table.get(name), Mapping)]
-    tails = (takewhile(lambda line: line.strip()[:1] in "#", one.split("\n")[::-1]) for one in gone)
+    tails = (
+        takewhile(lambda line: line.strip()[:1] in ("", "#"), one.split("\n")[::-1]) for one in gone
+    )
     comments = [line.strip()[1:] for tail in tails for line in list(tail)[::-1] if line.strip()]
     table.update(_without_nulls(add))
     for name in remove:

@@ -58,6 +58,9 @@ class Catalog:
         self.naming = naming
         self._tables = {kind: NameTable(kind, naming, self._warn) for kind in self._tables}
         self._unnamed.update(self._shelves)
+        for server, shelf in self._shelves.items():
+            if shelf.all_tools:  # filters match exposed names too
+                self.put(server, TOOLS, shelf.all_tools)
 
     def reorder(self, servers: Iterable[str]) -> None:
         for server in servers:

@@ -239,7 +239,7 @@ class _Run:
 
     async def _heal(self, server: str, config: ServerConfig) -> None:
         waits = config.restart.max_backoff + config.restart.cooldown
-        since, start = trio.current_time(), self.gateway.status()[server].start_time or 0
+        since, start = trio.current_time(), self.gateway.status()[server].start_duration or 0
         with trio.move_on_after(hang_bound(config, had_work=True) + waits + 5 * start):
             await self._recovery(server)
         is_back = self._answered.get(server, 0) > since

@@ -80,7 +80,8 @@ def _print(reports: dict[str, Report]) -> None:
                 say(f"  {'' if number else label:{_LABEL_WIDTH}}{printable(line)}")
     verdicts = [report.verdict for report in reports.values()]
     tally = [f"{verdicts.count(verdict)} {verdict}" for verdict in _COLOURS if verdict in verdicts]
-    say(f"\n{count(len(reports), 'server')}{': ' * bool(tally)}{', '.join(tally)}")
+    total = count(len(reports), "server")
+    say(f"\n{total}: {', '.join(tally)}" if tally else f"\n{total}")
 
 
 def _rows(report: Report) -> Iterator[tuple[str, Sequence[str | None]]]:
@@ -89,7 +90,7 @@ def _rows(report: Report) -> Iterator[tuple[str, Sequence[str | None]]]:
         identity = (str(status.identity.get(key, "")) for key in ("name", "version"))
         yield "identity", [shorten(" ".join(identity).strip(), 200)]
         yield "revision", [status.revision]
-        yield "started in", [seconds(status.start_time or 0)]
+        yield "started in", [seconds(status.start_duration or 0)]
         yield "capabilities", [", ".join(status.capabilities)]
         yield "instructions", _wrapped(summary(status.instructions, 400))
         yield "tools", _names(report.tools) or ["none"]
@@ -125,13 +126,14 @@ def _wrapped(text: str) -> list[str]:
 def _as_json(report: Report) -> dict[str, Any]:
     status, failure = report.status, report.status.last_failure
     return {
-        "ok": report.verdict in ("ok", "disabled"),
+        "ok": report.ok,
+        "verdict": report.verdict,
         "state": status.state,
         "identity": status.identity,
         "revision": status.revision,
         "capabilities": status.capabilities,
         "instructions": status.instructions,
-        "start_time": status.start_time,
+        "start_duration": status.start_duration,
         "tools": [tool.name for tool in report.tools],
         "starting_tools": report.starting_tools,
         "prompts": [prompt.name for prompt in report.prompts],
@@ -139,5 +141,5 @@ def _as_json(report: Report) -> dict[str, Any]:
         "resource_templates": [template.uri_template for template in report.resource_templates],
         "stray_stdout": failure.stray_stdout if failure else status.stray_stdout,
         "warnings": report.warnings,
-        "failure": attrs.asdict(failure) if failure else None,
+        "last_failure": attrs.asdict(failure) if failure else None,
     }

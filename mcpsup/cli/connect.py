@@ -40,7 +40,8 @@ def connect(
     """Like serve, but all hosts share one daemon and one copy of each server."""
     stop = trio.CancelScope()
     arguments = ["daemon", f"--linger={linger:f}"]
-    arguments += [f"--config={path}"] * bool(path) + [f"--dialect={dialect}"] * bool(dialect)
+    given = {"config": path, "dialect": dialect}
+    arguments += [f"--{flag}={value}" for flag, value in given.items() if value]
 
     async def main() -> int:
         from mcpsup.control.attaching import NAME, DaemonLauncher, as_one_server

@@ -38,7 +38,10 @@ def logs(
 
     async def main() -> int:
         handle = await instances.find(path, pid, or_any=True)
-        if handle is None and (records := journal.stored(instances.key_for(path), server, lines)):
+        key = instances.key_for(path)
+        if path is None and not journal.file_of(key).exists():
+            key = journal.latest_key()
+        if handle is None and (records := journal.stored(key, server, lines)):
             for record in records:
                 show(record)
             say("mcpsup is not running. That is what it has left.", err=True)

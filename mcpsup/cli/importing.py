@@ -114,7 +114,7 @@ def _report(source: Source, *, quietly: bool) -> Json:
     if not quietly:
         say(f"{source.host.title}: {count(len(source.names), 'server')} from {source.path}")
         for old, new in source.names.items():
-            say(f"  {printable(old)}" + f", as {printable(new)}" * (old != new))
+            say(printable(f"  {old}" if old == new else f"  {old}, as {new}"))
         for note in source.notes:
             say(f"  note: {printable(note)}")
     return {

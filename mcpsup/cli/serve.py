@@ -8,7 +8,7 @@ from typing import Any, Final
 import click
 import trio
 
-from mcpsup.addresses import is_url, name_for
+from mcpsup.addresses import is_url, name_for, origin
 from mcpsup.cli.configs import config_options, load
 from mcpsup.cli.log import log_options, logged
 from mcpsup.cli.running import options, run
@@ -27,6 +27,20 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
+def _host(text: str) -> str:
+    """A port is left out, since the check does not look at it."""
+    bracketed = f"[{text}]" if text.count(":") > 1 and "[" not in text else text
+    if (where := origin(f"http://{bracketed}")) is None or "/" in text:
+        raise ValueError("expected a name such as mcp.example, or *")
+    return where[1]
+
+
+def _origin(text: str) -> str:
+    if text != "*" and origin(text) is None:
+        raise ValueError("expected an origin with its scheme, such as https://app.example, or *")
+    return text
+
+
 _TOP_LEVEL: Final = ("startupwait", "roots", "auditlog", "resourcecache", "savedcatalog")
 _serving_options: Final = options(
     click.option(
@@ -38,6 +52,7 @@ _serving_options: Final = options(
     click.option(
         "--allow-host",
         "allow_hosts",
+        type=_host,
         metavar="NAME",
         multiple=True,
         help="A further Host to answer to.",
@@ -45,6 +60,7 @@ _serving_options: Final = options(
     click.option(
         "--allow-origin",
         "allow_origins",
+        type=_origin,
         metavar="ORIGIN",
         multiple=True,
         help="A web origin that may call.",
@@ -144,7 +160,7 @@ def _serve(
             # Each is imported only when needed, and after `run` has checked the platform.
             from mcpsup.control.instance import Instance
 
-            mode = "stdio" if listen is None else f"port {listen[1]}"
+            mode = "stdio" if listen is None else f"port {listen[1] or 'of its choice'}"
             instance = Instance(read(), broadcast, mode, stop.cancel)
             if listen is None:
                 from mcpsup.sidecar.stdio import serve_stdio

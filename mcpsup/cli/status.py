@@ -1,5 +1,6 @@
 """`status` and `top`."""
 
+import math
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
@@ -115,7 +116,7 @@ def _activity(samples: deque[Json]) -> Text:
     most = max([1, *(after["calls"] - before["calls"] for before, after in pairs)])
     bars = Text(" " * (_HISTORY - len(pairs)))
     for before, after in pairs:
-        height = -(max(0, after["calls"] - before["calls"]) * (len(_BARS) - 1) // -most)
+        height = math.ceil(max(0, after["calls"] - before["calls"]) * (len(_BARS) - 1) / most)
         is_troubled = any(after[key] > before[key] for key in ("restarts", "failed_calls"))
         bars.append(_BARS[height], "red" if is_troubled else _COLOURS.get(after["state"], "yellow"))
     return bars

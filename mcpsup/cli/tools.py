@@ -130,7 +130,7 @@ def _show_progress(progress: Json) -> None:
 
 def _print_found(found: Sequence[Json]) -> None:
     rows = [
-        (one["name"], "read-only" * one["read_only"], one.get("description", ""))
+        (one["name"], "read-only" if one["read_only"] else "", one.get("description", ""))
         if "inputSchema" in one
         else (
             one.get("uri") or one["uriTemplate"],

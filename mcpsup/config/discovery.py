@@ -25,11 +25,14 @@ def discover_config(project_dir: str | os.PathLike[str] | None = None) -> Config
     return _discover(Path(os.path.realpath(user_path(project_dir or "."))), strict=False)
 
 
-def reread(config: Config) -> Config:
+def reread(config: Config, moved_to: Path | None = None) -> Config:
     """The config as its files are now. One from a dict stays as it is."""
     if config.project_dir is not None:
-        return _discover(config.project_dir, strict=True)
-    return config if config.path is None else load_config(config.path, dialect=config.dialect)
+        return discover_config(moved_to) if moved_to else _discover(config.project_dir, strict=True)
+    if config.path is None:
+        return config
+    workspace = moved_to or config.workspace
+    return load_config(config.path, dialect=config.dialect, project_dir=workspace)
 
 
 def _discover(folder: Path, *, strict: bool) -> Config:
@@ -47,7 +50,7 @@ def _discover(folder: Path, *, strict: bool) -> Config:
         if (strict and trusting.record_of(path).exists()) or (project and project.trusted):
             raise
         warnings.append(str(error))
-    config = load_documents(documents, discovered=True)
+    config = load_documents(documents, folder, discovered=True)
     if project is not None and not project.trusted:
         config = _with_untrusted(config, project, names)
     return attrs.evolve(

@@ -1,19 +1,33 @@
 """One entry of `mcpServers`, laid over `defaults`, as a `ServerConfig`."""
 
+import contextlib
 import os
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcpsup.config import keys, values
 from mcpsup.config.files import Document, KeyPath, read_env_file, read_text, user_path
 from mcpsup.config.keys import BadValue, Member
-from mcpsup.config.model import AuthConfig, HealthConfig, Problem, RestartConfig, ServerConfig
+from mcpsup.config.model import (
+    AuthConfig,
+    Defaults,
+    HealthConfig,
+    Problem,
+    RestartConfig,
+    ServerConfig,
+)
 from mcpsup.config.variables import Unset, Variables
 from mcpsup.errors import ConfigError
 
 Settings = dict[str, Any]
+
+
+class _Layer(NamedTuple):
+    folder: Path
+    members: list[Member]
 
 
 class EntryReader:
@@ -21,7 +35,8 @@ class EntryReader:
 
     def __init__(self, document: Document, config_file: Path | None) -> None:
         self.document = document
-        self._folder = config_file.parent if config_file else Path()
+        self._file = config_file and config_file.absolute()
+        self.folder = config_file.parent if config_file else Path()
         self.warnings: dict[str, None] = {}  # a set with an order
         self.referenced: set[str] = set()  # variables
         self.env_files: dict[Path, None] = {}
@@ -29,32 +44,41 @@ class EntryReader:
     def warn(self, path: KeyPath, message: str) -> None:
         self.warnings[f"{self.document.where(path)}: {message}"] = None
 
-    def variables(self, from_file: dict[str, str]) -> Variables:
-        return Variables(ChainMap(os.environ, from_file), self._read_file, self.referenced)
+    def variables(self, from_file: dict[str, str], folder: Path) -> Variables:
+        read_file = partial(self._read_file, folder)
+        return Variables(ChainMap(os.environ, from_file), read_file, self.referenced)
 
-    def _read_file(self, written: str) -> str:
-        file = self._folder / user_path(written)
+    def _read_file(self, folder: Path, written: str) -> str:
+        file = folder / user_path(written)
         self.env_files[file.absolute()] = None
         return read_text(file).strip()
 
     def describe(self, bad: BadValue) -> str:
         return f"{self.document.where(bad.path)}: {bad}"
 
-    def server(
-        self, path: KeyPath, entry: Any, defaults: Sequence[Mapping[str, Any]]
-    ) -> ServerConfig:
+    def server(self, path: KeyPath, entry: Any, defaults: Sequence[Defaults]) -> ServerConfig:
         """The entry at `path`. One that cannot be used carries its problem, and harms no other."""
-        name = path[-1]
+        layers = []
         try:
-            layers = [
-                list(keys.members(one, ("defaults",), keys.SERVER, self.warn)) for one in defaults
-            ]
-            layers.append(list(keys.members(entry, path, keys.SERVER, self.warn)))
+            for one in defaults:
+                layers.append(self._layer(one.folder, ("defaults",), one.values))
+            layers.append(self._layer(self.folder, path, entry))
             if self._early(layers, "disabled"):
-                return ServerConfig(name=name, disabled=True)
+                return self._outline(path[-1], layers, disabled=True)
             return self._build(path, layers)
         except BadValue as bad:
-            return ServerConfig(name=name, problem=Problem(self.describe(bad), bad.invalid))
+            return self._outline(path[-1], layers, problem=Problem(self.describe(bad), bad.invalid))
+
+    def _layer(self, folder: Path, path: KeyPath, table: Any) -> _Layer:
+        return _Layer(folder, list(keys.members(table, path, keys.SERVER, self.warn)))
+
+    def _outline(self, name: str, layers: list[_Layer], **settings: Any) -> ServerConfig:
+        """A server that will not run is still known by its prefix, and a manual one stays so."""
+        for field in ("prefix", "start"):
+            with contextlib.suppress(BadValue):
+                if (value := self._early(layers, field)) is not None:
+                    settings[field] = value
+        return ServerConfig(name=name, **settings)
 
     def read(self, members: Iterable[Member], variables: Variables) -> Settings:
         """The members' values, by field."""
@@ -90,33 +114,33 @@ class EntryReader:
         except ValueError as error:
             raise BadValue(member.path, str(error)) from None
 
-    def _early(self, layers: list[list[Member]], field: str) -> Any:
+    def _early(self, layers: list[_Layer], field: str) -> Any:
         """One setting that is needed before the others can be read."""
-        for layer in reversed(layers):
-            if members := [member for member in layer if member.key.field == field]:
-                return self.read(members, self.variables({}))[field]
+        for folder, members in reversed(layers):
+            if found := [member for member in members if member.key.field == field]:
+                return _located(self.read(found, self.variables({}, folder)), folder)[field]
         return None
 
-    def _build(self, path: KeyPath, layers: list[list[Member]]) -> ServerConfig:
+    def _build(self, path: KeyPath, layers: list[_Layer]) -> ServerConfig:
         from_file = self._env_file(self._early(layers, "env_file"), (*path, "envFile"))
-        variables = self.variables(from_file)
+        used: dict[str, str] = {}
         merged = ("env", "headers", "restart", "health")
         settings: Settings = {key: {} for key in merged}
-        for layer in reversed(layers):
-            left = [m for m in layer if m.key.field in merged or m.key.field not in settings]
-            below = self.read(left, variables)
+        for folder, members in reversed(layers):
+            left = [m for m in members if m.key.field in merged or m.key.field not in settings]
+            variables = self.variables(from_file, folder)
+            below = _located(self.read(left, variables), folder)
+            used |= variables.used
             settings |= below | {key: below.get(key, {}) | settings[key] for key in merged}
         _settle_transport(path, settings)
         _settle_auth(path, settings)
-        if settings.get("ca_file"):
-            settings["ca_file"] = str((self._folder / user_path(settings["ca_file"])).absolute())
         settings.pop("env_file", None)
         settings.pop("sandbox_enabled", None)
         settings["env"] = from_file | settings["env"]
         settings["restart"] = RestartConfig(**settings["restart"])
         settings["health"] = HealthConfig(**settings["health"])
         if settings.get("timeout", 0) > (usual := ServerConfig(name="").max_timeout):
-            written = [m.value for layer in layers for m in layer if m.key.field == "timeout"]
+            written = [m.value for one in layers for m in one.members if m.key.field == "timeout"]
             if not str(written[-1])[-1:].isalpha():
                 self.warn(
                     (*path, "timeout"),
@@ -124,17 +148,23 @@ class EntryReader:
                     f'For milliseconds, write "{settings["timeout"]:.0f}ms".',
                 )
             settings.setdefault("max_timeout", settings["timeout"])
-        return ServerConfig(name=path[-1], variables=variables.used, **settings)
+        return ServerConfig(name=path[-1], file=self._file, variables=used, **settings)
 
     def _env_file(self, written: str | None, path: KeyPath) -> dict[str, str]:
         if not written:
             return {}
-        file = self._folder / user_path(written)
-        self.env_files[file.absolute()] = None
+        file = Path(written)
+        self.env_files[file] = None
         try:
             return values.environment(read_env_file(file))
         except (ConfigError, ValueError) as error:
             raise BadValue(path, str(error), invalid=False) from None
+
+
+def _located(settings: Settings, folder: Path) -> Settings:
+    """With its files' paths absolute."""
+    fields = [field for field in ("env_file", "ca_file") if settings.get(field)]
+    return settings | {one: str((folder / user_path(settings[one])).absolute()) for one in fields}
 
 
 def _settle_transport(path: KeyPath, settings: Settings) -> None:

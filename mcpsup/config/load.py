@@ -15,16 +15,22 @@ from mcpsup.config.dialects.translation import CLAUDE_DISABLED, Written, own_arg
 from mcpsup.config.entries import EntryReader
 from mcpsup.config.files import Document, read_document, user_path
 from mcpsup.config.keys import BadValue, Member
-from mcpsup.config.model import AuditConfig, CacheConfig, Config, ServerConfig
+from mcpsup.config.model import AuditConfig, CacheConfig, Config, Defaults, ServerConfig
 from mcpsup.errors import ConfigError
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
 
 
-def load_config(source: ConfigSource, *, dialect: str | None = None) -> Config:
+def load_config(
+    source: ConfigSource,
+    *,
+    dialect: str | None = None,
+    project_dir: str | os.PathLike[str] | None = None,
+) -> Config:
     """Read a config from a JSON or TOML file, or from a dict of the same shape.
 
-    Another host's file is known by its path or its shape, or else by `dialect`.
+    Another host's file is known by its path or its shape, or else by `dialect`. Where it speaks of
+    the workspace and belongs to none, that is `project_dir`, or the current folder.
 
     Raises `ConfigError` if the whole is unusable. A bad entry only makes its own server fail.
     """
@@ -33,18 +39,24 @@ def load_config(source: ConfigSource, *, dialect: str | None = None) -> Config:
     if dialect not in (None, *DIALECTS):
         raise ConfigError(f"the dialect must be one of {', '.join(DIALECTS)}")
     document = Document(source) if isinstance(source, Mapping) else read_document(user_path(source))
-    return attrs.evolve(load_documents([document], dialect=dialect), dialect=dialect)
+    workspace = None if project_dir is None else user_path(project_dir).absolute()
+    config = load_documents([document], workspace, dialect=dialect)
+    return attrs.evolve(config, dialect=dialect, workspace=workspace)
 
 
 def load_documents(
-    documents: Iterable[Document], *, dialect: str | None = None, discovered: bool = False
+    documents: Iterable[Document],
+    workspace: Path | None,
+    *,
+    dialect: str | None = None,
+    discovered: bool = False,
 ) -> Config:
     """Each is laid over those before it: by server, and by top-level key."""
     config = Config()
     for document in documents:
         reader = EntryReader(document, document.path)
         with _as_config_error(reader):
-            members, entries = _split(document, reader, dialect)
+            members, entries = _split(document, reader, dialect, workspace)
             for name, written in list(entries.items()):
                 if _runs_itself(written.entry, document, discovered):
                     del entries[name]
@@ -56,7 +68,7 @@ def server_names(document: Document) -> list[str]:
     """Only the names, so that nothing in the document can make us open a file."""
     reader = EntryReader(document, document.path)
     with _as_config_error(reader):
-        entries = _split(document, reader, None)[1]
+        entries = _split(document, reader, None, None)[1]
     return [name for name, one in entries.items() if not _runs_itself(one.entry, document, True)]
 
 
@@ -76,7 +88,7 @@ def _as_config_error(reader: EntryReader) -> Iterator[None]:
 
 
 def _split(
-    document: Document, reader: EntryReader, dialect: str | None
+    document: Document, reader: EntryReader, dialect: str | None, workspace: Path | None
 ) -> tuple[list[Member], dict[str, Written]]:
     """The top-level settings, and the entries with native keys."""
     host = recognise(document) if dialect is None else HOSTS.get(dialect)
@@ -87,9 +99,12 @@ def _split(
             raise BadValue((), 'there is no "mcpServers" object.')
         pairs = [(str(name), entry) for name, entry in table.value.items()] if table else []
         return members, {name: Written((*table.path, name), e) for name, e in pairs if table}
-    if dialect is None and host.name == "gemini" and not host.owns(document.path):
+    is_guess = dialect is None and not host.owns(document.path)
+    if is_guess and host.name == "gemini":
         reader.warn((), f"this is read as {host.title}'s, with timeouts in ms, for its httpUrl.")
-    entries = translate(document, host, _current_folder(), reader.warn)
+    elif is_guess and host.syntax == "none" and "${" in str(document.data):
+        reader.warn((), f"by its keys this is {host.title}'s, where ${{VAR}} is not expanded.")
+    entries = translate(document, host, workspace or _current_folder(), reader.warn)
     # The rest of the file is the host's, but a project's .mcp.json is ours as well.
     is_ours = document.path is not None and document.path.name == ".mcp.json"
     warn = reader.warn if is_ours else lambda *_: None
@@ -128,10 +143,12 @@ def _read(
         if not any(path[:length] in document.repeated for length in range(1, len(path))):
             reader.warn(path, "this key is written more than once, and only the last counts.")
     defaults = _take(members, "defaults")
-    settings = reader.read(members, reader.variables({}))
+    settings = reader.read(members, reader.variables({}, reader.folder))
     _settle_objects(settings, document)
 
-    shared = (*below.defaults, dict(defaults.value)) if defaults else below.defaults
+    shared = below.defaults
+    if defaults is not None:
+        shared += (Defaults(reader.folder, dict(defaults.value)),)
     servers = dict(below.servers)
     servers |= {name: reader.server(one.path, one.entry, shared) for name, one in entries.items()}
     file = document.path and document.path.absolute()

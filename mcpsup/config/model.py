@@ -74,6 +74,7 @@ class ServerConfig:
 
     name: str
     problem: Problem | None = None
+    file: Path | None = attrs.field(default=None, eq=False)  # where it is written
     disabled: bool = False
     untrusted: bool = False
     in_memory: Any = attrs.field(default=None, repr=False)  # a `mcpsup.testing.Server`
@@ -156,6 +157,14 @@ class ProjectFile:
     trusted: bool
 
 
+@attrs.frozen
+class Defaults:
+    """One file's, as written."""
+
+    folder: Path  # where its relative paths start
+    values: Mapping[str, Any]
+
+
 @attrs.frozen(kw_only=True)
 class Config:
     """A whole config, as `load_config` returns it."""
@@ -172,13 +181,14 @@ class Config:
     warnings: tuple[str, ...] = ()
     path: Path | None = None
     dialect: str | None = None  # only if it was asked for
+    workspace: Path | None = None  # likewise: the project that another host's file is read for
     project_dir: Path | None = None  # only if it was discovered
     project_file: ProjectFile | None = None
     files: tuple[Path, ...] = ()  # all whose change, or appearance, would change this
     variables: frozenset[str] = frozenset()  # all that it refers to, whether set or not
     read_at: float = attrs.field(factory=time.time, eq=False, repr=False)
-    # Each file's, as written, for the servers that are added later.
-    defaults: tuple[Mapping[str, Any], ...] = attrs.field(default=(), repr=False)
+    # For the servers that are added later.
+    defaults: tuple[Defaults, ...] = attrs.field(default=(), repr=False)
 
     @property
     def max_request_size(self) -> int:

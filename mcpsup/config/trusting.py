@@ -23,6 +23,10 @@ def record_of(path: Path) -> Path:
 def read_project_file(path: Path) -> ProjectFile:
     if not os.path.isfile(path):  # noqa: PTH113
         raise ConfigError(f"there is no file {path}")
+    if path.name != PROJECT_FILE:
+        raise ConfigError(
+            f"only a {PROJECT_FILE} needs trust. To use {path}, name it as the config."
+        )
     text = read_text(path)
     try:
         approved = storage.read(record_of(path), _VERSION).get("sha256")

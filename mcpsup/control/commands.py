@@ -20,8 +20,8 @@ from mcpsup.protocol.codec import Json
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.following import Reread
 from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.generation import internal_failure
 from mcpsup.supervision.lifecycle import State
+from mcpsup.transports.base import internal_failure
 
 if TYPE_CHECKING:
     from mcpsup.embed.supervisor import Supervisor

@@ -78,6 +78,13 @@ class Journal:
         self._file.append(codec.encode(as_record(event)))
 
 
+def latest_key() -> str:
+    """That of the log which was written last, if there is any."""
+    with contextlib.suppress(OSError, ValueError):
+        return max(file_of("").parent.glob("*.jsonl"), key=os.path.getmtime).stem
+    return ""
+
+
 def stored(key: str, server: str | None, number: int) -> list[Json]:
     """What instances of this config have left behind."""
     path, lines = file_of(key), []

@@ -33,7 +33,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return self.status.state is State.READY
+        return self.verdict == "ok"
 
     @property
     def verdict(self) -> Literal["ok", "disabled", "untrusted", "failed"]:
@@ -67,7 +67,7 @@ async def check_server(
     """
     if isinstance(config, Mapping) and not any(fold(str(key)) == "mcpservers" for key in config):
         config = {"mcpServers": {name or "server": config}}
-    loaded = load_config(config)
+    loaded = load_config(config, project_dir=project_dir)
     chosen = {key: one for key, one in loaded.servers.items() if name in (None, key)}
     if len(chosen) != 1:
         raise ConfigError(f"give the name of one of: {', '.join(map(quoted, loaded.servers))}")

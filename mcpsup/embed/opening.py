@@ -48,7 +48,10 @@ async def open_supervisor(
         on_elicit: Answers a server's question for the user, with MCP's result as a dict.
         on_sample: Answers a server's request for a model's completion, likewise.
     """
-    loaded = discover_config(project_dir) if config is None else load_config(config)
+    if config is None:
+        loaded = discover_config(project_dir)
+    else:
+        loaded = load_config(config, project_dir=project_dir)
     if strict:
         _require_sound_entries(loaded)
     # Roots are always offered, even if there are none yet, so that `set_roots` can follow.

@@ -9,7 +9,7 @@ from typing import Any, Final, Literal, TypeVar
 import trio
 
 from mcpsup.catalog.shelf import Entry
-from mcpsup.config.discovery import discover_config, reread
+from mcpsup.config.discovery import reread
 from mcpsup.config.files import user_path
 from mcpsup.config.load import ConfigSource, load_config, load_entry
 from mcpsup.embed import callbacks, logins
@@ -330,14 +330,11 @@ class Supervisor:
         With `project_dir`, servers move to that folder, and a discovered config is discovered
         there. Raises `ConfigError`, and changes nothing, if the whole is unusable.
         """
-        current = self._gateway.config
         folder = None if project_dir is None else user_path(project_dir).absolute()
-        if config is not None:
-            loaded = load_config(config)
-        elif folder is not None and current.project_dir is not None:
-            loaded = discover_config(folder)
+        if config is None:
+            loaded = reread(self._gateway.config, folder)
         else:
-            loaded = reread(current)
+            loaded = load_config(config, project_dir=folder or self._gateway.folder)
         return await self._gateway.reload(loaded, folder or loaded.project_dir)
 
     async def _list(self, cls: type[Listed], kind: Kind, server: str | None) -> list[Listed]:

@@ -55,13 +55,13 @@ def error(id: messages.RequestId | None, problem: ServerError, revision: str | N
     return message
 
 
+def error_result(text: str) -> Json:
+    return {"content": [text_block(text)], "isError": True}
+
+
 def failed_result(failure: CallFailed) -> Json:
     """A failed tool call as a result, so that the model reads it."""
-    return {
-        "content": [text_block(str(failure))],
-        "isError": True,
-        "_meta": {"mcpsup/failure": failure_data(failure)},
-    }
+    return error_result(str(failure)) | {"_meta": {"mcpsup/failure": failure_data(failure)}}
 
 
 def restart_notice(server: str) -> str:

@@ -4,6 +4,7 @@ from mcpsup.catalog import disclosure
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.inbound import text_block
+from mcpsup.protocol.outbound import error_result
 from mcpsup.protocol.revisions import TOOLS
 from mcpsup.sidecar.turn import Turn
 from mcpsup.supervision.lifecycle import COMING_UP
@@ -22,7 +23,7 @@ async def search(turn: Turn) -> Json:
     try:
         query, limit = disclosure.read_search(as_object(turn.request.params.get("arguments")))
     except ValueError as error:
-        return _refusal(str(error))
+        return error_result(str(error))
     found = await view.gateway.search(query, (TOOLS,), view.server)
     hidden = [entry for _, entry in found if view.gateway.catalog.is_deferred(entry)][:limit]
     tools = [view.item(TOOLS, entry) for entry in hidden]
@@ -39,10 +40,10 @@ def unwrap(turn: Turn) -> bool:
     except ValueError:
         arguments = None
     if not isinstance(name, str) or not isinstance(arguments, dict):
-        turn.succeed(_refusal('"name" must be text, and "arguments" an object.'))
+        turn.succeed(error_result('"name" must be text, and "arguments" an object.'))
     elif _is_listed(turn, name):
         # This must be no way around the host's permission rules for the tools that it sees.
-        turn.succeed(_refusal(f"Call {quoted(name)} directly."))
+        turn.succeed(error_result(f"Call {quoted(name)} directly."))
     else:
         turn.request.params = {**turn.request.params, "name": name, "arguments": arguments}
     return turn.open
@@ -57,9 +58,5 @@ def _is_listed(turn: Turn, name: str) -> bool:
     return server is None and any(
         could_expose(config, name) and not disclosure.is_deferred(config, name)
         for config in gateway.configs()
-        if statuses[config.name].state in COMING_UP and statuses[config.name].start_time is None
+        if statuses[config.name].state in COMING_UP and statuses[config.name].start_duration is None
     )
-
-
-def _refusal(text: str) -> Json:
-    return {"content": [text_block(text)], "isError": True}

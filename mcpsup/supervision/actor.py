@@ -16,7 +16,7 @@ from mcpsup.supervision import upkeep
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.discovery import GAP, Round
 from mcpsup.supervision.events import ServerEnded, StateChanged
-from mcpsup.supervision.generation import Generation, Surroundings, internal_failure
+from mcpsup.supervision.generation import Generation, Surroundings
 from mcpsup.supervision.ledger import Ledger
 from mcpsup.supervision.lifecycle import (
     AT_REST,
@@ -33,7 +33,13 @@ from mcpsup.supervision.standing import Standing
 from mcpsup.supervision.status import ServerStatus, explain
 from mcpsup.supervision.tally import Tally
 from mcpsup.text import megabytes, printable
-from mcpsup.transports.base import Failure, LoginNeeded, SessionLost, WrongTransport
+from mcpsup.transports.base import (
+    Failure,
+    LoginNeeded,
+    SessionLost,
+    WrongTransport,
+    internal_failure,
+)
 
 # A lazy server that was started only to learn its catalog stops again if no call comes this soon.
 LEARNING_STAY: Final = 10
@@ -75,7 +81,7 @@ class Actor:
         self._is_learning = False
         self._is_leaving = False  # it finishes the calls that it has, and then stops
         self._login_stamp: object = None
-        self._start_time: float | None = None
+        self._start_duration: float | None = None
         self._closing = False
         self.retired = False
         self.state = self._resting_state
@@ -187,7 +193,7 @@ class Actor:
 
     @property
     def has_started(self) -> bool:
-        return self._start_time is not None
+        return self._start_duration is not None
 
     @property
     def greeting(self) -> Greeting | None:
@@ -216,7 +222,7 @@ class Actor:
             standby_pid=self._standby.pid,
             restarts=self.tally.restarts,
             uptime=None if ready_at is None else trio.current_time() - ready_at,
-            start_time=self._start_time,
+            start_duration=self._start_duration,
             revision=greeting.revision if greeting else None,
             identity=copy.deepcopy(greeting.identity) if greeting else {},
             capabilities=copy.deepcopy(greeting.capabilities) if greeting else {},
@@ -335,10 +341,10 @@ class Actor:
         if self._is_leaving or generation.planned:
             chores.start_soon(self._drain, generation)
         elif self.state is State.READY:
-            limits = [config.idle_stop] * (not config.stateful) + [
-                LEARNING_STAY
-            ] * self._is_learning
-            if limit := min(filter(None, limits), default=None):
+            limit = None if config.stateful else config.idle_stop
+            if self._is_learning:
+                limit = min(limit or LEARNING_STAY, LEARNING_STAY)
+            if limit:
                 chores.start_soon(self._stop_when_idle, limit)
             if config.max_memory:
                 chores.start_soon(self._replace_when_large, generation, config.max_memory)
@@ -420,7 +426,7 @@ class Actor:
 
     def _on_ready(self, generation: Generation) -> None:
         self.known = generation.greeting
-        self._start_time = trio.current_time() - generation.launched
+        self._start_duration = trio.current_time() - generation.launched
         self._move(State.READY)
 
     def _follow(self, decision: Decision, failure: Failure) -> None:

@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from mcpsup.catalog.cache import Read
-from mcpsup.errors import CallFailed, Declined, Error, NotFound, ServerError
+from mcpsup.errors import CallFailed, Closed, Declined, Error, NotFound, ServerError
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
 from mcpsup.supervision.deadlines import Deadlines
@@ -126,7 +126,9 @@ class Call:
             return "server_error"
         if isinstance(self.outcome, Declined):
             return "declined"
-        return "not_found" if isinstance(self.outcome, NotFound) else "cancelled"
+        if isinstance(self.outcome, NotFound):
+            return "not_found"
+        return "cancelled" if isinstance(self.outcome, Withdrawn | Closed | None) else "error"
 
     def end(self, outcome: Json | Exception) -> None:
         """The first outcome stands."""

@@ -24,7 +24,7 @@ from mcpsup.supervision.clients import Audience, Client
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.discovery import Round
 from mcpsup.supervision.events import CatalogChanged, Event, EventsDropped, ServerOutput, Warned
-from mcpsup.supervision.generation import Surroundings, internal_failure
+from mcpsup.supervision.generation import Surroundings
 from mcpsup.supervision.ledger import Ledger
 from mcpsup.supervision.lifecycle import COMING_UP, RUNNING, TAKES_CALLS, State
 from mcpsup.supervision.pace import Pace
@@ -33,7 +33,7 @@ from mcpsup.supervision.startup import Startup
 from mcpsup.supervision.streams import Broadcast
 from mcpsup.supervision.tally import Tally
 from mcpsup.text import quoted
-from mcpsup.transports.base import Launcher
+from mcpsup.transports.base import Launcher, internal_failure
 
 MAX_COPIES: Final = 64
 _INBOX_SIZE: Final = 1024

@@ -7,7 +7,7 @@ from mcpsup.config.discovery import reread
 from mcpsup.config.model import Config
 from mcpsup.errors import Closed, ConfigError
 from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.generation import internal_failure
+from mcpsup.transports.base import internal_failure
 
 Reread = Callable[[Config], Config]
 

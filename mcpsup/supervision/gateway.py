@@ -1,5 +1,6 @@
 """The one way in, for the sidecar and the library alike. It runs in the caller's task."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -51,6 +52,7 @@ class Gateway:
         self.folder = folder
         self.audit = audit
         self._dispatcher = dispatcher
+        self._added: dict[str, ServerConfig] = {}  # at run time, as they were given
         self._unsettled: list[Actor] = []
         self._opened = trio.current_time()
         self._startup_over = dispatcher.startup_over
@@ -198,6 +200,7 @@ class Gateway:
                 raise CallFailed("bad_reply", actor.config.name, round.error)
 
     def unsubscribe(self, client: Client, uri: str, server: str | None = None) -> None:
+        self._select(server)
         for actor in self._dispatcher.serving(client):
             if server in (None, actor.config.name):
                 actor.standing.unsubscribe(client, uri)
@@ -279,9 +282,12 @@ class Gateway:
     def add(self, config: ServerConfig) -> None:
         self.check_open()
         self._dispatcher.add(placed(config, self.folder))
+        if config is not self.config.servers.get(config.name):
+            self._added[config.name] = config
 
     async def remove(self, server: str) -> None:
         self._select(server)
+        self._added.pop(server, None)
         leaving = self._dispatcher.remove(server, drain=False)
         await self.until(lambda: not any(map(self._dispatcher.is_running, leaving)))
 
@@ -291,13 +297,16 @@ class Gateway:
         """With `wait`, until the servers that it starts and stops have done so."""
         self.check_open()
         old_roots = as_roots(self.config.roots or (), self.folder)
-        has_moved = folder not in (None, self.folder)
-        old, self.config, self.folder = self.config, config, folder or self.folder
+        has_moved = os.path.realpath(folder or self.folder) != os.path.realpath(self.folder)
+        old, self.config = self.config, config
+        if folder is not None and has_moved:
+            self.folder = folder
+        self._added = {name: one for name, one in self._added.items() if name not in config.servers}
         if (roots := as_roots(config.roots or (), self.folder)) != old_roots:
             self.set_roots(roots)
         self.audit.configure(config.audit_log)
         report, touched = reload.apply(
-            self._dispatcher, old, config, self.folder, has_moved=has_moved
+            self._dispatcher, old, config, self._added, self.folder, has_moved=has_moved
         )
         # With those of an earlier reload, since a file's watcher is quicker than whoever saved it.
         is_done = partial(reload.is_done, self._dispatcher)

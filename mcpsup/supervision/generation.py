@@ -1,6 +1,5 @@
 """One life of a server: launch, handshake, first listing, watch, and end."""
 
-import traceback
 from collections.abc import Awaitable, Callable
 from typing import Final
 
@@ -20,7 +19,7 @@ from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Audience, Question
 from mcpsup.supervision.discovery import Discovery, Round
 from mcpsup.supervision.events import Event, ProbeMissed, ServerHung, ServerOutput, Warned
-from mcpsup.supervision.health import Watch, Work
+from mcpsup.supervision.health import Watch, Work, no_work
 from mcpsup.supervision.ledger import Ledger
 from mcpsup.supervision.pace import Pace
 from mcpsup.supervision.standing import Standing
@@ -33,6 +32,7 @@ from mcpsup.transports.base import (
     Stream,
     Transport,
     Unanswered,
+    internal_failure,
 )
 
 BEFORE_STOP_WAIT: Final = 10
@@ -123,10 +123,8 @@ class Generation:
                 failure, cause=cause, remedy=remedy, exit_status=None, signal=None
             )
         if self.ready_at is None and not self.planned:
-            advice = "Run its command in a terminal to see what it needs." * bool(
-                self._config.command
-            )
-            remedy = failure.remedy or advice
+            advice = "Run its command in a terminal to see what it needs."
+            remedy = failure.remedy or (advice if self._config.command else "")
             failure = attrs.evolve(
                 failure, cause=f"could not start: {failure.cause}", remedy=remedy
             )
@@ -182,7 +180,7 @@ class Generation:
         if self._on_duty.is_set():
             return None
         while not self._on_duty.is_set():
-            if (silence := await self._watch(connection, dict)) is not None:
+            if (silence := await self._watch(connection, no_work)) is not None:
                 return _hung(silence)
         connection.roots_changed()  # as they may have, meanwhile
         return None
@@ -208,7 +206,7 @@ class Generation:
         self._on_ready(self)
         self._ledger.attach(connection)
         # A daemon is never too busy for a probe.
-        work = dict if self._config.is_daemon else self._ledger.work
+        work = no_work if self._config.is_daemon else self._ledger.work
         while (silence := await self._watch(connection, work)) is None:
             pass
         self._surroundings.emit(ServerHung(server=self._config.name, silence=silence))
@@ -301,16 +299,4 @@ def _hung(silence: float) -> Failure:
     return Failure(
         cause=f"it hung: nothing from it for {seconds(silence)}, and no answer to probes",
         remedy='If it is only slow, raise "health.timeout", or "timeout" for its long calls.',
-    )
-
-
-def internal_failure(error: BaseException) -> Failure:
-    """A bug of ours. It names the place but not the error's text, which may quote a secret."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
-    return Failure(
-        cause=f"an error inside mcpsup: {type(error).__name__} at {where}",
-        remedy="Please report this as a bug.",
     )

@@ -24,6 +24,10 @@ _GRID: Final = 15
 Work = Callable[[], Mapping[int, Call]]
 
 
+def no_work() -> Mapping[int, Call]:
+    return {}
+
+
 def probes(config: HealthConfig, ping: str, listing: str) -> list[str]:
     return [ping] * max(config.failures - 1, 1) + [listing]
 

@@ -1,5 +1,6 @@
 """Making what runs agree with a changed config, and touching nothing else."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
@@ -22,19 +23,26 @@ def placed(config: ServerConfig, folder: Path) -> ServerConfig:
 
 
 def apply(
-    dispatcher: Dispatcher, old: Config, new: Config, folder: Path, *, has_moved: bool
+    dispatcher: Dispatcher,
+    old: Config,
+    new: Config,
+    extra: Mapping[str, ServerConfig],
+    folder: Path,
+    *,
+    has_moved: bool,
 ) -> tuple[ConfigReloaded, list[Actor]]:
-    """Servers that were added at run time stay. Also returns the actors that have work to do.
+    """The `extra` servers, added at run time, stay. Also returns the actors that have work to do.
 
     A broken entry leaves its server alone, unless that server belongs to the project that was left.
     """
     _apply_top_level(dispatcher, old, new)
     actors, touched = dispatcher.actors, []
-    removed = [name for name in old.servers if name in actors and name not in new.servers]
+    wanted = {**new.servers, **extra}
+    removed = [name for name in old.servers if name in actors and name not in wanted]
     for name in removed:
         touched += dispatcher.remove(name, drain=True)
-    added, relaunched, updated, problems = [], [], [], []
-    for name, server in new.servers.items():
+    added, relaunched, updated, problems = list[str](), list[str](), [], []
+    for name, server in wanted.items():
         server = placed(server, folder)
         problems += [server.problem.message] if server.problem else []
         if name not in actors:
@@ -50,10 +58,11 @@ def apply(
             problems.append(f"{name}: left as it was, since {obstacle.cause}")
             continue
         else:
-            relaunched.append(name)
+            kind = removed if server.is_off else added if before.is_off else relaunched
+            kind.append(name)
             touched.append(actors[name])
         dispatcher.reconfigure(server)
-    dispatcher.reorder([*new.servers, *(name for name in actors if name not in new.servers)])
+    dispatcher.reorder(list(wanted))
     for warning in new.warnings:
         if warning not in old.warnings:
             dispatcher.warn(None, warning)

@@ -21,7 +21,7 @@ class ServerStatus:
     client_pids: tuple[int, ...] = ()  # of a stateful server, those that each serve one client
     restarts: int
     uptime: float | None  # seconds since it became ready
-    start_time: float | None  # seconds that its latest start took
+    start_duration: float | None  # seconds that its latest start took
     revision: str | None
     identity: dict[str, Any]
     capabilities: dict[str, Any]

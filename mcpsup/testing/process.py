@@ -164,7 +164,7 @@ class Process:
             "tools/list": {"tools": server.tools, **hints},
             "prompts/list": {"prompts": server.prompts, **hints},
             "resources/list": {"resources": server.resources, **hints},
-            "resources/templates/list": {"resourceTemplates": server.templates, **hints},
+            "resources/templates/list": {"resourceTemplates": server.resource_templates, **hints},
             "resources/read": {"contents": [{"uri": params.get("uri"), "text": "data"}], **hints},
             "prompts/get": {
                 "messages": [{"role": "user", "content": text_block(params.get("name", ""))}]

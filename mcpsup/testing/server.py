@@ -40,7 +40,7 @@ class Server:
         self.tools: list[Json] = []
         self.prompts: list[Json] = []
         self.resources: list[Json] = []
-        self.templates: list[Json] = []
+        self.resource_templates: list[Json] = []
         self.start_delay: float = 0
         self.failing_starts = 0
         self.journal: list[Json] = []  # every message that it has read, with `pid` and `time`

@@ -1,5 +1,6 @@
 """What a connection needs from a transport, and how a transport reports its end."""
 
+import traceback
 from contextlib import AbstractAsyncContextManager
 from typing import Final, Literal, Protocol
 
@@ -135,3 +136,15 @@ class Launcher(Protocol):
 
     def login_stamp(self, config: ServerConfig) -> object:
         """Something that changes when anyone logs in to this server."""
+
+
+def internal_failure(error: BaseException) -> Failure:
+    """A bug of ours. It names the place but not the error's text, which may quote a secret."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
+    return Failure(
+        cause=f"an error inside mcpsup: {type(error).__name__} at {where}",
+        remedy="Please report this as a bug.",
+    )

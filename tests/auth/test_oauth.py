@@ -99,6 +99,15 @@ async def test_a_refused_grant_is_explained_without_its_secret(remote):
         assert "invalid_client" in str(sup.status()) and "hunter2" not in str(sup.status())
 
 
+async def test_the_advice_to_log_in_can_be_run_as_it_is(remote, tmp_path):
+    (path := tmp_path / "my config.json").write_text(json.dumps(remote.config()))
+    wrapped = {"mcpServers": {"127.0.0.1": {"url": remote.url}}}
+    for config, command in ((path, f"login -c '{path}' a"), (wrapped, f"login {remote.url}")):
+        async with open_supervisor(config) as sup:
+            [status] = sup.status().values()
+            assert status.last_failure.remedy == f"Run: mcpsup {command}"
+
+
 @pytest.mark.parametrize("settings", [{}, {"auth": "oauth", "scope": "read"}])
 async def test_a_server_waits_for_a_login_and_comes_up_with_it(
     remote, tmp_path, monkeypatch, settings

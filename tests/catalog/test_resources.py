@@ -8,7 +8,7 @@ from tests.support.memory import Server, answer, supervise
 def holding(*uris, **options):
     server = Server(**options)
     server.resources = [{"uri": uri, "name": "n"} for uri in uris if "{" not in uri]
-    server.templates = [{"uriTemplate": uri, "name": "n"} for uri in uris if "{" in uri]
+    server.resource_templates = [{"uriTemplate": uri, "name": "n"} for uri in uris if "{" in uri]
     return server
 
 

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tests.support.processes import PATIENCE
+
 
 def test_the_demo_shows_both_faults_and_passes(bench):
     done = bench.run("demo")
@@ -54,7 +56,10 @@ def test_check_reports_on_every_server(bench):
         assert said in bad
     assert len(bench.journal("bad")) == 1, "one start is enough"
     report = json.loads(bench.run("check", "-c", path, "--json").stdout)["servers"]
-    assert report["bad"]["failure"]["exit_status"] == 3 and "good__echo" in report["good"]["tools"]
+    assert (
+        report["bad"]["last_failure"]["exit_status"] == 3
+        and "good__echo" in report["good"]["tools"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -104,7 +109,6 @@ def test_call_takes_json_or_pairs_and_starts_only_the_server_it_needs(bench):
     ("arguments", "status", "said"),
     [
         (["a__exit"], 1, "may have run"),
-        (["a__block", "seconds=1", "--timeout", "100ms"], 1, "no answer within"),
         (["echo"], 1, 'Did you mean "a__echo"'),
         (["a__echo", "{oops"], 2, "not valid JSON"),
         (["a__echo", "--timeout", "soon"], 2, "expected seconds"),
@@ -113,3 +117,27 @@ def test_call_takes_json_or_pairs_and_starts_only_the_server_it_needs(bench):
 def test_a_failed_call_says_why(bench, arguments, status, said):
     done = bench.run("call", "-c", bench.write(bench.config()), *arguments)
     assert done.returncode == status and said in done.stderr
+
+
+def test_a_call_times_out(bench):
+    bench.listen(bench.config())
+    bench.run("start", "a")  # so that the time does not go on the server's start
+    done = bench.run("call", "-c", "mcp.json", "a__block", "seconds=2", "--timeout=100ms")
+    assert done.returncode == 1 and "no answer within" in done.stderr
+
+
+@pytest.mark.parametrize("flag", ["--allow-origin=app.example", "--allow-host=https://app.example"])
+def test_a_name_that_could_never_match_is_refused(bench, flag):
+    done = bench.run("serve", "-c", bench.write(bench.config()), "--listen", "0", flag)
+    assert done.returncode == 2 and "expected a" in done.stderr
+
+
+def test_a_wrapped_server_does_not_get_our_own_secrets_and_leaves_a_log(bench):
+    bench.env |= {"MCPSUP_TOKEN": "token-value", "MCPSUP_SECRET": "secret-value", "OTHER": "seen"}
+    entry = bench.entry()
+    host = bench.host("wrap", "--", entry["command"], *entry["args"])
+    seen = json.loads(host.text("environment"))
+    host.process.stdin.close()
+    host.process.wait(PATIENCE)
+    assert "seen" in str(seen) and "-value" not in str(seen)
+    assert ": stopped" in bench.run("logs").stdout

@@ -139,6 +139,12 @@ async def test_an_allowed_origin_and_host_get_in(site):
     assert [one.headers["access-control-allow-origin"] for one in (preflight, reply)] == [page] * 2
 
 
+@pytest.mark.parametrize("allowed", ["app.example", "https://app.example"])
+async def test_a_page_without_an_origin_matches_none_that_is_allowed(site, allowed):
+    async with site(Server(), allow_origins=(allowed,)) as http:
+        assert (await http.post("/mcp", **modern(call(), origin="null"))).status_code == 403
+
+
 async def test_marked_arguments_are_mirrored_by_our_client_and_checked_by_our_server(site):
     marked = {"properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
     async with site(Server(tools=[{**tool("read"), "inputSchema": marked}])) as http:

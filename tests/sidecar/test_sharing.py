@@ -169,7 +169,7 @@ async def test_a_url_question_needs_that_mode_and_its_end_reaches_the_client_tha
 @both_eras
 async def test_completion_is_routed_by_prompt_or_template(revision, modern, autojump_clock):
     server = Server(modern=modern)
-    server.templates = [{"uriTemplate": "t://{id}", "name": "t"}]
+    server.resource_templates = [{"uriTemplate": "t://{id}", "name": "t"}]
     without = Server(on={"completion/complete": refuse(-32601)})
 
     async def complete(**ref):

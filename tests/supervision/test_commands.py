@@ -94,7 +94,7 @@ async def test_wait_ready_says_who_is_late(autojump_clock):
         assert trio.current_time() == 8
         assert (await outcome(sup.wait_ready(timeout=1))).server == "a"
         await sup.wait_ready()
-        assert sup.status()["a"].start_time == pytest.approx(30)
+        assert sup.status()["a"].start_duration == pytest.approx(30)
 
 
 async def test_a_reader_that_falls_behind_loses_the_oldest_events_and_is_told(autojump_clock):

@@ -1,3 +1,6 @@
+import json
+
+import psutil
 import pytest
 import trio
 
@@ -138,6 +141,55 @@ async def test_no_server_stays_behind_in_a_project_that_was_left(bench, fault):
         config = bench.config(restart={"policy": "never"}, **fault)
         await sup.reload(config, project_dir=other)
         assert (sup.status()["a"].state, sup.status()["a"].pid) == ("failed", None)
+
+
+async def test_a_project_behind_a_link_has_not_moved(bench):
+    (link := bench.folder / "link").symlink_to(bench.folder)
+    (bench.folder / "home").mkdir(exist_ok=True)
+    bench.write(bench.config(), "home/mcp.json")
+    async with open_supervisor(project_dir=link) as sup:
+        assert list(sup.status()) == ["a"] and not (await sup.reload()).relaunched
+
+
+async def test_a_server_that_was_added_moves_with_the_project(bench):
+    (other := bench.folder / "other").mkdir()
+    async with open_supervisor({"mcpServers": {}}) as sup:
+        await sup.add_server("a", bench.entry())
+        assert (await sup.reload(project_dir=other)).relaunched == ("a",)
+        assert psutil.Process(sup.status()["a"].pid).cwd() == str(other)
+
+
+async def test_another_hosts_workspace_is_the_project(tmp_path):
+    entry = {"command": "${workspaceFolder}/server", "restart": "never"}
+    (path := tmp_path / "cline_mcp_settings.json").write_text(
+        json.dumps({"mcpServers": {"a": entry}})
+    )
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+    async with open_supervisor(path, project_dir=tmp_path / "one") as sup:
+        assert "one/server" in sup.status()["a"].last_failure.cause
+        await sup.reload(project_dir=tmp_path / "two")
+        assert "two/server" in sup.status()["a"].last_failure.cause
+        assert not (await sup.reload()).relaunched
+
+
+async def test_filters_follow_a_new_name_template(autojump_clock):
+    async with supervise(Server(denyTools="a-write")) as sup:
+        await sup.rewrite({"a": {"denyTools": "a-write"}}, nameTemplate="{server}-{name}")
+        assert "a-read" in (listed := await names(sup)) and "a-write" not in listed
+
+
+async def test_mending_a_manual_servers_entry_does_not_start_it(autojump_clock):
+    async with supervise(server := Server(start="manual", args=["${UNSET_VARIABLE}"])) as sup:
+        assert sup.status()["a"].state == "stopped"
+        await sup.rewrite({"a": {"start": "manual"}})
+        assert sup.status()["a"].state == "stopped" and not server.processes
+
+
+async def test_disabling_is_reported_as_removing(autojump_clock):
+    async with supervise(Server()) as sup:
+        assert (await sup.rewrite({"a": {"disabled": True}})).removed == ("a",)
+        assert (await sup.rewrite({"a": {}})).added == ("a",)
 
 
 async def test_what_was_stopped_or_added_at_run_time_stays_so(autojump_clock):

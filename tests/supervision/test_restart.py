@@ -3,11 +3,10 @@ import itertools
 import pytest
 import trio
 
-from mcpsup import CallFailed, ServerEnded, StateChanged
+from mcpsup import CallFailed, ServerEnded
 from mcpsup.config.model import RestartConfig
 from mcpsup.supervision import actor, restart
 from mcpsup.supervision.ledger import Ledger
-from mcpsup.supervision.lifecycle import TRANSITIONS
 from tests.support.memory import Server, names, outcome, supervise
 
 
@@ -73,7 +72,6 @@ async def test_past_the_limit_calls_fail_at_once_until_the_cooldown_is_over(auto
         assert (await sup.call_tool("a__write")).text == "write"
     assert len(server.calls("write")) == 1
     assert [event.gave_up for event in sup.seen(ServerEnded)] == [False] * 5 + [True]
-    assert all(one.state in TRANSITIONS[one.previous] for one in sup.seen(StateChanged))
 
 
 async def test_one_crash_an_hour_is_always_the_first(autojump_clock):

@@ -2,6 +2,7 @@
 
 import enum
 import inspect
+import re
 from pathlib import Path
 
 import click
@@ -12,11 +13,18 @@ from mcpsup.cli.main import mcpsup as group
 from mcpsup.config import keys
 
 PATH = Path(__file__).with_name("surface.txt")
+INTERNAL = ("MCPSUP_INSIDE",)
 # Of these classes, only what the docs name is public.
 PARTLY = {
     "Config": "servers warnings path project_file",
+    "CallFailed": "kind server may_have_run",
+    "ServerError": "code message data",
     "Server": """tool kill freeze delay cut tear pollute crash_during calls received tools prompts
-        resources templates instructions start_delay failing_starts journal""",
+        resources resource_templates instructions start_delay failing_starts journal""",
+}
+SAMPLES = {
+    type(one): one
+    for one in (testing.Server(), mcpsup.CallFailed("timeout", "", ""), mcpsup.ServerError(0, ""))
 }
 
 
@@ -30,7 +38,7 @@ def members(prefix, cls):
     if issubclass(cls, enum.Enum):
         yield from (f"{prefix}.{one.name} = {one.value}" for one in cls)
         return
-    sample = cls() if cls is testing.Server else cls
+    sample = SAMPLES.get(cls, cls)
     inherited = dir(Exception) if issubclass(cls, Exception) else ()
     for name in PARTLY.get(cls.__name__, "").split() or dir(cls):
         if not name.startswith("_") and name not in inherited:
@@ -54,17 +62,28 @@ def commands():
             for one in command.params:
                 words = one.opts if isinstance(one, click.Option) else [one.name.upper()]
                 yield from (f"command {name} {word}" for word in words)
+                choices = getattr(one.type, "choices", ())
+                yield from (f"command {name} {words[-1]} {choice}" for choice in choices)
 
 
 def config():
     tables = {"": keys.TOP, "mcpServers.*.": keys.SERVER}
-    tables |= {f"{field}.": table for field, (table, _) in keys.NESTED.items()}
+    for prefix, table in list(tables.items()):
+        nested = [key for key in table if key.field in keys.NESTED]
+        tables |= {f"{prefix}{key.spellings[0]}.": keys.NESTED[key.field][0] for key in nested}
     for prefix, table in tables.items():
         yield from (f"key {prefix}{spelling}" for key in table for spelling in key.spellings)
 
 
+def names():
+    """Variables, metrics, and the tools that mcpsup itself offers."""
+    for path in Path(mcpsup.__file__).parent.rglob("*.py"):
+        found = re.findall(r'"(MCPSUP_\w*[A-Z]|mcpsup_\w+)"', path.read_text())
+        yield from (f"name {name}" for name in found if name not in INTERNAL)
+
+
 def describe():
-    return sorted({*library(), *commands(), *config()})
+    return sorted({*library(), *commands(), *config(), *names()})
 
 
 if __name__ == "__main__":

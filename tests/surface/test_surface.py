@@ -32,8 +32,10 @@ def test_the_surface_is_as_pinned():
 
 def test_all_of_it_is_documented():
     words = {re.split(r"[. ]", re.sub(r"\(.*| = .*", "", line))[-1] for line in describe()}
-    missing = {word for word in words if word.lower() not in DOCS.lower() and not word.isupper()}
-    assert missing == set()
+    code = " ".join(re.findall(r"`+([^`]+)`+", DOCS)).replace("_total", "")
+    # In capitals are the states, and the names of arguments.
+    wanted = {word for word in words if not word.isupper() or "MCPSUP" in word}
+    assert wanted - set(re.findall(r"[\w-]+", code)) == set()
 
 
 def test_the_routes_are_there(bench):

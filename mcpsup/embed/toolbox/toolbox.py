@@ -20,6 +20,7 @@ from mcpsup.errors import Declined, Error, NotFound
 from mcpsup.protocol import outbound
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.inbound import text_block
+from mcpsup.protocol.outbound import error_result
 from mcpsup.protocol.revisions import RESOURCES
 from mcpsup.supervision.call import Call, Withdrawn
 from mcpsup.supervision.clients import Client
@@ -162,7 +163,9 @@ class Toolbox:
         try:
             return definitions.read_arguments(offer.tool, arguments)
         except ValueError as error:
-            self._record(self._own_call(offer.target, offer.tool.server, {}), _refusal(error))
+            self._record(
+                self._own_call(offer.target, offer.tool.server, {}), error_result(str(error))
+            )
             raise
 
     def _servers_limit(self, offer: Offer, arguments: Json) -> int | None:
@@ -221,7 +224,7 @@ class Toolbox:
             result = await self._answer(offer.target, arguments, options)
             call.end(result.raw)
         except (Error, ValueError) as error:
-            call.end(_refusal(error))
+            call.end(error_result(str(error)))
             raise
         finally:
             self._record(call, Withdrawn())  # the first outcome stands
@@ -280,7 +283,3 @@ class Toolbox:
         if isinstance(part, str):
             return part
         return attrs.evolve(part, path=await self._spill.save(part.data, part.mime_type))
-
-
-def _refusal(error: Exception) -> Json:
-    return {"content": [text_block(str(error))], "isError": True}

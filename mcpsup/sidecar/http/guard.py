@@ -23,18 +23,15 @@ class Guard:
         # Elsewhere we cannot know our own names, and the token does this job.
         if self.on_loopback or self.hosts:
             where = origin(f"http://{head.headers.get('host', 'localhost')}")
-            host = where and where[1]
+            host = where[1] if where else None
             if not (is_loopback(host) or {host, _ANY} & {one.lower() for one in self.hosts}):
                 raise Refusal(403, "this Host is not allowed; see --allow-host")
         page = head.headers.get("origin")
         if page is None:
             return {}
         where = origin(page)
-        if (
-            where
-            and page.isascii()
-            and (_ANY in self.origins or where in map(origin, self.origins))
-        ):
+        is_named = where is not None and where in map(origin, self.origins)
+        if page.isascii() and (is_named or _ANY in self.origins):
             return {
                 "access-control-allow-origin": page,
                 "access-control-expose-headers": "mcp-session-id",

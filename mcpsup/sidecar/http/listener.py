@@ -22,8 +22,8 @@ from mcpsup.sidecar.http.visitors import Visitors
 from mcpsup.sidecar.http.wire import HEAD_WAIT, IDLE_WAIT, Gone, Refusal, Wire
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.events import Listening
-from mcpsup.supervision.generation import internal_failure
 from mcpsup.supervision.root import OpenGateway
+from mcpsup.transports.base import internal_failure
 
 MAX_CONNECTIONS: Final = 4096
 # A request may already be on its way over an idle connection when the drain begins.

@@ -12,6 +12,9 @@ MARKER_PREFIX: Final = "MCPSUP_TREE_"
 # The configs of the mcpsups that we run inside of. It is how a loop is noticed.
 INSIDE: Final = "MCPSUP_INSIDE"
 
+# With these, a server could pose as any client. It gets them only by name.
+_OUR_SECRETS: Final = ("MCPSUP_TOKEN", "MCPSUP_SECRET")
+
 _GROUPS: Final = {
     "user": "PATH HOME USER LOGNAME SHELL",
     "folders": "XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR",
@@ -33,10 +36,10 @@ def passes_by_default(name: str) -> bool:
 
 
 def for_server(config: ServerConfig, ours: Mapping[str, str]) -> dict[str, str]:
-    wanted = config.inherit_env
+    wanted = config.inherit_env or ()
+    if wanted is True:
+        wanted = tuple(name for name in ours if name not in _OUR_SECRETS)
     inherited = {
-        name: value
-        for name, value in ours.items()
-        if wanted is True or passes_by_default(name) or (wanted and name in wanted)
+        name: value for name, value in ours.items() if passes_by_default(name) or name in wanted
     }
     return inherited | dict(config.env)

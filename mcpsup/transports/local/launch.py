@@ -107,7 +107,7 @@ def _resolve(
     if "/" in command:
         raise fail(f"{quoted(redact(str(path)))} does not exist", 'Correct "command".')
     raise fail(
-        f"{quoted(program + ' …' * bool(rest))} is not on PATH ({printable(search)})",
+        f"{quoted(program + ' …' if rest else program)} is not on PATH ({printable(search)})",
         "Desktop apps do not see your shell's PATH. Install it, or give its full path.",
     )
 

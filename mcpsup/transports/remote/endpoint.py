@@ -5,6 +5,7 @@ import contextlib
 import email.utils
 import functools
 import os
+import shlex
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -14,7 +15,7 @@ from typing import Any, Final
 import httpx
 import trio
 
-from mcpsup.addresses import as_http, origin, shown
+from mcpsup.addresses import as_http, name_for, origin, shown
 from mcpsup.auth.discovery import Challenge
 from mcpsup.auth.tokens import Tokens
 from mcpsup.auth.web import reason
@@ -125,7 +126,7 @@ class Endpoint:
             if status == 403:
                 raise Unanswered("needs_auth", f"{cause}. {remedy}")
             raise Unreachable(Failure(cause=cause, remedy=remedy))
-        remedy = f"Run: mcpsup login -c CONFIG {printable(self.config.name)}"
+        remedy = printable(_how_to_log_in(self.config))
         if status == 403:
             scope = shorten(self.redact(Challenge.parse(header).scope), 200)
             raise Unanswered("needs_auth", f'{self.shown} needs the scope "{scope}". {remedy}')
@@ -328,3 +329,12 @@ def _usable() -> Iterator[None]:
         cause = f"its URL or its proxy cannot be used ({type(error).__name__})"
         remedy = "Check the URL. A proxy, also from ALL_PROXY, must be http:// or https://."
         raise LaunchFailed(Failure(cause=cause, remedy=remedy)) from None
+
+
+def _how_to_log_in(config: ServerConfig) -> str:
+    if config.file is not None:
+        return f"Run: {shlex.join(['mcpsup', 'login', '-c', str(config.file), config.name])}"
+    if config.name != name_for(config.url):
+        return "Use the supervisor's login(), the library's form of `mcpsup login`."
+    is_whole = shown(config.url) == config.url
+    return f"Run: mcpsup login {shlex.quote(config.url) if is_whole else 'URL'}"

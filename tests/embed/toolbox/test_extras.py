@@ -32,7 +32,7 @@ async def test_a_server_can_override_whether_its_prompts_are_tools(usual, autoju
 
 async def test_resources_are_listed_searched_and_read(autojump_clock):
     server = with_resources("notes", "budget")
-    server.templates = [{"uriTemplate": "x://day/{n}", "name": "diary"}]
+    server.resource_templates = [{"uriTemplate": "x://day/{n}", "name": "diary"}]
     async with supervise(server) as sup:
         box = sup.toolbox(resources_as_tools=True)
         assert (await box.run("mcpsup_list_resources")).output.splitlines() == [

@@ -2,18 +2,15 @@
 
 import json
 import os
-import re
 from collections.abc import Collection, Mapping
-from itertools import takewhile
 from pathlib import Path
-from typing import Any, Final
-
-import attrs
+from typing import Any
 
 from mcpsup import storage
-from mcpsup.config.files import KeyPath, without_comments
-
-_TOKEN: Final = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{},:]|[^\s\[\]{},:"]+')
+from mcpsup.adoption import json_text, toml_text
+from mcpsup.config.files import KeyPath, parse_document
+from mcpsup.errors import ConfigError
+from mcpsup.protocol.codec import as_object
 
 
 def edited(
@@ -22,107 +19,26 @@ def edited(
     """`data`, which must parse, in its own encoding and with its own line ends."""
     encoding = json.detect_encoding(data)
     text = data.decode(encoding)
-    edit = _in_toml if path.suffix.lower() == ".toml" else _in_json
-    result = edit(text.replace("\r\n", "\n"), place, remove, add)
+    edit = toml_text.edited if path.suffix.lower() == ".toml" else json_text.edited
+    result = edit(plain := text.replace("\r\n", "\n"), place, remove, add)
+    if _rest(path, result, place, {*remove, *add}) != _rest(path, plain, place, {*remove, *add}):
+        raise ConfigError(f"{path} cannot be edited without harm to its other settings")
     result = result.replace("\n", "\r\n") if "\r\n" in text else result
     return result.encode(encoding, "backslashreplace")
+
+
+def _rest(path: Path, text: str, place: KeyPath, names: Collection[str]) -> str:
+    """All that an edit of these members must leave as it is."""
+    data = table = parse_document(path, text).data if text.strip() else {}
+    for key in place:
+        table[key] = as_object(table.get(key))
+        table = table[key]
+    for name in names:
+        table.pop(name, None)
+    return json.dumps(data, sort_keys=True, default=str)
 
 
 def replace_file(path: Path, data: bytes) -> None:
     """At once, through any link, and with the mode that it had. A new file is owner-only."""
     path = Path(os.path.realpath(path))
     storage.replace(path, data, path.stat().st_mode & 0o777 if path.exists() else 0o600)
-
-
-def _in_toml(text: str, place: KeyPath, remove: Collection[str], add: Mapping[str, Any]) -> str:
-    import tomlkit
-
-    table: Any = (document := tomlkit.parse(text))
-    for key in place:
-        table = table.setdefault(key, tomlkit.table(is_super_table=True))
-    # To tomlkit, the comments above a table are the end of the one before.
-    gone = [tomlkit.dumps(table[name]) for name in remove if isinstance(table.get(name), Mapping)]
-    tails = (
-        takewhile(lambda line: line.strip()[:1] in ("", "#"), one.split("\n")[::-1]) for one in gone
-    )
-    comments = [line.strip()[1:] for tail in tails for line in list(tail)[::-1] if line.strip()]
-    table.update(_without_nulls(add))
-    for name in remove:
-        if name not in add:
-            table.pop(name, None)
-    for comment in comments if add else ():
-        table[list(add)[-1]].add(tomlkit.comment(comment.strip()))
-    return tomlkit.dumps(document)
-
-
-def _without_nulls(value: Any) -> Any:
-    if not isinstance(value, Mapping):
-        return value
-    return {key: _without_nulls(one) for key, one in value.items() if one is not None}
-
-
-@attrs.frozen
-class _Member:
-    name: str
-    start: int
-    value: int  # where that starts
-    end: int
-    comma: int | None
-
-
-def _in_json(text: str, place: KeyPath, remove: Collection[str], add: Mapping[str, Any]) -> str:
-    start = without_comments(text).index("{")
-    for depth, key in enumerate(place):
-        found = [one for one in _members(text, start)[0] if one.name == key]
-        if not found or text[found[-1].value] != "{":
-            nested = dict(add)
-            for inner in reversed(place[depth + 1 :]):
-                nested = {inner: nested}
-            return _in_json(text, place[:depth], [key], {key: nested})
-        start = found[-1].value
-    while found := [one for one in _members(text, start)[0] if one.name in (*remove, *add)]:
-        text = _without(text, start, found[0])
-    for name, value in add.items():
-        text = _with(text, start, name, value)
-    return text
-
-
-def _members(text: str, start: int) -> tuple[list[_Member], int]:
-    """Of the object that opens at `start`, and where it closes."""
-    members, depth, tokens = [], 0, list[re.Match[str]]()
-    for token in _TOKEN.finditer(without_comments(text), start + 1):
-        if depth == 0 and token[0] in ",}":
-            if tokens:
-                comma = token.start() if token[0] == "," else None
-                name, begins = json.loads(tokens[0][0]), tokens[0].start()
-                members.append(_Member(name, begins, tokens[2].start(), tokens[-1].end(), comma))
-            if token[0] == "}":
-                return members, token.start()
-            tokens = []
-        else:
-            depth += (token[0] in "[{") - (token[0] in "]}")
-            tokens.append(token)
-    raise ValueError("the object never closes")
-
-
-def _without(text: str, start: int, member: _Member) -> str:
-    members = _members(text, start)[0]
-    before, after = text[: member.start], text[member.end :]
-    if member.comma is not None:
-        after = text[member.end : member.comma] + text[member.comma + 1 :]
-    elif len(members) > 1 and (comma := members[-2].comma) is not None:
-        before = before[:comma] + before[comma + 1 :]
-    has_own_line = before.rstrip(" \t").endswith("\n") and after.lstrip(" \t").startswith("\n")
-    return before.rstrip(" \t")[:-1] + after.lstrip(" \t") if has_own_line else before + after
-
-
-def _with(text: str, start: int, name: str, value: Any) -> str:
-    members, close = _members(text, start)
-    unit = found[1] if (found := re.search(r'\n([ \t]+)"', text)) else "  "
-    line = text[text.rfind("\n", 0, start) + 1 : start]
-    outer = line[: len(line) - len(line.lstrip())]
-    member = f"\n{json.dumps(name)}: {json.dumps(value, indent=unit, ensure_ascii=False)}"
-    before = text[:close].rstrip()
-    if members and members[-1].comma is None:
-        before = f"{before[: members[-1].end]},{before[members[-1].end :]}"
-    return before + member.replace("\n", f"\n{outer}{unit}") + f"\n{outer}" + text[close:]

@@ -12,7 +12,7 @@ import platformdirs
 from mcpsup.adoption.editing import edited
 from mcpsup.config import keys
 from mcpsup.config.dialects.hosts import HOSTS, Host, dig, recognise
-from mcpsup.config.dialects.translation import Written, own_arguments, translate
+from mcpsup.config.dialects.translation import Written, own_arguments, translate, workspace_of
 from mcpsup.config.entries import EntryReader
 from mcpsup.config.files import Document, read_document, user_path
 from mcpsup.config.keys import BadValue
@@ -58,7 +58,13 @@ def read_source(path: Path, dialect: str | None) -> Source:
     except BadValue as bad:
         raise ConfigError(reader.describe(bad)) from None
     for name, written in found.items():
-        if own_arguments(written.entry) is None:
+        if own_arguments(written.entry) is not None:
+            continue
+        if _needs_workspace(source, as_object(dig(document.data, written.path))):
+            source.notes.append(
+                f"{name} needs the path of the host's workspace, so it stays there."
+            )
+        else:
             _take(source, name, written, reader)
     source.notes += [*reader.warnings, *_about_projects(document, source)]
     if host.name in _PASS_ALL and any("command" in one for one in source.entries.values()):
@@ -67,6 +73,19 @@ def read_source(path: Path, dialect: str | None) -> Source:
             'ones. Name any other that it needs in its "inheritEnv".'
         )
     return source
+
+
+def _needs_workspace(source: Source, entry: Json) -> bool:
+    """In a user's file, that becomes ".", which is right only from the project folder."""
+    if source.host.syntax != "editor" or workspace_of(source.path) is not None:
+        return False
+    rest = str({key: value for key, value in entry.items() if key != "cwd"})
+    is_elsewhere = entry.get("cwd") not in (None, "", "${workspaceFolder}")
+    return (
+        "${workspaceFolderBasename}" in str(entry)
+        or "${workspace" in str(entry.get("envFile"))
+        or ("${workspace" in rest and is_elsewhere)
+    )
 
 
 def _take(source: Source, name: str, written: Written, reader: EntryReader) -> None:

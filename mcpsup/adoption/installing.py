@@ -1,5 +1,6 @@
 """Pointing a host at mcpsup, and back again."""
 
+import contextlib
 import difflib
 import hashlib
 import itertools
@@ -25,6 +26,7 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.transports.redaction import Redactor
 
 _VERSION: Final = 1
+_STEP: Final = {"place": list, "added": str, "removed": dict, "sha256": str, "backup": str}
 
 
 @attrs.frozen
@@ -76,7 +78,7 @@ def install(change: Change) -> Path:
     if change.path.read_bytes() != change.before:
         raise ConfigError(f"{change.path} has changed meanwhile. Close its host, and try again.")
     record = _record_of(change.path)
-    steps = storage.read(record, _VERSION).get("steps", [])
+    steps = _steps(record)
     suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     backups = (Path(f"{change.path}.before-mcpsup{suffix}") for suffix in suffixes)
     backup = next(one for one in backups if not os.path.lexists(one))
@@ -89,15 +91,23 @@ def install(change: Change) -> Path:
 
 def installed() -> list[Path]:
     records = sorted((storage.state_folder() / "installs").glob("*.json"))
-    return [Path(path) for one in records if (path := storage.read(one, _VERSION).get("path"))]
+    paths = []
+    for record in records:
+        with contextlib.suppress(storage.NewerFormat):
+            paths.append(storage.read(record, _VERSION).get("path"))
+    return [Path(path) for path in paths if isinstance(path, str)]
 
 
 def undo(path: Path) -> None:
     """To the byte if the file is as it was left. Otherwise what has changed since then stays."""
     record = _record_of(path)
-    if not (steps := storage.read(record, _VERSION).get("steps")):
-        raise ConfigError(f"there is no record of an install in {path}")
-    for step in reversed(steps) if path.exists() else ():
+    if not (steps := _steps(record)):
+        raise ConfigError(
+            f"there is no usable record of an install in {path}. Its backup is beside it."
+        )
+    if not path.exists():
+        raise ConfigError(f"{path} is gone. Its backup may still be beside it.")
+    for step in reversed(steps):
         data, backup = path.read_bytes(), Path(step["backup"])
         if hashlib.sha256(data).hexdigest() == step["sha256"] and backup.exists():
             data = backup.read_bytes()
@@ -110,12 +120,29 @@ def undo(path: Path) -> None:
     record.unlink()
 
 
+def _steps(record: Path) -> list[Json]:
+    """None at all if one is damaged."""
+    steps = storage.read(record, _VERSION).get("steps")
+    is_sound = isinstance(steps, list) and all(
+        isinstance(as_object(step).get(key), kind) for step in steps for key, kind in _STEP.items()
+    )
+    return steps if steps and is_sound else []
+
+
 def _redactor(data: Any) -> Redactor:
     texts = list(_texts(data, ""))
     is_private = re.compile(r"(?i)env|header|auth|key|token|secret|passw").search
+    # The diff has them as the file spells them.
+    texts += [
+        (key, _escaped(text, only_ascii)) for only_ascii in (False, True) for key, text in texts
+    ]
     env = {f"{number} {key}": text for number, (key, text) in enumerate(texts) if is_private(key)}
     args = tuple(text for key, text in texts if key.endswith((".args", ".command")))
     return Redactor(ServerConfig(name="", env=env, args=args), env)
+
+
+def _escaped(text: str, only_ascii: bool) -> str:
+    return json.dumps(text, ensure_ascii=only_ascii)[1:-1]
 
 
 def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:

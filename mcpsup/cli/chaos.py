@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -79,6 +80,10 @@ def chaos(
         plan = Plan(calls=list(map(_read_call, calls)), duration=duration, seed=seed, faults=faults)
         if page_path is not None and not Path(page_path).parent.is_dir():
             raise ConfigError(f"the folder for {page_path} does not exist")
+        if page_path and os.path.realpath(page_path) in map(os.path.realpath, config.files):
+            raise ConfigError(f"{page_path} is part of the config. Name another file for --report.")
+        if math.isnan(min_availability):
+            raise ConfigError("--min-availability takes a number from 0 to 100")
         say(f"Seed {seed}, for {seconds(duration)}", err=True)
         history = await perform(config, plan, narrator(lambda line: say(line, err=True)))
         figures = report.summarise(history, seed, min_availability, max_recovery or math.inf)

@@ -106,7 +106,8 @@ def _read(sources: Sequence[str], dialect: str | None, target: Path) -> tuple[li
             status = BAD_USAGE
     found = [source for source in found if source.entries or source.notes]
     if not found:
-        raise (ConfigError if status else Error)("no servers were found to import")
+        hint = ". To install in another way, --undo first." if installing.installed() else ""
+        raise (ConfigError if status else Error)(f"no servers were found to import{hint}")
     return found, status
 
 
@@ -140,8 +141,6 @@ def _undo(sources: Sequence[str], dry_run: bool, as_json: bool) -> int:
         try:
             if not dry_run:
                 installing.undo(path)
-            if not path.exists():
-                raise Error(f"{path} is gone. Its backup may still be beside it.")
         except (Error, OSError) as error:
             say(f"mcpsup: {error}", err=True)
         else:

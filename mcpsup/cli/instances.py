@@ -1,5 +1,6 @@
 """Which running instance a command is for."""
 
+import contextlib
 import datetime
 import os
 import sys
@@ -36,7 +37,8 @@ async def find(path: str | None, pid: int | None, *, or_any: bool) -> Handle | N
             raise Error(f"no running mcpsup has the pid {pid}")
     else:
         found = [one for one in everyone if one.key == key_for(path)]
-        found = found or (everyone if or_any and path is None else [])
+        if or_any and not found:
+            found = everyone if path is None else await _started_with(path, everyone)
     if not found:
         return None
     chosen = found[0] if len(found) == 1 else await _choose(found)
@@ -54,6 +56,16 @@ async def require(path: str | None, pid: int | None) -> Handle:
 def describe(about: Json) -> str:
     since = datetime.datetime.fromtimestamp(about["started"]).strftime("%b %d %H:%M")
     return printable(f"{about['config']} (pid {about['pid']}, {about['mode']}, since {since})")
+
+
+async def _started_with(path: str, everyone: list[Handle]) -> list[Handle]:
+    """A link in that path may lead elsewhere by now."""
+    found = []
+    for handle in everyone:
+        with contextlib.suppress(Error):
+            if (await handle.about())["config"] == str(user_path(path).absolute()):
+                found.append(handle)
+    return found
 
 
 async def _choose(found: list[Handle]) -> Handle:

@@ -28,11 +28,25 @@ def discover_config(project_dir: str | os.PathLike[str] | None = None) -> Config
 def reread(config: Config, moved_to: Path | None = None) -> Config:
     """The config as its files are now. One from a dict stays as it is."""
     if config.project_dir is not None:
-        return discover_config(moved_to) if moved_to else _discover(config.project_dir, strict=True)
+        return discover_config(moved_to) if moved_to else _rediscover(config, config.project_dir)
     if config.path is None:
         return config
     workspace = moved_to or config.workspace
     return load_config(config.path, dialect=config.dialect, project_dir=workspace)
+
+
+def _rediscover(config: Config, folder: Path) -> Config:
+    """A broken file leaves all as it was, but it does not keep a revocation from taking effect."""
+    try:
+        return _discover(folder, strict=True)
+    except ConfigError as error:
+        project = config.project_file
+        if project is None or not project.trusted or trusting.record_of(project.path).exists():
+            raise
+        mine = {name: one for name, one in config.servers.items() if one.file != project.path}
+        project = attrs.evolve(project, trusted=False)
+        rest = attrs.evolve(config, servers=mine, project_file=project, warnings=(str(error),))
+        return _with_untrusted(rest, project, list(config.servers))
 
 
 def _discover(folder: Path, *, strict: bool) -> Config:

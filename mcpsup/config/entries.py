@@ -78,7 +78,7 @@ class EntryReader:
             with contextlib.suppress(BadValue):
                 if (value := self._early(layers, field)) is not None:
                     settings[field] = value
-        return ServerConfig(name=name, **settings)
+        return ServerConfig(name=name, file=self._file, **settings)
 
     def read(self, members: Iterable[Member], variables: Variables) -> Settings:
         """The members' values, by field."""

@@ -12,6 +12,7 @@ import trio
 _POLL: Final = 1
 _POLL_BESIDE_INOTIFY: Final = 30  # for network file systems, which tell it nothing
 _SETTLE: Final = 0.1  # editors save in several steps
+_SETTLE_IF_GONE: Final = 1.5  # and the first may be to move the old file away
 # IN_ATTRIB, IN_CLOSE_WRITE, IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE and IN_DELETE.
 _EVENTS: Final = 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
 
@@ -30,7 +31,8 @@ async def follow(
                         await trio.sleep_forever()
                     await trio.lowlevel.wait_readable(fd)
         now = _stamps(seen)
-        await trio.sleep(_SETTLE)
+        is_gone = any(now[path] is None and seen[path] is not None for path in seen)
+        await trio.sleep(_SETTLE_IF_GONE if is_gone else _SETTLE)
         if now != seen and now == _stamps(seen):
             seen = now
             await on_change()
@@ -61,7 +63,7 @@ def _notifier(paths: Iterable[Path]) -> Iterator[int | None]:
     fd = None
     if sys.platform == "linux":
         with contextlib.suppress(ImportError, OSError, AttributeError):
-            fd = _inotify({_folder(one) for path in paths for one in (path, _real(path))})
+            fd = _inotify({_folder(one) for path in paths for one in _ways_to(path)})
     try:
         yield fd
     finally:
@@ -81,8 +83,9 @@ def _inotify(folders: Iterable[Path]) -> int | None:
     return None
 
 
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+def _ways_to(path: Path) -> list[Path]:
+    """A link to one of its folders may be swapped too."""
+    return [path, Path(os.path.realpath(path)), *filter(os.path.islink, path.parents)]
 
 
 def _folder(path: Path) -> Path:

@@ -25,7 +25,12 @@ _MAX_RINGS: Final = 2048
 
 
 def file_of(key: str) -> Path:
-    return storage.state_folder() / "logs" / f"{key}.jsonl"
+    """A later release's log is left to it."""
+    path = storage.state_folder() / "logs" / f"{key}.jsonl"
+    with contextlib.suppress(OSError, ValueError, TypeError), path.open("rb") as file:
+        if as_object(codec.decode(file.readline(2**20))).get("version", 0) > VERSION:
+            return path.with_stem(f"{key}-{VERSION}")
+    return path
 
 
 def as_record(event: Event) -> Json:

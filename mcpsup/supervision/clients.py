@@ -49,6 +49,7 @@ class Client:
     unasked_log_level: str | None = None  # what it gets of its own calls' logs without asking
     anonymous: bool = False  # it lasts for one request
     revived: bool = False  # it was some other process's client before
+    outlived: set[str] = attrs.Factory(set)  # the servers that were removed after it used them
     name: str = "unknown"  # as it says itself
     id: int = attrs.Factory(itertools.count(1).__next__)
 

@@ -149,6 +149,7 @@ class Dispatcher:
         self._change(server, lambda: self.catalog.remove(server))
         self._private.pop(self.actors.pop(server), None)
         for actor in leaving:
+            actor.ledger.note_removal()
             actor.retire(drain=drain)
         return leaving
 

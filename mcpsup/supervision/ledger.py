@@ -126,6 +126,11 @@ class Ledger:
         for call in waiting:
             call.end(self._cut_off(self._why_not_ready()) if call.deliveries else error())
 
+    def note_removal(self) -> None:
+        """Should the server be added again, that is a restart to those who have used it."""
+        for client in {*self._generation_of, *(call.client for call in self.running)}:
+            client.outlived.add(self.config.name)
+
     def did_not_run(self, kind: FailureKind = "unavailable", why: str = "") -> CallFailed:
         message = f"the call did not run: {why or self._why_not_ready()}"
         return CallFailed(kind, self.config.name, message)
@@ -256,7 +261,8 @@ class Ledger:
         """True once for each client and restart."""
         if call.is_probe:
             return False
-        last = self._generation_of.get(call.client, 0 if call.client.revived else self.generation)
+        first = 0 if call.client.revived else self._first_generation(call.client)
+        last = self._generation_of.get(call.client, first)
         if last != self.generation:
             self._generation_of[call.client] = self.generation
         return last != self.generation
@@ -273,7 +279,10 @@ class Ledger:
     def _note_use(self, call: Call) -> None:
         if not call.is_probe:
             self.last_used = trio.current_time()
-            self._generation_of.setdefault(call.client, self.generation)
+            self._generation_of.setdefault(call.client, self._first_generation(call.client))
+
+    def _first_generation(self, client: Client) -> int:
+        return 0 if self.config.name in client.outlived else self.generation
 
     def _cut_off(self, why: str) -> CallFailed:
         message = f"the call was cut off. {_CHECK_FIRST} Cause: {why}"

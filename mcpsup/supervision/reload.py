@@ -8,6 +8,7 @@ import attrs
 from mcpsup.catalog.names import Naming
 from mcpsup.config.files import user_path
 from mcpsup.config.model import Config, ServerConfig
+from mcpsup.config.trusting import PROJECT_FILE
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import ConfigReloaded
@@ -33,7 +34,7 @@ def apply(
 ) -> tuple[ConfigReloaded, list[Actor]]:
     """The `extra` servers, added at run time, stay. Also returns the actors that have work to do.
 
-    A broken entry leaves its server alone, unless that server belongs to the project that was left.
+    A broken entry leaves its server alone, unless its project was left or is not trusted.
     """
     _apply_top_level(dispatcher, old, new)
     actors, touched = dispatcher.actors, []
@@ -50,11 +51,12 @@ def apply(
             touched.append(dispatcher.add(server))
             continue
         before = actors[name].config
-        if server == before or (server.problem and not before.problem and not has_moved):
+        may_stay = not has_moved and not _has_lost_trust(before, new)
+        if server == before or (server.problem and not before.problem and may_stay):
             continue
         if server.launch == before.launch:
             updated.append(name)
-        elif not has_moved and (obstacle := _obstacle(dispatcher, actors[name], server)):
+        elif may_stay and (obstacle := _obstacle(dispatcher, actors[name], server)):
             problems.append(f"{name}: left as it was, since {obstacle.cause}")
             continue
         else:
@@ -81,6 +83,13 @@ def is_done(dispatcher: Dispatcher, actor: Actor) -> bool:
     if actor.retired:
         return not dispatcher.is_running(actor)
     return actor.state in OFF if actor.config.is_off else actor.state not in COMING_UP
+
+
+def _has_lost_trust(server: ServerConfig, config: Config) -> bool:
+    is_projects = (
+        config.project_dir is not None and server.file == config.project_dir / PROJECT_FILE
+    )
+    return is_projects and not (config.project_file and config.project_file.trusted)
 
 
 def _obstacle(dispatcher: Dispatcher, actor: Actor, new: ServerConfig) -> Failure | None:

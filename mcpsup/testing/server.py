@@ -63,10 +63,7 @@ class Server:
             parameters = [
                 one for one in every if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
             ]
-            fields = {
-                one.name: {"type": _TYPES[one.annotation]} if one.annotation in _TYPES else {}
-                for one in parameters
-            }
+            fields = {one.name: _schema(one.annotation) for one in parameters}
             required = [one.name for one in parameters if one.default is one.empty]
             self._functions[function.__name__] = function
             self.tools[:] = [one for one in self.tools if one["name"] != function.__name__]
@@ -140,9 +137,12 @@ class Server:
             value = await invoke(lambda: function(**params.get("arguments", {})))
             text = value if isinstance(value, str) else codec.as_text(value)
             result: Json = {"content": [] if value is None else [text_block(text)]}
-        except ServerError:
+        except (ServerError, trio.Cancelled, KeyboardInterrupt, GeneratorExit):
             raise
-        except Exception as error:
+        except SystemExit as error:
+            process.exit(error.code if isinstance(error.code, int) else int(bool(error.code)))
+            result = {}
+        except BaseException as error:  # as pytest's failures are
             result = {"content": [text_block(str(error))], "isError": True}
         if params["name"] in self._fatal:
             self._fatal.remove(params["name"])
@@ -164,6 +164,10 @@ class Server:
             function()
         else:
             trio.from_thread.run_sync(function, trio_token=self._token)
+
+
+def _schema(annotation: object) -> Json:
+    return next(({"type": name} for cls, name in _TYPES.items() if cls == annotation), {})
 
 
 def config(servers: Mapping[str, Server], **top_level: Any) -> Config:

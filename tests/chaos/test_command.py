@@ -80,3 +80,8 @@ def test_a_server_whose_calls_outlast_the_run_still_meets_a_fault(bench):
         bench, {"a": bench.entry()}, *call, "--duration", "0.2", "--faults", "kill"
     )
     assert (done.returncode, report["faults"]) == (0, 1)
+
+
+@pytest.mark.parametrize("flag", ["--report=mcp.json", "--min-availability=nan"])
+def test_a_flag_that_would_do_harm_is_refused(bench, flag):
+    assert bench.run("chaos", "-c", bench.write(bench.config()), flag).returncode == 2

@@ -1,12 +1,15 @@
 import json
+import re
 import shutil
 import stat
+import tomllib
 from pathlib import Path
 
 import attrs
 import pytest
 
-from mcpsup import load_config
+from mcpsup import ConfigError, load_config
+from mcpsup.adoption import installing
 from mcpsup.adoption.editing import edited
 from mcpsup.config.files import parse_document
 from tests.config.test_dialects import FOLDER, SAMPLES
@@ -105,11 +108,66 @@ def test_an_edit_leaves_the_rest_of_a_file_as_it_was(text, encoding):
     assert result.count("\r\n") == result.count("\n") * ("\r" in text)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'mcp_servers.a.command = "x"\nmcp_servers.b.command = "y"\nmodel = "m" # one',
+        'mcp_servers = { a = { command = "x" }, b = { command = "y" } }\n# one\nmodel = "m"\n',
+        'model = "m"\n[mcp_servers]\n"a" = { command = "x" }\n# one\nb.command = "y"\n',
+        'model = "m"\n[mcp_servers.a]\nargs = [\n["z"],\n"""\n[mcp_servers.b]\n"""]\n\n# one\n'
+        "[[p]]\n[ mcp_servers . 'a' . env ]\nK = \"v\"\n# two\n[q]\n"
+        '[mcp_servers.b]\ncommand = "y"\n',
+    ],
+    ids=["dotted", "inline", "within", "scattered"],
+)
+def test_an_edit_leaves_the_rest_of_toml_as_it_was(text):
+    servers = {"b": {"command": "y"}, "c": {"args": ["1"], "env": {"K": "v"}}}
+    result = edited(Path("x.toml"), text.encode(), ("mcp_servers",), ["a"], {"c": servers["c"]})
+    assert tomllib.loads(result.decode()) == tomllib.loads(text) | {"mcp_servers": servers}
+    assert re.findall("#.*", result.decode()) == re.findall("#.*", text)
+
+
+def test_an_edit_that_would_change_more_is_refused(monkeypatch):
+    monkeypatch.setattr("mcpsup.adoption.json_text.edited", lambda *_: "{}")
+    with pytest.raises(ConfigError, match="without harm"):
+        edited(Path("x.json"), b'{"z": 1}', ("s",), [], {"c": 1})
+
+
+@pytest.mark.parametrize(
+    ("entry", "moves"),
+    [
+        ({"args": ["${workspaceFolder}/src"], "cwd": "${workspaceFolder}"}, True),
+        ({"args": ["${workspaceFolder}"], "cwd": "/usr"}, False),
+        ({"args": ["${workspaceFolderBasename}.db"]}, False),
+        ({"envFile": "${workspaceFolder}/.env"}, False),
+    ],
+)
+def test_a_server_that_would_lose_its_workspace_stays_in_its_host(bench, home, entry, moves):
+    servers = {"a": {"command": "x", **entry}, "b": {"command": "y"}}
+    (path := home / ".cursor/mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    assert bench.run("import", "--install", "-y").returncode == 0
+    assert ("a" in load_config(ours(bench)).servers) == moves
+    assert ("a" in load_config(path).servers) != moves
+
+
+def test_an_undo_survives_a_missing_file_and_other_records(bench, home):
+    (path := home / ".cursor/mcp.json").write_text(before := json.dumps(bench.config()))
+    bench.run("import", "--install", "-y")
+    other = {"version": 1, "path": str(ours(bench)), "steps": [{}]}
+    (bench.folder / "home/installs/newer.json").write_text('{"version": 2}')
+    installing._record_of(ours(bench)).write_text(json.dumps(other))
+    away = path.rename(path.with_suffix(".away"))
+    refused = bench.run("import", "--undo")
+    assert "is gone" in refused.stderr and "no usable record" in refused.stderr
+    away.rename(path)
+    assert bench.run("import", "--undo", "cursor").returncode == 0 and path.read_text() == before
+
+
 def test_an_install_shows_no_secret_and_keeps_the_host_working(bench, home):
     entry = {
         "command": "x",
         "args": [3.10, "--token", "tok-SECRET"],
-        "env": {"A": "ghp_SECRET", "B": None},
+        "env": {"A": "ghp_SECRET", "API_KEY": 'é"-SECRET-key', "B": None},
     }
     gemini = json.dumps({"mcp": {"allowed": ["g"]}, "mcpServers": {"g": entry}}).replace(
         "3.1", "3.10"

@@ -131,3 +131,25 @@ def test_metrics_count_calls_need_the_token_and_cannot_be_forged(bench):
         ("mcpsup_queue_depth", "a"): 0,
     }
     assert values.items() >= expected.items() and "forged" not in [one.name for one in samples]
+
+
+def test_an_instance_follows_a_swapped_link_and_is_still_found(bench):
+    for release in ("one", "two"):
+        (bench.folder / release).mkdir()
+        bench.write({"mcpServers": {release: bench.entry()}}, f"{release}/mcp.json")
+    (link := bench.folder / "current").symlink_to("one")
+    bench.host("serve", "-c", "current/mcp.json")
+    (bench.folder / "next").symlink_to("two")
+    (bench.folder / "next").replace(link)
+    wait_for(lambda: "two: ready" in bench.log.read_text())
+    assert "two" in bench.run("status", "-c", "current/mcp.json").stdout
+
+
+def test_a_later_releases_log_is_left_alone(bench):
+    bench.serve(bench.config()).process.stdin.close()
+    [path] = wait_for(lambda: list((bench.folder / "home/logs").glob("*.jsonl")))
+    wait_for(lambda: "a: stopped" in path.read_text())
+    path.write_text(newer := '{"version": 2}\n')
+    bench.serve(bench.config()).process.stdin.close()
+    wait_for(lambda: "a: stopped" in bench.run("logs", "-c", "mcp.json").stdout)
+    assert path.read_text() == newer

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import jsonschema
+import tomlkit
 import trio
 import trio.testing
 from hypothesis import HealthCheck, given, settings
@@ -336,6 +337,21 @@ def test_an_edit_changes_only_its_members(table, indent, value):
     assert parse_document(path, result.decode()).data == json.loads(
         json.dumps(data | {"s": expected})
     )
+
+
+TOML_WORD = st.sampled_from(["a", "b", "s"]) | st.text("as.\"'#=[]\\\n é", max_size=4)
+TOML_TABLE = st.dictionaries(
+    TOML_WORD, TOML_WORD | st.dictionaries(TOML_WORD, st.lists(TOML_WORD, max_size=2)), max_size=3
+)
+
+
+@fuzz
+@given(TOML_TABLE, TOML_TABLE, TOML_TABLE)
+def test_an_edit_of_toml_changes_only_its_members(rest, table, value):
+    path, written = Path("x.toml"), tomlkit.dumps(rest | {"s": table})
+    result = edited(path, written.encode(), ("s",), ["a"], {"b": value})
+    expected = {key: one for key, one in table.items() if key != "a"} | {"b": value}
+    assert parse_document(path, result.decode()).data == rest | {"s": expected}
 
 
 @fuzz

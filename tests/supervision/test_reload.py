@@ -1,10 +1,12 @@
 import json
+import math
 
 import psutil
 import pytest
 import trio
 
-from mcpsup import CatalogChanged, ConfigError, ConfigReloaded, Warned, open_supervisor
+from mcpsup import CatalogChanged, ConfigError, ConfigReloaded, Warned, open_supervisor, trust
+from mcpsup.config import watching
 from tests.support.memory import Server, names, outcome, supervise, together
 from tests.support.processes import until
 
@@ -190,6 +192,48 @@ async def test_disabling_is_reported_as_removing(autojump_clock):
     async with supervise(Server()) as sup:
         assert (await sup.rewrite({"a": {"disabled": True}})).removed == ("a",)
         assert (await sup.rewrite({"a": {}})).added == ("a",)
+
+
+@pytest.mark.parametrize("mine", ['{"mcpServers": {"a": {"command": "${UNSET_ONE}"}}}', "{ broken"])
+async def test_a_revocation_counts_even_if_the_users_own_config_is_broken(bench, mine):
+    bench.write(bench.config(), ".mcp.json")
+    trust(bench.folder)
+    async with open_supervisor(project_dir=bench.folder) as sup:
+        assert sup.status()["a"].pid
+        (bench.folder / "home/mcp.json").write_text(mine)
+        trust(bench.folder, revoke=True)
+        await sup.reload()
+        assert not sup.status()["a"].pid
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+async def test_a_server_that_is_removed_and_added_again_has_restarted(stateful, autojump_clock):
+    async with supervise(Server(stateful=stateful)) as sup:
+        await sup.call_tool("a__write")
+        await sup.rewrite({})
+        await sup.rewrite({"a": {"stateful": stateful}})
+        first = await outcome(sup.call_tool("a__write"))
+        assert first.kind == "state_lost" if stateful else first.restarted
+        assert not (await sup.call_tool("a__write")).restarted
+
+
+async def test_a_file_that_is_away_for_a_moment_is_not_taken_for_deleted(tmp_path, autojump_clock):
+    async def on_change():
+        seen.append(path.exists())
+
+    (path := tmp_path / "mcp.json").write_text("{}")
+    seen = []
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(watching.follow, lambda: [path], on_change, math.inf)
+        await trio.sleep(1)
+        path.unlink()
+        await trio.sleep(1)
+        path.write_text("{ }")
+        await trio.sleep(60)
+        path.unlink()
+        await trio.sleep(60)
+        nursery.cancel_scope.cancel()
+    assert seen == [True, False]
 
 
 async def test_what_was_stopped_or_added_at_run_time_stays_so(autojump_clock):

@@ -1,7 +1,9 @@
 """`mcpsup.testing`, as an agent's author uses it."""
 
 import re
+import sys
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 import trio
@@ -87,3 +89,17 @@ def test_a_mistake_in_a_test_is_raised(shop):
         shop.crash_during("shop__order")
     with pytest.raises(mcpsup.ConfigError, match="timeout"):
         testing.config({"a": testing.Server(timeot=3)})
+
+
+async def test_a_tool_that_exits_or_fails_a_test_does_not_end_the_supervisor(autojump_clock):
+    server = testing.Server()
+
+    @server.tool()
+    def act(how: Annotated[str, {"unhashable": True}]):
+        {"exit": sys.exit, "fail": pytest.fail}[how]("enough")
+
+    async with mcpsup.open_supervisor(testing.config({"a": server})) as sup:
+        with pytest.raises(mcpsup.CallFailed, match="status 1"):
+            await sup.call_tool("a__act", {"how": "exit"})
+        result = await sup.call_tool("a__act", {"how": "fail"})
+    assert (result.is_error, result.text) == (True, "enough")

@@ -31,7 +31,7 @@ class Written:
 
 def translate(document: Document, host: Host, project: Path, warn: Warn) -> dict[str, Written]:
     """`project` stands in for the workspace of a file that belongs to none."""
-    data, workspace = document.data, _workspace(document.path) or project
+    data, workspace = document.data, workspace_of(document.path) or project
     if not isinstance(data, Mapping):
         raise BadValue((), "expected an object")
     places = [host.place_in(data)]
@@ -69,7 +69,7 @@ def _note(warn: Warn, path: KeyPath, key: str, text: str) -> None:
     warn((*path, key), text)
 
 
-def _workspace(path: Path | None) -> Path | None:
+def workspace_of(path: Path | None) -> Path | None:
     folder = path.absolute().parent if path else None
     is_projects = folder and folder.name.startswith(".") and folder.parent != Path.home()
     return folder.parent if folder and is_projects else None

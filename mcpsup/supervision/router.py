@@ -176,23 +176,27 @@ class Router:
                 return
         kind = call.kind
         assert kind is not None
-        if kind is RESOURCES and (entry := self._guess(call.target)):
+        if kind is RESOURCES and (entry := self._guess(call)):
             self._post(call, entry)
         elif locked := [one for one in self._candidates(call) if _is_locked(one)]:
             call.end(locked[0].refusal())
         else:
             call.end(self._not_found(call, kind))
 
-    def _guess(self, uri: str) -> Entry | None:
+    def _guess(self, call: Call) -> Entry | None:
         """Servers need not list all that they can read."""
         offering = [
             name
             for name, actor in self._actors.items()
             if actor.greeting and actor.greeting.offers("resources")
         ]
-        if len(offering) == 1:
-            return Entry(offering[0], uri, uri)
-        return self._catalog.resources.guess(uri)
+        # The wrong server refuses a read, but may well accept a subscription, and then stay silent.
+        is_too_early = call.method == "resources/subscribe" and any(
+            actor.greeting is None and not actor.config.is_off for actor in self._actors.values()
+        )
+        if len(offering) == 1 and not is_too_early:
+            return Entry(offering[0], call.target, call.target)
+        return self._catalog.resources.guess(call.target)
 
     def _not_found(self, call: Call, kind: Kind) -> NotFound:
         entries = [] if kind is RESOURCES else self._catalog.entries(kind, call.server)

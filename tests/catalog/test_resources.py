@@ -2,7 +2,7 @@ import pytest
 
 from mcpsup import NotFound
 from mcpsup.catalog.templates import fit
-from tests.support.memory import Server, answer, supervise
+from tests.support.memory import Server, answer, outcome, supervise
 
 
 def holding(*uris, **options):
@@ -84,3 +84,11 @@ async def test_a_link_that_nobody_lists_is_never_changed(autojump_clock):
     links = {"content": [{"type": "resource_link", "name": "n", "uri": "https://example.com"}]}
     async with supervise({name: holding(on={"tools/call": answer(links)}) for name in "ab"}) as sup:
         assert [(await sup.call_tool(f"{name}__read")).raw for name in "ab"] == [links] * 2
+
+
+async def test_a_subscription_is_not_guessed_away_from_a_server_that_has_yet_to_start():
+    servers = {"a": Server(), "b": Server(start="manual")}
+    async with supervise(servers) as sup:
+        assert (await sup.read_resource("b://doc")).text == "data"
+        assert isinstance(await outcome(sup.subscribe("b://doc")), NotFound)
+    assert not servers["a"].received("resources/subscribe")

@@ -3,6 +3,7 @@
 from typing import Final, Protocol
 
 FAULTS: Final = ("kill", "freeze", "delay", "cut", "tear", "pollute")
+FATAL: Final = ("kill", "freeze", "cut", "tear")  # to a local server
 
 # What servers really print by mistake, and answers that nobody waits for.
 JUNK: Final = (
@@ -20,4 +21,4 @@ class Victim(Protocol):
     """The way to one server: its process, or the network."""
 
     async def suffer(self, fault: str, seconds: float) -> None:
-        """Returns once the fault has struck. `seconds` is for those that pass by themselves."""
+        """Returns once the fault has struck. One that passes by itself takes about `seconds`."""

@@ -33,6 +33,7 @@ class FaultyProxy:
         self._outage = 0.0
         self._port = 0
         self.receiver: Receiver | None = None
+        self.was_reached = False
 
     @property
     def url(self) -> str:
@@ -59,6 +60,7 @@ class FaultyProxy:
         if fault in ("freeze", "delay"):
             # A freeze lasts long enough for a tight health check to end the connection.
             self._stalled_until = trio.current_time() + seconds * (8 if fault == "freeze" else 1)
+            await self._wait_out_stall()
         elif fault == "pollute":
             for message in map(messages.parse, JUNK):
                 if self.receiver is not None and not isinstance(message, list):
@@ -87,6 +89,7 @@ class FaultyProxy:
                 to = self._upstream or urlsplit(f"//{target}" if method == "CONNECT" else target)
                 server = await trio.open_tcp_stream(to.hostname or "", to.port or 80)
                 stack.enter_context(server.socket)
+                self.was_reached = True
                 is_tunnel = method == "CONNECT" and not self._upstream
                 if is_tunnel:
                     await client.send_all(b"HTTP/1.1 200 OK\r\n\r\n")

@@ -46,6 +46,7 @@ def render(report: Json) -> str:
     if report["violations"]:
         rows = ([one["rule"], one["server"] or "", one["message"]] for one in report["violations"])
         parts += ["<h2>Violations</h2>", _table(["Rule", "Server", "What happened"], rows)]
+    parts += [f'<p class="fault">Note: {_safe(note)}</p>' for note in report["notes"]]
     parts.append(f'<div class="wide">{_table(*overview(report))}</div>')
     for name, server in report["servers"].items():
         rows = (

@@ -2,15 +2,17 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from typing import Final
 
 import attrs
 
 from mcpsup.chaos.checker import Violation, check
+from mcpsup.chaos.faults import FATAL
 from mcpsup.chaos.history import CallRecord, History
 from mcpsup.protocol.codec import Json
 from mcpsup.supervision.events import ServerEnded
-from mcpsup.text import seconds
+from mcpsup.text import count, seconds
 
 _SHOWN: Final = 100  # violations; a broken rule may be broken by every call
 _SLICES: Final = 120
@@ -36,8 +38,20 @@ def summarise(
         "calls": len(history.calls),
         "violations": [attrs.asdict(one) for one in violations[:_SHOWN]],
         "violation_count": len(violations),
+        "notes": [note for name in servers for note in _notes(name, history)],
         "servers": servers,
     }
+
+
+def _notes(name: str, history: History) -> Iterator[str]:
+    """What breaks no rule, but should not be taken for a clean run."""
+    ends = sum(isinstance(one, ServerEnded) and one.server == name for _, one in history.events)
+    fatal = sum(one.server == name and one.kind in FATAL for one in history.faults)
+    if ends > fatal and not history.configs[name].url:
+        yield f"{name} ended {count(ends - fatal, 'time')} by itself, not by a fault"
+    answers = {one.outcomes[0] for one in history.calls if one.server == name and one.is_answered}
+    if answers and "ok" not in answers:
+        yield f"{name} answered only with errors. Check the tools and arguments of --call."
 
 
 def _server(name: str, history: History) -> Json:

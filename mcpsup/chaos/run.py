@@ -3,22 +3,21 @@
 import contextlib
 import itertools
 import json
-import math
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Final
+from typing import Final
 
 import attrs
 import psutil
 import trio
 
 from mcpsup.chaos.checker import hang_bound
-from mcpsup.chaos.faults import FAULTS
 from mcpsup.chaos.history import CallRecord, Fault, History
 from mcpsup.chaos.local import TAG
+from mcpsup.chaos.plan import Plan, servers_for
 from mcpsup.chaos.stage import Stage
-from mcpsup.config.model import Config, ServerConfig
+from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol.codec import Json
@@ -34,19 +33,8 @@ from mcpsup.supervision.root import open_gateway
 from mcpsup.supervision.streams import Broadcast, EventStream
 from mcpsup.text import quoted, suggestion
 
-_CALLERS: Final = 2  # for each tool
 _PAUSE: Final = 0.02
 _SLACK: Final = 1
-
-
-@attrs.frozen(kw_only=True)
-class Plan:
-    calls: Sequence[tuple[str, Json]] = ()
-    duration: float = 30
-    seed: int = 0
-    faults: Sequence[str] = FAULTS
-    script: Sequence[Fault] = ()  # in place of random faults, with times from the start
-    callers: int = _CALLERS
 
 
 @attrs.frozen
@@ -57,36 +45,15 @@ class _Load:
     is_write: bool = False
 
 
-def quickened(config: ServerConfig) -> ServerConfig:
-    """Timings that were left at their defaults are too slow for a run of seconds."""
-    usual = ServerConfig(name="")
+async def perform(
+    config: Config, plan: Plan, tell: Callable[[Event | Fault, float], None]
+) -> History:
+    """`tell` also gets the time since the calls began."""
 
-    def quicker(own: Any, default: Any, **quick: float) -> Any:
-        unset = {k: v for k, v in quick.items() if getattr(own, k) == getattr(default, k)}
-        return attrs.evolve(own, **unset)
+    def show(what: Event | Fault) -> None:
+        tell(what, trio.current_time() - history.began if history.began else 0)
 
-    timeout = 10 if config.timeout == usual.timeout else config.timeout
-    return attrs.evolve(
-        config,
-        health=quicker(config.health, usual.health, interval=0.5, timeout=1),
-        restart=quicker(
-            config.restart, usual.restart, max_restarts=1000, max_backoff=1, cooldown=1
-        ),
-        timeout=timeout,
-        max_timeout=3 * timeout if config.max_timeout == usual.max_timeout else config.max_timeout,
-        start="eager",
-        idle_stop=None,
-        before_stop="",  # no tool is called that the user has not named
-    )
-
-
-async def perform(config: Config, plan: Plan, show: Callable[[Event | Fault], None]) -> History:
-    chosen = [one for one in config.servers.values() if not one.is_off and one.start != "manual"]
-    if problems := [one.problem.message for one in chosen if one.problem]:
-        raise ConfigError("\n".join(problems))
-    if not chosen:
-        raise ConfigError("this config has no server that starts by itself")
-    servers = {one.name: quickened(one) for one in chosen}
+    servers = servers_for(config, plan)
     config = attrs.evolve(config, servers=servers, audit_log=None, saved_catalog=False)
     history = History(configs=servers, slack=_SLACK)
     history.recorded = {name for name, one in servers.items() if one.command}
@@ -123,6 +90,7 @@ class _Run:
     plan: Plan
     show: Callable[[Fault], None]
     _answered: dict[str, float] = attrs.Factory(dict)  # when each one's latest good call began
+    _latest: dict[str, object] = attrs.Factory(dict)  # each one's outcome
     _held: set[str] = attrs.Factory(set)  # servers that get no new call for now
     _is_over: bool = False
 
@@ -145,7 +113,10 @@ class _Run:
         statuses = self.gateway.status()
         for name, status in statuses.items():
             if status.last_failure:
-                raise CallFailed("unavailable", name, f"before any fault: {status.last_failure}")
+                is_unreached = self.stage.is_out_of_reach(name)
+                why = "it cannot be reached. Try `mcpsup check`." if is_unreached else None
+                message = f"before any fault: {why or status.last_failure}"
+                raise CallFailed("unavailable", name, message)
         return all(status.state is State.READY for status in statuses.values())
 
     def _loads(self) -> Iterator[_Load]:
@@ -180,6 +151,7 @@ class _Run:
             with trio.move_on_at(deadline + 2 * _SLACK), contextlib.suppress(Error):
                 await self.gateway.call(call)
             record.end(call.verdict, trio.current_time())
+            self._latest[load.server] = call.outcome
             if record.is_answered:
                 self._answered[load.server] = max(began, self._answered.get(load.server, began))
             await trio.sleep(_PAUSE)
@@ -196,16 +168,19 @@ class _Run:
                 await self._strike_between_writes(server, fault.kind)
         for kind in () if self.plan.script else _shuffled(self.plan.faults, chance):
             pause = chance.uniform(0.1, 1) * min(1, self.plan.duration / 4)
-            with trio.move_on_at(math.inf if is_first else end) as waiting:
-                if not is_first:  # every server gets one, however slow its calls are
+            # Every server gets one, however slow its calls are and however often it is down.
+            with trio.move_on_at(end + is_first * self._patience(server)) as waiting:
+                if not is_first:
                     await self._recovery(server)
                 await trio.sleep(pause)
+                while not (self.stage.victim(server) or self._is_given_up(server)):
+                    await trio.sleep(_PAUSE)
             if waiting.cancel_called:
                 break
             is_first = False
             await self._strike(server, kind, config.health.timeout * chance.uniform(0.2, 0.5))
         await trio.sleep_until(end)
-        await self._heal(server, config)
+        await self._heal(server)
 
     async def _strike(self, server: str, kind: str, length: float) -> None:
         if (found := self.stage.victim(server)) is None:
@@ -237,20 +212,31 @@ class _Run:
         is_down = self.gateway.status()[server].state in (State.FAILED, State.STOPPED)
         return is_down and self.history.configs[server].restart.policy != "always"
 
-    async def _heal(self, server: str, config: ServerConfig) -> None:
+    def _patience(self, server: str) -> float:
+        """How long a recovery may take."""
+        config, status = self.history.configs[server], self.gateway.status()[server]
         waits = config.restart.max_backoff + config.restart.cooldown
-        since, start = trio.current_time(), self.gateway.status()[server].start_duration or 0
-        with trio.move_on_after(hang_bound(config, had_work=True) + waits + 5 * start):
+        return hang_bound(config, had_work=True) + waits + 5 * (status.start_duration or 0)
+
+    async def _heal(self, server: str) -> None:
+        since, found = trio.current_time(), "an answer"
+        with trio.move_on_after(self._patience(server)):
             await self._recovery(server)
-        is_back = self._answered.get(server, 0) > since
-        found = "an answer" if is_back else self.gateway.why_not_ready(server).partition("\n")[0]
+        if self._answered.get(server, 0) <= since:
+            is_up = self.gateway.status()[server].state is State.READY
+            why = (is_up and self._latest.get(server)) or self.gateway.why_not_ready(server)
+            found = str(why).partition("\n")[0]
         self.history.expect("recovery", server, "after the last fault", "an answer", found)
 
     async def _expect_true_catalog(self, server: str) -> None:
         """Of a server that announces its changes, once no call can cause any more."""
         greeting, lists = self.gateway.greeting(server), self.gateway.catalog.lists
-        if greeting and greeting.feature("tools", "listChanged"):
-            await trio.sleep(2 * GAP)
+        if not (greeting and greeting.feature("tools", "listChanged")):
+            return
+        await trio.sleep(2 * GAP)
+        if self.gateway.status()[server].state is not State.READY:
+            return
+        with trio.move_on_after(self._patience(server)):  # it may crash again, for good
             await self.gateway.listing(TOOLS, server)
             listed = set(lists(server)[TOOLS])
             with contextlib.suppress(Error):

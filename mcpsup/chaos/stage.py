@@ -59,6 +59,10 @@ class Stage:
     def login_stamp(self, config: ServerConfig) -> object:
         return self._launch.login_stamp(config)
 
+    def is_out_of_reach(self, server: str) -> bool:
+        """Its failure would then speak of our proxy's closing, and not of the cause."""
+        return server in self._proxies and not self._proxies[server].was_reached
+
     def victim(self, server: str) -> tuple[Victim, Life] | None:
         """Its oldest life, since any other is a standby."""
         for transport, life in self._alive.items():

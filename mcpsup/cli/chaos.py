@@ -4,7 +4,6 @@ import json
 import math
 import os
 import secrets
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import click
 from mcpsup.chaos import page, report
 from mcpsup.chaos.faults import FAULTS
 from mcpsup.chaos.history import Fault
+from mcpsup.chaos.plan import Plan
 from mcpsup.cli.configs import config_options, load
 from mcpsup.cli.running import FAILED, json_option, run, say, say_json
 from mcpsup.config.values import positive_duration
@@ -23,7 +23,7 @@ from mcpsup.text import count, printable, quoted, seconds
 
 
 def _faults(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",")]
+    names = list(FAULTS) if text == "all" else [name.strip() for name in text.split(",")]
     if not set(names) <= set(FAULTS):
         raise ValueError(f"expected some of {','.join(FAULTS)}")
     return names
@@ -37,7 +37,7 @@ def _faults(text: str) -> list[str]:
     nargs=2,
     multiple=True,
     metavar="TOOL JSON",
-    help="Call this tool over and over, for real. {n} in its text is the call's number.",
+    help="Call this tool over and over, for real. {n} in a string is the call's number.",
 )
 @click.option(
     "--duration", type=positive_duration, default="30s", metavar="DURATION", show_default=True
@@ -74,7 +74,7 @@ def chaos(
     seed = secrets.randbelow(10**6) if seed is None else seed
 
     async def main() -> int:
-        from mcpsup.chaos.run import Plan, perform
+        from mcpsup.chaos.run import perform
 
         config = load(path, dialect)
         plan = Plan(calls=list(map(_read_call, calls)), duration=duration, seed=seed, faults=faults)
@@ -107,11 +107,10 @@ def _read_call(written: tuple[str, str]) -> tuple[str, Json]:
     raise ConfigError(f"the arguments for {quoted(written[0])} must be a JSON object")
 
 
-def narrator(tell: Callable[[str], None]) -> Callable[[Event | Fault], None]:
+def narrator(tell: Callable[[str], None]) -> Callable[[Event | Fault, float], None]:
     """Turns faults, and what comes of them, into lines."""
-    began = time.monotonic()
 
-    def narrate(what: Event | Fault) -> None:
+    def narrate(what: Event | Fault, time: float) -> None:
         if isinstance(what, Fault):
             text = f">>> {what.kind} {printable(what.server)}"
         elif isinstance(what, ServerEnded):
@@ -122,7 +121,7 @@ def narrator(tell: Callable[[str], None]) -> Callable[[Event | Fault], None]:
             text = str(what)
         else:
             return
-        tell(f"{time.monotonic() - began:6.2f} s  {text}")
+        tell(f"{time:6.2f} s  {text}")
 
     return narrate
 
@@ -148,6 +147,8 @@ def _print(figures: Json) -> None:
 
 
 def print_verdict(figures: Json) -> None:
+    for note in figures["notes"]:
+        say(f"note: {printable(note)}")
     for one in figures["violations"]:
         say(printable(f"violation of {one['rule']}: {one['server'] or 'mcpsup'}: {one['message']}"))
     facts = [count(figures[key], noun) for key, noun in (("calls", "call"), ("faults", "fault"))]

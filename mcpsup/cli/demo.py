@@ -9,6 +9,7 @@ import click
 
 from mcpsup.chaos import page, report
 from mcpsup.chaos.history import Fault
+from mcpsup.chaos.plan import Plan
 from mcpsup.cli.chaos import narrator, print_verdict
 from mcpsup.cli.running import FAILED, json_option, run, say, say_json
 from mcpsup.config.load import load_config
@@ -25,7 +26,7 @@ def demo(as_json: bool) -> None:
     """Kill one bundled server and freeze another, under a stream of calls."""
 
     async def main() -> int:
-        from mcpsup.chaos.run import Plan, perform
+        from mcpsup.chaos.run import perform
 
         calls = [("clock__now", {}), ("notes__append", {"text": "{n}"})]
         plan = Plan(calls=calls, duration=2, script=_SCRIPT, callers=1)

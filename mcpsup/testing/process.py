@@ -32,7 +32,8 @@ class Process:
         self.size = 0
         self.first_fault: Callable[[Process], None] | None = None
         self.stopped_gently: bool | None = None
-        self.frozen = self.tears = False
+        self.frozen = False
+        self.tears: Callable[[str], bool] | None = None  # takes the method that it is answering
         self.listeners: dict[Any, Json] = {}
         self.watched: dict[str, bool] = {}
         self._input, self._unread = trio.open_memory_channel[Json](math.inf)
@@ -99,8 +100,6 @@ class Process:
                 self.receiver.on_output("stdout", ascii(line[:100]))
 
     def write(self, **message: Any) -> None:
-        if self.tears and "method" not in message and not self.frozen:
-            self.exit()
         if not self.frozen and self.is_alive:
             self._deliver(message)
 
@@ -215,6 +214,8 @@ class Process:
         except ServerError as error:
             answer = messages.refusal(request["id"], error)
         await self._wait_out_delay()
+        if self.tears and self.tears(request["method"]) and not self.frozen:
+            self.exit()
         self.write(**answer | {"id": request["id"]})
 
     async def _wait_out_delay(self) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, Final, TypeVar
+from typing import Any, Final, TypeVar, overload
 
 import attrs
 import trio
@@ -16,6 +16,7 @@ from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.inbound import text_block
 from mcpsup.protocol.messages import INVALID_PARAMS
+from mcpsup.supervision.call import ROUTED
 from mcpsup.testing.process import Process
 from mcpsup.text import quoted, suggestion
 from mcpsup.transports.base import Receiver
@@ -55,7 +56,13 @@ class Server:
         self._waiting_faults: list[Callable[[Process], None]] = []
         self._token: trio.lowlevel.TrioToken | None = None
 
-    def tool(self, *, read_only: bool = False) -> Callable[[F], F]:
+    @overload
+    def tool(self, function: F, /) -> F: ...
+
+    @overload
+    def tool(self, /, *, read_only: bool = False) -> Callable[[F], F]: ...
+
+    def tool(self, function: F | None = None, /, *, read_only: bool = False) -> Any:
         """A decorator. The function may be async, and what it raises is an `isError` result."""
 
         def add(function: F) -> F:
@@ -80,14 +87,17 @@ class Server:
                     self._on_its_thread(process.announce)
             return function
 
-        return add
+        return add if function is None else add(function)
 
     def received(self, method: str) -> list[Json]:
         return [message for message in self.journal if message.get("method") == method]
 
     def calls(self, tool: str) -> list[Json]:
         """The requests for this tool that it has really read."""
-        return [one for one in self.received("tools/call") if one["params"]["name"] == tool]
+        found = [one for one in self.received("tools/call") if one["params"]["name"] == tool]
+        if not found:  # or a test that it was never called would pass for a misspelt name
+            _check_name(tool, [*self._functions, *(one.get("name", "") for one in self.tools)])
+        return found
 
     def kill(self) -> None:
         """It crashes now."""
@@ -106,8 +116,8 @@ class Server:
         self._inject(lambda process: process.cut())
 
     def tear(self) -> None:
-        """It dies halfway through its next answer, with the work done."""
-        self._inject(lambda process: setattr(process, "tears", True))
+        """It dies halfway through its next answer to a call, with the work done."""
+        self._inject(lambda process: setattr(process, "tears", ROUTED.__contains__))
 
     def pollute(self) -> None:
         """It writes things that are no messages, and answers that nobody asked for."""
@@ -115,8 +125,7 @@ class Server:
 
     def crash_during(self, tool: str) -> None:
         """It dies once it has run this tool the next time, before it answers."""
-        if tool not in self._functions:
-            raise NotFound(f"Unknown tool {quoted(tool)}.{suggestion(tool, self._functions)}")
+        _check_name(tool, list(self._functions))
         self._fatal.append(tool)
 
     @contextlib.asynccontextmanager
@@ -136,18 +145,18 @@ class Server:
         try:
             value = await invoke(lambda: function(**params.get("arguments", {})))
             text = value if isinstance(value, str) else codec.as_text(value)
-            result: Json = {"content": [] if value is None else [text_block(text)]}
+            return {"content": [] if value is None else [text_block(text)]}
         except (ServerError, trio.Cancelled, KeyboardInterrupt, GeneratorExit):
             raise
         except SystemExit as error:
             process.exit(error.code if isinstance(error.code, int) else int(bool(error.code)))
-            result = {}
+            return {}
         except BaseException as error:  # as pytest's failures are
-            result = {"content": [text_block(str(error))], "isError": True}
-        if params["name"] in self._fatal:
-            self._fatal.remove(params["name"])
-            process.exit()
-        return result
+            return {"content": [text_block(str(error))], "isError": True}
+        finally:
+            if params["name"] in self._fatal and process.is_alive:
+                self._fatal.remove(params["name"])
+                process.exit()
 
     def _inject(self, fault: Callable[[Process], None]) -> None:
         def strike() -> None:
@@ -164,6 +173,11 @@ class Server:
             function()
         else:
             trio.from_thread.run_sync(function, trio_token=self._token)
+
+
+def _check_name(tool: str, known: list[str]) -> None:
+    if tool not in known:
+        raise NotFound(f"Unknown tool {quoted(tool)}.{suggestion(tool, known)}")
 
 
 def _schema(annotation: object) -> Json:

@@ -1,4 +1,5 @@
 import json
+import socket
 
 import pytest
 
@@ -85,3 +86,39 @@ def test_a_server_whose_calls_outlast_the_run_still_meets_a_fault(bench):
 @pytest.mark.parametrize("flag", ["--report=mcp.json", "--min-availability=nan"])
 def test_a_flag_that_would_do_harm_is_refused(bench, flag):
     assert bench.run("chaos", "-c", bench.write(bench.config()), flag).returncode == 2
+
+
+def test_a_server_that_never_comes_back_gets_a_verdict(bench):
+    entry = bench.entry(maxTimeout=0.5, timeout=0.5, stopTimeout=0.1)
+    once = ["-c", 'mkdir lock && exec "$@"', "-", entry["command"], *entry["args"]]
+    servers = {"a": entry | {"command": "sh", "args": once}}
+    done, report = chaos(bench, servers, "--duration", "0.5", "--faults", "kill")
+    assert done.returncode == 1 and [one["rule"] for one in report["violations"]] == ["recovery"]
+
+
+def test_a_server_that_keeps_crashing_meets_a_fault_and_gets_a_note(bench):
+    servers = {"a": bench.entry(restart={"backoff": 0.4, "maxBackoff": 0.4}, maxTimeout=2)}
+    calls = ["--call", "a__exit", "{}", "--call", "a__pid", "{}"]
+    _, report = chaos(bench, servers, *calls, "--duration", "1.5", "--faults", "pollute")
+    assert report["faults"] and "by itself" in report["notes"][0]
+
+
+def test_a_stall_of_the_network_is_over_before_recovery_is_required(bench):
+    url = bench.listen(bench.config(), file="inner.json").url
+    quick = {"timeout": 0.2, "maxTimeout": 0.2, "stopTimeout": 0.1}
+    quick |= {"health": {"interval": 0.1, "timeout": 1.5}}
+    quick |= {"restart": {"maxBackoff": 0.05, "cooldown": 0.05}}
+    servers = {"r": {"url": f"{url}/mcp", **quick}}
+    done, report = chaos(bench, servers, "--duration", "0.2", "--faults", "freeze")
+    assert (report["faults"], report["violations"]) == (1, []), done.stderr
+
+
+def test_a_server_that_takes_no_part_is_named_with_the_reason(bench):
+    servers = {"a": bench.entry(), "m": bench.entry(start="manual")}
+    assert "m is manual" in chaos(bench, servers, "--call", "m__write", "{}")[0].stderr
+    bench.write(bench.config(), ".mcp.json")
+    assert "mcpsup trust" in bench.run("chaos").stderr
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        servers = {"r": {"url": f"http://127.0.0.1:{closed.getsockname()[1]}/mcp"}}
+        assert "cannot be reached" in chaos(bench, servers)[0].stderr

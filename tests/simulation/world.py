@@ -111,7 +111,7 @@ class World:
             for server in self.servers.values():
                 server.failing_starts = 0
                 for process in server.alive:
-                    process.tears = False
+                    process.tears = None
 
     def harm(self, trouble, server, process):
         match trouble:
@@ -124,7 +124,7 @@ class World:
                 process.delay(self.chance.choice([0.5, 6]))
                 process.stall(for_good=False)
             case "tear":
-                process.tears = True
+                process.tears = lambda method: True
             case "fail_starts":
                 server.failing_starts = self.chance.choice([1, 3, 9])
                 process.exit()

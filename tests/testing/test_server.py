@@ -23,7 +23,7 @@ def shop(modern):
         """What it costs."""
         return {"apple": 3}[item] * count
 
-    @server.tool()
+    @server.tool
     def order(item: str):
         server.orders.append(item)
 
@@ -87,6 +87,8 @@ async def test_a_fault_for_a_server_that_is_down_meets_its_next_start(shop, auto
 def test_a_mistake_in_a_test_is_raised(shop):
     with pytest.raises(mcpsup.NotFound):
         shop.crash_during("shop__order")
+    with pytest.raises(mcpsup.NotFound):
+        shop.calls("oder")
     with pytest.raises(mcpsup.ConfigError, match="timeout"):
         testing.config({"a": testing.Server(timeot=3)})
 
@@ -103,3 +105,15 @@ async def test_a_tool_that_exits_or_fails_a_test_does_not_end_the_supervisor(aut
             await sup.call_tool("a__act", {"how": "exit"})
         result = await sup.call_tool("a__act", {"how": "fail"})
     assert (result.is_error, result.text) == (True, "enough")
+
+
+@pytest.mark.parametrize("fault", [testing.Server.tear, lambda one: one.crash_during("refuse")])
+async def test_a_fault_for_a_call_waits_for_one_whatever_its_answer(fault, shop, autojump_clock):
+    @shop.tool
+    def refuse():
+        raise mcpsup.ServerError(-32602, "no")
+
+    fault(shop)
+    async with mcpsup.open_supervisor(testing.config({"shop": shop})) as sup:
+        await trio.sleep(100)
+        assert (await outcome(sup.call_tool("shop__refuse"))).kind == "outcome_unknown"

@@ -1,0 +1,70 @@
+"""What a chaos run is to do, to which servers, and with what settings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from mcpsup.catalog.names import Naming
+from mcpsup.chaos.faults import FAULTS
+from mcpsup.chaos.history import Fault
+from mcpsup.config.model import Config, ServerConfig
+from mcpsup.errors import ConfigError
+from mcpsup.protocol.codec import Json
+from mcpsup.text import printable, quoted
+
+
+@attrs.frozen(kw_only=True)
+class Plan:
+    calls: Sequence[tuple[str, Json]] = ()
+    duration: float = 30
+    seed: int = 0
+    faults: Sequence[str] = FAULTS
+    script: Sequence[Fault] = ()  # in place of random faults, with times from the start
+    callers: int = 2  # for each tool
+
+
+def servers_for(config: Config, plan: Plan) -> dict[str, ServerConfig]:
+    every, naming = config.servers.values(), Naming(config.name_template, config.max_name_length)
+    chosen = [one for one in every if not _why_left_out(one)]
+    if problems := [one.problem.message for one in chosen if one.problem]:
+        raise ConfigError("\n".join(problems))
+    if not chosen:
+        reasons = map(_why_left_out, every)
+        raise ConfigError("\n".join(["this config has no server that starts by itself", *reasons]))
+    for tool, _ in plan.calls:
+        owners = [one for one in every if naming.could_expose(one, tool)]
+        if owners and all(map(_why_left_out, owners)):
+            raise ConfigError(f"{quoted(tool)} cannot be called. {_why_left_out(owners[0])}")
+    return {one.name: _quickened(one) for one in chosen}
+
+
+def _why_left_out(server: ServerConfig) -> str:
+    if server.untrusted:
+        return f"{printable(server.name)} is not trusted. To look at it, run: mcpsup trust"
+    if server.disabled or server.start == "manual":
+        return f"{printable(server.name)} is {'disabled' if server.disabled else 'manual'}."
+    return ""
+
+
+def _quickened(config: ServerConfig) -> ServerConfig:
+    """Timings that were left at their defaults are too slow for a run of seconds."""
+    usual = ServerConfig(name="")
+
+    def quicker(own: Any, default: Any, **quick: float) -> Any:
+        unset = {k: v for k, v in quick.items() if getattr(own, k) == getattr(default, k)}
+        return attrs.evolve(own, **unset)
+
+    timeout = 10 if config.timeout == usual.timeout else config.timeout
+    return attrs.evolve(
+        config,
+        health=quicker(config.health, usual.health, interval=0.5, timeout=1),
+        restart=quicker(
+            config.restart, usual.restart, max_restarts=1000, max_backoff=1, cooldown=1
+        ),
+        timeout=timeout,
+        max_timeout=3 * timeout if config.max_timeout == usual.max_timeout else config.max_timeout,
+        start="eager",
+        idle_stop=None,
+        before_stop="",  # no tool is called that the user has not named
+    )

@@ -9,12 +9,13 @@ from typing import Any, Final
 import attrs
 import platformdirs
 
+from mcpsup.adoption import projects
 from mcpsup.adoption.editing import edited
 from mcpsup.config import keys
 from mcpsup.config.dialects.hosts import HOSTS, Host, dig, recognise
 from mcpsup.config.dialects.translation import Written, own_arguments, translate, workspace_of
 from mcpsup.config.entries import EntryReader
-from mcpsup.config.files import Document, read_document, user_path
+from mcpsup.config.files import Document, is_blank, read_document, read_text, user_path
 from mcpsup.config.keys import BadValue
 from mcpsup.config.load import load_config
 from mcpsup.config.values import fold
@@ -22,8 +23,10 @@ from mcpsup.config.variables import literal, with_files_from
 from mcpsup.errors import ConfigError
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import count
+from mcpsup.transports.local import environment
 
 _PASS_ALL: Final = ("claude-code", "cursor", "vscode", "windsurf", "zed", "opencode", "gemini")
+_LAUNCH: Final = ("args", "env", "envfile", "cwd", "headers", "auth")
 _UNKNOWN: Final = Host("native", "An unknown host", "", "native", ())
 
 
@@ -44,11 +47,19 @@ def find(*, in_project: bool, host: str | None = None) -> Iterator[Path]:
     for one in HOSTS.values():
         for start, _, rest in (file.partition("/") for file in one.files):
             path = starts.get(start, Path.cwd()) / rest
-            if host in (None, one.name) and (start == ".") == in_project and os.path.isfile(path):  # noqa: PTH113
+            if host in (None, one.name) and (start == ".") == in_project and _has_content(path):
                 yield path
 
 
-def read_source(path: Path, dialect: str | None) -> Source:
+def _has_content(path: Path) -> bool:
+    """Editors leave files that are empty, or hold only comments."""
+    try:
+        return os.path.isfile(path) and not is_blank(read_text(path))  # noqa: PTH113
+    except ConfigError:
+        return True  # to be reported when it is read
+
+
+def read_source(path: Path, dialect: str | None, output: Path) -> Source:
     document = read_document(path := path.absolute())
     host = (recognise(document) if dialect is None else HOSTS.get(dialect)) or _UNKNOWN
     source, reader = Source(path, host), EntryReader(document, path)
@@ -66,6 +77,8 @@ def read_source(path: Path, dialect: str | None) -> Source:
             )
         else:
             _take(source, name, written, reader)
+    if project := projects.folder_of(path, host):
+        source.notes += projects.carry_over(source.entries, project, host, output)
     source.notes += [*reader.warnings, *_about_projects(document, source)]
     if host.name in _PASS_ALL and any("command" in one for one in source.entries.values()):
         source.notes.append(
@@ -76,16 +89,11 @@ def read_source(path: Path, dialect: str | None) -> Source:
 
 
 def _needs_workspace(source: Source, entry: Json) -> bool:
-    """In a user's file, that becomes ".", which is right only from the project folder."""
+    """In a user's file that would become ".", and some hosts start mcpsup in "/"."""
     if source.host.syntax != "editor" or workspace_of(source.path) is not None:
         return False
-    rest = str({key: value for key, value in entry.items() if key != "cwd"})
-    is_elsewhere = entry.get("cwd") not in (None, "", "${workspaceFolder}")
-    return (
-        "${workspaceFolderBasename}" in str(entry)
-        or "${workspace" in str(entry.get("envFile"))
-        or ("${workspace" in rest and is_elsewhere)
-    )
+    rest = [value for key, value in entry.items() if (key, value) != ("cwd", "${workspaceFolder}")]
+    return "${workspace" in str(rest)
 
 
 def _take(source: Source, name: str, written: Written, reader: EntryReader) -> None:
@@ -108,8 +116,7 @@ def _take(source: Source, name: str, written: Written, reader: EntryReader) -> N
         source.notes.append(server.problem.message)
     elif "headersHelper" not in as_object(dig(reader.document.data, written.path)):
         source.movable.append(name)
-        inherited = server.inherit_env if isinstance(server.inherit_env, tuple) else ()
-        source.variables += [*server.variables, *inherited]
+        source.variables += [*server.variables, *environment.named(server)]
 
 
 def _as_written(value: Any) -> Any:
@@ -122,10 +129,8 @@ def _as_written(value: Any) -> Any:
 
 
 def _about_projects(document: Document, source: Source) -> Iterator[str]:
-    projects = (
-        as_object(dig(document.data, ("projects",))) if source.host.name == "claude-code" else {}
-    )
-    for folder, project in projects.items():
+    known = dig(document.data, ("projects",)) if source.host.name == "claude-code" else {}
+    for folder, project in as_object(known).items():
         if servers := as_object(as_object(project).get("mcpServers")):
             yield f"{folder} has {count(len(servers), 'server')} of its own, not carried over."
         disabled = as_object(project).get("disabledMcpServers")
@@ -144,9 +149,13 @@ def merge(sources: list[Source], output: Path) -> bytes:
         for name, entry in source.entries.items():
             numbered = (f"{name}-{number}" for number in itertools.count(2))
             for free in itertools.chain([name, f"{name}-{source.host.name}"], numbered):
-                if _same(servers.get(free) or added.setdefault(free, entry), entry):
-                    source.names[name] = free
-                    break
+                there = _essence(servers.get(free) or added.setdefault(free, entry))
+                if free in servers and _is_tuned(there, _essence(entry)):
+                    source.notes.append(f"{free} is there already, with settings that stay.")
+                elif there != _essence(entry):
+                    continue
+                source.names[name] = free
+                break
     needed = [name for source in sources for name in source.variables]
     for source in sources:
         source.variables = needed  # every host gets all the servers
@@ -162,15 +171,13 @@ def _existing(output: Path) -> tuple[bytes, str, Json]:
     return output.read_bytes(), place, as_object(document.data.get(place))
 
 
-def _same(one: Any, other: Any) -> bool:
-    def essence(entry: Any) -> Json:
-        usual = [
-            ("type", "stdio"),
-            ("disabled", False),
-            ("enabled", True),
-            ("args", []),
-            ("env", {}),
-        ]
-        return {key: value for key, value in as_object(entry).items() if (key, value) not in usual}
+def _essence(entry: Any) -> Json:
+    usual = [("type", "stdio"), ("disabled", False), ("enabled", True), ("args", []), ("env", {})]
+    return {key: value for key, value in as_object(entry).items() if (key, value) not in usual}
 
-    return essence(one) == essence(other)
+
+def _is_tuned(ours: Json, theirs: Json) -> bool:
+    """Whether ours is theirs with policy added, which a second copy would get round."""
+    more = ours.keys() - theirs.keys()
+    is_all_there = all(ours.get(key) == value for key, value in theirs.items())
+    return is_all_there and bool(more) and not any(fold(key) in _LAUNCH for key in more)

@@ -17,12 +17,14 @@ import attrs
 from mcpsup import storage
 from mcpsup.adoption.editing import edited, replace_file
 from mcpsup.adoption.gathering import Source
-from mcpsup.config.dialects.hosts import dig
+from mcpsup.config.dialects.hosts import HOSTS, dig
 from mcpsup.config.dialects.translation import GEMINI_ALLOWED
 from mcpsup.config.files import read_document
+from mcpsup.config.load import load_config
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ConfigError
 from mcpsup.protocol.codec import Json, as_object
+from mcpsup.transports.local.environment import named, passes_by_default
 from mcpsup.transports.redaction import Redactor
 
 _VERSION: Final = 1
@@ -61,9 +63,8 @@ def plan(source: Source, config: Path, mode: str) -> Change:
         earlier = as_object(servers.get(name)).get("env_vars", [])
         entry["env_vars"] = list(dict.fromkeys([*earlier, *entry["env_vars"]]))
     after = edited(source.path, before, place, source.movable, {name: entry})
-    for *within, key in GEMINI_ALLOWED if source.host.name == "gemini" else ():
-        if isinstance(names := dig(data, (*within, key)), list) and names and name not in names:
-            after = edited(source.path, after, tuple(within), [], {key: [*names, name]})
+    if source.host.name == "gemini":
+        after = _with_allowed(source.path, after, name, is_allowed=True)
     step = {
         "place": place,
         "added": name,
@@ -71,6 +72,29 @@ def plan(source: Source, config: Path, mode: str) -> Change:
         "sha256": hashlib.sha256(after).hexdigest(),
     }
     return Change(source.path, before, after, step, _redactor(data))
+
+
+def _with_allowed(path: Path, data: bytes, name: str, *, is_allowed: bool) -> bytes:
+    """Gemini may have a list of the only servers to run. An empty one would allow all."""
+    for *within, key in GEMINI_ALLOWED:
+        names = dig(read_document(path).data, (*within, key))
+        others = [one for one in names if one != name] if isinstance(names, list) else []
+        if others and (name in names) != is_allowed:
+            data = edited(path, data, tuple(within), [], {key: others + [name] * is_allowed})
+    return data
+
+
+def not_passed_by_codex(config: Path) -> list[str]:
+    """The variables that this config needs, and that an earlier install does not ask for."""
+    for path in filter(HOSTS["codex"].owns, installed()):
+        with contextlib.suppress(ConfigError):
+            servers = load_config(config).servers.values()
+            for ours in load_config(path).servers.values():
+                if str(config) in ours.args:
+                    needed = {name for one in servers for name in (*one.variables, *named(one))}
+                    missing = needed - {*named(ours), *ours.env}
+                    return sorted(name for name in missing if not passes_by_default(name))
+    return []
 
 
 def install(change: Change) -> Path:
@@ -116,6 +140,8 @@ def undo(path: Path) -> None:
             now = as_object(dig(read_document(path).data, place)).keys() - {step["added"]}
             back = {name: entry for name, entry in step["removed"].items() if name not in now}
             data = edited(path, data, place, [step["added"]], back)
+            if step["added"] not in back:
+                data = _with_allowed(path, data, step["added"], is_allowed=False)
         replace_file(path, data)
     record.unlink()
 

@@ -64,6 +64,7 @@ def import_(
                 _show(change, err=as_json)
                 if not dry_run and not await _install(change, report, yes, as_json):
                     status = FAILED
+        _remind_of_codex(target, err=as_json)
         if as_json:
             say_json({"output": str(target), "sources": reports})
         return status
@@ -100,7 +101,7 @@ def _read(sources: Sequence[str], dialect: str | None, target: Path) -> tuple[li
         try:
             if os.path.realpath(path) == os.path.realpath(target):
                 raise ConfigError(f"{path} is also the file to write. Name another with -o.")
-            found.append(gathering.read_source(path, dialect))
+            found.append(gathering.read_source(path, dialect, target))
         except ConfigError as error:
             say(f"mcpsup: {error}", err=True)
             status = BAD_USAGE
@@ -129,6 +130,11 @@ def _report(source: Source, *, quietly: bool) -> Json:
 def _show(change: installing.Change, *, err: bool) -> None:
     say(f"\n{change.diff()}", err=err)
     say("Its tools will be named SERVER__TOOL, so its per-tool permissions need renewing.", err=err)
+
+
+def _remind_of_codex(config: Path, *, err: bool) -> None:
+    if needed := printable(", ".join(installing.not_passed_by_codex(config))):
+        say(f"note: add {needed} to the env_vars of mcpsup's entry in Codex", err=err)
 
 
 def _undo(sources: Sequence[str], dry_run: bool, as_json: bool) -> int:

@@ -136,7 +136,8 @@ def test_an_edit_that_would_change_more_is_refused(monkeypatch):
 @pytest.mark.parametrize(
     ("entry", "moves"),
     [
-        ({"args": ["${workspaceFolder}/src"], "cwd": "${workspaceFolder}"}, True),
+        ({"cwd": "${workspaceFolder}"}, True),
+        ({"args": ["${workspaceFolder}"]}, False),
         ({"args": ["${workspaceFolder}"], "cwd": "/usr"}, False),
         ({"args": ["${workspaceFolderBasename}.db"]}, False),
         ({"envFile": "${workspaceFolder}/.env"}, False),
@@ -184,3 +185,40 @@ def test_an_install_shows_no_secret_and_keeps_the_host_working(bench, home):
     assert "# About work.\n" in paths[1].read_text()
     paths[0].unlink()
     assert bench.run("import", "--undo").returncode == 1 and paths[1].read_text() == codex
+
+
+def test_a_projects_servers_keep_their_folder_and_their_disabled_state(bench, home):
+    servers = {"near": ["--file=s.py"], "far": ["-y", "package"], "no": []}
+    bench.write(
+        {"mcpServers": {k: {"command": "x", "args": v} for k, v in servers.items()}}, ".mcp.json"
+    )
+    (bench.folder / "s.py").touch()
+    project = {str(bench.folder): {"disabledMcpjsonServers": ["no"]}}
+    (home / ".claude.json").write_text(json.dumps({"projects": project}))
+    assert bench.run("import", ".mcp.json").returncode == 0
+    found = [(one.cwd, one.disabled) for one in load_config(ours(bench)).servers.values()]
+    assert found == [(str(bench.folder), False), ("", False), ("", True)]
+
+
+def test_an_import_after_tuning_adds_no_untuned_copy(bench, home):
+    (home / ".cursor/mcp.json").write_text(json.dumps(bench.config()))
+    (home / ".claude.json").write_text("// nothing yet")
+    assert bench.run("import").returncode == 0
+    ours(bench).write_text(json.dumps(bench.config(denyTools="write")))
+    assert "there already" in bench.run("import", "--install", "-y").stdout
+    assert list(load_config(ours(bench)).servers) == ["a"]
+
+
+def test_a_later_import_and_an_undo_mind_the_hosts_other_keys(bench, home):
+    gemini, codex = home / ".gemini/settings.json", home / ".codex/config.toml"
+    before = {"mcp": {"allowed": ["a"]}, **bench.config()}
+    for path, text in [(gemini, json.dumps(before)), (codex, '[mcp_servers.b]\ncommand = "x"')]:
+        path.parent.mkdir()
+        path.write_text(text)
+    assert "env_vars of" not in bench.run("import", "--install", "-y").stdout
+    entry = {"command": "y", "env": {"K": "${env:NOTES_KEY}"}}
+    (home / ".cursor/mcp.json").write_text(json.dumps({"mcpServers": {"c": entry}}))
+    assert "add NOTES_KEY to the env_vars of" in bench.run("import", "cursor").stdout
+    gemini.write_text(gemini.read_text() + "\n")
+    assert bench.run("import", "--undo").returncode == 0
+    assert json.loads(gemini.read_text()) == before

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from mcpsup import ConfigError, load_config
+from mcpsup.catalog.names import matches
 from mcpsup.config.dialects.hosts import HOSTS, recognise
 from mcpsup.config.files import read_document
 
@@ -219,3 +220,30 @@ def test_a_deleted_current_folder_is_no_crash(tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     folder.rmdir()
     assert load_config(FOLDER / ".mcp.json").servers
+
+
+@pytest.mark.parametrize(
+    ("rules", "own", "left"),
+    [
+        ({"permission": "deny"}, {}, ""),
+        ({"permission": "ask"}, {}, "rw"),
+        ({"permission": {"my_db_w": {"*": "deny"}, "bash": "deny"}}, {}, "r"),
+        ({"tools": {"m*_w": False, "other_r": False}}, {}, "r"),
+        ({"tools": {"*w": False}, "permission": {"*": "ask"}}, {}, "r"),
+        ({"tools": {"*": False, "my_db_r": True}}, {}, "r"),
+        ({"tools": {"*": False, "my*": True}}, {}, "rw"),
+        ({"tools": {"my_db_w": False}}, {"denyTools": ["r"]}, ""),
+        ({"tools": {"*": False, "my_db_r": True}}, {"allowTools": ["w"]}, ""),
+    ],
+)
+def test_opencodes_rules_confine_its_servers(rules, own, left, tmp_path):
+    data = {"mcp": {"my.db": {"type": "local", "command": ["x"], **own}}, **rules}
+    server = load(tmp_path, "opencode.json", data).servers["my.db"]
+    allowed = [one for one in "rw" if matches(server.allow_tools or "*", one)]
+    assert "".join(one for one in allowed if not matches(server.deny_tools, one)) == left
+
+
+def test_a_hosts_deny_list_adds_to_ours(tmp_path):
+    entry = {"command": "x", "denyTools": ["r"], "excludeTools": ["w"]}
+    config = load(tmp_path, ".gemini/settings.json", {"mcpServers": {"a": entry}})
+    assert config.servers["a"].deny_tools == ("r", "w")

@@ -13,6 +13,8 @@ _SHORT_TIMEOUT: Final = 10
 
 def _rename(entry: Json, **names: str) -> None:
     for theirs, ours in names.items():
+        if ours.endswith("Tools") and ours in entry:
+            continue  # theirs is a spelling of ours too, and neither filter may be lost
         if entry.get(theirs) not in (None, ""):
             entry[ours] = entry[theirs]
         entry.pop(theirs, None)

@@ -1,7 +1,6 @@
 """A host's whole file as native entries, with all that confines a server kept."""
 
 from collections.abc import Callable, Iterator, Mapping
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, Final
@@ -10,6 +9,7 @@ import attrs
 
 from mcpsup.config.dialects.entries import ADAPTERS
 from mcpsup.config.dialects.hosts import Host, dig
+from mcpsup.config.dialects.permissions import apply_permissions
 from mcpsup.config.dialects.references import rewritten
 from mcpsup.config.files import Document, KeyPath
 from mcpsup.config.keys import BadValue
@@ -101,23 +101,9 @@ def _confine(entry: Json, name: str, data: Mapping[str, Any], host: Host, projec
     )
     if is_denied or is_left_out:
         entry["disabled"] = True
-    if host.name == "opencode" and (patterns := _opencode_denials(name, data)):
-        entry["denyTools"] = patterns
+    if host.name == "opencode":
+        apply_permissions(entry, name, data)
 
 
 def _names(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
-
-
-def _opencode_denials(server: str, data: Mapping[str, Any]) -> list[str]:
-    """It knows a tool as SERVER_TOOL."""
-    rules = [*as_object(data.get("tools")).items(), *as_object(data.get("permission")).items()]
-    patterns = []
-    for pattern in [pattern for pattern, rule in rules if rule is False or rule == "deny"]:
-        if pattern.startswith(f"{server}_"):
-            patterns.append(pattern.removeprefix(f"{server}_"))
-        elif pattern.endswith("*") and fnmatchcase(f"{server}_", pattern):
-            patterns.append("*")
-        elif pattern.startswith("*_"):
-            patterns.append(pattern.removeprefix("*_"))
-    return patterns

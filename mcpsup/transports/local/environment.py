@@ -35,6 +35,11 @@ def passes_by_default(name: str) -> bool:
     return name.upper() in _PASSED or name.startswith(("LC_", MARKER_PREFIX, INSIDE))
 
 
+def named(config: ServerConfig) -> tuple[str, ...]:
+    """The variables that it inherits by name."""
+    return config.inherit_env if isinstance(config.inherit_env, tuple) else ()
+
+
 def for_server(config: ServerConfig, ours: Mapping[str, str]) -> dict[str, str]:
     wanted = config.inherit_env or ()
     if wanted is True:

@@ -1,5 +1,6 @@
 """Which config a command is for."""
 
+import os
 from typing import Final
 
 import click
@@ -9,6 +10,7 @@ from mcpsup.config.dialects.hosts import DIALECTS
 from mcpsup.config.discovery import discover_config, user_file
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config
+from mcpsup.config.trusting import PROJECT_FILE
 from mcpsup.errors import ConfigError
 
 path_option: Final = click.option(
@@ -41,9 +43,5 @@ def load(path: str | None, dialect: str | None = None) -> Config:
     return config
 
 
-def complete_server(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    try:
-        names = load(context.params.get("path")).servers
-    except ConfigError:
-        return []
-    return [name for name in names if name.startswith(typed) and name.isprintable()]
+def is_discoverable() -> bool:
+    return os.path.lexists(user_file()) or os.path.lexists(PROJECT_FILE)

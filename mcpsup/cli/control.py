@@ -8,8 +8,7 @@ from collections.abc import Sequence
 import click
 
 from mcpsup.cli import instances
-from mcpsup.cli.configs import complete_server
-from mcpsup.cli.instances import instance_options
+from mcpsup.cli.instances import complete_server, instance_options
 from mcpsup.cli.running import BAD_USAGE, FAILED, json_option, run, say, say_json
 from mcpsup.control import journal
 from mcpsup.control.reaching import Gone

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Final
 
 import click
+import trio
 
-from mcpsup.cli.configs import path_option
+from mcpsup.cli.configs import load, path_option
 from mcpsup.cli.running import options, read_line, say
 from mcpsup.config.files import user_path
 from mcpsup.control import reaching, sockets
@@ -31,19 +32,22 @@ def key_for(path: str | None) -> str:
 
 async def find(path: str | None, pid: int | None, *, or_any: bool) -> Handle | None:
     """That config's instance. With `or_any` and without -c, any will do if there is none."""
-    everyone = await reaching.running()
-    if pid is not None:
-        if not (found := [one for one in everyone if one.pid == pid]):
-            raise Error(f"no running mcpsup has the pid {pid}")
-    else:
-        found = [one for one in everyone if one.key == key_for(path)]
-        if or_any and not found:
-            found = everyone if path is None else await _started_with(path, everyone)
-    if not found:
+    if not (found := await _candidates(path, pid, or_any=or_any)):
         return None
     chosen = found[0] if len(found) == 1 else await _choose(found)
     await chosen.about()
     return chosen
+
+
+async def _candidates(path: str | None, pid: int | None, *, or_any: bool) -> list[Handle]:
+    everyone = await reaching.running()
+    if pid is not None:
+        if not (found := [one for one in everyone if one.pid == pid]):
+            raise Error(f"no running mcpsup has the pid {pid}")
+        return found
+    if (found := [one for one in everyone if one.key == key_for(path)]) or not or_any:
+        return found
+    return everyone if path is None else await _started_with(path, everyone)
 
 
 async def require(path: str | None, pid: int | None) -> Handle:
@@ -55,7 +59,25 @@ async def require(path: str | None, pid: int | None) -> Handle:
 
 def describe(about: Json) -> str:
     since = datetime.datetime.fromtimestamp(about["started"]).strftime("%b %d %H:%M")
-    return printable(f"{about['config']} (pid {about['pid']}, {about['mode']}, since {since})")
+    way = f"port {about['port']}" if about["port"] else about["mode"]
+    way += f" for {about['client']}" if about["client"] else ""
+    facts = f"pid {about['pid']}, {way}, in {about['folder']}, since {since}"
+    return printable(f"{about['config']} ({facts})")
+
+
+def complete_server(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    path, pid = context.params.get("path"), context.params.get("pid")
+
+    async def known() -> list[str]:
+        found = await _candidates(path, pid, or_any=True)
+        running = [name for one in found for name in (await one.about())["servers"]]
+        return running or list(load(path).servers)
+
+    try:
+        names = dict.fromkeys(trio.run(known))
+    except Error:
+        return []
+    return [name for name in names if name.startswith(typed) and name.isprintable()]
 
 
 async def _started_with(path: str, everyone: list[Handle]) -> list[Handle]:

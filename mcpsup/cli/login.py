@@ -4,7 +4,8 @@ import click
 import trio
 
 from mcpsup.addresses import is_url, name_for
-from mcpsup.cli.configs import complete_server, config_options, load
+from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.instances import complete_server
 from mcpsup.cli.running import read_line, run, say
 from mcpsup.config.load import load_config
 from mcpsup.config.model import ServerConfig

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import click
 import trio
@@ -160,8 +160,9 @@ def _serve(
             # Each is imported only when needed, and after `run` has checked the platform.
             from mcpsup.control.instance import Instance
 
-            mode = "stdio" if listen is None else f"port {listen[1] or 'of its choice'}"
-            instance = Instance(read(), broadcast, mode, stop.cancel)
+            port = (listen and listen[1]) or None
+            mode: Literal["stdio", "http"] = "stdio" if listen is None else "http"
+            instance = Instance(read(), broadcast, mode, stop.cancel, port=port)
             if listen is None:
                 from mcpsup.sidecar.stdio import serve_stdio
 

@@ -10,7 +10,7 @@ import click
 
 from mcpsup.catalog.names import Naming
 from mcpsup.cli import instances
-from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.configs import config_options, is_discoverable, load
 from mcpsup.cli.running import FAILED, json_option, options, run, say, say_json
 from mcpsup.config import values
 from mcpsup.config.model import Config
@@ -100,7 +100,9 @@ def call(
 
 
 async def _instance(path: str | None, pid: int | None, standalone: bool) -> Handle | None:
-    return None if standalone else await instances.find(path, pid, or_any=False)
+    """Another config's instance is used only if there is no config at all to go by."""
+    or_any = path is None and not is_discoverable()
+    return None if standalone else await instances.find(path, pid, or_any=or_any)
 
 
 async def _call_alone(config: Config, request: Json) -> Json:

@@ -19,10 +19,11 @@ import trio
 from mcpsup import storage
 from mcpsup.config.model import Config, RestartConfig, ServerConfig
 from mcpsup.control import sockets
-from mcpsup.control.sharing import AGAIN, FIRST, SHUTDOWN, WELCOME
+from mcpsup.control.sharing import AGAIN, FIRST, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter
+from mcpsup.protocol.messages import Notification, Response
 from mcpsup.text import printable
 from mcpsup.transports import pipes
 from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
@@ -167,7 +168,8 @@ class _Attachment:
         self._receiver = receiver
         self._on_shutdown = on_shutdown
         self._scope = trio.CancelScope()
-        self.send, self.was_read = self._feed.send, self._feed.was_read
+        self._open: dict[object, int] = {}  # the receipt of each request, by its id
+        self._returned: set[int] = set()
         os.set_blocking(tie.back.reading, False)
 
     @property
@@ -177,8 +179,19 @@ class _Attachment:
     def redact(self, text: str) -> str:
         return text
 
+    def send(self, message: Json) -> int:
+        receipt = self._feed.send(message)
+        if "method" in message and "id" in message:
+            self._open[message["id"]] = receipt
+        elif message.get("method") == "notifications/cancelled":
+            self._open.pop(message["params"]["requestId"], None)
+        return receipt
+
+    def was_read(self, receipt: int) -> bool:
+        return receipt not in self._returned and self._feed.was_read(receipt)
+
     def withdraw(self, receipt: int) -> bool:
-        return False
+        return receipt in self._returned
 
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         return tools
@@ -208,5 +221,10 @@ class _Attachment:
 
     def _deliver(self, chunk: bytes) -> None:
         for line in self._splitter.feed(chunk):
-            if not isinstance(message := messages.parse(line), list):
+            message = messages.parse(line)
+            if isinstance(message, Response):
+                self._open.pop(message.id, None)
+            elif isinstance(message, Notification) and message.method == RETURNED:
+                self._returned.add(self._open.pop(message.params["id"], -1))
+            if not isinstance(message, list):
                 self._receiver.on_message(message)

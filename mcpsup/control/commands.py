@@ -33,7 +33,7 @@ _RECENT: Final = 10
 class Commands:
     gateway: Gateway
     journal: Journal
-    about: Json
+    about: Callable[[], Json]
     read: Reread
     shut_down: Callable[[], None]
 
@@ -63,7 +63,7 @@ class Commands:
         gateway = self.gateway
         match command := request.get("command"):
             case "about":
-                return self.about
+                return self.about()
             case "status":
                 return await self._status()
             case "logs":
@@ -104,7 +104,7 @@ class Commands:
             for name, one in statuses.items()
         }
         recent = self.journal.latest(None, _RECENT, output=False)
-        return {"instance": self.about, "servers": servers, "recent": recent}
+        return {"instance": self.about(), "servers": servers, "recent": recent}
 
     async def _logs(self, request: Json, channel: Channel) -> None:
         server = request["server"]

@@ -15,10 +15,13 @@ from mcpsup.config.discovery import reread
 from mcpsup.config.model import Config
 from mcpsup.control import sharing, sockets
 from mcpsup.control.instance import Instance
-from mcpsup.control.sharing import AGAIN, SHUTDOWN, WELCOME
+from mcpsup.control.sharing import AGAIN, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.protocol import messages, outbound
+from mcpsup.protocol.codec import Json, as_object
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.stdio import Line
+from mcpsup.sidecar.turn import SHUTTING_DOWN
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.streams import Broadcast
@@ -31,7 +34,14 @@ _LAST_ANSWERS: Final = 0.1
 class _Guest:
     stream: trio.SocketStream
     environment: Mapping[str, str] | None = None  # once it is welcome
-    reading: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    session: Session | None = None
+    leaving: trio.Event = attrs.Factory(trio.Event)
+
+    def dismiss(self) -> None:
+        """Its running calls may finish. The others are for the next daemon."""
+        self.leaving.set()
+        if self.session is not None:
+            self.session.refuse_unsent()
 
 
 class Daemon:
@@ -56,9 +66,8 @@ class Daemon:
                         nursery.start_soon(
                             self._serve, view, _Guest(await sockets.accept(listener))
                         )
-                # What is still in the pipes goes to the next daemon.
                 for guest in self._guests:
-                    guest.reading.cancel()
+                    guest.dismiss()
             await trio.sleep(_LAST_ANSWERS)
             nursery.cancel_scope.cancel()
 
@@ -74,7 +83,7 @@ class Daemon:
         self._names = None if names is None or self._names is None else names | self._names
         for guest in self._guests:
             if not sharing.agree(guest.environment or {}, os.environ, self._names):
-                guest.reading.cancel()
+                guest.dismiss()
         return config
 
     async def _serve(self, view: View, guest: _Guest) -> None:
@@ -93,7 +102,32 @@ class Daemon:
                 return
             if sharing.agree(guest.environment, os.environ, self._names):
                 stack.enter_context(self._hosting(guest))
-                await _converse(view, Client(revived=greeting == AGAIN), Line(*fds), guest.reading)
+                await self._converse(view, guest, Client(revived=greeting == AGAIN), Line(*fds))
+
+    async def _converse(self, view: View, guest: _Guest, client: Client, line: Line) -> None:
+        def send(message: Json) -> None:
+            if not message or not guest.leaving.is_set():
+                line.send(message)
+            elif as_object(message.get("error")).get("message") == SHUTTING_DOWN:
+                line.send(messages.notification(RETURNED, {"id": message["id"]}))
+            # `connect` settles what our own end cuts off, since it can replay a read.
+            elif not (self._stop.cancel_called and _is_cut_off(message)):
+                line.send(message)
+
+        async def read() -> None:
+            """Also while it leaves, since probes, cancellations and answers still come."""
+            await line.read(session, view.gateway.config.max_request_size, send)
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            session = guest.session = Session(view, client, line.send, nursery)
+            with contextlib.closing(session):
+                nursery.start_soon(line.write, nursery.cancel_scope)
+                nursery.start_soon(read)
+                await guest.leaving.wait()
+                await session.drained()
+                await line.drained()
+            nursery.cancel_scope.cancel()
 
     @contextlib.contextmanager
     def _hosting(self, guest: _Guest) -> Iterator[None]:
@@ -113,14 +147,7 @@ def _tell(guest: _Guest, word: bytes) -> None:
         os.write(guest.stream.socket.fileno(), word)
 
 
-async def _converse(view: View, client: Client, line: Line, reading: trio.CancelScope) -> None:
-    async with trio.open_nursery() as nursery:
-        session = Session(view, client, line.send, nursery)
-        with contextlib.closing(session):
-            nursery.start_soon(line.write, nursery.cancel_scope)
-            with reading:
-                await line.read(session, view.gateway.config.max_request_size)
-            if reading.cancelled_caught:
-                await session.drained()
-                await line.drained()
-        nursery.cancel_scope.cancel()
+def _is_cut_off(answer: Json) -> bool:
+    meta = as_object(as_object(answer.get("result")).get("_meta"))
+    failure = meta.get(outbound.FAILURE) or as_object(answer.get("error")).get("data")
+    return as_object(failure).get("kind") == "outcome_unknown"

@@ -6,6 +6,8 @@ import secrets
 import signal
 import time
 from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Literal
 
 import attrs
 import trio
@@ -30,9 +32,11 @@ from mcpsup.version import __version__
 class Instance:
     config: Config
     broadcast: Broadcast
-    mode: str  # how it serves, for people who choose among instances
+    mode: Literal["stdio", "http", "shared"]
     shut_down: Callable[[], None]
     read: Reread = reread
+    port: int | None = None
+    _started: float = attrs.field(factory=time.time, init=False)
 
     @contextlib.asynccontextmanager
     async def open(self, client: Client | None) -> AsyncIterator[Gateway]:
@@ -46,7 +50,8 @@ class Instance:
                 open_gateway(self.config, client, self.broadcast) as gateway,
                 open_plain_nursery() as nursery,
             ):
-                commands = Commands(gateway, log, self._about(), self.read, self.shut_down)
+                about = partial(self._about, gateway, client)
+                commands = Commands(gateway, log, about, self.read, self.shut_down)
                 nursery.start_soon(_control, key, commands)
                 if self.config.files:
                     nursery.start_soon(follow_files, gateway, self.read)
@@ -54,14 +59,18 @@ class Instance:
                 yield gateway
                 nursery.cancel_scope.cancel()
 
-    def _about(self) -> dict[str, object]:
+    def _about(self, gateway: Gateway, client: Client | None) -> dict[str, object]:
         place = self.config.project_dir or self.config.path
         return {
             "pid": os.getpid(),
             "version": __version__,
             "mode": self.mode,
+            "port": self.port,
+            "folder": str(gateway.folder),
             "config": str(place) if place else f"wrap {', '.join(self.config.servers)}",
-            "started": time.time(),
+            "client": client and client.name,
+            "servers": [one.name for one in gateway.configs()],
+            "started": self._started,
         }
 
     async def _reload_on_hangup(self, gateway: Gateway, task_status: trio.TaskStatus[None]) -> None:

@@ -37,7 +37,7 @@ def as_record(event: Event) -> Json:
     return {
         "version": VERSION,
         "time": event.time,
-        "pid": os.getpid(),
+        "instance_pid": os.getpid(),
         "level": event.level,
         "event": event.name,
         "server": event.server,

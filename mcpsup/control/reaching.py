@@ -42,6 +42,8 @@ class Handle:
     ) -> Json:
         try:
             channel = sockets.Channel(await trio.open_unix_socket(self.path))
+        except (FileNotFoundError, ConnectionRefusedError):
+            raise Gone(f"the mcpsup with pid {self.pid} has ended") from None
         except OSError as error:
             raise Gone(f"the mcpsup with pid {self.pid} cannot be reached: {error}") from None
         with contextlib.closing(channel):

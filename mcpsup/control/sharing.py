@@ -15,6 +15,8 @@ from mcpsup.version import __version__
 FIRST, AGAIN = b"f", b"a"
 # A daemon closes the socket, or sends the first of these, and perhaps later the second.
 WELCOME, SHUTDOWN = b"w", b"s"
+# In place of an answer: the daemon has not run the request with this `id`, so the next one can.
+RETURNED: Final = "mcpsup/returned"
 
 # These differ from window to window, and mean nothing to a server.
 _VOLATILE: Final = ("TERM", "COLORTERM", "NO_COLOR", "_", "SHLVL", "PWD", "OLDPWD")
@@ -47,7 +49,7 @@ def relevant_names(config: Config) -> set[str] | None:
     for server in config.servers.values():
         if server.inherit_env is True and server.command:
             return None
-        names.update(server.inherit_env if isinstance(server.inherit_env, tuple) else ())
+        names.update(environment.named(server))
     return names
 
 

@@ -12,6 +12,7 @@ from mcpsup.text import quoted
 # Outside JSON-RPC's reserved range, as the specification asks of new codes.
 CALL_FAILED: Final = -31000
 NEEDS_USER: Final = -31001
+FAILURE: Final = "mcpsup/failure"  # in `_meta`
 
 _CACHEABLE: Final = {"server/discover", "resources/read", *(k.method for k in revisions.KINDS)}
 
@@ -61,7 +62,7 @@ def error_result(text: str) -> Json:
 
 def failed_result(failure: CallFailed) -> Json:
     """A failed tool call as a result, so that the model reads it."""
-    return error_result(str(failure)) | {"_meta": {"mcpsup/failure": failure_data(failure)}}
+    return error_result(str(failure)) | {"_meta": {FAILURE: failure_data(failure)}}
 
 
 def restart_notice(server: str) -> str:

@@ -14,7 +14,7 @@ from typing import Final
 import attrs
 import trio
 
-from mcpsup.errors import ServerError
+from mcpsup.errors import Closed, ServerError
 from mcpsup.protocol import messages, outbound, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.inbound import text_block
@@ -96,6 +96,10 @@ class Flights:
     def cancel_all(self, reason: str) -> None:
         for flight in list(self._flights.values())[::-1]:
             self._abandon(flight, reason)
+
+    def refuse_unsent(self) -> None:
+        for call in [call for call in self._flights if not call.attempts]:
+            call.cancel(outcome=Closed)
 
     def turn_of(self, calls: Sequence[Call]) -> Turn | None:
         """The request that a question about these calls belongs to."""

@@ -6,7 +6,7 @@ from typing import Any, Final
 import trio
 
 from mcpsup.catalog import disclosure
-from mcpsup.errors import ServerError
+from mcpsup.errors import Closed, ServerError
 from mcpsup.protocol import messages, outbound, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
@@ -52,6 +52,7 @@ class Session:
         self._questions = Questions()
         self._greeted = False  # `initialize` has been answered
         self._has_listed = False
+        self._is_refusing = False
         self._closed = False
         self._draining = trio.lowlevel.ParkingLot()
         self.revision: str | None = None
@@ -118,6 +119,11 @@ class Session:
         while self.is_busy:
             await self._draining.park()
 
+    def refuse_unsent(self) -> None:
+        """From now on, only the calls that a server already has are served."""
+        self._is_refusing = True
+        self._flights.refuse_unsent()
+
     def end_listens(self) -> None:
         self._listens.end_all()
 
@@ -145,6 +151,8 @@ class Session:
         try:
             if self._closed:
                 raise ServerError(messages.INVALID_REQUEST, "this session has ended")
+            if self._is_refusing and request.method != "ping":
+                raise Closed
             if request.id in self._turns:
                 raise ServerError(messages.INVALID_REQUEST, "a request with this id is still open")
             if max(len(self._turns), len(self._flights)) >= MAX_OPEN_REQUESTS:

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
-from typing import Final
+from collections.abc import Callable, Iterator
+from typing import Any, Final
 
 import trio
 
@@ -43,7 +43,7 @@ class Line:
             return
         self.outlet.write(codec.encode_line(message))
 
-    async def read(self, session: Session, limit: int) -> None:
+    async def read(self, session: Session, limit: int, answer: Callable[[Any], None]) -> None:
         splitter, chunk = LineSplitter(limit), b"."
         while chunk:
             chunk = await pipes.read_chunk(self._input)
@@ -52,7 +52,7 @@ class Line:
                     await trio.lowlevel.cancel_shielded_checkpoint()
                 if self.congested:
                     await self.drained()
-                await session.receive_any(messages.parse(text), self.send)
+                await session.receive_any(messages.parse(text), answer)
 
     async def write(self, ended: trio.CancelScope) -> None:
         await self.outlet.run(lambda: self._drained.set())
@@ -76,7 +76,7 @@ async def serve_stdio(
             async with open_gateway(client) as gateway:
                 session = Session(View(gateway, server), client, line.send, nursery)
                 with stop:
-                    await line.read(session, gateway.config.max_request_size)
+                    await line.read(session, gateway.config.max_request_size, line.send)
                     with trio.move_on_after(_LAST_ANSWERS):
                         await session.drained()
                 session.end_listens()

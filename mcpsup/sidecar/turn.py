@@ -1,7 +1,7 @@
 """One request from a client, open until it is answered or cancelled."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 import attrs
 
@@ -10,6 +10,8 @@ from mcpsup.protocol import messages, outbound, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Request
 from mcpsup.sidecar.view import View
+
+SHUTTING_DOWN: Final = "mcpsup is shutting down; nothing was run"
 
 
 @attrs.define(eq=False)
@@ -66,7 +68,7 @@ class Turn:
             case NotFound():
                 return ServerError(messages.INVALID_PARAMS, str(error))
             case Closed():
-                return ServerError(outbound.CALL_FAILED, "mcpsup is shutting down; nothing was run")
+                return ServerError(outbound.CALL_FAILED, SHUTTING_DOWN)
             case _:
                 message = f"an error inside mcpsup ({type(error).__name__}). Please report it."
                 return ServerError(messages.INTERNAL_ERROR, message)

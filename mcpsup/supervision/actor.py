@@ -84,6 +84,8 @@ class Actor:
         self._start_duration: float | None = None
         self._closing = False
         self.retired = False
+        self.ended = trio.Event()
+        self.predecessors: list[trio.Event] = []  # the `ended` of those that it must not run beside
         self.state = self._resting_state
         self.first_start = False
         self.known: Greeting | None = None  # from its latest start, or from a saved catalog
@@ -208,7 +210,7 @@ class Actor:
         )
 
     def why_not_ready(self) -> str:
-        state = State.STOPPING if self._is_leaving else self.state
+        state = self._resting_state if self._is_leaving else self.state
         return explain(state, self.last_failure, self._due - trio.current_time())
 
     def status(self) -> ServerStatus:
@@ -247,6 +249,7 @@ class Actor:
                     self._recover(internal_failure(error))
             self._mailbox.close()
             tending.cancel()
+        self.ended.set()
 
     async def _take_mail(self) -> None:
         async for call in self._mail:
@@ -280,6 +283,10 @@ class Actor:
         elif self.config.problem:
             failure = Failure(cause=printable(self.config.problem.message))
             self._follow(Decision(State.FAILED, math.inf), failure)
+        elif self.predecessors:
+            with trio.CancelScope() as self._waiting:
+                await self.predecessors[-1].wait()
+                self.predecessors.pop()
         elif self._surroundings.pace.is_waiting(self):
             await self._surroundings.pace.wait(self)
         else:

@@ -143,9 +143,11 @@ class Call:
             if on_end is not None:
                 on_end()
 
-    def cancel(self, reason: str = "the caller cancelled it") -> None:
+    def cancel(
+        self, reason: str = "the caller cancelled it", outcome: type[Error] = Withdrawn
+    ) -> None:
         if not self.ended:
-            self.end(Withdrawn())
+            self.end(outcome())
             if self.holder is not None:
                 self.holder.release(self, reason)
 

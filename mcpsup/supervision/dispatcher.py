@@ -119,6 +119,9 @@ class Dispatcher:
         if config.name in self.actors:
             raise ConfigError(f"there is already a server named {quoted(config.name)}")
         actor = self.actors[config.name] = Actor(config, self._surroundings, Tally())
+        actor.predecessors = [
+            one.ended for one in self._running if one.retired and _is_same(one.config, config)
+        ]
         self.catalog.add(config)
         self._recall(actor)
         self._launch(actor)
@@ -337,6 +340,11 @@ class Dispatcher:
             self.router.retry_held()
         except Exception as error:  # the held calls still have their deadlines
             self._broadcast.publish(Warned(server=None, message=internal_failure(error).cause))
+
+
+def _is_same(old: ServerConfig, new: ServerConfig) -> bool:
+    """Brought back, or renamed. The old process may hold a lock or a port."""
+    return old.name == new.name or old.launch == new.launch
 
 
 def _for_one_client(config: ServerConfig) -> ServerConfig:

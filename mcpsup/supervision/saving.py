@@ -16,6 +16,7 @@ from mcpsup.client.handshake import Greeting
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, Kind
+from mcpsup.transports.redaction import is_secret_name
 
 _VERSION: Final = 1
 _LAST_WRITES: Final = 2
@@ -30,12 +31,19 @@ def file_of(config: ServerConfig) -> Path:
         config.name,
         config.command,
         config.args,
-        dict(config.env),
+        _inherited(config) | dict(config.env),
         config.cwd,
         config.url,
     ]
     fields += [dict(config.headers), config.auth and attrs.asdict(config.auth), config.protocol]
     return storage.state_folder() / "catalogs" / f"{_digest(fields)[:32]}.json"
+
+
+def _inherited(config: ServerConfig) -> dict[str, str]:
+    """Of a whole environment only the credentials, since much of the rest is new in each window."""
+    wanted = config.inherit_env or ()
+    names = filter(is_secret_name, os.environ) if wanted is True else wanted
+    return {name: os.environ[name] for name in names if config.command and name in os.environ}
 
 
 def load(config: ServerConfig) -> tuple[Greeting, Lists] | None:

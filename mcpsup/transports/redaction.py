@@ -33,6 +33,10 @@ class Redactor:
         return _CREDENTIAL.sub(_MASK, text)
 
 
+def is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
 def _is_secret(name: str, value: str, *, given: bool = True) -> bool:
     named_so = _SECRET_NAME.search(name) and value.lower() not in ("true", "false")
     looks_so = len(value) >= 8 and not re.fullmatch(r"[A-Za-z]{,12}", value)

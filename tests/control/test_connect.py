@@ -54,12 +54,9 @@ def test_calls_are_settled_by_the_usual_rules_when_the_daemon_dies(bench, connec
     unread = host.start("tools/call", name="b__write", arguments={"key": "k"})
     host.request("ping")
     send(daemon, signal.SIGKILL)
-    results = {}
-    while len(results) < 3:
-        if "id" in (message := host.next()):
-            results[message["id"]] = message["result"]
-    assert results[write]["_meta"]["mcpsup/failure"]["kind"] == "outcome_unknown"
-    assert [results[id]["content"][0]["text"] for id in (read, unread)] == ["done", "k"]
+    write, *others = answers(host, write, read, unread)
+    assert write["_meta"]["mcpsup/failure"]["kind"] == "outcome_unknown"
+    assert [one["content"][0]["text"] for one in others] == ["done", "k"]
     assert len(bench.calls("block", "b")) == len(bench.calls("write", "b")) == 1
 
 
@@ -116,3 +113,46 @@ def test_a_daemon_that_thaws_does_not_serve_a_client_that_has_left_it(bench, con
     finally:
         send(daemon, signal.SIGCONT)
     assert first.text("a__pid") != pid and {second.text("a__pid") for _ in range(40)} == {pid}
+
+
+def answers(host, *ids):
+    found = {}
+    while not found.keys() >= set(ids):
+        if "id" in (message := host.next()):
+            found[message["id"]] = message["result"]
+    return [found[id] for id in ids]
+
+
+def test_a_client_that_must_move_is_served_until_its_calls_have_ended(bench, connect):
+    (bench.folder / "sitecustomize.py").write_text(
+        "from mcpsup.supervision import health\n"
+        "from mcpsup.config.model import HealthConfig\n"
+        "import sys\n"
+        "if 'connect' in sys.orig_argv:\n"
+        "    init = health.Watch.__init__\n"
+        "    quick = HealthConfig(interval=0.1, timeout=1)\n"
+        "    health.Watch.__init__ = lambda self, _, *rest: init(self, quick, *rest)\n"
+    )
+    servers = {"a": bench.entry(), "b": bench.entry("b")}
+    bench.write({"mcpServers": servers})
+    _, host = (connect(SECRET=one, PYTHONPATH=str(bench.folder)) for one in ("one", "two"))
+    slow = host.start("tools/call", name="b__block", arguments={"seconds": 4})
+    wait_for(lambda: bench.calls("block", "b"))
+    bench.write({"mcpServers": servers | {"a": bench.entry(env={"KEY": "${SECRET}"})}})
+    assert bench.run("reload").returncode == 0
+    later = host.start("tools/call", name="a__environment", arguments={})
+    slow, later = (one["content"][0]["text"] for one in answers(host, slow, later))
+    assert slow == "done" and json.loads(later)["KEY"] == "two"
+    assert len(bench.calls("environment")) == 1
+
+
+def test_a_daemon_that_is_told_to_end_costs_no_read_and_no_waiting_write(bench, connect):
+    bench.write(bench.config(replayTools="block", maxConcurrency=1, stopTimeout=0.1))
+    host = connect()
+    read = host.start("tools/call", name="a__block", arguments={"seconds": 2})
+    write = host.start("tools/call", name="a__write", arguments={"key": "k"})
+    [handle] = trio.run(reaching.running)
+    wait_for(lambda: trio.run(handle.ask, "status")["servers"]["a"]["waiting"])
+    send(handle.pid, signal.SIGTERM)
+    assert [one["content"][0]["text"] for one in answers(host, read, write)] == ["done", "k"]
+    assert len(bench.calls("write")) == 1

@@ -25,6 +25,7 @@ def test_a_stdio_sidecar_is_watched_and_steered(bench):
     assert (a["state"], a["pid"], a["restarts"], a["calls"]) == ("ready", pid, 1, 2)
     assert a["memory"] > 1e6 and a["latency"] > 0 and a["last_failure"]["signal"] == "SIGKILL"
     assert bench.run("call", "-c", "mcp.json", "a__pid").stdout == f"{pid}\n"
+    assert bench.run("call", "a__pid").stdout == f"{pid}\n"
     assert "a__echo" in bench.run("tools", "-c", "mcp.json").stdout
     assert "SIGKILL" in bench.run("top").stdout and bench.events().count("start") == 2
     assert bench.run("stop", "a").returncode == 0 and not alive(pid)
@@ -47,6 +48,7 @@ def test_several_instances_are_listed_and_one_is_chosen(bench):
     hosts = [bench.serve(bench.config()) for _ in range(2)]
     done = bench.run("restart", "a")
     assert done.returncode == 2 and all(f"pid {one.process.pid}" in done.stderr for one in hosts)
+    assert f"stdio for test, in {bench.folder}" in done.stderr
     assert status(bench, "--pid", str(hosts[1].process.pid))["a"]["pid"] == int(
         hosts[1].text("a__pid")
     )
@@ -110,6 +112,9 @@ def test_a_shell_completes_commands_and_servers(bench):
     assert "_MCPSUP_COMPLETE" in bench.run("completion", "bash").stdout
     bench.write({"mcpServers": {"notes": bench.entry()}})
     assert complete("rest") + complete("restart -c mcp.json n") == ["plain,restart", "plain,notes"]
+    del bench.env["_MCPSUP_COMPLETE"]
+    bench.host("serve", "-c", "mcp.json")
+    assert complete("restart n") == ["plain,notes"]
 
 
 def test_metrics_count_calls_need_the_token_and_cannot_be_forged(bench):

@@ -115,3 +115,20 @@ async def test_starts_are_paced_and_a_hung_one_holds_up_nobody(autojump_clock):
         assert trio.current_time() < HOLD + 1
     starts = [server.start_times[0] for server in list(servers.values())[:94]]
     assert max(starts.count(time) for time in starts) == SLOTS
+
+
+@pytest.mark.parametrize(
+    ("inherited", "changed", "is_kept"),
+    [
+        (["SCOPE"], "SCOPE", False),
+        (["SCOPE"], "API_TOKEN", True),
+        (True, "API_TOKEN", False),
+        (True, "WINDOW", True),
+    ],
+)
+async def test_a_catalog_is_saved_for_inherited_variables(inherited, changed, is_kept, monkeypatch):
+    monkeypatch.setenv(changed, "one")
+    await learn(start="lazy", inheritEnv=inherited)
+    monkeypatch.setenv(changed, "two")
+    async with supervise(server := Server(start="lazy", inheritEnv=inherited), savedCatalog=True):
+        assert bool(server.processes) != is_kept

@@ -259,3 +259,17 @@ async def test_the_library_follows_its_files(bench):
         (bench.folder / "mcp.json").write_text("{ broken")
         await until(lambda: any(isinstance(one, Warned) for one in seen))
         assert await value() and sup.status()["a"].restarts == 1
+
+
+@pytest.mark.parametrize("name", ["a", "renamed"])
+async def test_a_server_that_comes_back_waits_for_its_old_process(name, autojump_clock):
+    async with supervise(servers := {"a": (server := Server())}) as sup:
+        servers[name] = server
+        *_, later = await together(
+            sup.call_tool("a__write", {"sleep": 60}),
+            sup.rewrite({}),
+            sup.rewrite({name: {}}),
+            sup.call_tool(f"{name}__write"),
+            apart=1,
+        )
+    assert later.text == "write" and server.start_times[1] >= 60

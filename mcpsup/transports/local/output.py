@@ -14,6 +14,7 @@ TAIL_LINES: Final = 20
 TAIL_BYTES: Final = 16 * 1024
 STRAY_LINES: Final = 10
 LINE_LENGTH: Final = 500
+GAP: Final = "[mcpsup: lines come too fast, so some are left out]"
 
 
 class Output:
@@ -23,6 +24,7 @@ class Output:
         self.redact = redact
         self._report = report
         self._allowance = Allowance(burst=100, rate=10)
+        self._gaps = Allowance(burst=1, rate=1 / 60)
         self._tail = b""
         self._unfinished = b""
         self.stray: tuple[str, ...] = ()
@@ -32,16 +34,21 @@ class Output:
         text, _, rest = (self._unfinished + chunk).rpartition(b"\n")
         self._unfinished = rest[:TAIL_BYTES]
         # Split no further than can be reported, so that a flood costs next to nothing.
-        most = int(self._allowance.burst)
+        most = int(self._allowance.burst) + 1
         for line in text.split(b"\n", most)[:most]:
-            if line.strip() and self._allowance.take(trio.current_time()):
-                self._report("stderr", self._show(line))
+            if line.strip():
+                self._pass_on("stderr", line)
 
     def on_stray(self, line: bytes) -> None:
         if len(self.stray) < STRAY_LINES:
             self.stray += (self._show(line),)
-        if self._allowance.take(trio.current_time()):
-            self._report("stdout", self._show(line))
+        self._pass_on("stdout", line)
+
+    def _pass_on(self, stream: Stream, line: bytes) -> None:
+        if self._allowance.take(now := trio.current_time()):
+            self._report(stream, self._show(line))
+        elif self._gaps.take(now):
+            self._report(stream, GAP)
 
     @property
     def stderr_tail(self) -> tuple[str, ...]:

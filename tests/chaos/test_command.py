@@ -89,7 +89,8 @@ def test_a_flag_that_would_do_harm_is_refused(bench, flag):
 
 
 def test_a_server_that_never_comes_back_gets_a_verdict(bench):
-    entry = bench.entry(maxTimeout=0.5, timeout=0.5, stopTimeout=0.1)
+    script = {"tools_capability": {"listChanged": True}}
+    entry = bench.entry("a", script, maxTimeout=0.5, timeout=0.5, stopTimeout=0.1)
     once = ["-c", 'mkdir lock && exec "$@"', "-", entry["command"], *entry["args"]]
     servers = {"a": entry | {"command": "sh", "args": once}}
     done, report = chaos(bench, servers, "--duration", "0.5", "--faults", "kill")
@@ -109,7 +110,8 @@ def test_a_stall_of_the_network_is_over_before_recovery_is_required(bench):
     quick |= {"health": {"interval": 0.1, "timeout": 1.5}}
     quick |= {"restart": {"maxBackoff": 0.05, "cooldown": 0.05}}
     servers = {"r": {"url": f"{url}/mcp", **quick}}
-    done, report = chaos(bench, servers, "--duration", "0.2", "--faults", "freeze")
+    longest = ["--seed", "11", "--faults", "freeze"]
+    done, report = chaos(bench, servers, "--duration", "0.2", *longest)
     assert (report["faults"], report["violations"]) == (1, []), done.stderr
 
 

@@ -96,7 +96,10 @@ class Tools:
 
 def handle(request):
     method, params = request["method"], request.get("params", {})
-    about = {"capabilities": {"tools": {}}, "instructions": script.get("instructions", "")}
+    about = {
+        "capabilities": {"tools": script.get("tools_capability", {})},
+        "instructions": script.get("instructions", ""),
+    }
     identity = {"name": "fixture", "version": "7"}
     if method == "server/discover" and script.get("exit_on_probe"):
         sys.exit("unknown method")

@@ -26,7 +26,17 @@ from mcpsup.text import count
 from mcpsup.transports.local import environment
 
 _PASS_ALL: Final = ("claude-code", "cursor", "vscode", "windsurf", "zed", "opencode", "gemini")
-_LAUNCH: Final = ("args", "env", "envfile", "cwd", "headers", "auth")
+_LAUNCH: Final = (
+    "command",
+    "args",
+    "env",
+    "envfile",
+    "inheritenv",
+    "cwd",
+    "url",
+    "headers",
+    "auth",
+)
 _UNKNOWN: Final = Host("native", "An unknown host", "", "native", ())
 
 
@@ -60,7 +70,7 @@ def _has_content(path: Path) -> bool:
 
 
 def read_source(path: Path, dialect: str | None, output: Path) -> Source:
-    document = read_document(path := path.absolute())
+    document = read_document(path := Path(os.path.normpath(path.absolute())))
     host = (recognise(document) if dialect is None else HOSTS.get(dialect)) or _UNKNOWN
     source, reader = Source(path, host), EntryReader(document, path)
     try:
@@ -150,10 +160,10 @@ def merge(sources: list[Source], output: Path) -> bytes:
             numbered = (f"{name}-{number}" for number in itertools.count(2))
             for free in itertools.chain([name, f"{name}-{source.host.name}"], numbered):
                 there = _essence(servers.get(free) or added.setdefault(free, entry))
-                if free in servers and _is_tuned(there, _essence(entry)):
+                if there != _essence(entry):
+                    if free not in servers or not _can_stand_for(there, _essence(entry)):
+                        continue
                     source.notes.append(f"{free} is there already, with settings that stay.")
-                elif there != _essence(entry):
-                    continue
                 source.names[name] = free
                 break
     needed = [name for source in sources for name in source.variables]
@@ -176,8 +186,8 @@ def _essence(entry: Any) -> Json:
     return {key: value for key, value in as_object(entry).items() if (key, value) not in usual}
 
 
-def _is_tuned(ours: Json, theirs: Json) -> bool:
-    """Whether ours is theirs with policy added, which a second copy would get round."""
-    more = ours.keys() - theirs.keys()
-    is_all_there = all(ours.get(key) == value for key, value in theirs.items())
-    return is_all_there and bool(more) and not any(fold(key) in _LAUNCH for key in more)
+def _can_stand_for(ours: Json, theirs: Json) -> bool:
+    """The same launch, and no less confined. A second copy would get round a filter of ours."""
+    launch = [key for key in {*ours, *theirs} if fold(key) in _LAUNCH]
+    limits = [key for key in theirs if fold(key).endswith(("tools", "abled"))]
+    return all(ours.get(key) == theirs.get(key) for key in launch + limits)

@@ -30,22 +30,11 @@ def carry_over(entries: dict[str, Json], project: Path, host: Host, output: Path
         if name in disabled:
             entry["disabled"] = True
             notes.append(f"{name} is disabled in Claude Code's settings, and stays so.")
-        if output.parent != project and _needs_folder(entry, project):
-            entry["cwd"] = os.path.normpath(f"{literal(str(project))}/{entry.get('cwd', '')}")
-            notes.append(f'{name} has paths within {project}, so its "cwd" is set.')
+        cwd = str(entry.get("cwd", ""))
+        if "command" in entry and output.parent != project and not cwd.startswith(("/", "~", "$")):
+            entry["cwd"] = os.path.normpath(f"{literal(str(project))}/{cwd}")
+            notes.append(f'{name} goes on running in {project}. Remove its "cwd" to change that.')
     return notes
-
-
-def _needs_folder(entry: Json, project: Path) -> bool:
-    if "command" not in entry or entry.get("cwd"):
-        return "command" in entry and _is_relative(str(entry["cwd"]))
-    arguments = entry["args"] if isinstance(entry.get("args"), list) else []
-    words = [str(word).rpartition("=")[2] for word in [entry["command"], *arguments]]
-    return any(_is_relative(word) and os.path.lexists(project / word) for word in words)
-
-
-def _is_relative(path: str) -> bool:
-    return path[:1] not in ("", "/", "~", "$")
 
 
 def _disabled_by_claude(project: Path) -> Iterator[str]:

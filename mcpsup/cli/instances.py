@@ -19,6 +19,8 @@ from mcpsup.errors import ConfigError, Error
 from mcpsup.protocol.codec import Json
 from mcpsup.text import printable
 
+_COMPLETION_WAIT: Final = 1
+
 pid_option: Final = click.option("--pid", type=int, help="Which running mcpsup, of several.")
 instance_options: Final = options(path_option, pid_option)
 
@@ -69,8 +71,10 @@ def complete_server(context: click.Context, parameter: click.Parameter, typed: s
     path, pid = context.params.get("path"), context.params.get("pid")
 
     async def known() -> list[str]:
-        found = await _candidates(path, pid, or_any=True)
-        running = [name for one in found for name in (await one.about())["servers"]]
+        running = []
+        for handle in await _candidates(path, pid, or_any=True):
+            with trio.move_on_after(_COMPLETION_WAIT), contextlib.suppress(Error):
+                running += (await handle.about())["servers"]
         return running or list(load(path).servers)
 
     try:

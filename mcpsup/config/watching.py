@@ -18,12 +18,11 @@ _EVENTS: Final = 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
 
 
 async def follow(
-    files: Callable[[], Iterable[Path]], on_change: Callable[[], Awaitable[None]], since: float
+    files: Iterable[Path], on_change: Callable[[], Awaitable[None]], since: float
 ) -> None:
-    """Call `on_change` after each change. `files` may have another answer after that."""
-    seen: dict[Path, object] = {path: None for path in files() if _has_changed(path, since)}
+    """Call `on_change` after each change, also for one between `since` and now."""
+    seen = {path: None if _has_changed(path, since) else _stamp(path) for path in files}
     while True:
-        seen = {path: seen[path] if path in seen else _stamp(path) for path in files()}
         with _notifier(seen) as fd:
             if _stamps(seen) == seen:
                 with trio.move_on_after(_POLL if fd is None else _POLL_BESIDE_INOTIFY):

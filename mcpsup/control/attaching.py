@@ -213,7 +213,7 @@ class _Attachment:
                 nursery.cancel_scope.cancel()
         self._feed.take_back()
         self._deliver(pipes.read_waiting(self._back.reading))
-        return Failure(cause="the daemon has ended")
+        return Failure(cause="the daemon has ended, or an edit has sent this client to another")
 
     async def _read(self) -> None:
         while chunk := await pipes.read_chunk(self._back.reading):

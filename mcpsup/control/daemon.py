@@ -127,6 +127,8 @@ class Daemon:
                 await guest.leaving.wait()
                 await session.drained()
                 await line.drained()
+                if self._stop.cancel_called:  # or the next daemon's servers would run beside ours
+                    await trio.sleep_forever()
             nursery.cancel_scope.cancel()
 
     @contextlib.contextmanager

@@ -86,7 +86,8 @@ class Journal:
 def latest_key() -> str:
     """That of the log which was written last, if there is any."""
     with contextlib.suppress(OSError, ValueError):
-        return max(file_of("").parent.glob("*.jsonl"), key=os.path.getmtime).stem
+        latest = max(file_of("").parent.glob("*.jsonl*"), key=os.path.getmtime)
+        return latest.name.partition(".")[0]
     return ""
 
 

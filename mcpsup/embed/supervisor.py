@@ -331,6 +331,8 @@ class Supervisor:
         there. Raises `ConfigError`, and changes nothing, if the whole is unusable.
         """
         folder = None if project_dir is None else user_path(project_dir).absolute()
+        if folder is not None and not folder.is_dir():
+            raise ConfigError(f"the project folder {folder} does not exist")
         if config is None:
             loaded = reread(self._gateway.config, folder)
         else:

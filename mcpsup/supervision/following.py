@@ -1,6 +1,9 @@
 """Reloading when the config's files change."""
 
 from collections.abc import Callable
+from functools import partial
+
+import trio
 
 from mcpsup.config import watching
 from mcpsup.config.discovery import reread
@@ -13,10 +16,19 @@ Reread = Callable[[Config], Config]
 
 
 async def follow_files(gateway: Gateway, read: Reread = reread) -> None:
-    if gateway.config.files:
-        await watching.follow(
-            lambda: gateway.config.files, lambda: try_reload(gateway, read), gateway.config.read_at
-        )
+    """Any reload, also a switch of project, may bring other files."""
+    files = None
+
+    def has_others() -> bool:
+        return gateway.config.files != files
+
+    while True:
+        async with trio.open_nursery() as nursery:
+            if files := gateway.config.files:
+                reload = partial(try_reload, gateway, read)
+                nursery.start_soon(watching.follow, files, reload, gateway.config.read_at)
+            await gateway.until(has_others)
+            nursery.cancel_scope.cancel()
 
 
 async def try_reload(gateway: Gateway, read: Reread = reread) -> None:

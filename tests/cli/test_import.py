@@ -45,7 +45,9 @@ def test_every_sample_is_carried_over_installed_and_restored(bench, home, monkey
     for sample, report in zip(SAMPLES, json.loads(done.stdout)["sources"], strict=True):
         for name, server in before[sample].items():
             new = report["servers"][name]
-            assert sound(native)[new] == attrs.evolve(server, name=new, prefix=new)
+            cwd = sound(native)[new].cwd
+            assert sound(native)[new] == attrs.evolve(server, name=new, prefix=new, cwd=cwd)
+            assert cwd in (server.cwd, str(copy / server.cwd))
         left = load_config(copy / sample).servers
         assert set(left) == {"mcpsup"} | ({"tracker", "jailed"} if "vscode" in sample else set())
         assert Path(left["mcpsup"].command).is_absolute()
@@ -188,25 +190,27 @@ def test_an_install_shows_no_secret_and_keeps_the_host_working(bench, home):
 
 
 def test_a_projects_servers_keep_their_folder_and_their_disabled_state(bench, home):
-    servers = {"near": ["--file=s.py"], "far": ["-y", "package"], "no": []}
+    servers = {"yes": ["-m", "package"], "no": []}
     bench.write(
         {"mcpServers": {k: {"command": "x", "args": v} for k, v in servers.items()}}, ".mcp.json"
     )
-    (bench.folder / "s.py").touch()
     project = {str(bench.folder): {"disabledMcpjsonServers": ["no"]}}
     (home / ".claude.json").write_text(json.dumps({"projects": project}))
-    assert bench.run("import", ".mcp.json").returncode == 0
-    found = [(one.cwd, one.disabled) for one in load_config(ours(bench)).servers.values()]
-    assert found == [(str(bench.folder), False), ("", False), ("", True)]
+    assert bench.run("import", "user/../.mcp.json").returncode == 0
+    entries = json.loads(ours(bench).read_text())["mcpServers"].values()
+    found = [(one["cwd"], one.get("disabled", False)) for one in entries]
+    assert found == [(str(bench.folder), False), (str(bench.folder), True)]
 
 
 def test_an_import_after_tuning_adds_no_untuned_copy(bench, home):
-    (home / ".cursor/mcp.json").write_text(json.dumps(bench.config()))
+    (home / ".cursor/mcp.json").write_text(json.dumps(bench.config(timeout=60)))
     (home / ".claude.json").write_text("// nothing yet")
     assert bench.run("import").returncode == 0
     ours(bench).write_text(json.dumps(bench.config(denyTools="write")))
     assert "there already" in bench.run("import", "--install", "-y").stdout
     assert list(load_config(ours(bench)).servers) == ["a"]
+    bench.write(bench.config(denyTools="echo"), "stricter.json")
+    assert "a, as a-native" in bench.run("import", "stricter.json").stdout
 
 
 def test_a_later_import_and_an_undo_mind_the_hosts_other_keys(bench, home):

@@ -42,8 +42,8 @@ BY_READER = {
     values.flag_or_words: {"type": ["boolean", "array"], "items": TEXT},
     values.all_or_words: {"anyOf": [FLAG, WORDS]},
     values.duration: DURATION,
-    values.positive_duration: DURATION,
-    values.size: SIZE,
+    values.positive_duration: DURATION | {"exclusiveMinimum": 0},
+    values.size: SIZE | {"exclusiveMinimum": 0},
 }
 
 

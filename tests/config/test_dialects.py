@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from mcpsup import ConfigError, load_config
-from mcpsup.catalog.names import matches
+from mcpsup.catalog.names import Naming, matches
 from mcpsup.config.dialects.hosts import HOSTS, recognise
 from mcpsup.config.files import read_document
 
@@ -232,6 +232,7 @@ def test_a_deleted_current_folder_is_no_crash(tmp_path, monkeypatch):
         ({"tools": {"*w": False}, "permission": {"*": "ask"}}, {}, "r"),
         ({"tools": {"*": False, "my_db_r": True}}, {}, "r"),
         ({"tools": {"*": False, "my*": True}}, {}, "rw"),
+        ({"tools": {"*": False, "my_db_my*": True, "my_db_*r": True}}, {}, "r"),
         ({"tools": {"my_db_w": False}}, {"denyTools": ["r"]}, ""),
         ({"tools": {"*": False, "my_db_r": True}}, {"allowTools": ["w"]}, ""),
     ],
@@ -239,8 +240,9 @@ def test_a_deleted_current_folder_is_no_crash(tmp_path, monkeypatch):
 def test_opencodes_rules_confine_its_servers(rules, own, left, tmp_path):
     data = {"mcp": {"my.db": {"type": "local", "command": ["x"], **own}}, **rules}
     server = load(tmp_path, "opencode.json", data).servers["my.db"]
-    allowed = [one for one in "rw" if matches(server.allow_tools or "*", one)]
-    assert "".join(one for one in allowed if not matches(server.deny_tools, one)) == left
+    names = {one: Naming("{server}__{name}", 48).spellings(server, one) for one in "rw"}
+    allowed = [one for one in names if matches(server.allow_tools or "*", *names[one])]
+    assert "".join(one for one in allowed if not matches(server.deny_tools, *names[one])) == left
 
 
 def test_a_hosts_deny_list_adds_to_ours(tmp_path):

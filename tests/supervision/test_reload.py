@@ -5,7 +5,15 @@ import psutil
 import pytest
 import trio
 
-from mcpsup import CatalogChanged, ConfigError, ConfigReloaded, Warned, open_supervisor, trust
+from mcpsup import (
+    CatalogChanged,
+    ConfigError,
+    ConfigReloaded,
+    Warned,
+    discover_config,
+    open_supervisor,
+    trust,
+)
 from mcpsup.config import watching
 from tests.support.memory import Server, names, outcome, supervise, together
 from tests.support.processes import until
@@ -224,7 +232,7 @@ async def test_a_file_that_is_away_for_a_moment_is_not_taken_for_deleted(tmp_pat
     (path := tmp_path / "mcp.json").write_text("{}")
     seen = []
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(watching.follow, lambda: [path], on_change, math.inf)
+        nursery.start_soon(watching.follow, [path], on_change, math.inf)
         await trio.sleep(1)
         path.unlink()
         await trio.sleep(1)
@@ -273,3 +281,17 @@ async def test_a_server_that_comes_back_waits_for_its_old_process(name, autojump
             apart=1,
         )
     assert later.text == "write" and server.start_times[1] >= 60
+
+
+async def test_the_watch_moves_with_the_project(bench):
+    (project := bench.folder / "project").mkdir()
+    bench.write(bench.config(), "project/.mcp.json")
+    trust(discover_config(project))
+    async with open_supervisor({"mcpServers": {}}, watch=True) as sup:
+        await trio.testing.wait_all_tasks_blocked()
+        with pytest.raises(ConfigError, match="does not exist"):
+            await sup.reload(project_dir=bench.folder / "nowhere")
+        await sup.reload(discover_config(project))
+        assert sup.status()["a"].state == "ready"
+        trust(discover_config(project), revoke=True)
+        await until(lambda: sup.status()["a"].state == "untrusted")

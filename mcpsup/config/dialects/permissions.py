@@ -4,6 +4,7 @@ It knows a tool as SERVER_TOOL, and the last rule that matches counts. Two lists
 that, so where they fall short a tool is denied.
 """
 
+import glob
 import re
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -28,7 +29,12 @@ def apply_permissions(entry: Json, server: str, data: Mapping[str, Any]) -> None
     if allowed and isinstance(own := entry.get("allowTools"), list):
         allowed = [one for one in own if any(fnmatchcase(str(one), rest) for rest in allowed)]
     if allowed:
-        entry["allowTools"] = allowed
+        # Our patterns also match exposed names, where "search*" would allow all of "search__".
+        start = f"{server}__"
+        entry["allowTools"] = [
+            glob.escape(start) + one if _rests(one, start) or _rests(one, f"{prefix}_") else one
+            for one in map(str, allowed)
+        ]
     if denied := ["*"] if allowed == [] else denied:
         entry["deniedTools" if "denyTools" in entry else "denyTools"] = denied  # they add up
 

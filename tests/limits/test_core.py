@@ -12,7 +12,7 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.protocol import messages
 from mcpsup.sidecar.stdio import Line
 from mcpsup.supervision.streams import Broadcast
-from mcpsup.transports.local.output import Output
+from mcpsup.transports.local.output import GAP, Output
 from mcpsup.transports.redaction import Redactor
 from tests.support.memory import MODERN, Server, asking, ignore, outcome, supervise, text
 from tests.support.sessions import connect
@@ -181,7 +181,7 @@ async def test_a_servers_output(over, autojump_clock):
     output.on_stderr(b"line\n" * (100 + over))
     await trio.sleep(1)
     output.on_stderr(b"line\n" * (10 + over))
-    assert (len(lines), len(output.stderr_tail)) == (110, 20)
+    assert (lines.count("line"), lines.count(GAP), len(output.stderr_tail)) == (110, over, 20)
 
 
 async def test_unread_events(over):

@@ -15,7 +15,7 @@ from mcpsup.config import keys
 from mcpsup.config.dialects.hosts import HOSTS, Host, dig, recognise
 from mcpsup.config.dialects.translation import Written, own_arguments, translate, workspace_of
 from mcpsup.config.entries import EntryReader
-from mcpsup.config.files import Document, is_blank, read_document, read_text, user_path
+from mcpsup.config.files import Document, read_document, read_text, user_path, without_comments
 from mcpsup.config.keys import BadValue
 from mcpsup.config.load import load_config
 from mcpsup.config.values import fold
@@ -64,7 +64,7 @@ def find(*, in_project: bool, host: str | None = None) -> Iterator[Path]:
 def _has_content(path: Path) -> bool:
     """Editors leave files that are empty, or hold only comments."""
     try:
-        return os.path.isfile(path) and not is_blank(read_text(path))  # noqa: PTH113
+        return os.path.isfile(path) and bool(without_comments(read_text(path)).strip())  # noqa: PTH113
     except ConfigError:
         return True  # to be reported when it is read
 
@@ -157,15 +157,15 @@ def merge(sources: list[Source], output: Path) -> bytes:
     added: Json = {}
     for source in sources:
         for name, entry in source.entries.items():
+            theirs = _essence(entry)
             numbered = (f"{name}-{number}" for number in itertools.count(2))
             for free in itertools.chain([name, f"{name}-{source.host.name}"], numbered):
-                there = _essence(servers.get(free) or added.setdefault(free, entry))
-                if there != _essence(entry):
-                    if free not in servers or not _can_stand_for(there, _essence(entry)):
-                        continue
-                    source.notes.append(f"{free} is there already, with settings that stay.")
-                source.names[name] = free
-                break
+                ours = _essence(servers.get(free) or added.setdefault(free, entry))
+                if ours == theirs or (free in servers and _can_stand_for(ours, theirs)):
+                    break
+            source.names[name] = free
+            if ours != theirs:
+                source.notes.append(f"{free} is there already, with settings that stay.")
     needed = [name for source in sources for name in source.variables]
     for source in sources:
         source.variables = needed  # every host gets all the servers

@@ -64,7 +64,7 @@ def plan(source: Source, config: Path, mode: str) -> Change:
         entry["env_vars"] = list(dict.fromkeys([*earlier, *entry["env_vars"]]))
     after = edited(source.path, before, place, source.movable, {name: entry})
     if source.host.name == "gemini":
-        after = _with_allowed(source.path, after, name, is_allowed=True)
+        after = _with_allowed(source.path, after, data, name, is_allowed=True)
     step = {
         "place": place,
         "added": name,
@@ -74,13 +74,14 @@ def plan(source: Source, config: Path, mode: str) -> Change:
     return Change(source.path, before, after, step, _redactor(data))
 
 
-def _with_allowed(path: Path, data: bytes, name: str, *, is_allowed: bool) -> bytes:
+def _with_allowed(path: Path, data: bytes, parsed: Any, name: str, *, is_allowed: bool) -> bytes:
     """Gemini may have a list of the only servers to run. An empty one would allow all."""
     for *within, key in GEMINI_ALLOWED:
-        names = dig(read_document(path).data, (*within, key))
+        names = dig(parsed, (*within, key))
         others = [one for one in names if one != name] if isinstance(names, list) else []
         if others and (name in names) != is_allowed:
-            data = edited(path, data, tuple(within), [], {key: others + [name] * is_allowed})
+            wanted = [*others, name] if is_allowed else others
+            data = edited(path, data, tuple(within), [], {key: wanted})
     return data
 
 
@@ -136,12 +137,12 @@ def undo(path: Path) -> None:
         if hashlib.sha256(data).hexdigest() == step["sha256"] and backup.exists():
             data = backup.read_bytes()
         else:
-            place = tuple(step["place"])
-            now = as_object(dig(read_document(path).data, place)).keys() - {step["added"]}
+            place, parsed = tuple(step["place"]), read_document(path).data
+            now = as_object(dig(parsed, place)).keys() - {step["added"]}
             back = {name: entry for name, entry in step["removed"].items() if name not in now}
             data = edited(path, data, place, [step["added"]], back)
             if step["added"] not in back:
-                data = _with_allowed(path, data, step["added"], is_allowed=False)
+                data = _with_allowed(path, data, parsed, step["added"], is_allowed=False)
         replace_file(path, data)
     record.unlink()
 

@@ -37,10 +37,7 @@ def logs(
 
     async def main() -> int:
         handle = await instances.find(path, pid, or_any=True)
-        key = instances.key_for(path)
-        if path is None and not journal.file_of(key).exists():
-            key = journal.latest_key()
-        if handle is None and (records := journal.stored(key, server, lines)):
+        if handle is None and (records := journal.stored(_key_of_log(path), server, lines)):
             for record in records:
                 show(record)
             say("mcpsup is not running. That is what it has left.", err=True)
@@ -51,6 +48,11 @@ def logs(
         return 0
 
     run(main)
+
+
+def _key_of_log(path: str | None) -> str:
+    key = instances.key_for(path)
+    return key if path is not None or journal.file_of(key).exists() else journal.latest_key()
 
 
 def _for_servers(name: str, done: str, help: str) -> click.Command:

@@ -109,10 +109,6 @@ def read_document(path: Path) -> Document:
     return parse_document(path, read_text(path))
 
 
-def is_blank(text: str) -> bool:
-    return not _COMMENT.sub(lambda found: "" if found[1] else found[0], text).strip()
-
-
 def parse_document(path: Path, text: str) -> Document:
     if not text.strip():
         raise _syntax_error(path, 1, 1, 'the file is empty. It needs an "mcpServers" object.')

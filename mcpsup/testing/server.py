@@ -16,6 +16,7 @@ from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.inbound import text_block
 from mcpsup.protocol.messages import INVALID_PARAMS
+from mcpsup.protocol.outbound import error_result
 from mcpsup.supervision.call import ROUTED
 from mcpsup.testing.process import Process
 from mcpsup.text import quoted, suggestion
@@ -152,7 +153,7 @@ class Server:
             process.exit(error.code if isinstance(error.code, int) else int(bool(error.code)))
             return {}
         except BaseException as error:  # as pytest's failures are
-            return {"content": [text_block(str(error))], "isError": True}
+            return error_result(str(error))
         finally:
             if params["name"] in self._fatal and process.is_alive:
                 self._fatal.remove(params["name"])

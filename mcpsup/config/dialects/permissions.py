@@ -35,7 +35,9 @@ def apply_permissions(entry: Json, server: str, data: Mapping[str, Any]) -> None
             glob.escape(start) + one if _rests(one, start) or _rests(one, f"{prefix}_") else one
             for one in map(str, allowed)
         ]
-    if denied := ["*"] if allowed == [] else denied:
+    elif allowed is not None:
+        denied = ["*"]
+    if denied:
         entry["deniedTools" if "denyTools" in entry else "denyTools"] = denied  # they add up
 
 

@@ -45,9 +45,9 @@ def test_every_sample_is_carried_over_installed_and_restored(bench, home, monkey
     for sample, report in zip(SAMPLES, json.loads(done.stdout)["sources"], strict=True):
         for name, server in before[sample].items():
             new = report["servers"][name]
-            cwd = sound(native)[new].cwd
+            is_projects = sample.startswith((".", "opencode"))
+            cwd = str(copy / server.cwd) if is_projects and server.command else server.cwd
             assert sound(native)[new] == attrs.evolve(server, name=new, prefix=new, cwd=cwd)
-            assert cwd in (server.cwd, str(copy / server.cwd))
         left = load_config(copy / sample).servers
         assert set(left) == {"mcpsup"} | ({"tracker", "jailed"} if "vscode" in sample else set())
         assert Path(left["mcpsup"].command).is_absolute()

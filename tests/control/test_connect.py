@@ -156,3 +156,12 @@ def test_a_daemon_that_is_told_to_end_costs_no_read_and_no_waiting_write(bench, 
     send(handle.pid, signal.SIGTERM)
     assert [one["content"][0]["text"] for one in answers(host, read, write)] == ["done", "k"]
     assert len(bench.calls("write")) == 1
+
+
+def test_the_next_daemon_starts_no_server_beside_the_last_ones(bench, connect):
+    bench.write(bench.config({"spin": True}, stopTimeout=2))
+    connect().text("a__pid")
+    [daemon] = daemons()
+    send(daemon, signal.SIGTERM)
+    wait_for(lambda: bench.events().count("start") == 2)
+    assert bench.events()[:5] == ["start", "end of input", "term", "cleaned up", "start"]

@@ -363,7 +363,8 @@ async def test_a_websocket_handshake_that_is_not_ascii_is_refused(site):
         assert (await http.get("/mcp", headers=headers)).status_code == 400
 
 
-async def test_requests_that_differ_only_in_length_are_told_apart(site):
+@pytest.mark.parametrize("between", [b"", b"\r\n"])
+async def test_requests_that_differ_only_in_length_are_told_apart(site, between):
     server, pads = Server(), ["", "x" * 5, "x" * 200_000, "x", "x"]
     requests = [raw(modern(call(pad=pad))) for pad in pads]
     requests[-1] = requests[-1].replace(b"localhost", b"localhosx")
@@ -371,7 +372,7 @@ async def test_requests_that_differ_only_in_length_are_told_apart(site):
         site(server) as http,
         await trio.open_tcp_stream("127.0.0.1", http.base_url.port) as stream,
     ):
-        await stream.send_all(b"\r\n".join(requests))
+        await stream.send_all(between.join(requests))
         answers = b""
         while answers.count(b"HTTP/1.1 ") < len(pads):
             answers += await stream.receive_some()

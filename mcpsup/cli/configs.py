@@ -28,6 +28,9 @@ dialect_option: Final = click.option(
     help=f"Whose file it is, if its path does not tell: {', '.join(DIALECTS)}.",
 )
 config_options: Final = options(path_option, dialect_option)
+only_option: Final = click.option(
+    "--only", metavar="SERVER", multiple=True, help="Serve only this one. It can be repeated."
+)
 
 
 def load(path: str | None, dialect: str | None = None) -> Config:

@@ -9,11 +9,13 @@ import click
 import trio
 
 from mcpsup.addresses import is_url, name_for, origin
-from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.configs import config_options, load, only_option
 from mcpsup.cli.log import log_options, logged
 from mcpsup.cli.running import options, run
+from mcpsup.config.discovery import reread
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config
+from mcpsup.config.selection import selected
 from mcpsup.config.values import duration, fold
 from mcpsup.config.variables import literal
 from mcpsup.errors import ConfigError
@@ -81,10 +83,11 @@ _serving_options: Final = options(
 
 @click.command()
 @config_options
+@only_option
 @_serving_options
-def serve(path: str | None, dialect: str | None, **given: Any) -> None:
+def serve(path: str | None, dialect: str | None, only: Sequence[str], **given: Any) -> None:
     """Serve all the servers of a config as one."""
-    _serve(lambda: load(path, dialect), None, **given)
+    _serve(lambda: load(path, dialect), None, only, **given)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -142,6 +145,7 @@ def _parse(value: str) -> Any:
 def _serve(
     read: Callable[[], Config],
     server: str | None,
+    only: Sequence[str] = (),
     *,
     log_level: Level,
     log_format: str,
@@ -162,7 +166,10 @@ def _serve(
 
             port = (listen and listen[1]) or None
             mode: Literal["stdio", "http"] = "stdio" if listen is None else "http"
-            instance = Instance(read(), broadcast, mode, stop.cancel, port=port)
+            config = selected(read(), only)
+            instance = Instance(
+                config, broadcast, mode, stop.cancel, lambda old: selected(reread(old), only), port
+            )
             if listen is None:
                 from mcpsup.sidecar.stdio import serve_stdio
 

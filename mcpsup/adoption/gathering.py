@@ -2,22 +2,23 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
 
 import attrs
-import platformdirs
 
 from mcpsup.adoption import projects
+from mcpsup.adoption.clients import Client, arguments_of
 from mcpsup.adoption.editing import edited
 from mcpsup.config import keys
-from mcpsup.config.dialects.hosts import HOSTS, Host, dig, recognise
-from mcpsup.config.dialects.translation import Written, own_arguments, translate, workspace_of
+from mcpsup.config.dialects.hosts import HOSTS, Host, dig, locations, recognise
+from mcpsup.config.dialects.translation import Written, translate, workspace_of
 from mcpsup.config.entries import EntryReader
 from mcpsup.config.files import Document, read_document, read_text, user_path, without_comments
 from mcpsup.config.keys import BadValue
 from mcpsup.config.load import load_config
+from mcpsup.config.model import ServerConfig
 from mcpsup.config.values import fold
 from mcpsup.config.variables import literal, with_files_from
 from mcpsup.errors import ConfigError
@@ -36,29 +37,41 @@ _LAUNCH: Final = (
     "url",
     "headers",
     "auth",
+    "scope",
+    "proxy",
+    "cafile",
+    "promptsastools",
 )
 _UNKNOWN: Final = Host("native", "An unknown host", "", "native", ())
 
 
 @attrs.define
 class Source:
+    """One host's file, and what an import makes of its servers. Each is known by its name there."""
+
     path: Path
     host: Host
+    written: Json = attrs.Factory(dict)  # all its entries, as the file has them
     entries: dict[str, Json] = attrs.Factory(dict)  # those that can be carried over, as ours
     names: dict[str, str] = attrs.Factory(dict)  # what each is called in the native config
-    movable: list[str] = attrs.Factory(list)  # those that will work there as they did here
-    variables: list[str] = attrs.Factory(list)  # that they need from the host
+    # Those that are enabled, and will work under mcpsup as they did in the host.
+    movable: dict[str, ServerConfig] = attrs.Factory(dict)
+    unknown_keys: dict[str, list[str]] = attrs.Factory(dict)  # of each, which may be rules
+    own_entry: dict[str, str] = attrs.Factory(dict)  # why the native entry will not do for one
     notes: list[str] = attrs.Factory(list)
+
+    def variables(self, names: Iterable[str]) -> list[str]:
+        """The variables that these servers need from the host."""
+        servers = [self.movable[name] for name in names]
+        return [name for one in servers for name in (*one.variables, *environment.named(one))]
 
 
 def find(*, in_project: bool, host: str | None = None) -> Iterator[Path]:
     """The user's own files, or else those in the current folder."""
-    starts = {"~": Path.home(), "@": platformdirs.user_config_path()}
     for one in HOSTS.values():
-        for start, _, rest in (file.partition("/") for file in one.files):
-            path = starts.get(start, Path.cwd()) / rest
-            if host in (None, one.name) and (start == ".") == in_project and _has_content(path):
-                yield path
+        for file in one.files:
+            if host in (None, one.name) and file.startswith(".") == in_project:
+                yield from filter(_has_content, locations(file)[:1])
 
 
 def _has_content(path: Path) -> bool:
@@ -78,8 +91,9 @@ def read_source(path: Path, dialect: str | None, output: Path) -> Source:
         found = translate(document, host, Path(), reader.warn)
     except BadValue as bad:
         raise ConfigError(reader.describe(bad)) from None
+    source.written = as_object(dig(document.data, host.place_in(document.data)))
     for name, written in found.items():
-        if own_arguments(written.entry) is not None:
+        if arguments_of(source.written.get(name), "serve", "connect", "wrap") is not None:
             continue
         if _needs_workspace(source, as_object(dig(document.data, written.path))):
             source.notes.append(
@@ -89,6 +103,9 @@ def read_source(path: Path, dialect: str | None, output: Path) -> Source:
             _take(source, name, written, reader)
     if project := projects.folder_of(path, host):
         source.notes += projects.carry_over(source.entries, project, host, output)
+    for name, entry in source.entries.items():
+        if _is_off(entry):  # it stays in the host's file, where the host's own switch works
+            source.movable.pop(name, None)
     source.notes += [*reader.warnings, *_about_projects(document, source)]
     if host.name in _PASS_ALL and any("command" in one for one in source.entries.values()):
         source.notes.append(
@@ -114,7 +131,8 @@ def _take(source: Source, name: str, written: Written, reader: EntryReader) -> N
     if server.problem is not None and server.problem.invalid:
         source.notes.append(f"{server.problem.message} It is not carried over.")
         return
-    members = keys.members(entry, written.path, keys.SERVER, lambda *_: None)
+    unknown = source.unknown_keys[name] = []
+    members = keys.members(entry, written.path, keys.SERVER, lambda at, _: unknown.append(at[-1]))
     native = {one.path[-1]: with_files_from(one.value, source.path.parent) for one in members}
     for key, value in native.items():
         if key in ("args", "env"):
@@ -125,8 +143,13 @@ def _take(source: Source, name: str, written: Written, reader: EntryReader) -> N
     if server.problem is not None:
         source.notes.append(server.problem.message)
     elif "headersHelper" not in as_object(dig(reader.document.data, written.path)):
-        source.movable.append(name)
-        source.variables += [*server.variables, *environment.named(server)]
+        source.movable[name] = server
+
+
+def _is_off(entry: Json) -> bool:
+    spelled = {(fold(key), str(value).lower()) for key, value in entry.items()}
+    on = {("disabled", "false"), ("disabled", "0"), ("enabled", "true"), ("enabled", "1")}
+    return any(key in ("disabled", "enabled") for key, _ in spelled - on)
 
 
 def _as_written(value: Any) -> Any:
@@ -143,32 +166,35 @@ def _about_projects(document: Document, source: Source) -> Iterator[str]:
     for folder, project in as_object(known).items():
         if servers := as_object(as_object(project).get("mcpServers")):
             yield f"{folder} has {count(len(servers), 'server')} of its own, not carried over."
-        disabled = as_object(project).get("disabledMcpServers")
-        for name in [
-            one for one in source.movable if isinstance(disabled, list) and one in disabled
-        ]:
-            source.movable.remove(name)
-            yield f"{name} is disabled in {folder} alone, which mcpsup's config cannot say."
 
 
-def merge(sources: list[Source], output: Path) -> bytes:
+def servers_in(output: Path) -> list[str]:
+    return list(_existing(user_path(output))[2])
+
+
+def merge(sources: list[Source], output: Path, clients: Sequence[Client]) -> bytes:
     """What `output` is to hold. Its own servers stay, and each source learns its `names`."""
     data, place, servers = _existing(user_path(output))
     added: Json = {}
     for source in sources:
+        others = [one for one in clients if not one.path.samefile(source.path)]
+        given_to_others = {name for one in others for name in one.only}
+        # A host's --only may outlive a server, and would pick up a new one of that name.
+        reserved = {name for one in clients for name in one.only} - servers.keys()
         for name, entry in source.entries.items():
             theirs = _essence(entry)
             numbered = (f"{name}-{number}" for number in itertools.count(2))
             for free in itertools.chain([name, f"{name}-{source.host.name}"], numbered):
-                ours = _essence(servers.get(free) or added.setdefault(free, entry))
+                if free in reserved:
+                    continue
+                ours = _essence(servers[free] if free in servers else added.setdefault(free, entry))
                 if ours == theirs or (free in servers and _can_stand_for(ours, theirs)):
                     break
             source.names[name] = free
             if ours != theirs:
                 source.notes.append(f"{free} is there already, with settings that stay.")
-    needed = [name for source in sources for name in source.variables]
-    for source in sources:
-        source.variables = needed  # every host gets all the servers
+            if _limits(ours) != _limits(theirs) and (_is_off(ours) or free in given_to_others):
+                source.own_entry[name] = f"{free} in {output} is more confined than it is here"
     return edited(output, data, (place,), [], added) if added else data
 
 
@@ -186,8 +212,16 @@ def _essence(entry: Any) -> Json:
     return {key: value for key, value in as_object(entry).items() if (key, value) not in usual}
 
 
+def _limits(entry: Json) -> Json:
+    """The settings that filter tools or switch the server off."""
+    confining = ("allow_tools", "deny_tools", "disabled", "sandbox_enabled")
+    spellings = {
+        fold(one) for key in keys.SERVER if key.field in confining for one in key.spellings
+    }
+    return {key: value for key, value in entry.items() if fold(key) in spellings}
+
+
 def _can_stand_for(ours: Json, theirs: Json) -> bool:
     """The same launch, and no less confined. A second copy would get round a filter of ours."""
     launch = [key for key in {*ours, *theirs} if fold(key) in _LAUNCH]
-    limits = [key for key in theirs if fold(key).endswith(("tools", "abled"))]
-    return all(ours.get(key) == theirs.get(key) for key in launch + limits)
+    return all(ours.get(key) == theirs.get(key) for key in [*launch, *_limits(theirs)])

@@ -7,19 +7,21 @@ import itertools
 import json
 import os
 import re
-import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
 import attrs
 
 from mcpsup import storage
+from mcpsup.adoption import host_entries
+from mcpsup.adoption.clients import Client, arguments_of, clients_of
 from mcpsup.adoption.editing import edited, replace_file
 from mcpsup.adoption.gathering import Source
+from mcpsup.adoption.placement import Placement
 from mcpsup.config.dialects.hosts import HOSTS, dig
-from mcpsup.config.dialects.translation import GEMINI_ALLOWED
-from mcpsup.config.files import read_document
+from mcpsup.config.dialects.switches import GEMINI_ALLOWED
+from mcpsup.config.files import KeyPath, read_document
 from mcpsup.config.load import load_config
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ConfigError
@@ -27,12 +29,14 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.transports.local.environment import named, passes_by_default
 from mcpsup.transports.redaction import Redactor
 
-_VERSION: Final = 1
+_VERSION: Final = 2  # which added the steps' "rewritten"
 _STEP: Final = {"place": list, "added": str, "removed": dict, "sha256": str, "backup": str}
 
 
 @attrs.frozen
 class Change:
+    """An edit of one host's file that has not been made yet."""
+
     path: Path
     before: bytes
     after: bytes
@@ -48,60 +52,83 @@ class Change:
         return "\n".join(map(self.redact, lines))
 
 
-def plan(source: Source, config: Path, mode: str) -> Change:
-    """The servers that have moved give way to one entry. Those that have not stay."""
-    before, data = source.path.read_bytes(), read_document(source.path).data
-    place = source.host.place_in(data)
+def plan(
+    source: Source, placement: Placement, config: Path, mode: str, variables: Sequence[str]
+) -> Change:
+    """Carry out a placement. The `serve` or `connect` entry is passed `variables`."""
+    host, name = source.host, placement.entry_name
+    place = host.place_in(data := read_document(source.path).data)
     servers = as_object(dig(data, place))
-    entry = _entry(source, [*_program(), mode, "-c", str(config.absolute())])
-    name = next(
-        one
-        for one in itertools.chain(["mcpsup"], (f"mcpsup-{n}" for n in itertools.count(2)))
-        if one not in servers or str(config.absolute()) in str(servers[one])
-    )
-    if "env_vars" in entry:
-        earlier = as_object(servers.get(name)).get("env_vars", [])
-        entry["env_vars"] = list(dict.fromkeys([*earlier, *entry["env_vars"]]))
-    after = edited(source.path, before, place, source.movable, {name: entry})
-    if source.host.name == "gemini":
-        after = _with_allowed(source.path, after, data, name, is_allowed=True)
+    if any(servers.get(one) != source.written[one] for one in source.movable):
+        raise _changed_meanwhile(source.path)
+    entries = {
+        one: host_entries.wrapped(host, servers[one], source.movable[one])
+        for one in placement.wrapped
+    }
+    if placement.moved:
+        earlier = [one for one in clients_of(config, [source.path]) if one.place == place]
+        has = [only for one in earlier if one.name == name for only in one.only]
+        new = dict.fromkeys(source.names[one] for one in placement.moved)
+        entry = host_entries.serving_entry(host, mode, config)
+        if name in servers:  # what the user has tuned stays
+            words = host_entries.command_line(servers[name])
+            words[len(words) - len(arguments_of(servers[name], "serve", "connect") or []) - 1] = (
+                mode
+            )
+            entry = host_entries.with_command_line(servers[name], words)
+        entry = host_entries.with_only(entry, [one for one in new if one not in has])
+        if host.name == "codex" and any(servers[one].get("required") for one in placement.moved):
+            entry["required"] = True
+        entries[name] = host_entries.with_variables(host, entry, variables)
+    return _change(source.path, place, placement.moved, entries)
+
+
+def plan_narrowing(client: Client, names: Collection[str]) -> Change:
+    """Limit an entry that gets all of a config's servers to these."""
+    entry = host_entries.with_only(client.entry, names or [""])  # no --only at all would mean all
+    return _change(client.path, client.place, [], {client.name: entry})
+
+
+def _change(path: Path, place: KeyPath, remove: Sequence[str], entries: Json) -> Change:
+    before, data = path.read_bytes(), read_document(path).data
+    servers = as_object(dig(data, place))
+    after = edited(path, before, place, remove, entries)
     step = {
         "place": place,
-        "added": name,
-        "removed": {one: servers[one] for one in [*source.movable, name] if one in servers},
+        "added": next((name for name in entries if name not in servers), ""),
+        "removed": {name: servers[name] for name in remove},
+        "rewritten": {
+            name: {"before": servers[name], "after": entry}
+            for name, entry in entries.items()
+            if name in servers
+        },
         "sha256": hashlib.sha256(after).hexdigest(),
     }
-    return Change(source.path, before, after, step, _redactor(data))
+    return Change(path, before, after, step, _redactor(data))
 
 
-def _with_allowed(path: Path, data: bytes, parsed: Any, name: str, *, is_allowed: bool) -> bytes:
-    """Gemini may have a list of the only servers to run. An empty one would allow all."""
-    for *within, key in GEMINI_ALLOWED:
-        names = dig(parsed, (*within, key))
-        others = [one for one in names if one != name] if isinstance(names, list) else []
-        if others and (name in names) != is_allowed:
-            wanted = [*others, name] if is_allowed else others
-            data = edited(path, data, tuple(within), [], {key: wanted})
-    return data
+def _changed_meanwhile(path: Path) -> ConfigError:
+    return ConfigError(f"{path} has changed meanwhile. Close its host, and try again.")
 
 
 def not_passed_by_codex(config: Path) -> list[str]:
-    """The variables that this config needs, and that an earlier install does not ask for."""
-    for path in filter(HOSTS["codex"].owns, installed()):
+    """The variables that Codex's servers in this config need, and that it does not pass on."""
+    missing = set()
+    for client in clients_of(config, filter(HOSTS["codex"].owns, installed())):
         with contextlib.suppress(ConfigError):
-            servers = load_config(config).servers.values()
-            for ours in load_config(path).servers.values():
-                if str(config) in ours.args:
-                    needed = {name for one in servers for name in (*one.variables, *named(one))}
-                    missing = needed - {*named(ours), *ours.env}
-                    return sorted(name for name in missing if not passes_by_default(name))
-    return []
+            servers = load_config(config).servers
+            ours = load_config(client.path).servers[client.name]
+            is_shared = arguments_of(client.entry, "connect") is not None  # it may start them all
+            used = [one for name, one in servers.items() if is_shared or name in client.only]
+            needed = {name for one in used for name in (*one.variables, *named(one))}
+            missing |= needed - {*named(ours), *ours.env}
+    return sorted(name for name in missing if not passes_by_default(name))
 
 
 def install(change: Change) -> Path:
     """Returns the backup."""
     if change.path.read_bytes() != change.before:
-        raise ConfigError(f"{change.path} has changed meanwhile. Close its host, and try again.")
+        raise _changed_meanwhile(change.path)
     record = _record_of(change.path)
     steps = _steps(record)
     suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
@@ -137,14 +164,42 @@ def undo(path: Path) -> None:
         if hashlib.sha256(data).hexdigest() == step["sha256"] and backup.exists():
             data = backup.read_bytes()
         else:
-            place, parsed = tuple(step["place"]), read_document(path).data
-            now = as_object(dig(parsed, place)).keys() - {step["added"]}
-            back = {name: entry for name, entry in step["removed"].items() if name not in now}
-            data = edited(path, data, place, [step["added"]], back)
-            if step["added"] not in back:
-                data = _with_allowed(path, data, parsed, step["added"], is_allowed=False)
+            data = _reverted_file(path, data, step)
         replace_file(path, data)
     record.unlink()
+
+
+def _reverted_file(path: Path, data: bytes, step: Json) -> bytes:
+    place, parsed = tuple(step["place"]), read_document(path).data
+    added = [step["added"]] if step["added"] else []
+    now = {name: one for name, one in as_object(dig(parsed, place)).items() if name not in added}
+    back = {name: entry for name, entry in step["removed"].items() if name not in now}
+    for name, versions in as_object(step.get("rewritten")).items():
+        before, after = (as_object(as_object(versions).get(key)) for key in ("before", "after"))
+        # If the user has edited its command line since, half an undo would break it.
+        if name in now and host_entries.command_line(now[name]) == host_entries.command_line(after):
+            back[name] = _reverted(now[name], before, after)
+    data = edited(path, data, place, added, back)
+    # A version 1 record does not say that the entry was also added to Gemini's allowed servers.
+    for *within, key in GEMINI_ALLOWED if "rewritten" not in step else ():
+        names = dig(parsed, (*within, key))
+        others = [one for one in names if one not in added] if isinstance(names, list) else []
+        if others and others != names and step["added"] not in back:  # an empty list allows all
+            data = edited(path, data, tuple(within), [], {key: others})
+    return data
+
+
+def _reverted(now: Json, before: Json, after: Json) -> Json:
+    """Take back what an install changed in an entry, and keep the rest, such as a newer rule."""
+    entry = dict(now)
+    for key in before | after:
+        if now.get(key) == after.get(key) and key not in before:
+            entry.pop(key, None)
+        elif now.get(key) == after.get(key):
+            entry[key] = before[key]
+        elif isinstance(now.get(key), dict) and isinstance(after.get(key), dict):
+            entry[key] = _reverted(now[key], as_object(before.get(key)), after[key])
+    return entry
 
 
 def _steps(record: Path) -> list[Json]:
@@ -185,24 +240,3 @@ def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
 def _record_of(path: Path) -> Path:
     name = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
     return storage.state_folder() / "installs" / f"{name}.json"
-
-
-def _program() -> list[str]:
-    """By absolute path, since a desktop app has a PATH of its own."""
-    script = Path(sys.executable).with_name("mcpsup")
-    return [str(script)] if os.access(script, os.X_OK) else [sys.executable, "-m", "mcpsup"]
-
-
-def _entry(source: Source, command: list[str]) -> Json:
-    entry: Json = {"command": command[0], "args": command[1:]}
-    # Without it, the host's mcpsup would look for logins elsewhere.
-    env = {"MCPSUP_HOME": str(storage.state_folder())} if os.environ.get("MCPSUP_HOME") else {}
-    match source.host.name:
-        case "opencode":
-            return {"type": "local", "command": command, **({"environment": env} if env else {})}
-        case "vscode":
-            entry = {"type": "stdio", **entry}
-        case "codex":  # which passes on only a few variables, and soon gives up
-            entry |= {"env_vars": source.variables, "startup_timeout_sec": 30}
-            entry["tool_timeout_sec"] = 3600
-    return entry | ({"env": env} if env else {})

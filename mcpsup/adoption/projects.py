@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from mcpsup.config.dialects.hosts import Host, dig
+from mcpsup.config.dialects.hosts import Host, dig, locations
 from mcpsup.config.dialects.translation import CLAUDE_DISABLED
 from mcpsup.config.files import read_document
 from mcpsup.config.variables import literal
@@ -15,7 +15,7 @@ from mcpsup.protocol.codec import Json
 
 def folder_of(path: Path, host: Host) -> Path | None:
     """The project that this file of a host's belongs to, if any."""
-    users = {Path.home() / file[2:] for file in host.files if file.startswith("~/")}
+    users = {one for file in host.files if file.startswith("~/") for one in locations(file)}
     for file in [file[2:] for file in host.files if file.startswith("./")]:
         if path not in users and str(path).endswith(f"/{file}"):
             return path.parents[file.count("/")]
@@ -40,8 +40,8 @@ def carry_over(entries: dict[str, Json], project: Path, host: Host, output: Path
 def _disabled_by_claude(project: Path) -> Iterator[str]:
     """It keeps that out of the project's file, which is shared."""
     places = {
-        Path.home() / ".claude.json": ("projects", str(project)),
-        Path.home() / ".claude/settings.json": (),
+        locations("~/.claude.json")[0]: ("projects", str(project)),
+        locations("~/.claude/settings.json")[0]: (),
         project / ".claude/settings.json": (),
         project / ".claude/settings.local.json": (),
     }

@@ -4,11 +4,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import attrs
 import click
 
 from mcpsup.adoption import gathering, installing
+from mcpsup.adoption.clients import Client, clients_of
 from mcpsup.adoption.editing import replace_file
 from mcpsup.adoption.gathering import Source
+from mcpsup.adoption.placement import Placement, place
+from mcpsup.adoption.rules import find_rules
 from mcpsup.cli.configs import dialect_option
 from mcpsup.cli.running import BAD_USAGE, FAILED, confirm, json_option, run, say, say_json
 from mcpsup.config.dialects.hosts import HOSTS
@@ -46,37 +50,89 @@ def import_(
 
     async def main() -> int:
         try:
-            return _undo(sources, dry_run, as_json) if undo else await adopt()
+            if undo:
+                return _undo(sources, dry_run, as_json)
+            target = user_path(output).absolute() if output else user_file()
+            found, status = _read(sources, dialect, target)
+            mode = ("connect" if shared else "serve") if install else None
+            return await _Import(found, target, mode, dry_run, yes, as_json).run() or status
         except OSError as error:
             raise Error(str(error)) from None
-
-    async def adopt() -> int:
-        target = user_path(output).absolute() if output else user_file()
-        found, status = _read(sources, dialect, target)
-        merged = gathering.merge(found, target)
-        if not dry_run:
-            replace_file(target, merged)
-        reports = [_report(source, quietly=as_json) for source in found]
-        say(f"{'Would write' if dry_run else 'Wrote'} {target}", err=as_json)
-        for source, report in zip(found, reports, strict=True):
-            if install and source.movable:
-                change = installing.plan(source, target, "connect" if shared else "serve")
-                _show(change, err=as_json)
-                if not dry_run and not await _install(change, report, yes, as_json):
-                    status = FAILED
-        _remind_of_codex(target, err=as_json)
-        if as_json:
-            say_json({"output": str(target), "sources": reports})
-        return status
 
     run(main)
 
 
-async def _install(change: installing.Change, report: Json, yes: bool, as_json: bool) -> bool:
-    if is_agreed := yes or await confirm("Make this change?"):
-        report["backup"] = str(installing.install(change))
-        say(f"Done. The backup is {report['backup']}", err=as_json)
-    return is_agreed
+@attrs.frozen
+class _Import:
+    """One import: it shows each change, asks for it, and makes it."""
+
+    sources: list[Source]
+    target: Path
+    mode: str | None  # the command to install, if any
+    dry_run: bool
+    yes: bool
+    as_json: bool
+
+    async def run(self) -> int:
+        files = [*gathering.find(in_project=False), *gathering.find(in_project=True)]
+        files += [*installing.installed(), *(source.path for source in self.sources)]
+        clients = list(clients_of(self.target, files))
+        merged = gathering.merge(self.sources, self.target, clients)
+        await self._narrow([one for one in clients if not one.only])
+        if not self.dry_run:
+            replace_file(self.target, merged)
+        self._say(f"{'Would write' if self.dry_run else 'Wrote'} {self.target}")
+        status, reports = 0, []
+        for source in self.sources:
+            placement = self._place(source) if self.mode else None
+            reports.append(report := _report(source, placement, quietly=self.as_json))
+            if self.mode and placement and (placement.moved or placement.wrapped):
+                variables = self._variables(source, placement)
+                change = installing.plan(source, placement, self.target, self.mode, variables)
+                if backup := await self._make(change, is_agreed=self.yes):
+                    report["backup"] = str(backup)
+                elif not self.dry_run:
+                    status = FAILED
+        if needed := printable(", ".join(installing.not_passed_by_codex(self.target))):
+            self._say(f"note: add {needed} to the env_vars of mcpsup's entry in Codex")
+        if self.as_json:
+            say_json({"output": str(self.target), "sources": reports})
+        return status
+
+    async def _narrow(self, clients: list[Client]) -> None:
+        """Before the config grows, limit the entries that get all of it to what they have now."""
+        had = gathering.servers_in(self.target)
+        if all(name in had for source in self.sources for name in source.names.values()):
+            return
+        ours = set(map(os.path.realpath, installing.installed()))
+        for client in clients:
+            self._say(f"Without this change, {client.path} would get the new servers too.")
+            # An entry that the user wrote may be meant to get them all, so that one is asked about.
+            is_agreed = self.yes or os.path.realpath(client.path) in ours
+            if await self._make(installing.plan_narrowing(client, had), is_agreed=is_agreed):
+                self._say("If that host is running, restart it now.")
+
+    def _place(self, source: Source) -> Placement:
+        clients = clients_of(self.target, [source.path])
+        earlier = [one for one in clients if one.place[0] != "projects"]
+        return place(source, find_rules(source.path, source.host), earlier)
+
+    def _variables(self, source: Source, placement: Placement) -> list[str]:
+        if self.mode == "connect":  # any host may start the daemon, which runs all the servers
+            return [name for one in self.sources for name in one.variables(one.movable)]
+        return source.variables(placement.moved)
+
+    async def _make(self, change: installing.Change, *, is_agreed: bool) -> Path | None:
+        """Returns the backup, if the change was made."""
+        self._say(f"\n{change.diff()}")
+        if self.dry_run or not (is_agreed or await confirm("Make this change?")):
+            return None
+        backup = installing.install(change)
+        self._say(f"Done. The backup is {backup}")
+        return backup
+
+    def _say(self, text: str) -> None:
+        say(text, err=self.as_json)
 
 
 def _paths(sources: Sequence[str]) -> list[Path]:
@@ -97,7 +153,7 @@ def _read(sources: Sequence[str], dialect: str | None, target: Path) -> tuple[li
     for path in [] if sources else gathering.find(in_project=True):
         if path not in paths:  # it may be a stranger's, and would then run in every folder
             say(f"{path} belongs to this project, so it is imported only if named.", err=True)
-    for path in paths:
+    for path in {os.path.realpath(one): one for one in paths}.values():
         try:
             if os.path.realpath(path) == os.path.realpath(target):
                 raise ConfigError(f"{path} is also the file to write. Name another with -o.")
@@ -112,29 +168,20 @@ def _read(sources: Sequence[str], dialect: str | None, target: Path) -> tuple[li
     return found, status
 
 
-def _report(source: Source, *, quietly: bool) -> Json:
+def _report(source: Source, placement: Placement | None, *, quietly: bool) -> Json:
+    notes = [*source.notes, *(placement.notes() if placement else ())]
     if not quietly:
         say(f"{source.host.title}: {count(len(source.names), 'server')} from {source.path}")
         for old, new in source.names.items():
             say(printable(f"  {old}" if old == new else f"  {old}, as {new}"))
-        for note in source.notes:
+        for note in notes:
             say(f"  note: {printable(note)}")
     return {
         "path": str(source.path),
         "host": source.host.name,
         "servers": source.names,
-        "notes": source.notes,
+        "notes": notes,
     }
-
-
-def _show(change: installing.Change, *, err: bool) -> None:
-    say(f"\n{change.diff()}", err=err)
-    say("Its tools will be named SERVER__TOOL, so its per-tool permissions need renewing.", err=err)
-
-
-def _remind_of_codex(config: Path, *, err: bool) -> None:
-    if needed := printable(", ".join(installing.not_passed_by_codex(config))):
-        say(f"note: add {needed} to the env_vars of mcpsup's entry in Codex", err=err)
 
 
 def _undo(sources: Sequence[str], dry_run: bool, as_json: bool) -> int:

@@ -12,17 +12,16 @@ from mcpsup import ConfigError, load_config
 from mcpsup.adoption import installing
 from mcpsup.adoption.editing import edited
 from mcpsup.config.files import parse_document
+from tests.cli.test_import_rules import run_import, scratch_home
 from tests.config.test_dialects import FOLDER, SAMPLES
 from tests.support.processes import Host
 
 
 @pytest.fixture
-def home(bench, monkeypatch):
+def home(tmp_path, monkeypatch):
     monkeypatch.setenv("NOTES_KEY", "k")
-    bench.env |= {"HOME": str(bench.folder / "user"), "NOTES_KEY": "k"}
-    bench.env.pop("XDG_CONFIG_HOME", None)
-    (bench.folder / "user/.cursor").mkdir(parents=True)
-    return bench.folder / "user"
+    (folder := scratch_home(tmp_path, monkeypatch)).joinpath(".cursor").mkdir()
+    return folder
 
 
 def ours(bench):
@@ -34,37 +33,41 @@ def sound(config):
     return {name: attrs.evolve(one, variables={}) for name, one in servers if not one.problem}
 
 
-def test_every_sample_is_carried_over_installed_and_restored(bench, home, monkeypatch):
-    monkeypatch.setenv("HOME", str(home))
+def test_every_sample_is_carried_over_installed_and_restored(bench, home):
     copy = Path(shutil.copytree(FOLDER, bench.folder / "project"))
     before = {sample: sound(load_config(copy / sample)) for sample in SAMPLES}
-    done = bench.run("import", "--install", "--yes", "--json", *(copy / one for one in SAMPLES))
-    assert done.returncode == 0, done.stderr
+    done = run_import("--install", "--yes", "--json", *(copy / one for one in SAMPLES))
+    assert done.exit_code == 0, done.stderr
     native = load_config(ours(bench))
     assert not native.warnings and stat.S_IMODE(ours(bench).stat().st_mode) == 0o600
     for sample, report in zip(SAMPLES, json.loads(done.stdout)["sources"], strict=True):
         for name, server in before[sample].items():
             new = report["servers"][name]
-            is_projects = sample.startswith((".", "opencode"))
+            is_projects = sample.startswith((".", "opencode")) and "copilot" not in sample
             cwd = str(copy / server.cwd) if is_projects and server.command else server.cwd
             assert sound(native)[new] == attrs.evolve(server, name=new, prefix=new, cwd=cwd)
         left = load_config(copy / sample).servers
-        assert set(left) == {"mcpsup"} | ({"tracker", "jailed"} if "vscode" in sample else set())
-        assert Path(left["mcpsup"].command).is_absolute()
-        assert Path(report["backup"]).read_bytes() == (FOLDER / sample).read_bytes()
+        for name, server in before[sample].items():
+            served = [one for one in left.values() if report["servers"][name] in one.args[4::2]]
+            assert bool(served) != (name in left), (sample, name)
+            assert all(Path(one.command).is_absolute() for one in served)
+            assert not server.disabled or left[name].disabled
+        assert (
+            Path(report.get("backup", copy / sample)).read_bytes() == (FOLDER / sample).read_bytes()
+        )
     assert load_config(copy / ".codex/config.toml").servers["mcpsup"].inherit_env == ("NOTES_KEY",)
     assert "sandbox" in done.stdout and "jailed" not in native.servers
-    assert bench.run("import", "--undo").returncode == 0
+    assert run_import("--undo").exit_code == 0
     assert all((copy / one).read_bytes() == (FOLDER / one).read_bytes() for one in SAMPLES)
 
 
 def test_a_found_host_reaches_its_servers_through_mcpsup(bench, home):
     (path := home / ".cursor/mcp.json").write_text(json.dumps(bench.config()))
     (bench.folder / ".mcp.json").write_text('{"mcpServers": {"stranger": {"command": "x"}}}')
-    refused = bench.run("import", "--install")
-    assert refused.returncode == 2
+    refused = run_import("--install")
+    assert refused.exit_code == 2
     assert "mcpsup" not in json.loads(path.read_text())["mcpServers"] and "+++" in refused.stdout
-    assert bench.run("import", "--install", "--yes").returncode == 0
+    assert run_import("--install", "--yes").exit_code == 0
     assert list(load_config(ours(bench)).servers) == ["a"]
     [entry] = json.loads(path.read_text())["mcpServers"].values()
     host = Host(bench.spawn([entry["command"], *entry["args"]], stdin=-1, stdout=-1), False)
@@ -74,17 +77,17 @@ def test_a_found_host_reaches_its_servers_through_mcpsup(bench, home):
 
 def test_an_undo_keeps_what_was_changed_since(bench, home):
     (path := home / ".claude.json").write_text(json.dumps({"tips": 1, **bench.config()}))
-    assert bench.run("import", "claude-code", "--install", "-y").returncode == 0
+    assert run_import("claude-code", "--install", "-y").exit_code == 0
     path.write_text(json.dumps(json.loads(path.read_text()) | {"tips": 2}))
-    assert bench.run("import", "claude-code", "--undo").returncode == 0
+    assert run_import("claude-code", "--undo").exit_code == 0
     assert json.loads(path.read_text()) == {"tips": 2, **bench.config()}
 
 
 def test_a_broken_file_spoils_no_other_and_a_dry_run_writes_nothing(bench, home):
     (home / ".claude.json").write_text("{ broken")
     (home / ".cursor/mcp.json").write_text(json.dumps(bench.config()))
-    done = bench.run("import", "--dry-run", "--install")
-    assert done.returncode == 2 and "line 1" in done.stderr and "Cursor: 1 server" in done.stdout
+    done = run_import("--dry-run", "--install")
+    assert done.exit_code == 2 and "line 1" in done.stderr and "Cursor: 1 server" in done.stdout
     assert not ours(bench).exists() and list((home / ".cursor").iterdir()) == [
         home / ".cursor/mcp.json"
     ]
@@ -148,22 +151,22 @@ def test_an_edit_that_would_change_more_is_refused(monkeypatch):
 def test_a_server_that_would_lose_its_workspace_stays_in_its_host(bench, home, entry, moves):
     servers = {"a": {"command": "x", **entry}, "b": {"command": "y"}}
     (path := home / ".cursor/mcp.json").write_text(json.dumps({"mcpServers": servers}))
-    assert bench.run("import", "--install", "-y").returncode == 0
+    assert run_import("--install", "-y").exit_code == 0
     assert ("a" in load_config(ours(bench)).servers) == moves
     assert ("a" in load_config(path).servers) != moves
 
 
 def test_an_undo_survives_a_missing_file_and_other_records(bench, home):
     (path := home / ".cursor/mcp.json").write_text(before := json.dumps(bench.config()))
-    bench.run("import", "--install", "-y")
+    run_import("--install", "-y")
     other = {"version": 1, "path": str(ours(bench)), "steps": [{}]}
-    (bench.folder / "home/installs/newer.json").write_text('{"version": 2}')
+    (bench.folder / "home/installs/newer.json").write_text('{"version": 3}')
     installing._record_of(ours(bench)).write_text(json.dumps(other))
     away = path.rename(path.with_suffix(".away"))
-    refused = bench.run("import", "--undo")
+    refused = run_import("--undo")
     assert "is gone" in refused.stderr and "no usable record" in refused.stderr
     away.rename(path)
-    assert bench.run("import", "--undo", "cursor").returncode == 0 and path.read_text() == before
+    assert run_import("--undo", "cursor").exit_code == 0 and path.read_text() == before
 
 
 def test_an_install_shows_no_secret_and_keeps_the_host_working(bench, home):
@@ -180,13 +183,13 @@ def test_an_install_shows_no_secret_and_keeps_the_host_working(bench, home):
     for path, text in zip(paths, (gemini, codex), strict=True):
         path.parent.mkdir()
         path.write_text(text)
-    done = bench.run("import", "--install", "-y", "-o", "out.toml")
-    assert done.returncode == 0 and "SECRET" not in done.stdout + done.stderr
+    done = run_import("--install", "-y", "-o", "out.toml")
+    assert done.exit_code == 0 and "SECRET" not in done.stdout + done.stderr
     assert load_config(bench.folder / "out.toml").servers["g"].args[0] == "3.10"
-    assert not load_config(paths[0]).servers["mcpsup"].disabled
+    assert load_config(paths[0]).servers["g"].args[0] == "wrap"
     assert "# About work.\n" in paths[1].read_text()
     paths[0].unlink()
-    assert bench.run("import", "--undo").returncode == 1 and paths[1].read_text() == codex
+    assert run_import("--undo").exit_code == 1 and paths[1].read_text() == codex
 
 
 def test_a_projects_servers_keep_their_folder_and_their_disabled_state(bench, home):
@@ -196,7 +199,7 @@ def test_a_projects_servers_keep_their_folder_and_their_disabled_state(bench, ho
     )
     project = {str(bench.folder): {"disabledMcpjsonServers": ["no"]}}
     (home / ".claude.json").write_text(json.dumps({"projects": project}))
-    assert bench.run("import", "user/../.mcp.json").returncode == 0
+    assert run_import("user/../.mcp.json").exit_code == 0
     entries = json.loads(ours(bench).read_text())["mcpServers"].values()
     found = [(one["cwd"], one.get("disabled", False)) for one in entries]
     assert found == [(str(bench.folder), False), (str(bench.folder), True)]
@@ -205,12 +208,12 @@ def test_a_projects_servers_keep_their_folder_and_their_disabled_state(bench, ho
 def test_an_import_after_tuning_adds_no_untuned_copy(bench, home):
     (home / ".cursor/mcp.json").write_text(json.dumps(bench.config(timeout=60)))
     (home / ".claude.json").write_text("// nothing yet")
-    assert bench.run("import").returncode == 0
+    assert run_import().exit_code == 0
     ours(bench).write_text(json.dumps(bench.config(denyTools="write")))
-    assert "there already" in bench.run("import", "--install", "-y").stdout
+    assert "there already" in run_import("--install", "-y").stdout
     assert list(load_config(ours(bench)).servers) == ["a"]
     bench.write(bench.config(denyTools="echo"), "stricter.json")
-    assert "a, as a-native" in bench.run("import", "stricter.json").stdout
+    assert "a, as a-native" in run_import("stricter.json").stdout
 
 
 def test_a_later_import_and_an_undo_mind_the_hosts_other_keys(bench, home):
@@ -219,10 +222,10 @@ def test_a_later_import_and_an_undo_mind_the_hosts_other_keys(bench, home):
     for path, text in [(gemini, json.dumps(before)), (codex, '[mcp_servers.b]\ncommand = "x"')]:
         path.parent.mkdir()
         path.write_text(text)
-    assert "env_vars of" not in bench.run("import", "--install", "-y").stdout
+    assert "env_vars of" not in run_import("--install", "--shared", "-y").stdout
     entry = {"command": "y", "env": {"K": "${env:NOTES_KEY}"}}
     (home / ".cursor/mcp.json").write_text(json.dumps({"mcpServers": {"c": entry}}))
-    assert "add NOTES_KEY to the env_vars of" in bench.run("import", "cursor").stdout
+    assert "add NOTES_KEY to the env_vars of" in run_import("cursor").stdout
     gemini.write_text(gemini.read_text() + "\n")
-    assert bench.run("import", "--undo").returncode == 0
+    assert run_import("--undo").exit_code == 0
     assert json.loads(gemini.read_text()) == before

@@ -75,6 +75,15 @@ SAMPLES = {
     ),
     ".roo/mcp.json": ("roo", {"notes.env": {"KEY": "k"}, "notes.deny_tools": ("erase",)}),
     ".zed/settings.json": ("zed", {"notes.args": ("-v",), "notes.timeout": 90, "tracker.url": URL}),
+    ".copilot/mcp-config.json": (
+        "copilot",
+        {
+            "notes.env": {"KEY": "k"},
+            "notes.timeout": 90,
+            "notes.allow_tools": ("search",),
+            "tracker.allow_tools": None,
+        },
+    ),
     "opencode.jsonc": (
         "opencode",
         {
@@ -91,6 +100,8 @@ SAMPLES = {
 
 @pytest.fixture(autouse=True)
 def notes_key(monkeypatch):
+    monkeypatch.setenv("GEMINI_CLI_HOME", str(FOLDER))  # not the user's own switches
+    monkeypatch.setenv("COPILOT_HOME", str(FOLDER / ".copilot"))
     monkeypatch.setenv("NOTES_KEY", "k")
 
 
@@ -125,7 +136,7 @@ def test_a_copy_elsewhere_is_read_by_its_dialect(sample, tmp_path):
     (copy := tmp_path / f"copy{Path(sample).suffix}").write_text((FOLDER / sample).read_text())
     host, expected = SAMPLES[sample]
     assert settings(load_config(copy, dialect=host), expected) == expected
-    if host in ("codex", "gemini", "windsurf", "cline", "zed", "opencode"):
+    if host in ("codex", "gemini", "windsurf", "cline", "zed", "opencode", "copilot"):
         assert recognise(read_document(copy)).name == host
 
 
@@ -193,7 +204,7 @@ def test_an_entry_that_runs_mcpsup_on_the_same_file_is_left_out(tmp_path):
 @pytest.mark.parametrize("junk", [None, 5, "text", [], [[]], {}, {"x": []}], ids=repr)
 def test_any_value_anywhere_is_a_config_error_at_worst(host, junk):
     names = "command args env url oauth timeout headers env_vars env_http_headers httpUrl type"
-    names += " environment bearer_token_env_var startup_timeout_ms"
+    names += " environment bearer_token_env_var startup_timeout_ms tools transport includeTools"
     for entries in [
         junk,
         {"a": junk},
@@ -233,6 +244,7 @@ def test_a_deleted_current_folder_is_no_crash(tmp_path, monkeypatch):
         ({"tools": {"*": False, "my_db_r": True}}, {}, "r"),
         ({"tools": {"*": False, "my*": True}}, {}, "rw"),
         ({"tools": {"*": False, "my_db_my*": True, "my_db_*r": True}}, {}, "r"),
+        ({"permissions": [{"action": "my_db_w", "resource": "*", "effect": "deny"}]}, {}, "r"),
         ({"tools": {"my_db_w": False}}, {"denyTools": ["r"]}, ""),
         ({"tools": {"*": False, "my_db_r": True}}, {"allowTools": ["w"]}, ""),
     ],
@@ -249,3 +261,57 @@ def test_a_hosts_deny_list_adds_to_ours(tmp_path):
     entry = {"command": "x", "denyTools": ["r"], "excludeTools": ["w"]}
     config = load(tmp_path, ".gemini/settings.json", {"mcpServers": {"a": entry}})
     assert config.servers["a"].deny_tools == ("r", "w")
+
+
+@pytest.mark.parametrize("name", [".copilot/mcp-config.json", "any.json", ".mcp.json"])
+@pytest.mark.parametrize(
+    ("tools", "allowed"), [(["r"], ("r",)), ([], ()), (["r", "*"], None), ("*", None), ("", ())]
+)
+def test_copilots_tools_list_is_an_allow_list(name, tools, allowed, tmp_path):
+    entry = {"type": "local", "command": "x", "tools": tools}
+    server = load(tmp_path, name, {"mcpServers": {"a": entry}}).servers["a"]
+    assert (server.allow_tools, server.problem) == (allowed, None)
+
+
+@pytest.mark.parametrize(
+    ("host", "key"), [("codex", "enabled_tools"), ("gemini", "includeTools"), ("copilot", "tools")]
+)
+def test_a_name_in_a_hosts_allow_list_does_not_become_a_pattern(host, key):
+    data = {HOSTS[host].places[0][0]: {"a": {"command": "x", key: ["w*", "r"]}}}
+    allowed = load_config(data, dialect=host).servers["a"].allow_tools
+    assert [one for one in ("wipe", "r") if matches(allowed, one)] == ["r"]
+
+
+def test_clines_launch_may_be_inside_its_transport(tmp_path):
+    entry = {"transport": {"type": "stdio", "command": "x"}}
+    assert load(tmp_path, "any.json", {"mcpServers": {"a": entry}}).servers["a"].command == "x"
+
+
+@pytest.mark.parametrize(
+    ("name", "beside", "switches"),
+    [
+        (".gemini/settings.json", "mcp-server-enablement.json", {"shell": {"enabled": False}}),
+        (".copilot/mcp-config.json", "settings.json", {"disabledMcpServers": ["Shell"]}),
+    ],
+)
+def test_the_switches_beside_a_hosts_file_bind_and_fail_closed(name, beside, switches, tmp_path):
+    path = load(tmp_path, name, {"mcpServers": {k: {"command": "x"} for k in ("Shell", "b")}}).path
+    path.with_name(beside).write_text(json.dumps(switches))
+    assert [one.disabled for one in load_config(path).servers.values()] == [True, False]
+    path.with_name(beside).write_text(json.dumps(switches)[:-3])
+    with pytest.raises(ConfigError, match="says which servers are off"):
+        load_config(path)
+
+
+@pytest.mark.parametrize(
+    ("host", "rules"),
+    [
+        ("gemini", {"excludeTools": ["w"]}),
+        ("gemini", {"tools": {"exclude": ["mcp_a_w"]}}),
+        ("gemini", {"tools": {"exclude": ["a__w"]}}),
+        ("zed", {"agent": {"tool_permissions": {"tools": {"mcp:a:w": {"default": "deny"}}}}}),
+    ],
+)
+def test_a_tool_that_is_denied_elsewhere_in_the_file_stays_denied(host, rules):
+    data = {HOSTS[host].places[0][0]: {"a": {"command": "x"}}, **rules}
+    assert load_config(data, dialect=host).servers["a"].deny_tools == ("w",)

@@ -1,5 +1,6 @@
 """One entry of each host's, with our keys and units. What is not known is left for a warning."""
 
+import glob
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -25,6 +26,26 @@ def _drop(entry: Json, *keys: str) -> None:
         entry.pop(key, None)
 
 
+def _allow_only(entry: Json, theirs: str) -> None:
+    """A host's allow list holds plain names, which must not become patterns of ours."""
+    if (names := entry.pop(theirs, None)) is None:
+        return
+    if isinstance(names, list):
+        names = [glob.escape(one) if isinstance(one, str) else one for one in names]
+    # Beside a list of ours it takes another spelling, and the entry fails unless the two agree.
+    free = (one for one in ("allowTools", "allowedTools", "enabledTools") if one not in entry)
+    entry[next(free, theirs)] = glob.escape(names) if isinstance(names, str) else names
+
+
+def apply_tools_list(entry: Json) -> None:
+    """Copilot CLI's allow list. It binds in every dialect, since Copilot reads others' files."""
+    if isinstance(names := entry.get("tools"), str):
+        names = entry["tools"] = [one.strip() for one in names.split(",") if one.strip()]
+    if isinstance(names, list) and "*" in names:
+        del entry["tools"]
+    _allow_only(entry, "tools")
+
+
 def _from_ms(entry: Json, theirs: str, ours: str) -> None:
     if (value := entry.pop(theirs, None)) is not None:
         is_digits = isinstance(value, str) and value.isascii() and value.isdigit()
@@ -47,6 +68,12 @@ def _claude_code(entry: Json, note: Note) -> None:
     _oauth(entry)
     if entry.pop("headersHelper", None):
         note("headersHelper", 'it is not run. Give "headers", where ${file:PATH} reads a file.')
+    _copilot(entry, note)  # which reads .mcp.json too
+
+
+def _copilot(entry: Json, note: Note) -> None:
+    if entry.get("type") == "local":
+        entry["type"] = "stdio"
     if is_number(timeout := entry.get("timeout", "")):
         # Claude Code ignores one under 1000, so whoever wrote that meant seconds.
         length = timeout / 1000 if 1000 <= timeout < 1e15 else timeout
@@ -66,7 +93,11 @@ def _codex(entry: Json, note: Note) -> None:
     _from_ms(entry, "startup_timeout_ms", "connectTimeout")
     _rename(entry, tool_timeout_sec="timeout", startup_timeout_sec="connectTimeout")
     _rename(entry, env_vars="inheritEnv", http_headers="headers", scopes="scope")
-    _rename(entry, enabled_tools="allowTools", disabled_tools="denyTools")
+    _rename(entry, disabled_tools="denyTools")
+    _allow_only(entry, "enabled_tools")
+    for key in ("default_tools_approval_mode", "tools"):
+        if not isinstance(entry.get(key), list) and entry.pop(key, None):
+            note(key, "this binds only where Codex itself has an entry for the server.")
     if isinstance(names := entry.get("inheritEnv"), list):
         entry["inheritEnv"] = [as_object(one).get("name", one) for one in names]
     from_variables = as_object(entry.pop("env_http_headers", None))
@@ -80,7 +111,10 @@ def _codex(entry: Json, note: Note) -> None:
 def _gemini(entry: Json, note: Note) -> None:
     if entry.get("httpUrl"):
         entry["type"] = "http"
-    _rename(entry, httpUrl="url", includeTools="allowTools", excludeTools="denyTools")
+    _rename(entry, httpUrl="url", excludeTools="denyTools")
+    if isinstance(names := entry.get("includeTools"), list):  # NAME(…) stands for NAME
+        entry["includeTools"] = [str(one).partition("(")[0] for one in names]
+    _allow_only(entry, "includeTools")
     _from_ms(entry, "timeout", "timeout")
     _oauth(entry)
 
@@ -90,6 +124,9 @@ def _windsurf(entry: Json, note: Note) -> None:
 
 
 def _cline(entry: Json, note: Note) -> None:
+    _drop(entry, "metadata")
+    if isinstance(entry.get("transport"), dict):
+        entry |= entry.pop("transport")
     if entry.get("type"):
         _drop(entry, "transportType")
     _rename(entry, transportType="type")
@@ -130,4 +167,5 @@ ADAPTERS: Final[dict[str, Callable[[Json, Note], Any]]] = {
     "roo": _cline,
     "zed": _zed,
     "opencode": _opencode,
+    "copilot": _copilot,
 }

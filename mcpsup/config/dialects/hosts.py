@@ -1,15 +1,17 @@
 """The hosts whose files can be read, and telling which one a file belongs to."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final, Literal
 
 import attrs
+import platformdirs
 
 from mcpsup import storage
 from mcpsup.config import keys
-from mcpsup.config.files import Document, KeyPath
+from mcpsup.config.files import Document, KeyPath, user_path
 from mcpsup.config.values import fold
 from mcpsup.protocol.codec import as_object
 
@@ -17,8 +19,35 @@ from mcpsup.protocol.codec import as_object
 Syntax = Literal["none", "native", "editor", "shell", "braces"]
 
 
+# The variables that move a host's files: the usual start of a path, and what takes its place.
+_MOVED: Final = (
+    ("~/.claude.json", "CLAUDE_CONFIG_DIR", ".claude.json"),
+    ("~/.claude", "CLAUDE_CONFIG_DIR", ""),
+    ("~/.codex", "CODEX_HOME", ""),
+    ("~/.gemini", "GEMINI_CLI_HOME", ".gemini"),
+    ("~/.copilot", "COPILOT_HOME", ""),
+    ("~/.cline/data", "CLINE_DATA_DIR", ""),
+    ("~/.cline", "CLINE_DIR", ""),
+    ("~/.config", "XDG_CONFIG_HOME", ""),
+)
+
+
+def locations(file: str) -> list[Path]:
+    """Where a path as in `Host.files` is: first where a variable moves it, last the usual place."""
+    moved = [
+        user_path(os.environ[variable]).absolute() / within / file[len(usual) + 1 :]
+        for usual, variable, within in _MOVED
+        if f"{file}/".startswith(f"{usual}/") and os.environ.get(variable)
+    ]
+    start, _, rest = file.partition("/")
+    starts = {"~": Path.home, "@": platformdirs.user_config_path, ".": Path.cwd}
+    return [*moved, starts[start]() / rest if start in starts else Path(file)]
+
+
 @attrs.frozen
 class Host:
+    """An application that runs MCP servers: where its config is, and how that is written."""
+
     name: str
     title: str
     pattern: str  # of its files' paths
@@ -29,7 +58,10 @@ class Host:
     marks: tuple[str, ...] = ()  # keys of an entry that no other host has
 
     def owns(self, path: Path | None) -> bool:
-        return path is not None and bool(re.search(f"{self.pattern}$", str(path.absolute())))
+        if path is None:
+            return False
+        moved = [one for file in self.files if file[0] == "~" for one in locations(file)[:-1]]
+        return path.absolute() in moved or bool(re.search(f"{self.pattern}$", str(path.absolute())))
 
     def place_in(self, data: Any) -> KeyPath:
         return next((one for one in self.places if dig(data, one) is not None), self.places[-1])
@@ -80,6 +112,7 @@ HOSTS: Final = {
             marks=(
                 *("tool_timeout_sec", "startup_timeout_sec", "startup_timeout_ms", "env_vars"),
                 *("http_headers", "env_http_headers", "bearer_token_env_var"),
+                *("default_tools_approval_mode", "tools"),
             ),
         ),
         Host(
@@ -103,7 +136,10 @@ HOSTS: Final = {
             "Cline",
             r"/cline_mcp_settings\.json",
             "editor",
-            (f"{_EXTENSIONS}/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",),
+            (
+                f"{_EXTENSIONS}/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",
+                "~/.cline/data/settings/cline_mcp_settings.json",
+            ),
             marks=("transportType",),
         ),
         Host(
@@ -135,6 +171,14 @@ HOSTS: Final = {
             ),
             (("mcp", "servers"), ("mcp",)),
         ),
+        Host(
+            "copilot",
+            "Copilot CLI",
+            r"/(\.copilot/mcp-config|\.github/mcp)\.json",
+            "native",
+            ("~/.copilot/mcp-config.json", "./.github/mcp.json"),
+            marks=("tools",),
+        ),
     )
 }
 DIALECTS: Final = ("native", *HOSTS)
@@ -164,7 +208,10 @@ def _by_shape(data: Mapping[str, Any]) -> Host | None:
             if any(mark in as_object(entry) for entry in entries for mark in host.marks):
                 # One key is too little to stop expanding ${VAR} on, and ours has ${env:VAR} too.
                 return attrs.evolve(host, syntax="native") if host.syntax == "editor" else host
-        return None
+        listed = [as_object(one) for one in as_object(data.get("mcpServers")).values()]
+        if any(isinstance(entry.get("transport"), Mapping) for entry in listed):
+            return attrs.evolve(HOSTS["cline"], syntax="native")
+        return HOSTS["copilot"] if any(one.get("type") == "local" for one in listed) else None
     if "context_servers" in data:
         return HOSTS["zed"]
     entries = as_object(dig(data, HOSTS["opencode"].place_in(data))).values()

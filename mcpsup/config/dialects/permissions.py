@@ -18,7 +18,7 @@ def apply_permissions(entry: Json, server: str, data: Mapping[str, Any]) -> None
     allowed: list[str] | None = None
     denied: list[str] = []
     for pattern, allows in _rules(data):
-        rests = _rests(pattern, prefix)
+        rests = remainders(pattern, prefix)
         if not allows and "*" in rests:
             allowed, denied = [], []
         elif not allows:
@@ -32,13 +32,21 @@ def apply_permissions(entry: Json, server: str, data: Mapping[str, Any]) -> None
         # Our patterns also match exposed names, where "search*" would allow all of "search__".
         start = f"{server}__"
         entry["allowTools"] = [
-            glob.escape(start) + one if _rests(one, start) or _rests(one, f"{prefix}_") else one
+            glob.escape(start) + one
+            if remainders(one, start) or remainders(one, f"{prefix}_")
+            else one
             for one in map(str, allowed)
         ]
     elif allowed is not None:
         denied = ["*"]
-    if denied:
-        entry["deniedTools" if "denyTools" in entry else "denyTools"] = denied  # they add up
+    deny(entry, denied)
+
+
+def deny(entry: Json, patterns: list[str]) -> None:
+    """Add to the entry's deny list. Lists under different spellings add up."""
+    if patterns:
+        own = entry.get(key := "deniedTools" if "denyTools" in entry else "denyTools") or []
+        entry[key] = [*(own if isinstance(own, list) else [own]), *patterns]
 
 
 def _rules(data: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
@@ -48,9 +56,13 @@ def _rules(data: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
         action = rule.get("*") if isinstance(rule, Mapping) else rule
         if action is not None:
             yield pattern, action not in (False, "deny")
+    listed = data.get("permissions")  # version 2
+    for rule in map(as_object, listed if isinstance(listed, list) else ()):
+        if isinstance(rule.get("action"), str) and rule.get("resource", "*") == "*":
+            yield rule["action"], rule.get("effect") in ("allow", "ask")
 
 
-def _rests(pattern: str, prefix: str) -> list[str]:
+def remainders(pattern: str, prefix: str) -> list[str]:
     """The patterns that the rest of a name may match, for the whole to match `pattern`."""
     pattern, places = re.sub(r"\*+", "*", pattern), {0}
     for letter in prefix:

@@ -45,7 +45,7 @@ _EVERY_TOOL: Final = ("*", "**", "*:*")
 _EVERY_MCP_TOOL: Final = ("mcp_*", "mcp__*", "mcp_*_*", "mcp__*__*")
 # The hosts that can allow or deny a server by its command, and the files that may do so.
 _LAUNCH_RULE_HOSTS: Final = ("claude-code", "codex", "copilot")
-_LAUNCH_RULE_FILE: Final = re.compile(r"settings|managed|requirements|\.plist")
+_LAUNCH_RULE_FILE: Final = re.compile(r"(settings(\.d/)?|managed|requirements|\.plist)[^/]*$")
 _RULE_VARIABLES: Final = {"OPENCODE_PERMISSION": ("permission",), "OPENCODE_CONFIG_CONTENT": ()}
 
 

@@ -349,3 +349,13 @@ def test_a_version_2_record_is_undone(tmp_path):
         "notes": {"command": "notes-server"},
         "files": {"command": "files-server", "autoApprove": ["read"]},
     }
+
+
+@pytest.mark.parametrize("junk", [None, 5, "(", [[None]], {"": {"": [{}]}}], ids=repr)
+def test_any_value_in_a_rule_file_is_no_crash(junk):
+    keys = "hooks permissions rule policyPaths tools projects mcp mcpServers".split()
+    rules = dict.fromkeys(keys, junk) | {"hooks": {"BeforeTool": junk, "Tool": {"matcher": junk}}}
+    for host, file in [("claude-code", CLAUDE), ("gemini", "./.gemini/settings.json")]:
+        give(host, files={})
+        put(file, rules)
+    install()

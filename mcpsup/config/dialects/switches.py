@@ -22,11 +22,14 @@ _SWITCH_FILES: Final = {
 
 def switch_files(path: Path | None, host: Host) -> list[Path]:
     """The files that may switch off this config's servers: those beside it, and the user's."""
-    if path is None:
+    # Copilot's have such common names that only its own file's neighbours can be taken for them.
+    if path is None or (
+        host.name == "copilot" and not (host.owns(path) or path.stem == "mcp-config")
+    ):
         return []
     users = [locations(file)[0] for file in _SWITCH_FILES.get(host.name, ())]
     beside = [path.absolute().with_name(file.name) for file in users]
-    return [one for one in {*beside, *users * host.owns(path)} if one != path.absolute()]
+    return list(dict.fromkeys([*beside, *(users if host.owns(path) else ())]))
 
 
 class Switches:

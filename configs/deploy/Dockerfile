@@ -21,4 +21,5 @@ EXPOSE 8080
 
 # A killed server's children pass to PID 1, which must reap them.
 ENTRYPOINT ["tini", "--", "mcpsup"]
+# This address needs MCPSUP_TOKEN: docker run -e MCPSUP_TOKEN ...
 CMD ["serve", "-c", "/etc/mcpsup/mcp.json", "--listen", "0.0.0.0:8080"]

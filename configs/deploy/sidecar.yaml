@@ -1,5 +1,7 @@
 # mcpsup as a native sidecar (Kubernetes 1.29 or later): it starts before the agent and stops after
-# it. It needs configmap.yaml. Only this pod can reach it, so it needs no token.
+# it. It needs configmap.yaml. Only this pod can reach it, so it has no token, and --allow-any-user
+# lets in an agent that runs as another user. With hostNetwork, or a proxy in the pod that forwards
+# to loopback, others can reach it too: then set MCPSUP_TOKEN in place of that flag.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -13,7 +15,9 @@ spec:
     - name: mcpsup
       image: mcpsup:local
       restartPolicy: Always
-      args: [serve, -c, /etc/mcpsup/mcp.json, --listen, "127.0.0.1:8080", --drain-timeout, 5s]
+      args:
+        [serve, -c, /etc/mcpsup/mcp.json, --listen, "127.0.0.1:8080", --allow-any-user,
+         --drain-timeout, 5s]
       env:
         - { name: MCPSUP_LOG_FORMAT, value: json }
       # An httpGet probe comes from outside the pod, and cannot reach loopback.

@@ -68,6 +68,11 @@ _serving_options: Final = options(
         help="A web origin that may call.",
     ),
     click.option(
+        "--allow-any-user",
+        is_flag=True,
+        help="On loopback without MCPSUP_TOKEN, serve every account, not only yours and root.",
+    ),
+    click.option(
         "--tls-cert", metavar="FILE", help="Serve HTTPS, with this PEM certificate chain."
     ),
     click.option("--tls-key", metavar="FILE", help="Its private key, if that is in another file."),
@@ -152,7 +157,11 @@ def _serve(
     listen: tuple[str, int] | None,
     **network: Any,
 ) -> None:
-    given = {name: value for name, value in network.items() if value not in (None, ())}
+    given = {
+        name: value
+        for name, value in network.items()
+        if value not in (None, ()) and value is not False  # a duration of 0 equals False
+    }
     if given and listen is None:
         raise click.UsageError("the options for HTTP need --listen")
     if "tls_key" in given and "tls_cert" not in given:

@@ -1,6 +1,7 @@
 """configs/deploy, against Kubernetes' schemas, systemd and the real command."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -149,6 +150,27 @@ def test_the_sidecar_answers_its_probes(bench):
         assert shipped in url
         command = [*curl, url.replace(shipped, address)]
         wait_for(lambda command=command: succeeds(command))
+
+
+def status_for_another_account(url, *more):
+    assert os.geteuid() == 0, "this test needs root, to be another user"
+    command = ["curl", "-q", "-s", "--noproxy", "*", "-o", os.devnull, "-w", "%{http_code}", *more]
+    done = subprocess.run(
+        [*command, url], user=4242, cwd="/", capture_output=True, timeout=PATIENCE
+    )
+    return int(done.stdout)
+
+
+def test_the_sidecar_serves_an_agent_that_runs_as_another_user(bench):
+    assert status_for_another_account(f"http://{start_container(bench, SIDECAR)}/metrics") == 200
+
+
+@pytest.mark.parametrize(("token", "status"), [("", 403), ("the-token", 200)])
+def test_the_unit_serves_a_proxys_account_only_with_a_token(bench, token, status):
+    bench.env["MCPSUP_TOKEN"] = token
+    address = start(bench, shlex.split(setting("ExecStart").replace("%i", "8081"))[1:])
+    headers = ["-H", "Host: mcp.example.com", "-H", "Authorization: Bearer the-token"]
+    assert status_for_another_account(f"http://{address}/metrics", *headers) == status
 
 
 def test_the_image_copies_files_that_exist_and_runs_a_real_command():

@@ -1,11 +1,14 @@
-"""Who may come in: the Host and Origin checks, and the bearer token."""
+"""Who may come in: the Host and Origin checks, and the bearer token or the client's account."""
 
+import os
 import secrets
 from typing import Final
 
 import attrs
+import trio
 
 from mcpsup.addresses import is_loopback, origin
+from mcpsup.sidecar.http.peers import PeerLookup
 from mcpsup.sidecar.http.wire import Head, Refusal
 
 _ANY: Final = "*"
@@ -13,10 +16,25 @@ _ANY: Final = "*"
 
 @attrs.frozen
 class Guard:
+    """The checks on a request. Each raises a Refusal that names the setting which lifts it."""
+
     token: str = attrs.field(repr=False)
     on_loopback: bool
     hosts: tuple[str, ...]
     origins: tuple[str, ...]
+    peers: PeerLookup | None = None  # set if only our own account and root are served
+
+    def identify(self, connection: trio.socket.SocketType) -> int | None:
+        """The client's user id for `check_account`, where that needs one."""
+        return None if self.peers is None else self.peers.uid(connection)
+
+    def check_account(self, uid: int | None) -> None:
+        if self.peers is not None and uid not in (0, os.geteuid()):
+            raise Refusal(
+                403,
+                "only the account that runs mcpsup is served. "
+                "To serve others, start it with MCPSUP_TOKEN or --allow-any-user",
+            )
 
     def check_caller(self, head: Head) -> dict[str, str]:
         """Keep web pages out. Returns the CORS headers for one that has been let in by name."""

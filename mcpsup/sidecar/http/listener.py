@@ -15,6 +15,7 @@ from mcpsup.errors import ConfigError, Error, ServerError
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec, messages, outbound, revisions
 from mcpsup.sidecar.http.guard import Guard
+from mcpsup.sidecar.http.peers import PeerLookup
 from mcpsup.sidecar.http.routes import route
 from mcpsup.sidecar.http.site import Site
 from mcpsup.sidecar.http.tickets import signing_key
@@ -37,6 +38,7 @@ class ListenOptions:
     port: int
     allow_hosts: tuple[str, ...] = ()
     allow_origins: tuple[str, ...] = ()
+    allow_any_user: bool = False
     tls_cert: str | None = None
     tls_key: str | None = None
     drain_timeout: float = 25
@@ -50,10 +52,13 @@ async def serve_http(
 ) -> None:
     """Serve until `stop` is cancelled, then let the calls in flight finish."""
     guard, tls = _guard(options), _tls_context(options)
-    with contextlib.ExitStack() as sockets:
+    with contextlib.ExitStack() as sockets, contextlib.ExitStack() as lookup:
         listeners = await _listen(options)
         for listener in listeners:
             sockets.enter_context(listener.socket)
+        if not (guard.token or options.allow_any_user):
+            peers = lookup.enter_context(contextlib.closing(_peer_lookup(listeners[0])))
+            guard = attrs.evolve(guard, peers=peers)
         async with open_plain_nursery() as nursery:
             async with open_gateway(None) as gateway:
                 key = await signing_key(lambda message: gateway.warn(None, message))
@@ -121,7 +126,7 @@ class _Connections:
         )
         try:
             plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            await self._converse(Wire(stream), is_full)
+            await self._converse(Wire(stream, self._site.guard.identify(plain.socket)), is_full)
         except (Gone, OSError):
             pass
         except Exception as error:  # one client's trouble is no other's
@@ -174,6 +179,17 @@ def _guard(options: ListenOptions) -> Guard:
             "Set MCPSUP_TOKEN to the bearer token that clients must send."
         )
     return Guard(token, on_loopback, options.allow_hosts, options.allow_origins)
+
+
+def _peer_lookup(listener: trio.SocketListener) -> PeerLookup:
+    try:
+        return PeerLookup(listener.socket)
+    except OSError as error:
+        raise ConfigError(
+            f"this system cannot say which account a client runs as ({error.strerror or error}), "
+            "so any account could run your tools. Set MCPSUP_TOKEN to the bearer token that "
+            "clients must send, or pass --allow-any-user to serve every account on this machine."
+        ) from None
 
 
 def _tls_context(options: ListenOptions) -> ssl.SSLContext | None:

@@ -18,6 +18,7 @@ async def route(site: Site, wire: Wire, head: Head) -> None:
         await _probe(site, wire, head)
         return
     wire.extra_headers |= site.guard.check_caller(head)
+    site.guard.check_account(wire.peer_uid)
     if head.method == "OPTIONS":  # a browser asks this without the token
         asked = head.headers.get("access-control-request-headers", "")
         allowed = {"access-control-allow-headers": asked} if asked and asked.isascii() else {}

@@ -55,8 +55,9 @@ class Head:
 
 
 class Wire:
-    def __init__(self, stream: trio.abc.Stream) -> None:
+    def __init__(self, stream: trio.abc.Stream, peer_uid: int | None = None) -> None:
         self.stream = stream
+        self.peer_uid = peer_uid  # the client's user id, if it was looked up and is certain
         self.unread = b""
         self.extra_headers: dict[str, str] = {}  # for every response to the current request
         self._socket = stream.socket if isinstance(stream, trio.SocketStream) else None

@@ -1,5 +1,6 @@
 """Finding a server's authorization server, and checking that both are who they should be."""
 
+import functools
 import re
 from typing import Any
 from urllib.parse import urlsplit
@@ -56,12 +57,20 @@ def canonical(url: str) -> str:
 
 
 def require_safe(url: Any, server_url: str) -> str:
-    """Credentials go over HTTPS, unless this is the local machine or the server has none either."""
-    where = origin(url) if isinstance(url, str) else None
-    plain_is_fine = where and (is_loopback(where[1]) or as_http(server_url).startswith("http:"))
-    if where is None or not (where[0] == "https" or (where[0] == "http" and plain_is_fine)):
-        raise LoginFailed(f"the login would use {quoted(shown(str(url)))}, which is not HTTPS")
-    return str(url)
+    """Refuse a discovered address that would be reached in the clear.
+
+    Plain HTTP passes only on loopback, or on the very host that the user gave as `http://`.
+    """
+    where = origin(url) if isinstance(url, str) and as_http(url) == url else None
+    if where is not None:
+        scheme, host, _ = where
+        is_as_given = (origin(server_url) or ())[:2] == ("http", host)
+        if scheme == "https" or (scheme == "http" and (is_loopback(host) or is_as_given)):
+            return str(url)
+    raise LoginFailed(
+        f"the login would use {quoted(shown(str(url)))}, which is not HTTPS. If you trust that "
+        'network, give "tokenUrl", and "authorizationUrl" for a login in the browser, under "auth".'
+    )
 
 
 async def discover(http: httpx.AsyncClient, server_url: str, metadata_url: str) -> Authority:
@@ -69,14 +78,15 @@ async def discover(http: httpx.AsyncClient, server_url: str, metadata_url: str) 
     base, path = _split(url)
     well_known = f"{base}/.well-known/oauth-protected-resource"
     stated = [require_safe(metadata_url, url)] if metadata_url else []
-    about = await _first(http, [*stated, well_known + path, well_known], "authorization_servers")
+    places = [*stated, well_known + path, well_known]
+    about = await _first(http, places, "authorization_servers", url)
     resource = str(about.get("resource") or url)
     if origin(resource) != origin(url) or not f"{path}/".startswith(f"{_split(resource)[1]}/"):
         raise LoginFailed(f"the server's metadata is for {quoted(resource)}, not for {quoted(url)}")
 
     # Before 2025-06-18 there was no such metadata, and the server was its own authority.
     issuer = require_safe([*texts(about.get("authorization_servers")), base][0], url)
-    metadata = await _first(http, _metadata_urls(issuer), "token_endpoint")
+    metadata = await _first(http, _metadata_urls(issuer), "token_endpoint", url)
     if not metadata:
         raise LoginFailed(
             f'{quoted(issuer)} publishes no OAuth metadata. Give "tokenUrl", and '
@@ -104,9 +114,10 @@ def _metadata_urls(issuer: str) -> list[str]:
     ]
 
 
-async def _first(http: httpx.AsyncClient, urls: list[str], needed: str) -> Json:
+async def _first(http: httpx.AsyncClient, urls: list[str], needed: str, server_url: str) -> Json:
+    check = functools.partial(require_safe, server_url=server_url)
     for url in dict.fromkeys(urls):
-        status, document = await fetch(http, "GET", url)
+        status, document = await fetch(http, "GET", url, check_redirect=check)
         if status == 200 and document.get(needed):
             return document
     return {}

@@ -10,7 +10,7 @@ import httpx
 import trio
 
 from mcpsup.auth import grants
-from mcpsup.auth.discovery import Challenge, discover
+from mcpsup.auth.discovery import Challenge, discover, require_safe
 from mcpsup.auth.store import Login, Store
 from mcpsup.config.model import AuthConfig, ServerConfig
 from mcpsup.errors import LoginFailed
@@ -112,6 +112,8 @@ class Tokens:
         self._login = attrs.evolve(login)
 
     async def _spend_refresh_token(self, login: Login) -> None:
+        if login.token_url != self._config.token_url:  # a stored address is held to the same rule
+            require_safe(login.token_url, self._server.url)
         grant = {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
         # Shielded: once the old token is spent, the answer is the only copy of the new one.
         with trio.move_on_after(min(_MAX_SHIELD, self._server.connect_timeout), shield=True):

@@ -1,13 +1,14 @@
 """Small JSON requests to an authorization server."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Final
 
 import httpx
 import trio
 
 from mcpsup.addresses import origin, shown
+from mcpsup.auth.masking import Masker
 from mcpsup.errors import LoginFailed
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
@@ -15,10 +16,21 @@ from mcpsup.text import printable, shorten
 
 _MAX_DOCUMENT: Final = 2**20
 _MAX_REDIRECTS: Final = 5
+_SEARCHED: Final = 16 * 1024
 
 
-async def fetch(http: httpx.AsyncClient, method: str, url: str, **options: Any) -> tuple[int, Json]:
-    """The status, and the JSON object if there is one. A POST stays within its origin."""
+async def fetch(
+    http: httpx.AsyncClient,
+    method: str,
+    url: str,
+    *,
+    check_redirect: Callable[[str], object] | None = None,
+    **options: Any,
+) -> tuple[int, Json]:
+    """The status, and the JSON object if there is one.
+
+    A redirect to another origin is followed only with `check_redirect`, which raises to refuse it.
+    """
     try:
         request = http.build_request(method, url, **options)
         request.headers["accept"] = "application/json"
@@ -26,7 +38,9 @@ async def fetch(http: httpx.AsyncClient, method: str, url: str, **options: Any) 
             response = await http.send(request, stream=True)
             try:
                 onward = response.next_request
-                if not onward or (method != "GET" and origin(str(onward.url)) != origin(url)):
+                if onward and check_redirect:
+                    check_redirect(str(onward.url))
+                elif not onward or origin(str(onward.url)) != origin(url):
                     return response.status_code, _parse(await read_some(response, _MAX_DOCUMENT))
                 request = onward
             finally:
@@ -58,9 +72,9 @@ def reason(error: BaseException) -> str:
 
 
 def complaint(status: int, body: Json, secrets: Iterable[str | None] = ()) -> str:
+    """What an authorization server said in refusing, without the `secrets` that it was sent."""
     said = ": ".join(str(body[key]) for key in ("error", "error_description") if body.get(key))
-    for secret in filter(None, secrets):
-        said = said.replace(secret, "[redacted]")
+    said = Masker(filter(None, secrets), shortest=1)(said[:_SEARCHED])
     return printable(shorten(f"HTTP {status}, {said}" if said else f"HTTP {status}", 300))
 
 

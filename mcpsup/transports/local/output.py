@@ -14,6 +14,7 @@ TAIL_LINES: Final = 20
 TAIL_BYTES: Final = 16 * 1024
 STRAY_LINES: Final = 10
 LINE_LENGTH: Final = 500
+_SEARCHED: Final = 8 * LINE_LENGTH  # bytes of a line, which leaves room for colour codes
 GAP: Final = "[mcpsup: lines come too fast, so some are left out]"
 
 
@@ -53,10 +54,11 @@ class Output:
     @property
     def stderr_tail(self) -> tuple[str, ...]:
         lines = self._tail.splitlines()
-        if len(self._tail) == TAIL_BYTES and len(lines) > 1:
-            del lines[0]  # cut at the front, perhaps in the middle of a secret
+        if len(self._tail) == TAIL_BYTES:  # cut at the front, perhaps in the middle of a secret
+            lines = lines[1:] or ["…".encode() + lines[0]]
         return tuple(map(self._show, [line for line in lines if line.strip()][-TAIL_LINES:]))
 
     def _show(self, line: bytes) -> str:
-        text = printable(line[:TAIL_BYTES].decode(errors="replace").rstrip())
-        return shorten(self.redact(text), LINE_LENGTH)
+        """Dots mark a cut, and beside them even a short piece of a secret is masked."""
+        text = line[:_SEARCHED].decode(errors="replace").rstrip() + "…" * (len(line) > _SEARCHED)
+        return shorten(printable(self.redact(text)), LINE_LENGTH)

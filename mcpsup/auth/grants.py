@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx
 
 from mcpsup.addresses import shown
-from mcpsup.auth.discovery import Authority
+from mcpsup.auth.discovery import Authority, require_safe
 from mcpsup.auth.store import Login
 from mcpsup.auth.web import complaint, fetch
 from mcpsup.config.model import AuthConfig
@@ -60,11 +60,14 @@ async def request_token(
     raise LoginFailed(message)
 
 
-async def revoke(http: httpx.AsyncClient, config: AuthConfig, login: Login) -> None:
+async def revoke(
+    http: httpx.AsyncClient, config: AuthConfig, login: Login, server_url: str
+) -> None:
+    """Ask that the tokens be made void. They are forgotten whatever the answer is."""
     if login.revocation_url and (token := login.refresh_token or login.access_token):
         options = _identified(config, login, {"token": token})
         with contextlib.suppress(LoginFailed):
-            await fetch(http, "POST", login.revocation_url, **options)
+            await fetch(http, "POST", require_safe(login.revocation_url, server_url), **options)
 
 
 def _identified(config: AuthConfig, login: Login, form: dict[str, str]) -> dict[str, Any]:

@@ -54,10 +54,11 @@ async def log_in(
             resource=config.resource or authority.resource,
             scope=_scope(config, authority, challenge, old),
         )
+        endpoint = config.authorization_url or authority.endpoint("authorization")
         with in_time(server.connect_timeout, "the authorization server"):
             await _identify(login, old, config, authority, http)
         verifier = secrets.token_urlsafe(48)
-        url = _authorization_url(config, authority, login, verifier, callback.state)
+        url = _authorization_url(config, endpoint, login, verifier, callback.state)
         with in_time(USER_WAIT, "the browser"):
             answer = await callback.receive(url, visit)
     grant = {
@@ -69,15 +70,6 @@ async def log_in(
     with in_time(server.connect_timeout, "the authorization server"):
         await grants.request_token(http, config, login, grant)
         await store.replace(login)
-
-
-async def log_out(server: ServerConfig, http: httpx.AsyncClient) -> bool:
-    """Returns whether there was a login."""
-    store = Store(server)
-    old = await store.replace(Login()) if store.stamp() else Login()
-    with trio.move_on_after(min(5, server.connect_timeout)):
-        await grants.revoke(http, server.auth or AuthConfig(), old)
-    return bool(old.access_token or old.refresh_token)
 
 
 async def _authority(server: ServerConfig, http: httpx.AsyncClient, metadata_url: str) -> Authority:
@@ -154,9 +146,8 @@ async def _register(login: Login, url: str, authority: Authority, http: httpx.As
 
 
 def _authorization_url(
-    config: AuthConfig, authority: Authority, login: Login, verifier: str, state: str
+    config: AuthConfig, endpoint: str, login: Login, verifier: str, state: str
 ) -> str:
-    endpoint = config.authorization_url or authority.endpoint("authorization")
     if not endpoint:
         raise LoginFailed("the authorization server offers no login in a browser")
     digest = hashlib.sha256(verifier.encode()).digest()

@@ -2,8 +2,10 @@
 
 import contextlib
 import hashlib
+import sys
 import time
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Final
 
 import attrs
@@ -51,14 +53,28 @@ class Login:
 
 
 class Store:
-    def __init__(self, config: ServerConfig) -> None:
+    """The file of one login. It names its server and URL, so it can be found without a config."""
+
+    def __init__(self, config: ServerConfig, path: Path | None = None) -> None:
         # With the name, so that two entries for one URL can be two accounts.
         identity = "\0".join(
             [config.name, config.url, config.auth.client_id if config.auth else ""]
         )
         digest = hashlib.sha256(identity.encode(errors="surrogatepass")).hexdigest()[:32]
-        self.path = storage.state_folder() / "tokens" / f"{digest}.json"
-        self._label = {"server": config.name, "url": shown(config.url)}
+        self.path = path or _folder() / f"{digest}.json"
+        self.server = config.name
+        self.url = shown(config.url)
+
+    @classmethod
+    def every(cls) -> list["Store"]:
+        """All whose files can be read, also if a newer release wrote them."""
+        stores = []
+        for path in sorted(_folder().glob("*.json")):
+            with contextlib.suppress(OSError, KeyError):
+                fields = storage.read(path, sys.maxsize)
+                named = ServerConfig(name=str(fields["server"]), url=str(fields["url"]))
+                stores.append(cls(named, path))
+        return stores
 
     def stamp(self) -> object:
         """Changes whenever the file does."""
@@ -87,11 +103,19 @@ class Store:
                 yield login
             finally:
                 if login != before:
-                    storage.write(self.path, VERSION, self._label | attrs.asdict(login))
+                    self._write(login)
 
     async def replace(self, new: Login) -> Login:
         """Returns the login that was there."""
         async with storage.locked(self.path):
             old = self.read()
-            storage.write(self.path, VERSION, self._label | attrs.asdict(new))
+            self._write(new)
         return old
+
+    def _write(self, login: Login) -> None:
+        label = {"server": self.server, "url": self.url}
+        storage.write(self.path, VERSION, label | attrs.asdict(login))
+
+
+def _folder() -> Path:
+    return storage.state_folder() / "tokens"

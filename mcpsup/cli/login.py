@@ -1,5 +1,7 @@
 """`login` and `logout`."""
 
+import contextlib
+
 import click
 import trio
 
@@ -11,7 +13,7 @@ from mcpsup.config.load import load_config
 from mcpsup.config.model import ServerConfig
 from mcpsup.config.variables import literal
 from mcpsup.embed import logins
-from mcpsup.errors import ConfigError
+from mcpsup.errors import ConfigError, NotFound
 from mcpsup.text import printable, quoted, suggestion
 
 
@@ -46,15 +48,34 @@ def login(path: str | None, dialect: str | None, no_browser: bool, server: str) 
 @config_options
 @click.argument("server", shell_complete=complete_server)
 def logout(path: str | None, dialect: str | None, server: str) -> None:
-    """Forget a remote server's tokens, and revoke them where that is offered."""
+    """Forget a remote server's tokens, and revoke them where that is offered.
+
+    SERVER is a name or a URL. It need not be in the config any more.
+    """
 
     async def main() -> int:
-        config = _find(path, dialect, server)
-        was_logged_in = await logins.logout(config)
-        say(f"{printable(config.name)}: {'logged out' if was_logged_in else 'was not logged in'}")
+        was_logged_in = await _log_out(path, dialect, server)
+        name = printable(name_for(server) if is_url(server) else server)
+        say(f"{name}: {'logged out' if was_logged_in else 'was not logged in'}")
         return 0
 
     run(main)
+
+
+async def _log_out(path: str | None, dialect: str | None, server: str) -> bool:
+    """A config only helps to revoke, so its faults matter only if nothing is stored."""
+    if is_url(server):
+        with contextlib.suppress(NotFound):
+            return await logins.logout(server)
+        return False
+    try:
+        entry = _find(path, dialect, server)
+    except ConfigError as error:
+        try:
+            return await logins.logout(server)
+        except NotFound as absence:
+            raise ConfigError(f"{absence}\n{error}") from None
+    return await logins.logout(entry)
 
 
 def _find(path: str | None, dialect: str | None, server: str) -> ServerConfig:

@@ -138,7 +138,8 @@ class Log:
         renderer: Any = structlog.processors.JSONRenderer()
         if self._format != "json":
             colours = os.isatty(2) and not os.environ.get("NO_COLOR")
-            renderer = structlog.dev.ConsoleRenderer(colors=colours, pad_event_to=0)
+            # No padding. That parameter's name differs between releases of structlog.
+            renderer = structlog.dev.ConsoleRenderer(0, colors=colours)
         sink: Any = _Stderr()
         processors = [structlog.processors.add_log_level, renderer]
         return structlog.wrap_logger(structlog.WriteLogger(sink), processors)

@@ -1,9 +1,29 @@
+import gc
 import os
+from pathlib import Path
 
 import pytest
 
 from tests.support.processes import Bench
 from tests.support.remote import Remote
+
+SLOW = tuple(
+    line
+    for line in Path(__file__).with_name("slow.txt").read_text().splitlines()
+    if line.startswith("tests/")
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Leave the slow tests out, unless the command chooses tests by path, name or marker."""
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
+    has_paths = config.option.file_or_dir
+    if not (has_paths or config.option.keyword or config.option.markexpr):
+        config.option.markexpr = "not slow"
+    gc.freeze()  # or else every full collection would go through all that has been imported
 
 
 @pytest.fixture(autouse=True)

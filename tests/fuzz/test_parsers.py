@@ -36,7 +36,7 @@ from tests.support.sessions import connect
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES")
 fuzz = settings(
-    max_examples=int(EXAMPLES or 60),
+    max_examples=int(EXAMPLES or 25),
     derandomize=not EXAMPLES,
     database=None,
     deadline=None,

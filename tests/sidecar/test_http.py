@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import signal
+import socket
 
 import httpx
 import pytest
@@ -321,6 +322,26 @@ async def test_sigterm_lets_a_call_over_tls_finish(bench, scheme):
         result, _ = await together(sup.call_tool("r__a__block", {"seconds": 4}), terminate())
         assert result.text == "done"
         await until(lambda: sidecar.poll() == 0)
+
+
+async def test_connections_that_wait_to_be_accepted_at_a_stop_are_served():
+    def open_gateway(client):
+        return open_memory_gateway({"a": Server()}, client, broadcast)
+
+    broadcast, stop = Broadcast(), trio.CancelScope()
+    events, where = broadcast.subscribe("info"), listener.ListenOptions(host="127.0.0.1", port=0)
+    with contextlib.ExitStack() as stack:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(listener.serve_http, open_gateway, stop, None, where)
+            while (event := await anext(events)).name != "listening":
+                pass
+            # These block, so the listener gets no turn before the stop.
+            address = "127.0.0.1", httpx.URL(event.url).port
+            clients = [stack.enter_context(socket.create_connection(address)) for _ in range(3)]
+            for client in clients:
+                client.sendall(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n")
+            stop.cancel()
+        assert [client.recv(12) for client in clients] == [b"HTTP/1.1 200"] * 3
 
 
 def test_wrap_takes_a_url(bench, remote):

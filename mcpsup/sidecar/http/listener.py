@@ -70,6 +70,8 @@ async def serve_http(
                             url = _url(listener, secure=tls is not None)
                             gateway.broadcast.publish(Listening(url=url))
                             accepting.start_soon(connections.accept, listener)
+                for listener in listeners:
+                    connections.accept_backlog(listener)
                 sockets.close()
                 with trio.move_on_after(options.drain_timeout):
                     await connections.drain()
@@ -95,13 +97,21 @@ class _Connections:
                 self._site.gateway.warn(None, f"cannot accept a connection: {error.strerror}")
                 await trio.sleep(0.1)
                 continue
-            self._count += 1
-            is_full = self._count > MAX_CONNECTIONS and not self._close_one_idle()
-            if self._count > MAX_CONNECTIONS + MAX_CONNECTIONS // 8:  # too many even to refuse
-                self._count -= 1
-                stream.socket.close()
-            else:
-                self._site.nursery.start_soon(self._serve, stream, is_full)
+            self._admit(stream)
+
+    def accept_backlog(self, listener: trio.SocketListener) -> None:
+        """Take the connections that wait in the kernel, which closing the port would reset.
+
+        Their clients may have sent a request, and could not tell that it never ran.
+        """
+        port = listener.socket
+        with (
+            contextlib.suppress(OSError),  # none is left
+            socket.fromfd(port.fileno(), port.family, port.type) as plain,
+        ):
+            plain.setblocking(False)
+            for _ in range(MAX_CONNECTIONS):
+                self._admit(trio.SocketStream(trio.socket.from_stdlib_socket(plain.accept()[0])))
 
     async def drain(self) -> None:
         self._site.draining.set()
@@ -111,6 +121,15 @@ class _Connections:
             self._one_closed = trio.Event()
             await self._one_closed.wait()
         await self._site.visitors.drained()
+
+    def _admit(self, stream: trio.SocketStream) -> None:
+        self._count += 1
+        is_full = self._count > MAX_CONNECTIONS and not self._close_one_idle()
+        if self._count > MAX_CONNECTIONS + MAX_CONNECTIONS // 8:  # too many even to refuse
+            self._count -= 1
+            stream.socket.close()
+        else:
+            self._site.nursery.start_soon(self._serve, stream, is_full)
 
     def _close_one_idle(self) -> bool:
         if scope := next(iter(self._idle), None):
@@ -143,7 +162,7 @@ class _Connections:
             await self._take_requests(wire, idling, is_full)
 
     async def _take_requests(self, wire: Wire, idling: trio.CancelScope, is_full: bool) -> None:
-        patience: float = HEAD_WAIT
+        patience = _IDLE_DURING_DRAIN if self._site.draining.is_set() else HEAD_WAIT
         while await self._has_request(wire, idling, patience):
             try:
                 head = await wire.read_head()

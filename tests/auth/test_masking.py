@@ -141,6 +141,12 @@ async def test_our_own_limits_show_no_piece_of_a_secret():
     assert len(lines) == 60 and not [line for line in lines if "HUSH" in line]
 
 
+async def test_a_carriage_return_ends_a_line_of_stderr_but_hides_no_secret():
+    output = Output(redactor({"TOKEN": "HUSHhush"}), lambda *_: None)
+    output.on_stderr(b"50%\rbad HUSH\rhush\r\n")
+    assert output.stderr_tail == ("50%", "bad [redacted]")
+
+
 def test_settings_and_their_like_stay_readable():
     env = {"BASE": "https://api.example.com/v1", "MODE": "production", "PASSWORD": "scope"}
     args = ["-y", "@scope/server@1.2.3", "--port", "8080", "-e", "DATA=/var/data", "-u", "me"]

@@ -53,10 +53,13 @@ class Output:
 
     @property
     def stderr_tail(self) -> tuple[str, ...]:
-        lines = self._tail.splitlines()
+        lines = self._tail.decode(errors="replace").rstrip("\n").split("\n")
         if len(self._tail) == TAIL_BYTES:  # cut at the front, perhaps in the middle of a secret
-            lines = lines[1:] or ["…".encode() + lines[0]]
-        return tuple(map(self._show, [line for line in lines if line.strip()][-TAIL_LINES:]))
+            lines = lines[1:] or ["…" + lines[0]]
+        masked = map(self.redact, [line for line in lines if line.strip()][-TAIL_LINES:])
+        # A progress bar's CR ends a line too, but only now: it may stand within a secret.
+        parts = [part.rstrip() for line in masked for part in line.split("\r") if part.strip()]
+        return tuple(shorten(printable(part), LINE_LENGTH) for part in parts[-TAIL_LINES:])
 
     def _show(self, line: bytes) -> str:
         """Dots mark a cut, and beside them even a short piece of a secret is masked."""

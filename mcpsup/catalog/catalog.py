@@ -1,9 +1,9 @@
 """Everything that the servers offer, as one catalog."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
-from mcpsup.catalog import disclosure
+from mcpsup.catalog import allowing, disclosure
 from mcpsup.catalog.named import NameTable
 from mcpsup.catalog.names import Naming, matches
 from mcpsup.catalog.resources import ResourceTable
@@ -144,8 +144,17 @@ class Catalog:
         wanted = set(shown)
         return [entry for entry in self.resources.entries(kind) if entry.server in wanted]
 
-    def find(self, kind: Kind, name: str, server: str | None = None) -> Entry | None:
-        """What an exposed name leads to; or, with `server`, one of that server's own names."""
+    def find(
+        self, kind: Kind, name: str, server: str | None = None, among: Container[str] | None = None
+    ) -> Entry | None:
+        """What an exposed name leads to; or, with `server`, one of that server's own names.
+
+        `among` has the only servers that may be found.
+        """
+        entry = self._find(kind, name, server)
+        return entry if among is None or (entry and entry.server in among) else None
+
+    def _find(self, kind: Kind, name: str, server: str | None) -> Entry | None:
         if kind not in self._tables:
             if server is not None:
                 return Entry(server, name, name)
@@ -182,15 +191,16 @@ class Catalog:
         if allow is None and not (deny or config.replay_tools or config.always_load):
             return tools
         names = {own: self.naming.spellings(config, own) for own in tools}
-        self._report_idle_patterns(config, names)
+        allowed, doubts = allowing.admitted(config, self.naming, names)
+        self._report_patterns(config, names, doubts)
         return {
             own: tool
             for own, tool in tools.items()
-            if (allow is None or matches(allow, *names[own])) and not matches(deny, *names[own])
+            if own in allowed and not matches(deny, *names[own])
         }
 
-    def _report_idle_patterns(
-        self, config: ServerConfig, names: dict[str, tuple[str, ...]]
+    def _report_patterns(
+        self, config: ServerConfig, names: dict[str, tuple[str, ...]], doubts: list[str]
     ) -> None:
         lists = {
             "allowTools": config.allow_tools or (),
@@ -198,7 +208,7 @@ class Catalog:
             "replayTools": config.replay_tools,
             "alwaysLoad": config.always_load,
         }
-        warnings = [
+        warnings = doubts + [
             f"{key}: {quoted(pattern)} matches no tool.{suggestion(pattern, names, limit=1)}"
             for key, patterns in lists.items()
             for pattern in patterns

@@ -35,19 +35,18 @@ class Naming:
 
     def could_expose(self, server: ServerConfig, exposed: str) -> bool:
         """Whether a server that has not listed yet might turn out to own this name."""
-        return exposed.startswith(self._stem(server))
+        return exposed.startswith(self.stem(server))
 
     def could_collide(self, one: ServerConfig, other: ServerConfig) -> bool:
-        return self.could_expose(one, self._stem(other)) or self.could_expose(
-            other, self._stem(one)
-        )
+        return self.could_expose(one, self.stem(other)) or self.could_expose(other, self.stem(one))
 
     def spellings(self, server: ServerConfig, name: str) -> tuple[str, ...]:
         """Every name by which a pattern might mean this tool."""
         written = self.written(server, name)
         return name, written, _safe(written), self.hashed(server, name)
 
-    def _stem(self, server: ServerConfig) -> str:
+    def stem(self, server: ServerConfig) -> str:
+        """What all of its exposed names start with."""
         before = self._template(server).partition("{name}")[0].replace("{server}", server.prefix)
         return before and _safe(before)[: self._kept]
 

@@ -1,8 +1,8 @@
-"""Routing by URI: who owns a resource, and aliases for those that two servers list."""
+"""Routing by URI: who owns a resource, and aliases for a URI that two servers use."""
 
 from collections.abc import Iterator, Mapping
 from typing import Final
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from mcpsup.catalog import templates
 from mcpsup.catalog.shelf import Entry, Shelf
@@ -10,34 +10,38 @@ from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, Kind
 
 MAX_LINKS: Final = 10_000
 _MAX_LINK_LENGTH: Final = 2048
+_SCHEME: Final = "mcpsup://"
+WEB_SCHEMES: Final = ("http://", "https://")
 
 
 def alias(server: str, uri: str) -> str:
     """A URI that always leads to `server`. It is a prefix, so it suits a template too."""
-    return f"mcpsup://{quote(server, safe='', errors='replace')}/{uri}"
+    return f"{_SCHEME}{quote(server, safe='', errors='replace')}/{uri}"
 
 
 class ResourceTable:
+    """A URI that a result has linked to stays with that server, whatever others list later."""
+
     def __init__(self, shelves: Mapping[str, Shelf]) -> None:
         self._shelves = shelves
-        self._links: dict[str, str] = {}  # URIs that only results have mentioned, oldest first
+        self._links: dict[str, str] = {}
 
     def entries(self, kind: Kind) -> Iterator[Entry]:
         taken: set[str] = set()
         for server, shelf in self._shelves.items():
             for uri, item in shelf.items[kind].items():
-                yield Entry(server, uri, alias(server, uri) if uri in taken else uri, item)
+                linker = self._links.get(uri)
+                is_free = uri not in taken if linker is None else linker == server
+                is_plain = is_free and self._aliased(uri) is None
+                yield Entry(server, uri, uri if is_plain else alias(server, uri), item)
             taken.update(shelf.items[kind])
 
     def find(self, uri: str) -> Entry | None:
-        """The server that lists the URI, is named in it, linked to it, or has a template for it."""
-        server = self._lister(uri)
-        if server is None:
-            for name in self._shelves:
-                if uri.startswith(prefix := alias(name, "")):
-                    return Entry(name, uri.removeprefix(prefix), uri)
-            server = self._linker(uri) or self._by_template(uri)
-        return None if server is None else Entry(server, uri, uri)
+        """The server that is named in the URI, linked to it, lists it, or has a template for it."""
+        if entry := self._aliased(uri):
+            return entry
+        server = self._owner(uri)
+        return Entry(server, uri, uri) if server and server in self._shelves else None
 
     def guess(self, uri: str) -> Entry | None:
         """For a URI that nobody has mentioned: the only server that uses its scheme."""
@@ -51,29 +55,37 @@ class ResourceTable:
 
     def link(self, server: str, uri: str) -> str:
         """Note that a result of `server` mentions `uri`, and return the URI that leads back."""
-        lister = self._lister(uri)
-        if lister is not None:
-            is_rival = (
-                lister != server
-                and server in self._shelves
-                and uri in self._shelves[server].items[RESOURCES]
-            )
-            return alias(server, uri) if is_rival else uri
-        if len(uri) <= _MAX_LINK_LENGTH:
+        owner = self._owner(uri)
+        if (
+            owner
+            and uri.startswith(WEB_SCHEMES)
+            and not (self._lister(uri) or self._by_template(uri))
+        ):
+            return uri  # a web page, which is the same whoever links to it
+        if owner not in (None, server) or uri.startswith(_SCHEME):
+            return alias(server, uri)
+        if len(self._links) < MAX_LINKS and len(uri) <= _MAX_LINK_LENGTH:
             self._links[uri] = server
-            if len(self._links) > MAX_LINKS:
-                del self._links[next(iter(self._links))]
+        elif owner is None and len(self._shelves) > 1:  # nothing else would lead back
+            return alias(server, uri)
         return uri
+
+    def is_linked(self, uri: str) -> bool:
+        return uri in self._links
+
+    def _owner(self, uri: str) -> str | None:
+        return self._links.get(uri) or self._lister(uri) or self._by_template(uri)
+
+    def _aliased(self, uri: str) -> Entry | None:
+        name, slash, own = uri.removeprefix(_SCHEME).partition("/")
+        is_alias = slash and uri.startswith(_SCHEME) and unquote(name) in self._shelves
+        return Entry(unquote(name), own, uri) if is_alias else None
 
     def _lister(self, uri: str) -> str | None:
         for server, shelf in self._shelves.items():
             if uri in shelf.items[RESOURCES] or uri in shelf.items[TEMPLATES]:
                 return server
         return None
-
-    def _linker(self, uri: str) -> str | None:
-        server = self._links.get(uri)
-        return server if server in self._shelves else None
 
     def _by_template(self, uri: str) -> str | None:
         fits = [

@@ -69,7 +69,7 @@ def _ending(call: CallRecord, history: History) -> Iterator[tuple[str, str]]:
 def _effects(
     call: CallRecord, history: History, lives: dict[int, Life]
 ) -> Iterator[tuple[str, str]]:
-    if call.server not in history.recorded or not call.outcomes:
+    if not call.outcomes:
         return
     effects, outcome = history.effects.get(call.number, []), call.outcomes[0]
     most = 0 if outcome in _DID_NOT_RUN else 1 if call.is_write else 2

@@ -65,8 +65,7 @@ class History:
     faults: list[Fault] = attrs.Factory(list)
     commands: list[tuple[float, str]] = attrs.Factory(list)  # starts, stops and reloads, by server
     events: list[tuple[float, Event]] = attrs.Factory(list)
-    # For the servers that have such a record: the lives in which each call took effect.
-    recorded: set[str] = attrs.Factory(set)
+    # The lives in which each call took effect.
     effects: dict[int, list[int]] = attrs.Factory(lambda: defaultdict(list))
     # Each is a rule, a server, what was looked at, what it should be, and what it is.
     comparisons: list[tuple[str, str | None, str, object, object]] = attrs.Factory(list)

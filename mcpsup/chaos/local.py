@@ -2,17 +2,14 @@
 
 import contextlib
 import signal
-from typing import Any, Final
+from typing import Any
 
 import psutil
 import trio
 
 from mcpsup.chaos.faults import JUNK
-from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.transports.local.stdio import StdioTransport
-
-TAG: Final = "mcpsup/chaos"  # in `_meta`: the number of a call
 
 
 class _Tampering(LineSplitter):
@@ -40,12 +37,6 @@ class FaultyTransport(StdioTransport):
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self._splitter = _Tampering(self._config.max_message_size)
-        self._tagged: list[tuple[int, int]] = []
-        self.send = self._send_noting
-
-    def calls_read(self) -> list[int]:
-        """Once it has ended. For want of the server's own record, this is what it was given."""
-        return [number for number, receipt in self._tagged if self.was_read(receipt)]
 
     async def suffer(self, fault: str, seconds: float) -> None:
         leader = self._family.leader
@@ -74,10 +65,3 @@ class FaultyTransport(StdioTransport):
             case "pollute":
                 for line in JUNK:
                     self._deliver_line(line)
-
-    def _send_noting(self, message: Json) -> int:
-        receipt, params = self._feed.send(message), as_object(message.get("params"))
-        is_first_round = "inputResponses" not in params and "requestState" not in params
-        if is_first_round and TAG in (meta := as_object(params.get("_meta"))):
-            self._tagged.append((meta[TAG], receipt))
-        return receipt

@@ -1,6 +1,7 @@
 """Faults for a remote server, in a proxy on loopback. The server itself is never touched."""
 
 import contextlib
+import os
 import re
 import socket
 from typing import Final
@@ -13,6 +14,7 @@ from mcpsup.chaos.faults import JUNK
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ConfigError
 from mcpsup.protocol import messages
+from mcpsup.sidecar.http.peers import PeerLookup
 from mcpsup.transports.base import Receiver
 
 _MAX_HEAD: Final = 2**20
@@ -52,9 +54,20 @@ class FaultyProxy:
                         self._port = door.getsockname()[1]
                         task_status.started()
                     with trio.CancelScope() as self._open:
-                        listener = trio.SocketListener(door)
-                        while True:
-                            nursery.start_soon(self._serve, await listener.accept())
+                        await self._accept(door, nursery)
+
+    async def _accept(self, door: trio.socket.SocketType, nursery: trio.Nursery) -> None:
+        """Another account must not reach, as us, a port that serves only ours."""
+        with contextlib.ExitStack() as stack:
+            peers, listener = None, trio.SocketListener(door)
+            with contextlib.suppress(OSError):  # where it cannot be told, no port relies on it
+                peers = stack.enter_context(contextlib.closing(PeerLookup(door)))
+            while True:
+                client = await listener.accept()
+                if peers is None or peers.uid(client.socket) == os.geteuid():
+                    nursery.start_soon(self._serve, client)
+                else:
+                    client.socket.close()
 
     async def suffer(self, fault: str, seconds: float) -> None:
         if fault in ("freeze", "delay"):

@@ -13,8 +13,8 @@ import psutil
 import trio
 
 from mcpsup.chaos.checker import hang_bound
+from mcpsup.chaos.effects import TAG
 from mcpsup.chaos.history import CallRecord, Fault, History
-from mcpsup.chaos.local import TAG
 from mcpsup.chaos.plan import Plan, servers_for
 from mcpsup.chaos.stage import Stage
 from mcpsup.config.model import Config
@@ -56,7 +56,6 @@ async def perform(
     servers = servers_for(config, plan)
     config = attrs.evolve(config, servers=servers, audit_log=None, saved_catalog=False)
     history = History(configs=servers, slack=_SLACK)
-    history.recorded = {name for name, one in servers.items() if one.command}
     stage, broadcast, client = Stage(history), Broadcast(), Client(name="chaos")
     client.introduce({})
     before = _resources()

@@ -7,6 +7,7 @@ from typing import cast
 import attrs
 import trio
 
+from mcpsup.chaos.effects import MessageRecord, RequestRecord
 from mcpsup.chaos.faults import Victim
 from mcpsup.chaos.history import History, Life
 from mcpsup.chaos.local import FaultyTransport
@@ -44,13 +45,15 @@ class Stage:
             life = Life(number=len(history.lives), server=config.name, began=began)
             history.lives.append(life)
             self._alive[transport] = life
+            http = getattr(transport, "http", None)
+            record = RequestRecord(http) if http else MessageRecord(transport)
             self.groups += filter(None, [transport.pid])
             try:
                 yield transport
             finally:
                 del self._alive[transport]
                 life.ended = trio.current_time()
-            for number in transport.calls_read() if isinstance(transport, FaultyTransport) else ():
+            for number in record.calls_read():
                 history.effects[number].append(life.number)
 
     def obstacle(self, config: ServerConfig) -> Failure | None:

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Final
 
 import click
 import trio
 
-from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.configs import config_options, load, only_option
 from mcpsup.cli.log import log_options, logged
 from mcpsup.cli.running import run
 from mcpsup.config.discovery import reread
@@ -32,10 +32,16 @@ _linger_option: Final = click.option(
 
 @click.command()
 @config_options
+@only_option
 @_linger_option
 @log_options("warning")
 def connect(
-    path: str | None, dialect: str | None, linger: float, log_level: Level, log_format: str
+    path: str | None,
+    dialect: str | None,
+    only: Sequence[str],
+    linger: float,
+    log_level: Level,
+    log_format: str,
 ) -> None:
     """Like serve, but all hosts share one daemon and one copy of each server."""
     stop = trio.CancelScope()
@@ -49,7 +55,9 @@ def connect(
         from mcpsup.sidecar.stdio import serve_stdio
 
         refuse_loop(config := load(path, dialect))
-        launcher = contextlib.nullcontext(DaemonLauncher(family_of(config), arguments, stop.cancel))
+        launcher = contextlib.nullcontext(
+            DaemonLauncher(family_of(config), arguments, stop.cancel, only)
+        )
 
         @contextlib.asynccontextmanager
         async def open_daemon(client: Client | None) -> AsyncIterator[Gateway]:

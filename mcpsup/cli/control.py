@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import json
 from collections.abc import Sequence
+from typing import Final
 
 import click
 
@@ -56,14 +57,17 @@ def _key_of_log(path: str | None) -> str:
 
 
 def _for_servers(name: str, done: str, help: str) -> click.Command:
+    def show_wait(item: Json) -> None:
+        say(f"{item['message']}. To cut that short, use --now.", err=True)
+
     @click.command(name, help=help)
     @instance_options
     @click.argument("servers", nargs=-1, required=True, shell_complete=complete_server)
-    def command(path: str | None, pid: int | None, servers: Sequence[str]) -> None:
+    def command(path: str | None, pid: int | None, servers: Sequence[str], **flags: bool) -> None:
         async def main() -> int:
             handle = await instances.require(path, pid)
             for server in servers:
-                await handle.ask(name, server=server)
+                await handle.ask(name, show_wait, server=server, **flags)
                 say(f"{printable(server)}: {done}")
             return 0
 
@@ -72,9 +76,15 @@ def _for_servers(name: str, done: str, help: str) -> click.Command:
     return command
 
 
+_now_option: Final = click.option("--now", is_flag=True, help="Do not wait for running calls.")
+
 start = _for_servers("start", "ready", "Start servers, and wait until they are ready.")
-stop = _for_servers("stop", "stopped", "Stop servers, and take their tools off the list.")
-restart = _for_servers("restart", "ready", "Replace servers' processes now, as after a crash.")
+stop = _now_option(
+    _for_servers("stop", "stopped", "Stop servers once their calls end, and unlist their tools.")
+)
+restart = _now_option(
+    _for_servers("restart", "ready", "Replace servers' processes once their calls end.")
+)
 
 
 @click.command()

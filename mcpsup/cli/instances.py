@@ -34,14 +34,17 @@ def key_for(path: str | None) -> str:
 
 async def find(path: str | None, pid: int | None, *, or_any: bool) -> Handle | None:
     """That config's instance. With `or_any` and without -c, any will do if there is none."""
-    if not (found := await _candidates(path, pid, or_any=or_any)):
-        return None
-    chosen = found[0] if len(found) == 1 else await _choose(found)
+    found = await candidates(path, pid, or_any=or_any)
+    return await choose(found) if found else None
+
+
+async def choose(found: list[Handle]) -> Handle:
+    chosen = found[0] if len(found) == 1 else await _ask_which(found)
     await chosen.about()
     return chosen
 
 
-async def _candidates(path: str | None, pid: int | None, *, or_any: bool) -> list[Handle]:
+async def candidates(path: str | None, pid: int | None, *, or_any: bool) -> list[Handle]:
     everyone = await reaching.running()
     if pid is not None:
         if not (found := [one for one in everyone if one.pid == pid]):
@@ -72,7 +75,7 @@ def complete_server(context: click.Context, parameter: click.Parameter, typed: s
 
     async def known() -> list[str]:
         running = []
-        for handle in await _candidates(path, pid, or_any=True):
+        for handle in await candidates(path, pid, or_any=True):
             with trio.move_on_after(_COMPLETION_WAIT), contextlib.suppress(Error):
                 running += (await handle.about())["servers"]
         return running or list(load(path).servers)
@@ -94,7 +97,7 @@ async def _started_with(path: str, everyone: list[Handle]) -> list[Handle]:
     return found
 
 
-async def _choose(found: list[Handle]) -> Handle:
+async def _ask_which(found: list[Handle]) -> Handle:
     lines = []
     for number, handle in enumerate(found, 1):
         try:

@@ -124,6 +124,9 @@ def _activity(samples: deque[Json]) -> Text:
 
 def _failures(report: Json) -> Iterable[Text]:
     for name, server in report["servers"].items():
+        if pids := ", ".join(map(str, server.get("detached_pids", ()))):
+            yield Text("\n" + printable(f"{name}: detached descendants outlived it: {pids}"))
+            yield Text('  To end these with the server, set "killMode": "tree".')
         if failure := server["last_failure"]:
             yield Text("\n" + printable(f"{name}: last failure: {failure['cause']}"))
             if server["state"] not in ("ready", "idle"):

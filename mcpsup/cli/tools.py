@@ -1,12 +1,15 @@
 """`tools` and `call`."""
 
+import contextlib
 import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import Final
 
 import attrs
 import click
+import trio
 
 from mcpsup.catalog.names import Naming
 from mcpsup.cli import instances
@@ -15,10 +18,10 @@ from mcpsup.cli.running import FAILED, json_option, options, run, say, say_json
 from mcpsup.config import values
 from mcpsup.config.model import Config
 from mcpsup.control import operations
-from mcpsup.control.reaching import Gone, Handle
+from mcpsup.control.reaching import PATIENCE, Gone, Handle
 from mcpsup.embed.checking import without_restarts
 from mcpsup.embed.opening import open_supervisor
-from mcpsup.errors import Error
+from mcpsup.errors import ConfigError, Error
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.supervision.events import Event, Warned
 from mcpsup.text import printable, quoted, summary
@@ -81,7 +84,7 @@ def call(
     request: Json = {"tool": tool, "arguments": given, "pairs": pairs, "timeout": timeout}
 
     async def main() -> int:
-        if handle := await _instance(path, pid, standalone):
+        if handle := await _instance(path, pid, standalone, tool):
             try:
                 answer = await handle.ask("call", _show_progress, **request)
             except Gone as error:
@@ -99,10 +102,39 @@ def call(
     run(main)
 
 
-async def _instance(path: str | None, pid: int | None, standalone: bool) -> Handle | None:
-    """Another config's instance is used only if there is no config at all to go by."""
-    or_any = path is None and not is_discoverable()
-    return None if standalone else await instances.find(path, pid, or_any=or_any)
+async def _instance(
+    path: str | None, pid: int | None, standalone: bool, tool: str | None = None
+) -> Handle | None:
+    """A running instance that would do the same as one of our own, or the one that `pid` names.
+
+    Another config's instance is used only if there is no config at all to go by.
+    """
+    if standalone:
+        return None
+    has_no_config = path is None and not is_discoverable()
+    found = await instances.candidates(path, pid, or_any=has_no_config)
+    if pid is not None:
+        return await instances.choose(found)
+    caller = {"folder": os.path.realpath("."), "environment": dict(os.environ), "tool": tool}
+    reasons = {handle: await _mismatch(handle, caller) for handle in found}
+    if suitable := [handle for handle, reason in reasons.items() if reason is None]:
+        return await instances.choose(suitable)
+    notes = [
+        printable(f"the running mcpsup {reason}. To use it anyway, add --pid {handle.pid}")
+        for handle, reason in reasons.items()
+    ]
+    if notes and has_no_config:
+        raise ConfigError("\n".join(["there is no config here, and", *notes]))
+    for note in notes:
+        say(f"note: starting servers of our own, since {note}", err=True)
+    return None
+
+
+async def _mismatch(handle: Handle, caller: Json) -> str | None:
+    with trio.move_on_after(PATIENCE), contextlib.suppress(Error):
+        reason: str | None = (await handle.ask("mismatch", **caller))["reason"]
+        return reason
+    return "does not say where it works"
 
 
 async def _call_alone(config: Config, request: Json) -> Json:

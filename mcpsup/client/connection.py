@@ -4,6 +4,7 @@ The transport's reader calls in here, and nothing here awaits on its behalf.
 """
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Final, Protocol
 
 import trio
@@ -32,6 +33,9 @@ class Owner(Protocol):
 
     def on_drained(self) -> None: ...
 
+    def on_late_result(self, id: int) -> None:
+        """The server has finished a request that was given up."""
+
     def warn(self, message: str) -> None: ...
 
 
@@ -40,6 +44,7 @@ class Connection:
 
     def __init__(self, owner: Owner, nursery: trio.Nursery) -> None:
         self._owner = owner
+        self._nursery = nursery
         self._last_id = 0
         self._pending: dict[int, Exchange] = {}
         self._questions = Questions(self, owner.answer, nursery)
@@ -106,14 +111,24 @@ class Connection:
             self.notify("notifications/cancelled", {"requestId": exchange.id, "reason": reason})
         return False
 
+    def take_back(self, exchange: Exchange) -> bool:
+        """Keep a request from the server, if it has not read it. Otherwise nothing changes."""
+        if is_taken := not exchange.rounds and self.transport.take_back(exchange.receipt):
+            self._pending.pop(exchange.id, None)
+        return is_taken
+
+    def call_later(self, seconds: float, callback: Callable[[], None]) -> None:
+        """Unless the connection has ended by then."""
+
+        async def wait() -> None:
+            await trio.sleep(seconds)
+            callback()
+
+        self._nursery.start_soon(wait)
+
     def close(self) -> None:
         """Its calls now belong to the next generation, whatever may still come from this one."""
         self._pending.clear()
-
-    def roots_changed(self) -> None:
-        """A modern server needs no telling: it asks whenever it needs them."""
-        if not self.modern and "roots" in self.offered:
-            self.notify("notifications/roots/list_changed")
 
     def was_read(self, exchange: Exchange) -> bool:
         return exchange.rounds > 0 or self.transport.was_read(exchange.receipt)
@@ -177,6 +192,8 @@ class Connection:
         exchange = self._claim(response.id)
         if exchange is None:
             self.answered_late.append(_our_id(response.id))
+            if response.error is None:  # an error may only confirm the cancellation
+                self._owner.on_late_result(_our_id(response.id))
             self.subscriptions.on_ended(_our_id(response.id))
             return
         exchange.error = response.error

@@ -34,17 +34,21 @@ async def read_listing(connection: Connection, kind: Kind) -> Listing:
     params: Json = {}
     size = skipped = 0
     while True:
+        # An empty cursor is a cursor, but some servers mean the end by it. Asked for that page,
+        # they refuse, or begin again.
+        may_have_ended = params.get("cursor") == ""
         try:
             page = await connection.request(kind.method, params)
         except ServerError as error:
             if error.code == METHOD_NOT_FOUND and not params:
                 return listing
+            if may_have_ended:
+                break
             raise
         skipped += _add_page(listing, kind, page)
         size += len(codec.encode(page))
         cursor = page.get("nextCursor")
-        # An empty cursor is a cursor only in the modern era.
-        if cursor is None or (not cursor and not connection.modern):
+        if (not cursor and cursor != "") or (may_have_ended and str(cursor) in cursors):
             break
         if trouble := _runaway(str(cursor), cursors, len(listing.items), size):
             kept = count(len(listing.items), kind.noun)

@@ -1,15 +1,17 @@
 """One entry of `mcpServers`, laid over `defaults`, as a `ServerConfig`."""
 
 import contextlib
+import functools
 import os
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from mcpsup.config import keys, values
-from mcpsup.config.files import Document, KeyPath, read_env_file, read_text, user_path
+from mcpsup.config.confining import FIELDS
+from mcpsup.config.dialects.hosts import dig
+from mcpsup.config.files import Document, KeyPath, read_env_file, read_whole_text, user_path
 from mcpsup.config.keys import BadValue, Member
 from mcpsup.config.model import (
     AuthConfig,
@@ -19,10 +21,14 @@ from mcpsup.config.model import (
     RestartConfig,
     ServerConfig,
 )
+from mcpsup.config.values import fold
 from mcpsup.config.variables import Unset, Variables
 from mcpsup.errors import ConfigError
+from mcpsup.protocol.codec import as_object
 
 Settings = dict[str, Any]
+
+_RULES: Final = {fold(one) for key in keys.SERVER if key.field in FIELDS for one in key.spellings}
 
 
 class _Layer(NamedTuple):
@@ -45,36 +51,73 @@ class EntryReader:
         self.warnings[f"{self.document.where(path)}: {message}"] = None
 
     def variables(self, from_file: dict[str, str], folder: Path) -> Variables:
-        read_file = partial(self._read_file, folder)
+        read_file = functools.partial(self._read_file, folder)
         return Variables(ChainMap(os.environ, from_file), read_file, self.referenced)
 
     def _read_file(self, folder: Path, written: str) -> str:
         file = folder / user_path(written)
         self.env_files[file.absolute()] = None
-        return read_text(file).strip()
+        return read_whole_text(file).strip()
 
     def describe(self, bad: BadValue) -> str:
         return f"{self.document.where(bad.path)}: {bad}"
 
     def server(self, path: KeyPath, entry: Any, defaults: Sequence[Defaults]) -> ServerConfig:
         """The entry at `path`. One that cannot be used carries its problem, and harms no other."""
-        layers = []
+        layers: list[_Layer] = []
         try:
             for one in defaults:
-                layers.append(self._layer(one.folder, ("defaults",), one.values))
+                layers.append(self._layer(one.folder, one.path, one.values))
             layers.append(self._layer(self.folder, path, entry))
             if self._early(layers, "disabled"):
                 return self._outline(path[-1], layers, disabled=True)
+            doubts = [*(one.problem for one in defaults), self.rule_in_doubt(path, entry)]
+            if problem := next(filter(None, doubts), None):
+                return self._outline(path[-1], layers, problem=problem)
             return self._build(path, layers)
         except BadValue as bad:
-            return self._outline(path[-1], layers, problem=Problem(self.describe(bad), bad.invalid))
+            problem = Problem(self.describe(bad), bad.invalid, bad.confines)
+            return self._outline(path[-1], layers, problem=problem)
+
+    def rule_in_doubt(self, path: KeyPath, table: Mapping[Any, Any]) -> Problem | None:
+        """If a rule in this entry, or these defaults, is misspelt or has been overwritten."""
+        for name, meant in keys.stray_rules(table, keys.SERVER):
+            advice = (
+                'Give "roots" at the top level.' if meant == "roots" else f'Did you mean "{meant}"?'
+            )
+            reason = f"unknown key, which looks meant to confine a server. {advice}"
+            return Problem(f"{self.document.where((*path, name))}: {reason}", confines=True)
+        for outer in ("restart", "health", "auth"):  # where TOML puts what follows their header
+            for name in filter(lambda key: fold(str(key)) in _RULES, as_object(table.get(outer))):
+                reason = f'this belongs beside "{outer}", and has no effect inside it.'
+                return Problem(
+                    f"{self.document.where((*path, outer, name))}: {reason}", confines=True
+                )
+        for lost in self._overwritten_rules.get(path, ()):
+            reason = "this rule is lost, since it or its object is written again. Keep one of them."
+            return Problem(f"{self.document.where(lost)}: {reason}", confines=True)
+        return None
+
+    @functools.cached_property
+    def _overwritten_rules(self) -> dict[KeyPath, list[KeyPath]]:
+        """By the object that they were in. Of a key that JSON has twice, only the last counts."""
+        document, found = self.document, dict[KeyPath, list[KeyPath]]()
+        for path in document.lines if document.repeated else ():
+            is_in_repeat = any(path[:length] in document.repeated for length in range(len(path)))
+            is_lost = is_in_repeat and dig(document.data, path) is None
+            if fold(path[-1]) in _RULES and (is_lost or path in document.repeated):
+                found.setdefault(path[:-1], []).append(path)
+        return found
 
     def _layer(self, folder: Path, path: KeyPath, table: Any) -> _Layer:
         return _Layer(folder, list(keys.members(table, path, keys.SERVER, self.warn)))
 
     def _outline(self, name: str, layers: list[_Layer], **settings: Any) -> ServerConfig:
-        """A server that will not run is still known by its prefix, and a manual one stays so."""
-        for field in ("prefix", "start"):
+        """A server that will not run is still known by its prefix, and a manual one stays so.
+
+        It has its filters too, for the process that a broken edit leaves running.
+        """
+        for field in ("prefix", "start", "allow_tools", "deny_tools"):
             with contextlib.suppress(BadValue):
                 if (value := self._early(layers, field)) is not None:
                     settings[field] = value
@@ -93,7 +136,9 @@ class EntryReader:
                 settings[field] = True
             else:
                 raise BadValue(
-                    member.path, "this is also set under another name. Keep one of them."
+                    member.path,
+                    "this is also set under another name. Keep one of them.",
+                    confines=field in FIELDS,
                 )
         return settings
 
@@ -107,31 +152,37 @@ class EntryReader:
                     raise BadValue(member.path, 'expected "oauth", or an object')
                 table = {"flow": "authorization_code"}
             return self.read(keys.members(table, member.path, nested, self.warn), variables)
+        confines = member.key.field in FIELDS
         try:
             return member.key.read(variables.expand(member.value))
         except (Unset, ConfigError) as error:
-            raise BadValue(member.path, str(error), invalid=False) from None
+            raise BadValue(member.path, str(error), invalid=False, confines=confines) from None
         except ValueError as error:
-            raise BadValue(member.path, str(error)) from None
+            raise BadValue(member.path, str(error), confines=confines) from None
 
     def _early(self, layers: list[_Layer], field: str) -> Any:
         """One setting that is needed before the others can be read."""
-        for folder, members in reversed(layers):
-            if found := [member for member in members if member.key.field == field]:
-                return _located(self.read(found, self.variables({}, folder)), folder)[field]
-        return None
+        given = (
+            _located(self.read(found, self.variables({}, folder)), folder)[field]
+            for folder, members in reversed(layers)
+            if (found := [member for member in members if member.key.field == field])
+        )
+        return sum(given, ()) if field == "deny_tools" else next(given, None)
 
     def _build(self, path: KeyPath, layers: list[_Layer]) -> ServerConfig:
         from_file = self._env_file(self._early(layers, "env_file"), (*path, "envFile"))
         used: dict[str, str] = {}
         merged = ("env", "headers", "restart", "health")
         settings: Settings = {key: {} for key in merged}
+        denied: tuple[str, ...] = ()
         for folder, members in reversed(layers):
             left = [m for m in members if m.key.field in merged or m.key.field not in settings]
             variables = self.variables(from_file, folder)
             below = _located(self.read(left, variables), folder)
             used |= variables.used
+            denied = below.pop("deny_tools", ()) + denied
             settings |= below | {key: below.get(key, {}) | settings[key] for key in merged}
+        settings["deny_tools"] = tuple(dict.fromkeys(denied))
         _settle_transport(path, settings)
         _settle_auth(path, settings)
         settings.pop("env_file", None)
@@ -156,7 +207,7 @@ class EntryReader:
         file = Path(written)
         self.env_files[file] = None
         try:
-            return values.environment(read_env_file(file))
+            return values.environment(read_env_file(file, self.warnings.setdefault))
         except (ConfigError, ValueError) as error:
             raise BadValue(path, str(error), invalid=False) from None
 

@@ -6,12 +6,13 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Final
 
 import attrs
 
+from mcpsup.config.writers import writers_kept_out
 from mcpsup.errors import ConfigError
 from mcpsup.text import printable
 
@@ -105,30 +106,44 @@ def read_text(path: Path) -> str:
         raise _syntax_error(path, line, column, "this is not UTF-8. Save it as UTF-8.") from None
 
 
+def read_whole_text(path: Path) -> str:
+    """For a file of which a part would pass for the whole. It must not be open for writing."""
+    with writers_kept_out(path):
+        return read_text(path)
+
+
 def read_document(path: Path) -> Document:
-    return parse_document(path, read_text(path))
+    text = read_text(path)
+    # JSON that has been cut short does not parse.
+    return parse_document(
+        path, read_whole_text(path) if _is_toml(path, text) and path.is_file() else text
+    )
 
 
 def parse_document(path: Path, text: str) -> Document:
     if not text.strip():
         raise _syntax_error(path, 1, 1, 'the file is empty. It needs an "mcpServers" object.')
-    looks_like_toml = re.match(r"\s*[\[#\w]", text) and not path.suffix.lower().startswith(".json")
-    if path.suffix.lower() == ".toml" or looks_like_toml:
-        return _read_toml(path, text)
-    return _read_json(path, text)
+    return (_read_toml if _is_toml(path, text) else _read_json)(path, text)
 
 
-def read_env_file(path: Path) -> dict[str, str]:
+def _is_toml(path: Path, text: str) -> bool:
+    looks_so = re.match(r"\s*[\[#\w]", text) and not path.suffix.lower().startswith(".json")
+    return path.suffix.lower() == ".toml" or bool(looks_so)
+
+
+def read_env_file(path: Path, warn: Callable[[str], object]) -> dict[str, str]:
     from dotenv.parser import parse_stream
 
     values = {}
-    for binding in parse_stream(io.StringIO(read_text(path))):
+    for binding in parse_stream(io.StringIO(read_whole_text(path))):
+        written = binding.original.string
+        line = binding.original.line + written.removesuffix(written.lstrip()).count("\n")
         if binding.error:
-            written = binding.original.string
-            line = binding.original.line + written.removesuffix(written.lstrip()).count("\n")
             raise ConfigError(f"{path}:{line}: expected NAME=value")
         if binding.key and binding.value is not None:
             values[binding.key] = binding.value
+        elif binding.key:
+            warn(f"{path}:{line}: this line is ignored, since it is not NAME=value.")
     return values
 
 

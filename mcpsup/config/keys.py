@@ -5,17 +5,20 @@ from typing import Any, Final
 
 import attrs
 
-from mcpsup.config import values
+from mcpsup.config import confining, values
 from mcpsup.config.files import KeyPath
 from mcpsup.config.values import Reader, choice, fold, whole
 from mcpsup.text import suggestion
 
 
 class BadValue(Exception):
-    def __init__(self, path: KeyPath, reason: str, *, invalid: bool = True) -> None:
+    def __init__(
+        self, path: KeyPath, reason: str, *, invalid: bool = True, confines: bool = False
+    ) -> None:
         super().__init__(reason)
         self.path = path
         self.invalid = invalid
+        self.confines = confines  # it is about a rule that is meant to keep a tool from running
 
 
 @attrs.frozen
@@ -92,7 +95,7 @@ SERVER: Final = (
     _key("allow_tools", values.words, "allowedTools", "includeTools", "enabledTools"),
     _key(
         "deny_tools",
-        values.words,
+        values.separated_words,
         *("deniedTools", "disallowedTools", "blockedTools", "excludeTools", "disabledTools"),
     ),
     _key("prefix", values.text, "toolNamePrefix"),
@@ -162,6 +165,14 @@ NESTED: Final = {
 
 # Keys for editors and readers, and other hosts' approval settings: none of them filters a tool.
 _IGNORED: Final = {"$schema", "description", "autoapprove", "alwaysallow", "trust"}
+
+
+def stray_rules(table: Mapping[Any, Any], keys: tuple[Key, ...]) -> Iterator[tuple[str, str]]:
+    """Each unknown key that looks meant to confine a server, with the key that it resembles."""
+    known = {fold(spelling) for key in keys for spelling in key.spellings} | _IGNORED
+    for name, value in table.items():
+        if fold(str(name)) not in known and (meant := confining.meant_key(str(name), value)):
+            yield str(name), meant
 
 
 def members(

@@ -10,13 +10,17 @@ from typing import Any
 import attrs
 
 from mcpsup.config import keys
+from mcpsup.config.confining import meant_key
 from mcpsup.config.dialects.hosts import DIALECTS, HOSTS, recognise
+from mcpsup.config.dialects.switches import switch_files
 from mcpsup.config.dialects.translation import CLAUDE_DISABLED, Written, own_arguments, translate
 from mcpsup.config.entries import EntryReader
 from mcpsup.config.files import Document, read_document, user_path
 from mcpsup.config.keys import BadValue, Member
 from mcpsup.config.model import AuditConfig, CacheConfig, Config, Defaults, ServerConfig
+from mcpsup.config.variables import as_data
 from mcpsup.errors import ConfigError
+from mcpsup.protocol.codec import Json
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
 
@@ -56,11 +60,13 @@ def load_documents(
     for document in documents:
         reader = EntryReader(document, document.path)
         with _as_config_error(reader):
-            members, entries = _split(document, reader, dialect, workspace)
+            members, entries, strays = _split(document, reader, dialect, workspace)
             for name, written in list(entries.items()):
                 if _runs_itself(written.entry, document, discovered):
                     del entries[name]
-            config = _read(document, reader, members, entries, config)
+                elif not isinstance(written.entry, Mapping) and meant_key(name, written.entry):
+                    strays[name] = entries.pop(name).entry  # it slipped out of its entry's braces
+            config = _read(document, reader, members, entries, _with_strays(config, strays, reader))
     return config
 
 
@@ -72,11 +78,14 @@ def server_names(document: Document) -> list[str]:
     return [name for name, one in entries.items() if not _runs_itself(one.entry, document, True)]
 
 
-def load_entry(config: Config, name: str, entry: Any) -> tuple[ServerConfig, tuple[str, ...]]:
+def load_entry(
+    config: Config, name: str, entry: Any, *, expand: bool
+) -> tuple[ServerConfig, tuple[str, ...]]:
     """One more server under `config`'s defaults, and the warnings about it."""
+    entry, warnings = (entry, []) if expand else as_data(entry, (name,))
     reader = EntryReader(Document(entry), config.path)
     server = reader.server((name,), entry, config.defaults)
-    return server, tuple(text for text in reader.warnings if text.startswith(name))
+    return server, (*warnings, *(text for text in reader.warnings if text.startswith(name)))
 
 
 @contextlib.contextmanager
@@ -89,29 +98,59 @@ def _as_config_error(reader: EntryReader) -> Iterator[None]:
 
 def _split(
     document: Document, reader: EntryReader, dialect: str | None, workspace: Path | None
-) -> tuple[list[Member], dict[str, Written]]:
-    """The top-level settings, and the entries with native keys."""
+) -> tuple[list[Member], dict[str, Written], Json]:
+    """The top-level settings, the entries with native keys, and the rules that are misplaced."""
     host = recognise(document) if dialect is None else HOSTS.get(dialect)
     if host is None:
-        members = list(keys.members(document.data, (), keys.TOP, reader.warn))
+        top, strays = _without_strays(document.data)
+        members = list(keys.members(top, (), keys.TOP, reader.warn))
         table = _take(members, "mcp_servers")
-        if table is None and reader.warnings:
+        if table is None and (reader.warnings or strays):
             raise BadValue((), 'there is no "mcpServers" object.')
         pairs = [(str(name), entry) for name, entry in table.value.items()] if table else []
-        return members, {name: Written((*table.path, name), e) for name, e in pairs if table}
+        return (
+            members,
+            {name: Written((*table.path, name), e) for name, e in pairs if table},
+            strays,
+        )
     is_guess = dialect is None and not host.owns(document.path)
     if is_guess and host.name == "gemini":
         reader.warn((), f"this is read as {host.title}'s, with timeouts in ms, for its httpUrl.")
     elif is_guess and host.syntax == "none" and "${" in str(document.data):
         reader.warn((), f"by its keys this is {host.title}'s, where ${{VAR}} is not expanded.")
     entries = translate(document, host, workspace or _current_folder(), reader.warn)
+    reader.env_files |= dict.fromkeys(switch_files(document.path, host))
     # The rest of the file is the host's, but a project's .mcp.json is ours as well.
     is_ours = document.path is not None and document.path.name == ".mcp.json"
     warn = reader.warn if is_ours else lambda *_: None
     top = {key: value for key, value in document.data.items() if key not in CLAUDE_DISABLED}
+    # Or the host was only guessed from an entry, and the file is the user's own.
+    is_native = is_ours or (is_guess and host.name != "gemini" and "mcpServers" in top)
+    top, strays = _without_strays(top) if is_native else (top, {})
     members = list(keys.members(top, (), keys.TOP, warn))
     _take(members, "mcp_servers")
-    return members, entries
+    return members, entries, strays
+
+
+def _without_strays(top: Any) -> tuple[Any, Json]:
+    if not isinstance(top, Mapping):
+        return top, {}
+    strays = dict(keys.stray_rules(top, keys.TOP))
+    rest = {key: value for key, value in top.items() if str(key) not in strays}
+    return rest, {str(key): value for key, value in top.items() if str(key) in strays}
+
+
+def _with_strays(config: Config, strays: Json, reader: EntryReader) -> Config:
+    """A per-server rule at the top level is for every server, and so is a near miss of one."""
+    if not strays:
+        return config
+    rules = {
+        one.path[-1]: one.value for one in keys.members(strays, (), keys.SERVER, lambda *_: None)
+    }
+    for name in rules:
+        reader.warn((name,), 'this belongs under "defaults". It is applied to every server.')
+    layer = Defaults(reader.folder, rules, (), reader.rule_in_doubt((), strays))
+    return attrs.evolve(config, defaults=(*config.defaults, layer))
 
 
 def _current_folder() -> Path:
@@ -148,9 +187,15 @@ def _read(
 
     shared = below.defaults
     if defaults is not None:
-        shared += (Defaults(reader.folder, dict(defaults.value)),)
+        problem = reader.rule_in_doubt(defaults.path, defaults.value)
+        shared += (Defaults(reader.folder, dict(defaults.value), problem=problem),)
     servers = dict(below.servers)
-    servers |= {name: reader.server(one.path, one.entry, shared) for name, one in entries.items()}
+    for name, written in entries.items():
+        server = reader.server(written.path, written.entry, shared)
+        if name in servers:  # a project's entry replaces the user's, but not what that denies
+            denied = dict.fromkeys(servers[name].deny_tools + server.deny_tools)
+            server = attrs.evolve(server, deny_tools=tuple(denied))
+        servers[name] = server
     file = document.path and document.path.absolute()
     return attrs.evolve(
         below,

@@ -66,6 +66,7 @@ class Problem:
     message: str
     # False if the entry is well written and the machine lacks something, such as a variable.
     invalid: bool = True
+    confines: bool = False  # a rule is in doubt, so not even a server that is running may go on
 
 
 @attrs.frozen(kw_only=True)
@@ -163,6 +164,8 @@ class Defaults:
 
     folder: Path  # where its relative paths start
     values: Mapping[str, Any]
+    path: tuple[str, ...] = ("defaults",)  # where the file has them
+    problem: Problem | None = None  # of every server that they apply to
 
 
 @attrs.frozen(kw_only=True)
@@ -181,6 +184,7 @@ class Config:
     warnings: tuple[str, ...] = ()
     path: Path | None = None
     dialect: str | None = None  # only if it was asked for
+    is_selection: bool = False  # `--only` has left some servers out
     workspace: Path | None = None  # likewise: the project that another host's file is read for
     project_dir: Path | None = None  # only if it was discovered
     project_file: ProjectFile | None = None

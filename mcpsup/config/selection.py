@@ -18,7 +18,10 @@ def selected(config: Config, names: Collection[str]) -> Config:
     unknown = [
         f"--only: there is no server {quoted(name)}.{suggestion(name, config.servers)}"
         for name in names
-        if name not in config.servers
+        if name and name not in config.servers
     ]
     servers = {name: one for name, one in config.servers.items() if name in names}
-    return attrs.evolve(config, servers=servers, warnings=(*config.warnings, *unknown))
+    is_selection = len(servers) < len(config.servers)
+    return attrs.evolve(
+        config, servers=servers, is_selection=is_selection, warnings=(*config.warnings, *unknown)
+    )

@@ -61,6 +61,11 @@ def words(value: Any) -> tuple[str, ...]:
     return tuple(map(word, texts([value] if isinstance(value, str) else value)))
 
 
+def separated_words(value: Any) -> tuple[str, ...]:
+    """As `words`, but "a, b" is two. As one pattern, it would match no tool and so deny none."""
+    return tuple(part.strip() for one in words(value) for part in re.split(r",(?![^\[]*\])", one))
+
+
 def environment(value: Any) -> dict[str, str]:
     if not isinstance(value, Mapping):
         raise ValueError('expected an object, such as {"NAME": "value"}')

@@ -91,3 +91,20 @@ def with_files_from(value: Any, folder: Path) -> Any:
         return f"${{file:{folder / path}}}" if kind == "file" and path[:1] != "~" else found[0]
 
     return _REFERENCE.sub(anchored, value) if isinstance(value, str) else value
+
+
+def as_data(value: Any, path: tuple[str, ...]) -> tuple[Any, list[str]]:
+    """`value`, written so that nothing in it expands, and a warning for what looks meant to."""
+    looks_meant: dict[str, None] = {}
+
+    def escaped(one: Any, where: tuple[str, ...]) -> Any:
+        if isinstance(one, Mapping):
+            return {key: escaped(member, (*where, str(key))) for key, member in one.items()}
+        if isinstance(one, list | tuple):
+            return [escaped(member, where) for member in one]
+        if isinstance(one, str) and _REFERENCE.search(one):
+            looks_meant[printable(".".join(where))] = None
+        return literal(one) if isinstance(one, str) else one
+
+    advice = "this looks like a reference, and is taken as it is. To expand it, give expand=True."
+    return escaped(value, path), [f"{where}: {advice}" for where in looks_meant]

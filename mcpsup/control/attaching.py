@@ -18,7 +18,7 @@ import trio
 
 from mcpsup import storage
 from mcpsup.config.model import Config, RestartConfig, ServerConfig
-from mcpsup.control import sockets
+from mcpsup.control import sockets, succession
 from mcpsup.control.sharing import AGAIN, FIRST, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json
@@ -32,6 +32,7 @@ from mcpsup.transports.local.environment import MARKER_PREFIX
 NAME: Final = "mcpsup"
 _SLACK: Final = 5  # the daemon's own limits come first, since it knows more of the cause
 _PATIENCE: Final = 10  # after which a daemon is taken for frozen, and another is started
+_SECOND_LOOK: Final = 1
 
 
 def as_one_server(config: Config) -> Config:
@@ -73,6 +74,7 @@ class DaemonLauncher:
     family: str
     arguments: Sequence[str]  # of the mcpsup command that is the daemon
     on_shutdown: Callable[[], None]
+    only: Sequence[str] = ()
     _greeting: bytes = FIRST
     _is_over: bool = False
 
@@ -114,13 +116,15 @@ class DaemonLauncher:
                     said = errors.read_text(errors="replace").splitlines()
                     stderr = tuple(map(printable, said[-10:]))
                     raise LaunchFailed(Failure(cause="the daemon ended at once", stderr=stderr))
+                await succession.wait_for_predecessors(base)
                 await self._start(lock, errors)
                 has_started = True
         raise OSError("it has been shut down")
 
     async def _knock(self, path: Path) -> _Tie | None:
         """With pipes of its own, since a daemon that we give up on may yet wake and read them."""
-        with contextlib.ExitStack() as stack, trio.move_on_after(_PATIENCE):
+        hello = {"environment": dict(os.environ), "only": list(self.only)}
+        with contextlib.ExitStack() as stack, trio.move_on_after(_PATIENCE) as waiting:
             link = stack.enter_context(socket.socket(socket.AF_UNIX))
             there, back = (stack.enter_context(contextlib.closing(pipes.Pipe())) for _ in "12")
             link.setblocking(False)
@@ -129,11 +133,25 @@ class DaemonLauncher:
                 link.connect(os.fspath(path))
                 socket.send_fds(link, [self._greeting], [there.reading, back.writing])
                 async with trio.SocketStream(trio.socket.from_stdlib_socket(link.dup())) as stream:
-                    await stream.send_all(json.dumps(dict(os.environ)).encode() + b"\n")
+                    await stream.send_all(json.dumps(hello).encode() + b"\n")
                     welcome = await stream.receive_some(1)
                 if welcome == WELCOME:
                     return _Tie(link, there, back, stack.pop_all())
+        if waiting.cancelled_caught and await self._is_frozen(path):
+            succession.depose(path)
         return None
+
+    async def _is_frozen(self, path: Path) -> bool:
+        """It may have been we who stood still. A live daemon hangs up on an empty greeting."""
+        with (
+            trio.move_on_after(_SECOND_LOOK),
+            contextlib.suppress(OSError, trio.BrokenResourceError),
+        ):
+            async with await trio.open_unix_socket(path) as stream:
+                await stream.send_eof()
+                await stream.receive_some(1)
+            return False
+        return True
 
     async def _start(self, lock: int, errors: Path) -> None:
         # It forks, and has no markers: it is nobody's child, and outlives us.
@@ -151,7 +169,7 @@ class DaemonLauncher:
 
 
 class _Attachment:
-    pid = None
+    pid = marker = None
     stray_stdout = ()
 
     def __init__(
@@ -192,6 +210,9 @@ class _Attachment:
 
     def withdraw(self, receipt: int) -> bool:
         return receipt in self._returned
+
+    def take_back(self, receipt: int) -> bool:
+        return False  # the daemon applies the filters
 
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         return tools

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Final
 import attrs
 import trio
 
-from mcpsup.control import journal
+from mcpsup.control import journal, sharing
 from mcpsup.control.journal import Journal
 from mcpsup.control.sockets import Channel
 from mcpsup.errors import ConfigError, Error, NotFound
 from mcpsup.protocol.codec import Json
 from mcpsup.supervision.clients import Client
+from mcpsup.supervision.events import Draining
 from mcpsup.supervision.following import Reread
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import State
@@ -61,17 +62,17 @@ class Commands:
 
     async def _perform(self, request: Json, channel: Channel) -> Json:
         gateway = self.gateway
-        match command := request.get("command"):
+        match request.get("command"):
             case "about":
                 return self.about()
             case "status":
                 return await self._status()
             case "logs":
                 await self._logs(request, channel)
-            case "start" | "restart":
-                await gateway.start(request["server"], afresh=command == "restart")
-            case "stop":
-                await gateway.stop(request["server"])
+            case "start":
+                await gateway.start(request["server"])
+            case "stop" | "restart":
+                await self._end_process(request, channel)
             case "reload":
                 report = await gateway.reload(self.read(gateway.config))
                 down = [name for name, one in gateway.status().items() if one.state is State.FAILED]
@@ -82,11 +83,20 @@ class Commands:
                 await channel.send({"result": {}})
                 self.shut_down()
                 await trio.sleep_forever()
+            case "mismatch":
+                return {"reason": sharing.mismatch(gateway, request)}
             case "tools" | "call":
                 return await self._use(request, channel)
             case _:
                 raise Error("the running mcpsup is of another version, and lacks this command")
         return {}
+
+    async def _end_process(self, request: Json, channel: Channel) -> None:
+        server, now = request["server"], bool(request.get("now"))
+        if not now and (calls := self.gateway.running_calls(server)):
+            await channel.send({"item": {"message": str(Draining(server=server, calls=calls))}})
+        act = self.gateway.stop if request["command"] == "stop" else self.gateway.restart
+        await act(server, now=now)
 
     async def _status(self) -> Json:
         from mcpsup.transports.local import memory

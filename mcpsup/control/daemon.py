@@ -6,6 +6,7 @@ import os
 import secrets
 import socket
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Final
 
 import attrs
@@ -13,7 +14,7 @@ import trio
 
 from mcpsup.config.discovery import reread
 from mcpsup.config.model import Config
-from mcpsup.control import sharing, sockets
+from mcpsup.control import sharing, sockets, succession
 from mcpsup.control.instance import Instance
 from mcpsup.control.sharing import AGAIN, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.nurseries import open_plain_nursery
@@ -24,7 +25,11 @@ from mcpsup.sidecar.stdio import Line
 from mcpsup.sidecar.turn import SHUTTING_DOWN
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.clients import Client
-from mcpsup.supervision.streams import Broadcast
+from mcpsup.supervision.events import CatalogChanged, StateChanged
+from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.streams import Broadcast, EventStream
+from mcpsup.transports.launcher import open_launcher
+from mcpsup.transports.local.guardian import NamedPipe
 
 _FIRST_CLIENT: Final = 5
 _LAST_ANSWERS: Final = 0.1
@@ -51,15 +56,22 @@ class Daemon:
         self._stop = stop
         self._linger = linger
         self._guests: set[_Guest] = set()
+        self._has_hosted = False
+        name = f"{sharing.family_of(config)}-{secrets.token_hex(4)}.shared"
+        self._socket = sockets.make_folder() / name
 
     async def run(self, lock: int) -> None:
         """`lock` keeps clients from starting a second daemon until this one listens."""
-        name = f"{sharing.family_of(self._config)}-{secrets.token_hex(4)}.shared"
-        instance = Instance(self._config, Broadcast(), "shared", self._shut_down, self._read)
+        broadcast, pipe = Broadcast(), succession.guardian_pipe(self._socket)
+        launcher = partial(open_launcher, guardian_pipe=NamedPipe(pipe, self._stop.cancel))
+        instance = Instance(
+            self._config, broadcast, "shared", self._shut_down, self._read, open_launcher=launcher
+        )
         async with open_plain_nursery() as nursery:
+            nursery.start_soon(self._announce_first_listings, broadcast.subscribe("info"))
             async with instance.open(None) as gateway:
                 view = View(gateway, marks_repeatable=True)
-                with sockets.listening(sockets.make_folder() / name) as listener, self._stop:
+                with sockets.listening(self._socket) as listener, self._stop:
                     os.close(lock)
                     self._stop.deadline = trio.current_time() + max(self._linger, _FIRST_CLIENT)
                     while True:
@@ -70,6 +82,16 @@ class Daemon:
                     guest.dismiss()
             await trio.sleep(_LAST_ANSWERS)
             nursery.cancel_scope.cancel()
+
+    async def _announce_first_listings(self, events: EventStream) -> None:
+        """Tools from a saved catalog are not marked as repeatable, until a process lists them."""
+        listed = set()
+        async for event in events:
+            is_ready = isinstance(event, StateChanged) and event.state is State.READY
+            if is_ready and event.server not in listed:
+                listed.add(event.server)
+                for session in filter(None, (guest.session for guest in self._guests)):
+                    session.on_catalog_changed(CatalogChanged(server=event.server, kind="tools"))
 
     def _shut_down(self) -> None:
         for guest in self._guests:
@@ -97,11 +119,18 @@ class Daemon:
                 return
             for fd in fds:
                 stack.callback(os.close, fd)
-            guest.environment = await sockets.Channel(guest.stream).receive()
-            if len(fds) != 2 or self._stop.cancel_called or guest.environment is None:
+            hello = await sockets.Channel(guest.stream).receive() or {}
+            if len(fds) != 2 or "environment" not in hello:
                 return
-            if sharing.agree(guest.environment, os.environ, self._names):
+            guest.environment = as_object(hello["environment"])
+            is_welcome = sharing.agree(hello["environment"], os.environ, self._names)
+            if not is_welcome and self._has_hosted and not self._guests:
+                self._stop.cancel()  # its servers would only linger beside the next daemon's
+            if self._stop.cancel_called:
+                self._socket.unlink(missing_ok=True)  # before the client looks for what to wait for
+            elif is_welcome:
                 stack.enter_context(self._hosting(guest))
+                view = attrs.evolve(view, only=frozenset(hello["only"]) if hello["only"] else None)
                 await self._converse(view, guest, Client(revived=greeting == AGAIN), Line(*fds))
 
     async def _converse(self, view: View, guest: _Guest, client: Client, line: Line) -> None:
@@ -134,6 +163,7 @@ class Daemon:
     @contextlib.contextmanager
     def _hosting(self, guest: _Guest) -> Iterator[None]:
         self._guests.add(guest)
+        self._has_hosted = True
         self._stop.deadline = math.inf
         _tell(guest, WELCOME)
         try:

@@ -22,7 +22,7 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.following import Reread, follow_files, try_reload
 from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.root import open_gateway
+from mcpsup.supervision.root import OpenLauncher, open_gateway, open_real_launcher
 from mcpsup.supervision.streams import Broadcast
 from mcpsup.transports.local.environment import INSIDE
 from mcpsup.version import __version__
@@ -36,6 +36,7 @@ class Instance:
     shut_down: Callable[[], None]
     read: Reread = reread
     port: int | None = None
+    open_launcher: OpenLauncher = open_real_launcher
     _started: float = attrs.field(factory=time.time, init=False)
 
     @contextlib.asynccontextmanager
@@ -47,7 +48,9 @@ class Instance:
         async with open_plain_nursery() as outer:
             outer.start_soon(log.run)
             async with (
-                open_gateway(self.config, client, self.broadcast) as gateway,
+                open_gateway(
+                    self.config, client, self.broadcast, None, self.open_launcher
+                ) as gateway,
                 open_plain_nursery() as nursery,
             ):
                 about = partial(self._about, gateway, client)

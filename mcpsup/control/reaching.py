@@ -12,7 +12,7 @@ from mcpsup.control import sockets
 from mcpsup.errors import ConfigError, Error
 from mcpsup.protocol.codec import Json
 
-_PATIENCE: Final = 5
+PATIENCE: Final = 5
 
 
 class Gone(Error):
@@ -33,7 +33,7 @@ class Handle:
 
     async def about(self) -> Json:
         """Raises if it is frozen, which no other command would ever notice."""
-        with trio.move_on_after(_PATIENCE):
+        with trio.move_on_after(PATIENCE):
             return await self.ask("about")
         raise Error(f"the mcpsup with pid {self.pid} does not answer. It may be suspended.")
 

@@ -7,11 +7,13 @@ from typing import Final
 from mcpsup.config.model import Config
 from mcpsup.control import sockets
 from mcpsup.errors import ConfigError
+from mcpsup.protocol.codec import Json
+from mcpsup.supervision.gateway import Gateway
 from mcpsup.transports.local import environment
 from mcpsup.version import __version__
 
 # A client sends one of these with the ends of its pipes, to say if it had a daemon before, and
-# then its environment as a line of JSON.
+# then a line of JSON with its `environment` and, if it has that flag, the names in `only`.
 FIRST, AGAIN = b"f", b"a"
 # A daemon closes the socket, or sends the first of these, and perhaps later the second.
 WELCOME, SHUTDOWN = b"w", b"s"
@@ -62,3 +64,21 @@ def agree(one: Mapping[str, str], other: Mapping[str, str], names: set[str] | No
         for name in differing
         if name not in _VOLATILE and not name.startswith(ours)
     )
+
+
+def mismatch(gateway: Gateway, request: Json) -> str | None:
+    """Why this instance cannot stand in for one that the command line would start itself.
+
+    The request has the caller's `folder` and `environment`, and the `tool` that it will call.
+    """
+    config, tool, theirs = gateway.config, request["tool"], request["environment"]
+    could_expose = gateway.catalog.naming.could_expose
+    if config.is_selection and not (tool and any(could_expose(c, tool) for c in gateway.configs())):
+        return "has only some of the servers"
+    if tool is None:  # a listing does nothing anywhere
+        return None
+    if os.path.realpath(gateway.folder) != request["folder"]:
+        return f"works in {gateway.folder}"
+    names = config.variables.union(*map(environment.named, config.servers.values()))
+    differing = sorted(name for name in names & theirs.keys() if theirs[name] != os.getenv(name))
+    return f"has another {differing[0]}" if differing else None

@@ -17,6 +17,7 @@ from mcpsup.protocol.messages import INTERNAL_ERROR
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Question
 from mcpsup.supervision.events import Event, LogMessage, ResourceUpdated, Warned
+from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.streams import Broadcast
 
 OnEvent = Callable[[Event], object]
@@ -121,8 +122,15 @@ async def relay_events(on_event: OnEvent | None, broadcast: Broadcast) -> AsyncI
             yield
 
 
+async def call_with_progress(gateway: Gateway, call: Call, on_progress: OnProgress | None) -> Json:
+    if on_progress is None:
+        return await gateway.call(call)
+    async with _relay_progress(on_progress, gateway.broadcast) as call.on_progress:
+        return await gateway.call(call)
+
+
 @contextlib.asynccontextmanager
-async def relay_progress(
+async def _relay_progress(
     on_progress: OnProgress, broadcast: Broadcast
 ) -> AsyncIterator[Callable[[Json], None]]:
     """Gives a function that never blocks. A callback that falls behind misses the oldest."""

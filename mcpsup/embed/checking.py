@@ -9,6 +9,7 @@ import attrs
 from mcpsup.config.load import ConfigSource, load_config
 from mcpsup.config.model import Config
 from mcpsup.config.values import fold
+from mcpsup.config.variables import as_data
 from mcpsup.embed.opening import open_supervisor
 from mcpsup.embed.supervisor import Supervisor
 from mcpsup.embed.values import Prompt, Resource, ResourceTemplate, Tool
@@ -60,19 +61,23 @@ async def check_server(
     *,
     name: str | None = None,
     project_dir: str | os.PathLike[str] | None = None,
+    expand: bool = False,
 ) -> Report:
     """Start one server, report on it, and stop it. A bad entry or a failed start is a report too.
 
-    `config` is an entry as in `mcpServers`, or a whole config of which `name` picks one.
+    `config` is an entry as in `mcpServers`, or a whole config of which `name` picks one. As for
+    `add_server`, references in an entry stay as they are, unless `expand`.
     """
+    warnings: list[str] = []
     if isinstance(config, Mapping) and not any(fold(str(key)) == "mcpservers" for key in config):
-        config = {"mcpServers": {name or "server": config}}
+        entry, warnings = (config, []) if expand else as_data(config, (name or "server",))
+        config = {"mcpServers": {name or "server": entry}}
     loaded = load_config(config, project_dir=project_dir)
     chosen = {key: one for key, one in loaded.servers.items() if name in (None, key)}
     if len(chosen) != 1:
         raise ConfigError(f"give the name of one of: {', '.join(map(quoted, loaded.servers))}")
     [report] = (await check(attrs.evolve(loaded, servers=chosen), project_dir=project_dir)).values()
-    return attrs.evolve(report, warnings=[*loaded.warnings, *report.warnings])
+    return attrs.evolve(report, warnings=[*warnings, *loaded.warnings, *report.warnings])
 
 
 async def check(

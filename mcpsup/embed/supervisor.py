@@ -30,8 +30,8 @@ from mcpsup.embed.values import (
 from mcpsup.errors import CallFailed, ConfigError, ServerError
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import LOG_LEVELS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Client, as_roots
+from mcpsup.supervision.call import Call, check_timeout
+from mcpsup.supervision.clients import Client, Conversation, as_roots
 from mcpsup.supervision.events import ConfigReloaded, Level
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import COMING_UP, RUNNING
@@ -54,6 +54,8 @@ class Supervisor:
     def __init__(self, gateway: Gateway, client: Client) -> None:
         self._gateway = gateway
         self._client = client
+        self._conversation = Conversation()
+        self._has_toolbox = False
 
     async def list_tools(self, *, server: str | None = None) -> list[Tool]:
         return await self._list(Tool, TOOLS, server)
@@ -121,7 +123,7 @@ class Supervisor:
             prompts_as_tools=prompts_as_tools,
             extras=RESOURCE_TOOLS * resources_as_tools + SERVER_TOOLS * servers_as_tools,
         )
-        box = Toolbox(self, self._gateway, self._client, options)
+        box, self._has_toolbox = Toolbox(self, self._gateway, self._client, options), True
         box.load(loaded)
         return box
 
@@ -142,7 +144,10 @@ class Supervisor:
         """Call a tool. `timeout` replaces the server's setting, and progress renews it likewise."""
         params = {"name": _text(name), "arguments": _mapping(arguments)}
         call = self._new_call("tools/call", params, server, timeout, meta)
-        return ToolResult(await self._run(call, on_progress), call.restarted)
+        result = ToolResult(await self._run(call, on_progress), call.restarted)
+        if self._has_toolbox:  # whose `definitions` cannot wait for a new list
+            await self._gateway.catch_up(str(call.server))
+        return result
 
     async def read_resource(
         self,
@@ -228,11 +233,10 @@ class Supervisor:
     async def set_roots(
         self, roots: Sequence[str | os.PathLike[str]], *, server: str | None = None
     ) -> None:
-        """Replace the roots, given as paths or URIs, and tell the servers."""
+        """Replace the roots, given as paths or URIs. Returns when they are in force."""
         if isinstance(roots, str):
             raise TypeError("roots must be a list")
-        self._gateway.set_roots(as_roots(roots, self._gateway.folder), server)
-        await trio.lowlevel.checkpoint()
+        await self._gateway.set_roots(as_roots(roots, self._gateway.folder), server)
 
     async def login(self, server: str, *, on_url: OnUrl | None = None) -> None:
         """Log in to a remote server, and wait until it is ready. Raises `LoginFailed`.
@@ -244,9 +248,10 @@ class Supervisor:
         await self._gateway.start(server)
 
     async def logout(self, server: str) -> None:
-        """Forget a remote server's tokens, and close the connection that used them."""
-        await logins.logout(self._gateway.config_of(server))
-        if self.status()[server].state in RUNNING:
+        """Forget a server's tokens, also after its removal, and close their connection."""
+        status = self.status().get(server)
+        await logins.logout(self._gateway.config_of(server) if status else server)
+        if status and status.state in RUNNING and self._gateway.config_of(server).url:
             with contextlib.suppress(CallFailed):
                 await self.restart(server)
 
@@ -292,20 +297,29 @@ class Supervisor:
         """Start a stopped or failed server, and wait until it is ready. Raises if it fails."""
         await self._gateway.start(server)
 
-    async def stop(self, server: str) -> None:
-        """Stop a server and take its tools off the list. Returns when its processes are gone."""
-        await self._gateway.stop(server)
+    async def stop(self, server: str, *, now: bool = False) -> None:
+        """Stop a server and take its tools off the list. Returns when its processes are gone.
 
-    async def restart(self, server: str) -> None:
-        """Replace a server's process while new calls wait. Raises if the new one fails."""
-        await self._gateway.start(server, afresh=True)
+        Its running calls finish first, within their deadlines, unless `now` is given.
+        """
+        await self._gateway.stop(server, now=now)
 
-    async def add_server(self, name: str, entry: Mapping[str, Any], *, wait: bool = True) -> None:
+    async def restart(self, server: str, *, now: bool = False) -> None:
+        """Replace a server's process while new calls wait. Raises if the new one fails.
+
+        Its running calls finish first, within their deadlines, unless `now` is given.
+        """
+        await self._gateway.restart(server, now=now)
+
+    async def add_server(
+        self, name: str, entry: Mapping[str, Any], *, wait: bool = True, expand: bool = False
+    ) -> None:
         """Supervise one more server, given as in `mcpServers`. Raises `ConfigError` if it is bad.
 
+        The entry is data: `${VAR}` and `${file:PATH}` in it stay as they are, unless `expand`.
         As on opening, this waits up to `startupWait`, and a failed start shows in `status()`.
         """
-        config, warnings = load_entry(self._gateway.config, _text(name), entry)
+        config, warnings = load_entry(self._gateway.config, _text(name), entry, expand=expand)
         if config.problem is not None:
             raise ConfigError("\n".join([config.problem.message, *warnings]))
         self._gateway.add(config)
@@ -315,9 +329,9 @@ class Supervisor:
             deadline = trio.current_time() + self._gateway.config.startup_wait
             await self._gateway.started(name, deadline=deadline)
 
-    async def remove_server(self, name: str) -> None:
-        """Stop a server and forget it."""
-        await self._gateway.remove(name)
+    async def remove_server(self, name: str, *, now: bool = False) -> None:
+        """Stop a server, as `stop` does, and forget it."""
+        await self._gateway.remove(name, now=now)
 
     async def reload(
         self,
@@ -351,18 +365,13 @@ class Supervisor:
         timeout: float | None,
         meta: Mapping[str, Any] | None,
     ) -> Call:
-        if timeout is not None and not timeout > 0:
-            raise ValueError("timeout must be above zero")
+        check_timeout(timeout)
         if meta:
             params["_meta"] = dict(meta)
-        return Call(self._client, method, params, server=server, timeout=timeout)
+        return Call(self._client, method, params, server, timeout, conversation=self._conversation)
 
     async def _run(self, call: Call, on_progress: OnProgress | None) -> Json:
-        if on_progress is None:
-            return await self._gateway.call(call)
-        async with callbacks.relay_progress(on_progress, self._gateway.broadcast) as report:
-            call.on_progress = report
-            return await self._gateway.call(call)
+        return await callbacks.call_with_progress(self._gateway, call, on_progress)
 
 
 def _listed(cls: type[Listed], kind: Kind, entry: Entry, server: str | None) -> Listed:

@@ -11,6 +11,8 @@ from typing import Any, Final
 
 import msgspec
 
+from mcpsup.text import whole_characters
+
 Json = dict[str, Any]
 
 MAX_DEPTH: Final = 256
@@ -20,14 +22,19 @@ _encode: Final = msgspec.json.Encoder().encode
 _encode_into: Final = msgspec.json.Encoder().encode_into
 
 
-def decode(data: bytes) -> Any:
-    """The value in `data`. Raises ValueError if there is none, or it is nested too deeply."""
+def decode(data: bytes, *, mend: bool = False) -> Any:
+    """The value in `data`. Raises ValueError if there is none, or it is nested too deeply.
+
+    With `mend`, half a surrogate pair becomes U+FFFD.
+    """
     try:
         try:
             value = _decode(data)
         except (msgspec.DecodeError, ValueError):
             text = data.decode("utf-8-sig", "replace")
             value = json.loads(text, strict=False, parse_float=_finite, parse_constant=_finite)
+            if mend:
+                value = json.loads(whole_characters(json.dumps(value, ensure_ascii=False)))
         if len(data) < 2 * MAX_DEPTH or not _too_deep(value):
             return value
     except RecursionError:

@@ -82,13 +82,16 @@ def as_id(value: Any) -> RequestId | None:
     return value if type(value) in (int, str) else None
 
 
-def parse(line: bytes | Oversized) -> Message | list[Message]:
-    """The message on one line, or the messages of a batch."""
+def parse(line: bytes | Oversized, *, from_server: bool = False) -> Message | list[Message]:
+    """The message on one line, or the messages of a batch.
+
+    A server's text is mended, since strict clients and model APIs refuse half a surrogate pair.
+    """
     if isinstance(line, Oversized):
         reason = f"it is larger than the limit of {line.limit:,} bytes"
         return _from_edges(line.head, line.tail, INVALID_REQUEST, reason)
     try:
-        value = codec.decode(line)
+        value = codec.decode(line, mend=from_server)
     except ValueError as error:
         return _from_edges(line[:EDGE], line[-EDGE:], PARSE_ERROR, f"it cannot be parsed: {error}")
     if not isinstance(value, list):
@@ -111,7 +114,7 @@ def salvage(line: bytes) -> list[Message]:
     with contextlib.suppress(ValueError, RecursionError):
         while position >= 0 and len(found) < MAX_BATCH:
             _, end = json.JSONDecoder(strict=False).raw_decode(text, position)
-            found.append(classify(codec.decode(text[position:end].encode())))
+            found.append(classify(codec.decode(text[position:end].encode(), mend=True)))
             position = text.find('{"', end)
     return [message for message in found if isinstance(message, Response)]
 

@@ -25,7 +25,13 @@ async def search(turn: Turn) -> Json:
     except ValueError as error:
         return error_result(str(error))
     found = await view.gateway.search(query, (TOOLS,), view.server)
-    hidden = [entry for _, entry in found if view.gateway.catalog.is_deferred(entry)][:limit]
+    hidden = [
+        entry
+        for _, entry in found
+        if view.shows(entry.server)
+        and view.gateway.catalog.is_deferred(entry)
+        and not disclosure.is_app_only(entry.item)
+    ][:limit]
     tools = [view.item(TOOLS, entry) for entry in hidden]
     return {"content": [text_block(codec.as_text(tools) if tools else disclosure.NOTHING_FOUND)]}
 
@@ -41,6 +47,8 @@ def unwrap(turn: Turn) -> bool:
         arguments = None
     if not isinstance(name, str) or not isinstance(arguments, dict):
         turn.succeed(error_result('"name" must be text, and "arguments" an object.'))
+    elif disclosure.is_app_only(turn.view.gateway.tool(name, turn.view.server) or {}):
+        turn.succeed(error_result(f"{quoted(name)} is only for its app's page."))
     elif _is_listed(turn, name):
         # This must be no way around the host's permission rules for the tools that it sees.
         turn.succeed(error_result(f"Call {quoted(name)} directly."))

@@ -56,8 +56,8 @@ class Session:
         self._closed = False
         self._draining = trio.lowlevel.ParkingLot()
         self.revision: str | None = None
-        client.ask, client.notify = self._ask, self._notify
-        view.gateway.watchers[self._on_catalog_changed] = None
+        client.ask, client.notify, client.servers = self._ask, self._notify, view.only
+        view.gateway.watchers[self.on_catalog_changed] = None
 
     @property
     def is_busy(self) -> bool:
@@ -130,7 +130,7 @@ class Session:
     def close(self) -> None:
         """The client has gone. A parked call stays, since it may be taken up by a new request."""
         self._closed = True
-        self._view.gateway.watchers.pop(self._on_catalog_changed, None)
+        self._view.gateway.watchers.pop(self.on_catalog_changed, None)
         # Newest first, or each would make room for the next to be sent.
         for turn in list(self._turns.values())[::-1]:
             turn.cancel("the client has gone")
@@ -181,13 +181,13 @@ class Session:
             turn.revision = MODERN
             check_envelope(turn.meta)
             if self.revision is None:
-                self.revision = MODERN
+                self.revision, self._client.is_modern = MODERN, True
                 self._note_name(turn.meta.get(revisions.CLIENT_INFO))
                 self._client.introduce(turn.meta[revisions.CLIENT_CAPABILITIES])
 
     def _open_legacy(self, revision: str, capabilities: Json) -> None:
         self.revision = revision
-        self._client.unasked_log_level = "debug"
+        self._client.unasked_log_level, self._client.is_modern = "debug", False
         self._client.introduce(capabilities)
 
     async def _begin(self, turn: Turn) -> None:
@@ -269,10 +269,10 @@ class Session:
                 stated = isinstance(reason, str) and shorten(reason, 1000)
                 self._turns[id].cancel(stated or "the client cancelled it")
 
-    def _on_catalog_changed(self, event: CatalogChanged) -> None:
+    def on_catalog_changed(self, event: CatalogChanged) -> None:
         # What arrives during the start is no news to a client whose first listing will wait for it.
         is_news = self._has_listed or not self._view.gateway.is_starting
-        if is_news and self._view.server in (None, event.server):
+        if is_news and self._view.shows(event.server):
             kind = next(kind for kind in KINDS if kind.capability == event.kind)
             self._listens.on_changed(kind)
             if self._greeted:

@@ -22,6 +22,10 @@ class View:
     # Calls that wait for a modern client's answer, by `requestState`. Any request may bring it.
     parked: dict[str, Any] = attrs.Factory(dict)
     marks_repeatable: bool = False  # for `connect`, which settles calls if this process dies
+    only: frozenset[str] | None = None  # the servers of a client that may not use all
+
+    def shows(self, server: str | None) -> bool:
+        return self.server in (None, server) and (self.only is None or server in self.only)
 
     async def describe(self) -> Json:
         """Capabilities and instructions, once the servers have had their time to start."""
@@ -43,6 +47,7 @@ class View:
     async def listing(self, kind: Kind) -> Json:
         """The whole list on one page, since some hosts never ask for a second."""
         entries = await self.gateway.listing(kind, self.server)
+        entries = [entry for entry in entries if self.only is None or entry.server in self.only]
         if kind is not TOOLS or not (hiding := self.progressive_servers()):
             return {kind.field: [self.item(kind, entry) for entry in entries]}
         own = [
@@ -56,13 +61,15 @@ class View:
         item = entry.item if self.server is not None else {**entry.item, kind.key: entry.exposed}
         if self.marks_repeatable:
             method = "tools/call" if kind is TOOLS else ""
-            is_safe = is_repeatable(self.gateway.config_of(entry.server), method, entry)
+            # The hints in a saved catalog may be an earlier version's.
+            known = entry if self.gateway.has_listed(entry.server) else attrs.evolve(entry, item={})
+            is_safe = is_repeatable(self.gateway.config_of(entry.server), method, known)
             return {**item, "_meta": as_object(item.get("_meta")) | {REPEATABLE: is_safe}}
         return item
 
     def progressive_servers(self) -> list[str]:
         configs = self.gateway.configs()
-        return disclosure.progressive_servers(c for c in configs if self.server in (None, c.name))
+        return disclosure.progressive_servers(c for c in configs if self.shows(c.name))
 
     async def header_marks(self, tool: object) -> headers.Marks:
         """The arguments of a tool that a modern HTTP client must mirror in headers."""
@@ -97,7 +104,9 @@ class View:
         texts = self.gateway.instructions()
         if self.server is not None:
             return texts.get(self.server, "")
-        return "\n\n".join(_labelled(server, text) for server, text in texts.items())
+        return "\n\n".join(
+            _labelled(server, text) for server, text in texts.items() if self.shows(server)
+        )
 
 
 def _labelled(server: str, text: str) -> str:

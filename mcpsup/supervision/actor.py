@@ -3,7 +3,7 @@
 import copy
 import math
 import random
-from typing import Final
+from typing import Final, Literal
 
 import attrs
 import trio
@@ -15,7 +15,7 @@ from mcpsup.protocol.revisions import Kind
 from mcpsup.supervision import upkeep
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.discovery import GAP, Round
-from mcpsup.supervision.events import ServerEnded, StateChanged
+from mcpsup.supervision.events import Draining, ServerEnded, StateChanged
 from mcpsup.supervision.generation import Generation, Surroundings
 from mcpsup.supervision.ledger import Ledger
 from mcpsup.supervision.lifecycle import (
@@ -28,6 +28,7 @@ from mcpsup.supervision.lifecycle import (
     State,
 )
 from mcpsup.supervision.restart import STEADY, Decision, History, decide
+from mcpsup.supervision.roots import RootsHabits
 from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.standing import Standing
 from mcpsup.supervision.status import ServerStatus, explain
@@ -47,14 +48,19 @@ LEARNING_STAY: Final = 10
 _HOPELESS_BACKOFF: Final = 1
 _PAUSE_AFTER_BUG: Final = 1
 _LOGIN_POLL: Final = 0.5
+# Which calls a server that is leaving finishes first. "all" includes those that wait.
+Finish = Literal["none", "running", "all"]
 _LEAST_MAILBOX: Final = 8192  # the ledger keeps the configured limit, which a reload may raise
 
 
 class Actor:
     _nursery: trio.Nursery
 
-    def __init__(self, config: ServerConfig, surroundings: Surroundings, tally: Tally) -> None:
+    def __init__(
+        self, config: ServerConfig, surroundings: Surroundings, tally: Tally, habits: RootsHabits
+    ) -> None:
         self.config = config
+        self.habits = habits
         self._surroundings = surroundings
         capacity = max(config.max_queue + config.max_concurrency, _LEAST_MAILBOX)
         self._mailbox, self._mail = trio.open_memory_channel[Call](capacity)
@@ -63,7 +69,7 @@ class Actor:
             surroundings.audience,
             surroundings.emit,
             self.why_not_ready,
-            surroundings.is_repeatable,
+            surroundings.rules,
         )
         self.standing = Standing(config.name, surroundings.audience)
         self.tally = tally
@@ -98,7 +104,7 @@ class Actor:
         is_lazy = self.config.start == "lazy" and not self.config.problem
         if is_lazy and self.known is not None and self.state in (State.STOPPED, State.IDLE):
             self._move(State.IDLE)
-        elif self.config.start != "manual":
+        elif self.config.start != "manual" or self.config.problem:
             self.start(to_learn=is_lazy)
             if self.state is State.STARTING:
                 self._surroundings.pace.join(self)
@@ -120,24 +126,36 @@ class Actor:
         """Someone is waiting for it, so it need not wait for its turn."""
         self._surroundings.pace.skip_line(self)
 
-    def stop(self) -> None:
+    def stop(self, *, drain: bool = False) -> None:
+        """With `drain`, the calls that are running finish first. All others are refused."""
         if self.state not in AT_REST:
+            self._end_generation(drain=drain)
             self._move(State.STOPPING)
-            self._stop_generation()
 
     def restart(self, *, drain: bool = False) -> None:
         """With `drain`, the calls that are running finish first. New ones wait either way."""
         self._standby.drop()
         if self.state not in RUNNING:
+            self._end_generation(drain=drain)  # which a stop may still be draining
             self.start()
         elif not self._is_leaving:
             self._replace(drain=drain)
 
-    def retire(self, *, drain: bool = False, closing: bool = False) -> None:
+    def retire(self, finish: Finish = "none", *, closing: bool = False) -> None:
         """Stop for good: `run` returns when the server is gone."""
         self.retired, self._closing = True, closing
-        (self._leave if drain else self.stop)()
+        self._leave() if finish == "all" else self.stop(drain=finish == "running")
         self._waiting.cancel()
+
+    def roots_changed(self, *, is_ours: bool) -> None:
+        self._standby.roots_changed(is_ours=is_ours)
+        if self._generation is not None:
+            self._generation.roots_changed(is_ours=is_ours)
+
+    async def until_roots_apply(self) -> None:
+        """A process that is yet to be ready gets no call before it has them, either."""
+        if (generation := self._generation) is not None and generation.ready_at is not None:
+            await generation.roots.until_open()
 
     def reconfigure(self, config: ServerConfig) -> None:
         old, self.config, self.ledger.config = self.config, config, config
@@ -148,15 +166,18 @@ class Actor:
         is_wanted = old.is_off or (was_waiting and old.start != config.start)
         if config.launch != old.launch:
             self._detector = Detector(config.protocol)
+            self.habits.at_start = self.habits.on_change = None
         if config.launch != old.launch or not config.standby:
             self._standby.drop()
         if self.state in OFF and self.state is not self._resting_state:
             self._move(State.STOPPED)
         if config.is_off:
             self._leave()
+        elif old.problem and config.start == "manual" and not config.problem:
+            self.stop()  # nobody has started it: it was only shown as failed
         elif config.launch != old.launch and self.state in RUNNING:
             self._replace(drain=True)
-        elif self.state not in RUNNING and is_wanted:
+        elif self.state not in RUNNING and (is_wanted or (config.problem and was_waiting)):
             self.begin()
         elif config.launch != old.launch and self.state not in (State.STOPPING, State.STOPPED):
             self.start(to_learn=config.start == "lazy")
@@ -183,6 +204,11 @@ class Actor:
         discovery = self._generation and self._generation.discovery
         ready = self.state is State.READY
         return discovery.use(kind, fresh_for=fresh_for) if discovery and ready else None
+
+    def announced(self, kind: Kind) -> Round | None:
+        """The round that will bring in a change which the server has announced."""
+        discovery = self._generation and self._generation.discovery
+        return discovery.announced(kind) if discovery and self.state is State.READY else None
 
     def refresh(self) -> list[Round]:
         discovery = self._generation and self._generation.discovery
@@ -222,6 +248,7 @@ class Actor:
             state=self.state,
             pid=transport.pid if transport else None,
             standby_pid=self._standby.pid,
+            detached_pids=self._surroundings.detached.pids(self.config.name),
             restarts=self.tally.restarts,
             uptime=None if ready_at is None else trio.current_time() - ready_at,
             start_duration=self._start_duration,
@@ -294,7 +321,14 @@ class Actor:
 
     def _new_generation(self, detector: Detector) -> Generation:
         return Generation(
-            self.config, self._surroundings, self.ledger, self.standing, detector, self._on_ready
+            self.config,
+            self._surroundings,
+            self.ledger,
+            self.standing,
+            detector,
+            self.habits,
+            self._on_ready,
+            self._on_outdated,
         )
 
     async def _run_generation(self) -> None:
@@ -387,18 +421,28 @@ class Actor:
 
     def _replace(self, *, drain: bool) -> None:
         self._history = History()
-        if drain and self._generation is not None and self.ledger.running:
+        self._end_generation(drain=drain)
+        self._move(State.RESTARTING, delay=0)
+
+    def _end_generation(self, *, drain: bool) -> None:
+        if drain and self._generation is not None and self._announce_drain():
             self._generation.planned = True
             self.ledger.pause()
         else:
             self._stop_generation()
-        self._move(State.RESTARTING, delay=0)
+
+    def _announce_drain(self) -> bool:
+        """Whether there is anything to wait for."""
+        if calls := tuple(call.target for call in self.ledger.running):
+            self._surroundings.emit(Draining(server=self.config.name, calls=calls))
+        return bool(calls)
 
     def _leave(self) -> None:
         self._standby.drop()
         if self._generation is None or self.state not in RUNNING:
-            self.stop()
+            self.stop(drain=True)
         else:
+            self._announce_drain()
             self._is_leaving = True
         self._tending.cancel()
         self._waiting.cancel()
@@ -435,6 +479,9 @@ class Actor:
         self.known = generation.greeting
         self._start_duration = trio.current_time() - generation.launched
         self._move(State.READY)
+
+    def _on_outdated(self) -> None:
+        self.stop(drain=True) if self._is_leaving else self.restart(drain=True)
 
     def _follow(self, decision: Decision, failure: Failure) -> None:
         self._history, self.last_failure = decision.history, failure

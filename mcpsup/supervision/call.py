@@ -15,7 +15,7 @@ from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
 from mcpsup.supervision.deadlines import Deadlines
 
 if TYPE_CHECKING:
-    from mcpsup.supervision.clients import Client
+    from mcpsup.supervision.clients import Client, Conversation
 
 
 # The methods that go to the server which owns the name or URI in them.
@@ -34,12 +34,20 @@ def kind_of(method: str, params: Json) -> Kind | None:
     return ROUTED.get(method)
 
 
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None and not timeout > 0:
+        raise ValueError("timeout must be above zero")
+
+
 class Withdrawn(Error):
     """The caller cancelled the call."""
 
 
 class Holder(Protocol):
     """Whoever has a call now: the router until its server is known, then that server's ledger."""
+
+    def last_progress(self, call: "Call") -> float:
+        """When its server last got through something that this call was queued behind."""
 
     def release(self, call: "Call", reason: str) -> CallFailed:
         """Let go of the call, and return what its caller is told if its time is up."""
@@ -58,6 +66,8 @@ class Call:
     capabilities: Json | None = None
     log_level: str | None = None
     fresh: bool = False  # a read that must not come from the cache
+    conversation: "Conversation | None" = None  # if its client has several
+    approved_hints: Json | None = None  # the tool's annotations, as `approve` was shown them
 
     # Whoever submits it sets these. `on_end` is called once, by whichever task ends the call.
     on_end: Callable[[], None] | None = attrs.field(default=None, init=False)
@@ -72,6 +82,7 @@ class Call:
     undo: Callable[[], None] | None = attrs.field(default=None, init=False)  # if it fails
     attempts: int = attrs.field(default=0, init=False)
     deliveries: int = attrs.field(default=0, init=False)  # to generations that have ended
+    not_before: float = attrs.field(default=-math.inf, init=False)  # of a replay
     restarted: bool = attrs.field(default=False, init=False)
     holder: Holder | None = attrs.field(default=None, init=False)
     created: float = attrs.field(factory=trio.current_time, init=False)
@@ -154,9 +165,24 @@ class Call:
     def expire(self) -> None:
         try:
             assert self.holder is not None
-            self.end(self.holder.release(self, "timed out"))
+            if not self.is_in_time():
+                self.end(self.holder.release(self, "timed out"))
+            else:
+                self._set_deadline(self.deadline)
         except Exception as error:  # a bug, which must not stop the timer of all the others
             self.end(error)
+
+    def is_in_time(self) -> bool:
+        """Whether its deadline is still ahead, once the progress of its queue is counted."""
+        if self.deadline > (now := trio.current_time()):
+            return True
+        if self.holder is not None:
+            self.renew_from(self.holder.last_progress(self))
+        return self.deadline > now
+
+    def renew_from(self, time: float) -> None:
+        """The timer need not know: it looks again when the old deadline comes."""
+        self.deadline = max(self.deadline, min(time + self._renewal, self._limit))
 
     async def wait(self) -> None:
         """Until it has ended. Cancelling this cancels the call."""
@@ -202,6 +228,7 @@ class Call:
     def shadow(self) -> "Call":
         """What is worth keeping of a call that was given up: no arguments, and no caller."""
         shadow = Call(self.client, "", {})
+        shadow._renewal, shadow._limit = self._renewal, self._limit
         shadow.deadline = min(self.deadline, trio.current_time() + self._renewal)
         # One that waits for a question's answer ends with the refusal that it now gets.
         shadow.forgotten_at = trio.current_time() + (0 if self._holds else self._renewal)

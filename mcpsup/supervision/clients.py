@@ -21,6 +21,10 @@ from mcpsup.supervision.call import Call
 # How long servers' handshakes wait for the one client to say what it can do.
 _INTRODUCTION_WAIT: Final = 1
 _MAX_VISITS: Final = 1024
+NO_ADDRESSEE: Final = (
+    "it cannot be known which client to ask, since the server is shared and does not say. "
+    'Set "stateful": true, which gives each client a process of its own.'
+)
 _FOR_ANY_CLIENT: Final[Json] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
 
 
@@ -38,6 +42,13 @@ async def _refuse(question: Question, calls: Sequence[Call]) -> Json:
 
 
 @attrs.define(eq=False)
+class Conversation:
+    """Whoever must hear once of each restart: a client, or one of the library's toolboxes."""
+
+    outlived: set[str] = attrs.Factory(set)  # the servers that were removed after it used them
+
+
+@attrs.define(eq=False)
 class Client:
     # Gets a question with this client's calls that may have caused it. Refuses with ServerError.
     ask: Callable[[Question, Sequence[Call]], Awaitable[Json]] = _refuse
@@ -49,13 +60,19 @@ class Client:
     unasked_log_level: str | None = None  # what it gets of its own calls' logs without asking
     anonymous: bool = False  # it lasts for one request
     revived: bool = False  # it was some other process's client before
-    outlived: set[str] = attrs.Factory(set)  # the servers that were removed after it used them
+    is_gone: bool = False
+    is_modern: bool = False  # so it can be asked only during a call
+    servers: frozenset[str] | None = None  # the only ones that it may use
+    conversation: Conversation = attrs.Factory(Conversation)
     name: str = "unknown"  # as it says itself
     id: int = attrs.Factory(itertools.count(1).__next__)
 
     def introduce(self, capabilities: Json) -> None:
         self.capabilities = answerable(capabilities)
         self.introduced.set()
+
+    def sees(self, server: str) -> bool:
+        return self.servers is None or server in self.servers
 
     def log_level(self, server: str) -> str | None:
         return self.log_levels.get(server) or self.log_levels.get(None)
@@ -80,16 +97,43 @@ def as_roots(written: Iterable[str | PathLike[str]], folder: Path) -> list[Json]
     return list(map(root, written))
 
 
+@attrs.define
+class _OwnRoots:
+    """The roots from the config or the library, as opposed to a client's."""
+
+    of_all: list[Json] | None  # None if there are none to offer
+    by_server: dict[str, list[Json]] = attrs.Factory(dict)
+
+
 class Audience:
     """Those who use a server: one client that is known from the start, or any number."""
 
     def __init__(self, sole: Client | None, roots: list[Json] | None) -> None:
         self.sole = sole
-        self.roots = roots  # ours, if we have any to offer
-        self._roots_of: dict[str, list[Json]] = {}
+        self._roots = _OwnRoots(roots)
         self.logging: dict[Client, None] = {}  # the clients that have set a log level
         self._patience = trio.current_time() + _INTRODUCTION_WAIT
         self._visits: dict[tuple[str, str], Client] = {}  # who was sent to a URL, by its id
+
+    def narrowed_to(self, client: Client) -> "Audience":
+        """That of a process which this client has to itself. It follows changes to our roots."""
+        audience = Audience(client, None)
+        audience._roots, audience.logging[client] = self._roots, None
+        return audience
+
+    @property
+    def offers_roots(self) -> bool:
+        return self._roots.of_all is not None
+
+    def has_roots(self, server: str) -> bool:
+        """Whether a server that asks may be given any."""
+        sole = self.sole
+        is_theirs = sole and ("roots" in sole.capabilities or not sole.introduced.is_set())
+        return bool(is_theirs or self._own_roots(server))
+
+    @property
+    def asks_roots_in_calls(self) -> bool:
+        return bool(self.sole and self.sole.is_modern and "roots" in self.sole.capabilities)
 
     async def capabilities(self) -> Json:
         """What a server is told in its handshake."""
@@ -98,7 +142,8 @@ class Audience:
         with trio.move_on_at(self._patience):
             await self.sole.introduced.wait()
         introduced = self.sole.introduced.is_set()
-        return self._with_roots(self.sole.capabilities if introduced else _FOR_ANY_CLIENT)
+        unknown = _FOR_ANY_CLIENT | {"roots": {"listChanged": True}}
+        return self._with_roots(self.sole.capabilities if introduced else unknown)
 
     def capabilities_for(self, call: Call) -> Json:
         """What a server that takes them with each request is told."""
@@ -110,25 +155,35 @@ class Audience:
 
     def set_roots(self, roots: list[Json], server: str | None) -> None:
         if server is None:
-            self.roots, self._roots_of = roots, {}
+            self._roots.of_all, self._roots.by_server = roots, {}
         else:
-            self._roots_of[server] = roots
+            self._roots.by_server[server] = roots
 
     def log_readers(self, server: str) -> list[tuple[Client, str]]:
-        return [(client, level) for client in self.logging if (level := client.log_level(server))]
+        return [
+            (client, level)
+            for client in self.logging
+            if client.sees(server) and (level := client.log_level(server))
+        ]
 
-    async def answer(self, question: Question, calls: Sequence[Call], *, per_request: bool) -> Json:
-        """Put a question to the client whose calls these are. It is never guessed."""
-        clients = {call.client for call in calls} or set(filter(None, [self.sole]))
-        client = clients.pop() if len(clients) == 1 else None
+    def addressee(self, suspects: set[Client]) -> Client | None:
+        """The one client that a server's message can concern. It is never guessed."""
+        return next(iter(suspects), self.sole) if len(suspects) < 2 else None
+
+    async def answer(
+        self, question: Question, calls: Sequence[Call], client: Client | None, *, per_request: bool
+    ) -> Json:
+        """Put a question to `client`, whose calls these are. With None, it is refused."""
+        if question.method == "roots/list" and self.sole is not None and not per_request:
+            client, calls = self.sole, [call for call in calls if call.client is self.sole]
         capabilities = _of(client, calls) if client else {}
         if question.method == "roots/list":
             # A shared server would remember one client's roots while it serves the others.
             private = self.sole is not None or per_request
             if not private or "roots" not in capabilities or self._gives_roots(capabilities):
-                return {"roots": self._roots_of.get(question.server, self.roots or [])}
+                return {"roots": self._own_roots(question.server)}
         if client is None:
-            raise ServerError(INTERNAL_ERROR, "it cannot be known which client to ask")
+            raise ServerError(INTERNAL_ERROR, NO_ADDRESSEE)
         if lacking := _lacking(question, capabilities):
             raise ServerError(METHOD_NOT_FOUND, f"the client does not support {lacking}")
         self.note_visit(question.server, question.params, client)
@@ -157,8 +212,11 @@ class Audience:
         if client := self._visits.pop((server, str(params.get("elicitationId"))), None):
             client.notify(server, "notifications/elicitation/complete", params, ())
 
+    def _own_roots(self, server: str) -> list[Json]:
+        return self._roots.by_server.get(server, self._roots.of_all or [])
+
     def _gives_roots(self, capabilities: Json) -> bool:
-        return self.roots is not None and (self.sole is None or "roots" not in capabilities)
+        return self.offers_roots and (self.sole is None or "roots" not in capabilities)
 
     def _with_roots(self, capabilities: Json) -> Json:
         ours = {"roots": {"listChanged": True}} if self._gives_roots(capabilities) else {}

@@ -1,4 +1,9 @@
-"""One timer for all calls, which costs far less than a task and a cancel scope for each."""
+"""One timer for all calls, which costs far less than a task and a cancel scope for each.
+
+mcpsup may itself stand still: it is suspended, or a host blocks its loop. An answer that came
+meanwhile is then still unread when its call is due. So the timer wakes once shortly before each
+deadline. If it wakes late, then or at the deadline, the readers get a moment first.
+"""
 
 import heapq
 import itertools
@@ -11,9 +16,15 @@ if TYPE_CHECKING:
     from mcpsup.supervision.call import Call
 
 _LEAST_TO_COMPACT: Final = 1024
+_LOOKOUT: Final = 0.25  # how long before a deadline the timer wakes
+_LATE: Final = 0.05
+GRACE: Final = 1
+_READERS_TURNS: Final = 3
 
 
 class Deadlines:
+    """Ends the calls that are overdue."""
+
     def __init__(self) -> None:
         # An entry counts only while its number is in `_calls`, so ended calls are not kept alive.
         self._heap: list[tuple[float, int]] = []
@@ -29,8 +40,8 @@ class Deadlines:
             self._heap = sorted(entry for entry in self._heap if entry[1] in self._calls)
         self._calls[number := next(self._numbers)] = call
         heapq.heappush(self._heap, (call.deadline, number))
-        if call.deadline < self._wake_at:
-            self._wake_at = self._sleep.deadline = call.deadline
+        if call.deadline - _LOOKOUT < self._wake_at:
+            self._plan(call.deadline)
         return number
 
     def discard(self, number: int) -> None:
@@ -44,10 +55,25 @@ class Deadlines:
         while not self._is_closed:
             with trio.CancelScope(deadline=self._wake_at) as self._sleep:
                 await trio.sleep_forever()
-            self._expire(trio.current_time())
+            woke, planned = trio.current_time(), self._wake_at
+            if woke - planned > _LATE and self._is_due(woke + _LOOKOUT) and not self._is_closed:
+                self._wake_at = -math.inf  # so that no new call cuts this short
+                with trio.move_on_after(GRACE) as self._sleep:
+                    await trio.sleep_forever()
+            for _ in range(_READERS_TURNS):
+                await trio.lowlevel.checkpoint()
+            while self._is_due(trio.current_time()):
+                self._calls.pop(heapq.heappop(self._heap)[1]).expire()
+            self._wake_at = math.inf
+            if self._heap:
+                self._plan(self._heap[0][0])
 
-    def _expire(self, now: float) -> None:
-        while self._heap and (self._heap[0][0] <= now or self._heap[0][1] not in self._calls):
-            if call := self._calls.pop(heapq.heappop(self._heap)[1], None):
-                call.expire()
-        self._wake_at = self._heap[0][0] if self._heap else math.inf
+    def _plan(self, deadline: float) -> None:
+        now = trio.current_time()
+        wake = deadline - _LOOKOUT if now < deadline - _LOOKOUT else max(now, deadline)
+        self._wake_at = self._sleep.deadline = min(wake, self._wake_at)
+
+    def _is_due(self, time: float) -> bool:
+        while self._heap and self._heap[0][1] not in self._calls:
+            heapq.heappop(self._heap)
+        return bool(self._heap) and self._heap[0][0] <= time

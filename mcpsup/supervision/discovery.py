@@ -37,6 +37,7 @@ class Round:
     items: dict[str, Json] | None = None
     error: str | None = None
     needs_auth: bool = False
+    is_announced: bool = False  # the server has said that the list has changed
 
 
 @attrs.define
@@ -92,7 +93,12 @@ class Discovery:
     def on_notification(self, method: str) -> None:
         for kind in self._lists:
             if method == kind.changed:
-                self.request(kind)
+                self.request(kind).is_announced = True
+
+    def announced(self, kind: Kind) -> Round | None:
+        state = self._lists.get(kind)
+        rounds = filter(None, (state.upcoming, state.current) if state else ())
+        return next((round for round in rounds if round.is_announced), None)
 
     def use(self, kind: Kind, *, fresh_for: float = GAP) -> Round | None:
         """Note a use of a list. Returns the round that will bring it up to date, if any."""

@@ -18,16 +18,18 @@ from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, Closed, ConfigError, Error
 from mcpsup.protocol.revisions import Kind
 from mcpsup.supervision import saving
-from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.actor import Actor, Finish
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Audience, Client
 from mcpsup.supervision.deadlines import Deadlines
+from mcpsup.supervision.detached import DetachedProcesses
 from mcpsup.supervision.discovery import Round
 from mcpsup.supervision.events import CatalogChanged, Event, EventsDropped, ServerOutput, Warned
 from mcpsup.supervision.generation import Surroundings
 from mcpsup.supervision.ledger import Ledger
 from mcpsup.supervision.lifecycle import COMING_UP, RUNNING, TAKES_CALLS, State
 from mcpsup.supervision.pace import Pace
+from mcpsup.supervision.roots import RootsHabits
 from mcpsup.supervision.router import Router
 from mcpsup.supervision.startup import Startup
 from mcpsup.supervision.streams import Broadcast
@@ -72,14 +74,16 @@ class Dispatcher:
             Naming(config.name_template, config.max_name_length), self.warn, self._is_awaited
         )
         self.router = Router(self.catalog, self.cache, self.actors, self._serving)
+        self.detached = DetachedProcesses(self.warn)
         self._surroundings = Surroundings(
             launch,
             audience,
             self.cache,
             self.emit,
             self._take_listing,
-            self.router.is_repeatable,
+            self.router,
             Pace(),
+            self.detached,
         )
         # Told of each change that clients can see. Unlike events, these are never dropped.
         self.watchers: dict[Callable[[CatalogChanged], None], None] = {}
@@ -88,6 +92,7 @@ class Dispatcher:
         nursery.start_soon(self._relay_events)
         nursery.start_soon(self._saver.run)
         nursery.start_soon(self._deadlines.run)
+        nursery.start_soon(self.detached.run)
         nursery.start_soon(self._mark_end_of_startup)
 
     async def submit(self, call: Call) -> None:
@@ -118,7 +123,7 @@ class Dispatcher:
     def add(self, config: ServerConfig) -> Actor:
         if config.name in self.actors:
             raise ConfigError(f"there is already a server named {quoted(config.name)}")
-        actor = self.actors[config.name] = Actor(config, self._surroundings, Tally())
+        actor = self.actors[config.name] = Actor(config, self._surroundings, Tally(), RootsHabits())
         actor.predecessors = [
             one.ended for one in self._running if one.retired and _is_same(one.config, config)
         ]
@@ -137,7 +142,7 @@ class Dispatcher:
             if config.stateful or config.is_off:
                 copy.reconfigure(_for_one_client(config))
             else:
-                self._private[actor].pop(client).retire(drain=True)
+                self._private[actor].pop(client).retire("all")
         if config.launch != actor.config.launch and actor.state not in RUNNING:
             actor.known = None
         actor.reconfigure(config)
@@ -145,15 +150,20 @@ class Dispatcher:
         self._change(config.name, lambda: self.catalog.reconfigure(config))
         if config.is_off or actor.state in TAKES_CALLS:
             self.hide(config.name, hidden=config.is_off)
+        self._refuse_forbidden(actor)
 
-    def remove(self, server: str, *, drain: bool) -> list[Actor]:
+    def _refuse_forbidden(self, actor: Actor) -> None:
+        for copy in self.copies(actor):
+            copy.ledger.refuse_forbidden()
+
+    def remove(self, server: str, finish: Finish) -> list[Actor]:
         """Its name is free at once. Returns the actors that have yet to end."""
         leaving = self.copies(self.actors[server])
         self._change(server, lambda: self.catalog.remove(server))
         self._private.pop(self.actors.pop(server), None)
         for actor in leaving:
             actor.ledger.note_removal()
-            actor.retire(drain=drain)
+            actor.retire(finish)
         return leaving
 
     def rename(self, naming: Naming) -> None:
@@ -163,6 +173,8 @@ class Dispatcher:
         self.catalog.rename(naming)
         for server in shown:
             self.hide(server, hidden=False)
+        for actor in self.actors.values():  # filters match exposed names too
+            self._refuse_forbidden(actor)
 
     def reorder(self, servers: list[str]) -> None:
         self.catalog.reorder(servers)
@@ -199,6 +211,7 @@ class Dispatcher:
 
     def forget(self, client: Client) -> None:
         """A client has gone: end its subscriptions and its own processes."""
+        client.is_gone = True
         self.audience.logging.pop(client, None)
         for actor in self.actors.values():
             actor.standing.unsubscribe(client)
@@ -228,10 +241,8 @@ class Dispatcher:
                     f"the call did not run: {MAX_COPIES} clients have a process of it already."
                 )
                 raise CallFailed("overloaded", name, message)
-            audience = Audience(client, self.audience.roots)
-            audience.logging[client] = None
-            own = attrs.evolve(self._surroundings, audience=audience)
-            copies[client] = Actor(_for_one_client(actor.config), own, actor.tally)
+            own = attrs.evolve(self._surroundings, audience=self.audience.narrowed_to(client))
+            copies[client] = Actor(_for_one_client(actor.config), own, actor.tally, actor.habits)
             self._launch(copies[client])
             copies[client].start()
             # Or a saved catalog would never be brought up to date.
@@ -256,6 +267,7 @@ class Dispatcher:
             actor.retire(closing=True)
         self._wake()
         await self.until(lambda: not self._running)
+        await self.detached.close()
         await self._saver.ended.wait()
         self._deadlines.close()
         self._inbox.close()

@@ -82,6 +82,17 @@ class StartupProgress(Event):
 
 
 @attrs.frozen(kw_only=True)
+class Draining(Event):
+    """A stop or restart waits for the `calls` that are running, which are named by their tool."""
+
+    calls: tuple[str, ...]
+
+    def _describe(self) -> str:
+        names = shorten(", ".join(dict.fromkeys(self.calls)), 200)
+        return f"waiting for {count(len(self.calls), 'running call')}: {printable(names)}"
+
+
+@attrs.frozen(kw_only=True)
 class ServerHung(Event):
     """The health check has failed. `ServerEnded` follows when the server is gone."""
 
@@ -129,7 +140,7 @@ class ResourceUpdated(Event):
 
 @attrs.frozen(kw_only=True)
 class LogMessage(Event):
-    """A server's log message, once the host has set a log level. `severity` is MCP's level."""
+    """A server's log message: for the host, or else one that no client can be given safely."""
 
     severity: str
     logger: str | None

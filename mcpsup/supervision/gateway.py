@@ -14,8 +14,8 @@ from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, Closed, FailureKind
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
-from mcpsup.protocol.revisions import RESOURCES, TOOLS, Kind
-from mcpsup.supervision import reload
+from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
+from mcpsup.supervision import links, reload
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.audit import Audit
 from mcpsup.supervision.call import Call
@@ -31,6 +31,8 @@ from mcpsup.supervision.tally import Tally
 # How long after a list is known to be stale a listing waits for the new one. A server that is
 # blocked in a call must not hold up the list of all the others.
 _FRESHNESS_WAIT: Final = 1
+# Likewise for the caller whose own call has changed the list.
+_ANNOUNCED_WAIT: Final = 5
 
 
 class Gateway:
@@ -81,7 +83,8 @@ class Gateway:
             if call.read is not None:
                 self._dispatcher.cache.put(call.read, outcome)
             if not call.direct and "resultType" not in outcome:
-                self._expose_uris(call, outcome)
+                table, offers = self.catalog.resources, self.offers(str(call.server), "resources")
+                links.expose(call, outcome, table, has_resources=offers)
         elif (
             call.method == "completion/complete" and getattr(outcome, "code", 0) == METHOD_NOT_FOUND
         ):
@@ -129,6 +132,24 @@ class Gateway:
                 if (round := actor.use(TOOLS)) is not None:
                     await round.done.wait()
             await self.until(lambda: self.tool(name) or not any(one.first_start for one in could))
+
+    async def wake(self, server: str, timeout: float | None) -> None:
+        """Start it as a call would, and wait for its listing. Raises if that takes too long."""
+        [actor] = self._select(server)
+        if actor.state is State.IDLE:
+            actor.start(to_learn=True)
+        actor.hurry()
+        with trio.move_on_after(timeout or actor.config.timeout):
+            await self.settled(server)
+            return
+        raise actor.refusal()
+
+    async def catch_up(self, server: str) -> None:
+        """Wait for the changes to its tools and prompts that a server has announced."""
+        if (actor := self._dispatcher.actors.get(server)) is not None:
+            for round in filter(None, map(actor.announced, (TOOLS, PROMPTS))):
+                with trio.move_on_at(round.asked + _ANNOUNCED_WAIT):
+                    await round.done.wait()
 
     def clear_cache(self, uri: str | None = None, server: str | None = None) -> None:
         entry = self.catalog.find(RESOURCES, uri, server) if uri else None
@@ -212,13 +233,20 @@ class Gateway:
         for actor in self._dispatcher.serving(client):
             actor.standing.update_log_level()
 
-    def set_roots(self, roots: list[Json], server: str | None = None) -> None:
-        """Replace the config's roots, for all servers or for one."""
+    async def set_roots(self, roots: list[Json], server: str | None = None) -> None:
+        """Replace the config's roots, for all servers or for one, and wait until they have them."""
+        for actor in self._change_roots(roots, server):
+            await actor.until_roots_apply()
+        await trio.lowlevel.checkpoint()
+
+    def _change_roots(self, roots: list[Json], server: str | None = None) -> list[Actor]:
         actors = self._select(server)
         self._dispatcher.audience.set_roots(roots, server)
         self.clear_cache(server=server)
-        for actor in actors:
-            actor.standing.roots_changed()
+        copies = [copy for actor in actors for copy in self._dispatcher.copies(actor)]
+        for copy in copies:
+            copy.roots_changed(is_ours=True)
+        return copies
 
     def roots_changed(self, client: Client) -> None:
         """Tell the servers that this client has to itself."""
@@ -226,7 +254,7 @@ class Gateway:
         for actor in self._dispatcher.serving(client):
             if alone or actor not in shared:
                 self._dispatcher.cache.forget(actor.config.name)
-                actor.standing.roots_changed()
+                actor.roots_changed(is_ours=False)
 
     def tool(self, name: str, server: str | None = None) -> Json | None:
         entry = self._dispatcher.catalog.find(TOOLS, name, server)
@@ -246,8 +274,9 @@ class Gateway:
     def config_of(self, server: str) -> ServerConfig:
         return self._dispatcher.router.actor(server).config
 
-    def generation(self, server: str) -> int:
-        return self._dispatcher.router.actor(server).generation
+    def has_listed(self, server: str) -> bool:
+        """Whether what the catalog has of it is from one of its processes, and not a saved one."""
+        return self._dispatcher.router.actor(server).has_started
 
     def offers(self, server: str, capability: str) -> bool:
         return (greeting := self.greeting(server)) is not None and greeting.offers(capability)
@@ -285,10 +314,10 @@ class Gateway:
         if config is not self.config.servers.get(config.name):
             self._added[config.name] = config
 
-    async def remove(self, server: str) -> None:
+    async def remove(self, server: str, *, now: bool = False) -> None:
         self._select(server)
         self._added.pop(server, None)
-        leaving = self._dispatcher.remove(server, drain=False)
+        leaving = self._dispatcher.remove(server, "none" if now else "running")
         await self.until(lambda: not any(map(self._dispatcher.is_running, leaving)))
 
     async def reload(
@@ -302,8 +331,8 @@ class Gateway:
         if folder is not None and has_moved:
             self.folder = folder
         self._added = {name: one for name, one in self._added.items() if name not in config.servers}
-        if (roots := as_roots(config.roots or (), self.folder)) != old_roots:
-            self.set_roots(roots)
+        roots = as_roots(config.roots or (), self.folder)
+        taking_on = self._change_roots(roots) if roots != old_roots else []
         self.audit.configure(config.audit_log)
         report, touched = reload.apply(
             self._dispatcher, old, config, self._added, self.folder, has_moved=has_moved
@@ -316,22 +345,38 @@ class Gateway:
         ]
         if wait:
             await self.until(lambda: all(map(is_done, touched)))
+            for actor in taking_on:
+                await actor.until_roots_apply()
         return report
 
-    async def start(self, server: str, *, afresh: bool = False) -> None:
+    async def start(self, server: str) -> None:
+        await self._bring_up(server, Actor.start)
+
+    async def restart(self, server: str, *, now: bool = False) -> None:
+        await self._bring_up(server, lambda actor: actor.restart(drain=not now))
+
+    async def _bring_up(self, server: str, command: Callable[[Actor], None]) -> None:
         [actor] = self._select(server)
-        for copy in self._dispatcher.copies(actor):
-            (copy.restart if afresh else copy.start)()
+        copies = self._dispatcher.copies(actor)
+        for copy in copies:
+            command(copy)
         self._dispatcher.hide(server, hidden=actor.config.is_off)
+        await self.until(lambda: not any(copy.state in COMING_UP for copy in copies))
         await self.ready(server)
 
-    async def stop(self, server: str) -> None:
+    async def stop(self, server: str, *, now: bool = False) -> None:
         [actor] = self._select(server)
         self._dispatcher.hide(server, hidden=True)
         copies = self._dispatcher.copies(actor)
         for copy in copies:
-            copy.stop()
+            copy.stop(drain=not now)
         await self._dispatcher.until(lambda: all(one.state is not State.STOPPING for one in copies))
+        await self._dispatcher.detached.search()
+
+    def running_calls(self, server: str) -> tuple[str, ...]:
+        """What a stop would wait for, by tool, prompt or URI."""
+        copies = self._dispatcher.copies(self._select(server)[0])
+        return tuple(call.target for copy in copies for call in copy.ledger.running)
 
     def _select(self, server: str | None) -> list[Actor]:
         self.check_open()
@@ -342,15 +387,3 @@ class Gateway:
     def check_open(self) -> None:
         if self._dispatcher.closed:
             raise Closed
-
-    def _expose_uris(self, call: Call, result: Json) -> None:
-        """Make the URIs in a result lead back to the server that wrote them."""
-        if call.method == "resources/read":
-            for content in result["contents"]:
-                if content.get("uri") == call.params["uri"]:
-                    content["uri"] = call.target
-        elif call.method == "tools/call" and call.server is not None:
-            for block in result["content"]:
-                if block["type"] == "resource_link":
-                    link = self._dispatcher.catalog.resources.link
-                    block["uri"] = link(call.server, block["uri"])

@@ -1,6 +1,7 @@
 """One life of a server: launch, handshake, first listing, watch, and end."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Final
 
 import attrs
@@ -12,16 +13,26 @@ from mcpsup.client.exchange import Exchange
 from mcpsup.client.handshake import Detector, Greeting, HandshakeFailed
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ServerError
+from mcpsup.pacing import Allowance
 from mcpsup.protocol import inbound
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, as_text
 from mcpsup.protocol.revisions import KINDS, RESOURCES
 from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Audience, Question
+from mcpsup.supervision.clients import NO_ADDRESSEE, Audience, Client, Question
+from mcpsup.supervision.detached import DetachedProcesses
 from mcpsup.supervision.discovery import Discovery, Round
-from mcpsup.supervision.events import Event, ProbeMissed, ServerHung, ServerOutput, Warned
+from mcpsup.supervision.events import (
+    Event,
+    LogMessage,
+    ProbeMissed,
+    ServerHung,
+    ServerOutput,
+    Warned,
+)
 from mcpsup.supervision.health import Watch, Work, no_work
-from mcpsup.supervision.ledger import Ledger
+from mcpsup.supervision.ledger import Ledger, Rules
 from mcpsup.supervision.pace import Pace
+from mcpsup.supervision.roots import RootsGate, RootsHabits
 from mcpsup.supervision.standing import Standing
 from mcpsup.text import printable, quoted, seconds, shorten
 from mcpsup.transports.base import (
@@ -47,11 +58,14 @@ class Surroundings:
     cache: ResourceCache
     emit: Callable[[Event], None]
     publish: Callable[[Ledger, Round], Awaitable[None]]  # the ledger tells whose it is
-    is_repeatable: Callable[[Call], bool]
+    rules: Rules
     pace: Pace
+    detached: DetachedProcesses
 
 
 class Generation:
+    roots: RootsGate  # set as soon as it runs
+
     def __init__(
         self,
         config: ServerConfig,
@@ -59,14 +73,20 @@ class Generation:
         ledger: Ledger,
         standing: Standing,
         detector: Detector,
+        habits: RootsHabits,
         on_ready: Callable[["Generation"], None],
+        on_outdated: Callable[[], None],
     ) -> None:
         self._config = config
         self._surroundings = surroundings
         self._ledger = ledger
         self._standing = standing
         self._detector = detector
+        self._habits = habits
+        self._own_logs = Allowance(burst=100, rate=10)
+        self._refusals = Allowance(burst=5, rate=1 / 30)
         self._on_ready = on_ready
+        self._on_outdated = on_outdated
         self._serving = trio.CancelScope()
         self._verdict: Failure | None = None  # why we ended it, if it was not planned
         self._on_duty = trio.Event()  # until then it is a standby, and touches nothing shared
@@ -79,6 +99,7 @@ class Generation:
         self.planned = False
         self.is_ending = False
         self.choked_on_probe = False
+        self._has_offered = False  # its capabilities
 
     def go_on_duty(self) -> None:
         self._on_duty.set()
@@ -90,6 +111,11 @@ class Generation:
         if config.health != self._config.health:
             self._watching.cancel()
         self._config = config
+
+    def roots_changed(self, *, is_ours: bool) -> None:
+        """One that has not begun its handshake will get the new ones anyway."""
+        if self._has_offered:
+            self.roots.on_change(is_ours=is_ours)
 
     def stop(self) -> None:
         self.planned = self.is_ending = True
@@ -115,6 +141,8 @@ class Generation:
             self._standing.connection = None
         if self.discovery is not None:
             self.discovery.close()
+        if (transport := self.transport) and transport.marker and transport.pid:
+            self._surroundings.detached.look_for(self._config.name, transport.marker, transport.pid)
         if isinstance(self._verdict, LoginNeeded):
             failure = self._verdict
         elif self._verdict is not None:
@@ -132,6 +160,8 @@ class Generation:
 
     async def _live(self, nursery: trio.Nursery) -> Failure:
         connection = Connection(self, nursery)
+        has_roots = partial(self._surroundings.audience.has_roots, self._config.name)
+        self.roots = RootsGate(connection, self._ledger, self._habits, has_roots)
         try:
             async with self._surroundings.launch(self._config, connection) as transport:
                 self.transport = connection.transport = transport
@@ -146,6 +176,7 @@ class Generation:
             return error.failure
         finally:
             connection.close()
+            self.roots.release()
 
     async def _serve(self, connection: Connection) -> None:
         with self._serving:
@@ -154,7 +185,7 @@ class Generation:
                     await self._greet(connection)
                     or await self._stand_by(connection)
                     or await self._list(connection, nursery)
-                    or await self._work(connection)
+                    or await self._work(connection, nursery)
                 )
                 self.is_ending = True
                 self._leave_duty()
@@ -169,6 +200,7 @@ class Generation:
         with trio.move_on_at(self.launched + self._config.connect_timeout):
             try:
                 capabilities = await self._surroundings.audience.capabilities()
+                self._has_offered = True
                 self.greeting = await self._detector.greet(connection, capabilities)
             except HandshakeFailed as error:
                 cause = f"it refused the handshake ({error})"
@@ -182,7 +214,6 @@ class Generation:
         while not self._on_duty.is_set():
             if (silence := await self._watch(connection, no_work)) is not None:
                 return _hung(silence)
-        connection.roots_changed()  # as they may have, meanwhile
         return None
 
     async def _list(self, connection: Connection, nursery: trio.Nursery) -> Failure | None:
@@ -200,17 +231,26 @@ class Generation:
             return None
         return self._too_slow("the first listing")
 
-    async def _work(self, connection: Connection) -> Failure:
+    async def _work(self, connection: Connection, nursery: trio.Nursery) -> Failure:
         await trio.lowlevel.checkpoint_if_cancelled()
         self.ready_at = trio.current_time()
         self._on_ready(self)
-        self._ledger.attach(connection)
+        self._ledger.attach(connection, self.roots.is_closed)
+        nursery.start_soon(self._keep_roots)
         # A daemon is never too busy for a probe.
         work = no_work if self._config.is_daemon else self._ledger.work
         while (silence := await self._watch(connection, work)) is None:
             pass
         self._surroundings.emit(ServerHung(server=self._config.name, silence=silence))
         return _hung(silence)
+
+    async def _keep_roots(self) -> None:
+        await self.roots.run(lambda: self._surroundings.audience.asks_roots_in_calls)
+        self._ledger.pause()
+        self.roots.release()
+        if not self.planned:
+            self.warn("it takes its roots only at its start; restarting it between calls")
+            self._on_outdated()
 
     async def _watch(self, connection: Connection, work: Work) -> float | None:
         """For how long it was silent, once it is hung. None if the watch is to begin afresh."""
@@ -244,8 +284,26 @@ class Generation:
     async def answer(self, method: str, params: Json, about: Exchange | None) -> Json:
         question = Question(self._config.name, method, params)
         per_request = about is not None and about.rounds > 0
+        audience, calls = self._surroundings.audience, self._causes(about)
+        if method == "roots/list" and not per_request:
+            with self.roots.asking(in_call=bool(calls)):
+                calls = calls or await self._call_to_ask_in()
+                return await audience.answer(question, calls, None, per_request=False)
+        client = audience.addressee(self._suspects(about, calls))
+        if client is None and self._refusals.take(trio.current_time()):
+            self.warn(f"its {method} was refused: {NO_ADDRESSEE}")
+        return await audience.answer(question, calls, client, per_request=per_request)
+
+    async def _call_to_ask_in(self) -> list[Call]:
+        """A modern client is asked for its roots in the answer to a call that waits for them."""
         audience = self._surroundings.audience
-        return await audience.answer(question, self._causes(about), per_request=per_request)
+        if audience.sole is not None:
+            await audience.sole.introduced.wait()
+        if not audience.asks_roots_in_calls:
+            return []
+        await self._on_duty.wait()
+        await self._ledger.until(lambda: self._ledger.next_waiting)
+        return list(filter(None, [self._ledger.next_waiting]))
 
     def on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
         if not self._on_duty.is_set():
@@ -254,8 +312,7 @@ class Generation:
             self._surroundings.cache.forget(self._config.name, str(params.get("uri")))
             self._standing.on_updated(params)
         elif method == "notifications/message" and self.greeting is not None:
-            message, per_request = inbound.log_message(params), self.greeting.logs_per_request
-            self._standing.on_log(message, self._causes(about), per_request=per_request)
+            self._on_log(inbound.log_message(params), about, self.greeting.logs_per_request)
         elif method == "notifications/elicitation/complete":
             self._surroundings.audience.on_visit_complete(self._config.name, params)
         elif self.discovery is not None:
@@ -263,14 +320,40 @@ class Generation:
                 self._surroundings.cache.forget(self._config.name)
             self.discovery.on_notification(method)
 
+    def _on_log(self, message: Json, about: Exchange | None, per_request: bool) -> None:
+        suspects = self._suspects(about, calls := self._causes(about))
+        if len(suspects) < 2:
+            caller = self._surroundings.audience.addressee(suspects)
+            self._standing.on_log(message, caller, calls, per_request=per_request)
+        elif self._own_logs.take(trio.current_time()):
+            data, logger = message["data"], message.get("logger")
+            self._surroundings.emit(
+                LogMessage(
+                    server=self._config.name,
+                    severity=message["level"],
+                    logger=logger and self._quote(logger),
+                    data=self._quote(data if isinstance(data, str) else as_text(data)),
+                )
+            )
+
+    def _suspects(self, about: Exchange | None, calls: list[Call]) -> set[Client]:
+        """The clients that something from the server may concern."""
+        if (about is not None and about.caller is not None) or not self._on_duty.is_set():
+            return {call.client for call in calls}
+        return self._ledger.callers.suspects(calls)
+
     def _causes(self, about: Exchange | None) -> list[Call]:
         """The calls that may have caused something that the server sent."""
-        if about is not None:
-            return list(filter(None, [about.caller]))
+        if about is not None and about.caller is not None:
+            return [about.caller]
         return self._ledger.causes() if self._on_duty.is_set() else []
 
     def on_output(self, stream: Stream, line: str) -> None:
         self._surroundings.emit(ServerOutput(server=self._config.name, stream=stream, line=line))
+
+    def on_late_result(self, id: int) -> None:
+        if self.ready_at is not None:
+            self._ledger.note_late_result(id)
 
     def on_drained(self) -> None:
         self._ledger.send_waiting()

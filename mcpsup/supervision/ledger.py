@@ -1,8 +1,8 @@
 """One server's calls: those that wait and those that were sent. It outlives connections."""
 
-import weakref
+import math
 from collections.abc import Callable
-from typing import Final
+from typing import Final, Protocol
 
 import attrs
 import trio
@@ -11,17 +11,29 @@ from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, FailureKind, ServerError
-from mcpsup.protocol.codec import as_object
+from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import URL_ELICITATION_REQUIRED
 from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Audience, Client
+from mcpsup.supervision.callers import RecentCallers
+from mcpsup.supervision.clients import Audience
 from mcpsup.supervision.events import CallResent, Event
+from mcpsup.supervision.notices import RestartNotices
+from mcpsup.supervision.progress import QueueProgress
 from mcpsup.supervision.replay import may_resend
 from mcpsup.text import count, seconds
 from mcpsup.transports.base import Failure, Unanswered
 
 _MAX_ABANDONED: Final = 1024
 _CHECK_FIRST: Final = "It may have run, so check its effect before you repeat it."
+
+
+class Rules(Protocol):
+    """What the catalog says of a call now, which may be long after it was routed."""
+
+    def is_repeatable(self, call: Call) -> bool: ...
+
+    def objection(self, call: Call, config: ServerConfig) -> str | None:
+        """Why it must not be sent, if it must not."""
 
 
 class Ledger:
@@ -31,9 +43,9 @@ class Ledger:
         audience: Audience,
         emit: Callable[[Event], None],
         why_not_ready: Callable[[], str],
-        is_repeatable: Callable[[Call], bool],
+        rules: Rules,
     ) -> None:
-        self._is_repeatable = is_repeatable
+        self._rules = rules
         self.config = config
         self._audience = audience
         self._emit = emit
@@ -48,11 +60,18 @@ class Ledger:
         self.last_used = trio.current_time()
         self.generation = 0
         self.served = False  # the latest generation has answered a call
-        self._generation_of: weakref.WeakKeyDictionary[Client, int] = weakref.WeakKeyDictionary()
+        self._notices = RestartNotices(config.name)
+        self._progress = QueueProgress(self._open_ids)
+        self.callers = RecentCallers()
+        self._is_held: Callable[[], bool] = bool
 
     @property
     def waiting(self) -> int:
         return len(self._waiting)
+
+    @property
+    def next_waiting(self) -> Call | None:
+        return next((call for call in self._waiting if not call.is_probe), None)
 
     @property
     def running(self) -> list[Call]:
@@ -83,8 +102,11 @@ class Ledger:
         )
         return CallFailed("overloaded", self.config.name, message)
 
-    def attach(self, connection: Connection) -> None:
-        self._connection, self._sending = connection, True
+    def attach(self, connection: Connection, is_held: Callable[[], bool]) -> None:
+        """Begin to send. Calls wait whenever `is_held()`, until the next `send_waiting`."""
+        self._connection, self._sending, self._is_held = connection, True, is_held
+        self._progress.note_new_process()
+        self.callers = RecentCallers()
         self.generation += 1
         self.served, self.last_used = False, trio.current_time()
         self.send_waiting()
@@ -101,9 +123,12 @@ class Ledger:
             # Behind a backlog, a call is better off here, where it can still be withdrawn.
             if len(self._running) >= self.config.max_concurrency or connection.transport.backlog:
                 return
-            call = next(iter(self._waiting))
+            now = trio.current_time()
+            call = next((one for one in self._waiting if one.not_before <= now), None)
+            if call is None or self._is_held():
+                return
             del self._waiting[call]
-            if call.deadline > trio.current_time():
+            if call.is_in_time():
                 self._send(call, connection)
 
     def detach(self, failure: Failure) -> None:
@@ -118,6 +143,8 @@ class Ledger:
             else:
                 call.end(self._cut_off(str(failure)))
         self._waiting = resent | self._waiting
+        for call in self._waiting:
+            call.not_before = -math.inf
         self._abandoned.clear()
         self._watchers.unpark_all()
 
@@ -126,10 +153,38 @@ class Ledger:
         for call in waiting:
             call.end(self._cut_off(self._why_not_ready()) if call.deliveries else error())
 
+    def refuse_forbidden(self) -> None:
+        """The rules have changed: end the calls that they forbid and the server has not read."""
+        for call in [*self._waiting, *self._running]:
+            if (why := self._rules.objection(call, self.config)) is None:
+                continue
+            if call in self._running and self._connection is not None:
+                if not self._connection.take_back(self._running[call]):
+                    continue
+                del self._running[call]
+            self._waiting.pop(call, None)
+            self._refuse(call, why)
+        self.send_waiting()
+
     def note_removal(self) -> None:
-        """Should the server be added again, that is a restart to those who have used it."""
-        for client in {*self._generation_of, *(call.client for call in self.running)}:
-            client.outlived.add(self.config.name)
+        self._notices.note_removal(self.running)
+
+    def note_late_result(self, id: int) -> None:
+        for shadow, exchange in self._abandoned.items():
+            if exchange.id == id:
+                self._progress.note_answer(id, trio.current_time())
+                self.callers.note_answer(shadow.client, self.config.timeout)
+
+    def last_progress(self, call: Call) -> float:
+        exchange = self._running.get(call) or self._abandoned.get(call)
+        if call.is_probe:
+            return -math.inf
+        if exchange is None or self._connection is None:
+            return self._progress.ahead_of(math.inf, is_read=False)
+        is_read = self._connection.was_read(exchange)
+        if is_read and self.config.is_daemon:  # which times it, and knows the other clients' calls
+            return math.inf
+        return self._progress.ahead_of(exchange.id, is_read=is_read)
 
     def did_not_run(self, kind: FailureKind = "unavailable", why: str = "") -> CallFailed:
         message = f"the call did not run: {why or self._why_not_ready()}"
@@ -159,14 +214,14 @@ class Ledger:
 
     def work(self) -> dict[int, Call]:
         """The calls that may be keeping the server busy, by request id, oldest first."""
-        now = trio.current_time()
+        now, work = trio.current_time(), {}
         answered = self._connection.latest_answered if self._connection else 0
-        # A cancelled call gets no answer, but one to a later request shows that it blocks nothing.
-        return {
-            exchange.id: call
-            for call, exchange in self._unanswered()
-            if call.deadline > now and (call in self._running or exchange.id > answered)
-        }
+        for call, exchange in self._unanswered():
+            call.renew_from(self.last_progress(call))
+            # A cancelled call gets no answer. One to a later request shows that it blocks nothing.
+            if call.deadline > now and (call in self._running or exchange.id > answered):
+                work[exchange.id] = call
+        return work
 
     def causes(self) -> list[Call]:
         """The calls that the server may be asking or logging for, oldest first."""
@@ -186,19 +241,28 @@ class Ledger:
         ]
 
     def _send(self, call: Call, connection: Connection) -> None:
-        if self.config.stateful and self._has_lost_state(call):
+        if (why := self._rules.objection(call, self.config)) is not None:
+            self._refuse(call, why)
+            return
+        is_stateful = self.config.stateful and not call.is_probe
+        if is_stateful and self._notices.tell(call, self.generation, is_wary=True):
             why = (
                 "the server has restarted since your last call, and its state is gone. Begin again."
             )
             call.end(self.did_not_run("state_lost", why))
             return
+
+        def on_progress(progress: Json) -> None:
+            self._progress.note_report(trio.current_time())
+            call.report_progress(progress)
+
         call.log_level = call.log_level or call.client.log_level(self.config.name)
         exchange = self._running[call] = Exchange(
             connection.probe_method if call.is_probe else call.method,
             call.params,
             on_done=self._settle,
             # Always asked for, since progress is what renews the timeout.
-            on_progress=None if call.is_probe else call.report_progress,
+            on_progress=None if call.is_probe else on_progress,
             capabilities=self._audience.capabilities_for(call),
             log_level=call.log_level,
             relays_input=self._audience.relays_input(call),
@@ -215,6 +279,10 @@ class Ledger:
         call: Call = exchange.caller
         del self._running[call]
         self._note_use(call)
+        if not call.is_probe:
+            self.callers.note_answer(call.client, call.timeout or self.config.timeout)
+            if not isinstance(exchange.error, Unanswered):
+                self._progress.note_answer(exchange.id, self.last_used)
         if isinstance(exchange.error, Unanswered):
             self._settle_unanswered(call, exchange.error, began=exchange.rounds > 0)
         elif exchange.error is not None:
@@ -225,9 +293,8 @@ class Ledger:
             if exchange.rounds or "resultType" in exchange.result:
                 call.read = None
             if call.method == "tools/call" and "resultType" not in exchange.result:
-                used_older = self._generation_of[call.client] != self.generation
+                used_older = self._notices.tell(call, self.generation)
                 call.restarted = used_older and self.config.restart.notice
-                self._generation_of[call.client] = self.generation
             call.end(exchange.result)
         self.send_waiting()
 
@@ -235,17 +302,32 @@ class Ledger:
         if error.kind == "bad_reply":
             message = f"the answer cannot be used: {error}. {_CHECK_FIRST}"
             call.end(CallFailed("bad_reply", self.config.name, message))
-        elif error.kind == "outcome_unknown" and self._outlives(call, delivered=True):
-            self._waiting = {call: None} | self._waiting
+        elif error.kind == "outcome_unknown":
+            self._replay_or_fail(call, error)
         elif began or call.deliveries:
             call.end(self._cut_off(str(error)))
         else:
             call.end(self.did_not_run(error.kind, str(error)))
 
+    def _replay_or_fail(self, call: Call, error: Unanswered) -> None:
+        call.not_before = trio.current_time() + error.retry_after
+        if call.not_before >= call.deadline or not self._outlives(call, delivered=True):
+            call.end(self._cut_off(str(error)))
+            return
+        self._waiting = {call: None} | self._waiting
+        if error.retry_after and self._connection is not None:
+            self._connection.call_later(error.retry_after, self.send_waiting)
+
+    def _refuse(self, call: Call, why: str) -> None:
+        call.end(self._cut_off(why) if call.deliveries else self.did_not_run(why=why))
+
+    def _open_ids(self) -> list[int]:
+        return [exchange.id for exchange in (self._abandoned | self._running).values()]
+
     def _outlives(self, call: Call, *, delivered: bool) -> bool:
         """Whether a call that was cut off is to be sent again."""
         # Asked only now, since a call that woke the server was routed by a saved catalog.
-        call.repeatable = self._is_repeatable(call)
+        call.repeatable = self._rules.is_repeatable(call)
         again = may_resend(call, delivered=delivered)
         if again:
             name = self.config.name
@@ -256,16 +338,6 @@ class Ledger:
             call.deliveries += 1
             self._note_use(call)
         return again
-
-    def _has_lost_state(self, call: Call) -> bool:
-        """True once for each client and restart."""
-        if call.is_probe:
-            return False
-        first = 0 if call.client.revived else self._first_generation(call.client)
-        last = self._generation_of.get(call.client, first)
-        if last != self.generation:
-            self._generation_of[call.client] = self.generation
-        return last != self.generation
 
     def _note_visits(self, call: Call, error: ServerError) -> None:
         visits = as_object(error.data).get("elicitations")
@@ -279,10 +351,7 @@ class Ledger:
     def _note_use(self, call: Call) -> None:
         if not call.is_probe:
             self.last_used = trio.current_time()
-            self._generation_of.setdefault(call.client, self._first_generation(call.client))
-
-    def _first_generation(self, client: Client) -> int:
-        return 0 if self.config.name in client.outlived else self.generation
+            self._notices.note_use(call, self.generation)
 
     def _cut_off(self, why: str) -> CallFailed:
         message = f"the call was cut off. {_CHECK_FIRST} Cause: {why}"

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Final
 
 import attrs
 
-from mcpsup.catalog.names import Naming
+from mcpsup.catalog.names import Naming, matches
 from mcpsup.config.files import user_path
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.config.trusting import PROJECT_FILE
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import ConfigReloaded
-from mcpsup.supervision.lifecycle import COMING_UP, OFF, TAKES_CALLS
+from mcpsup.supervision.lifecycle import COMING_UP, OFF, TAKES_CALLS, State
 from mcpsup.transports.base import Failure
+
+_SETTLED: Final = frozenset(State) - COMING_UP - {State.STOPPING}
 
 
 def placed(config: ServerConfig, folder: Path) -> ServerConfig:
@@ -34,14 +37,15 @@ def apply(
 ) -> tuple[ConfigReloaded, list[Actor]]:
     """The `extra` servers, added at run time, stay. Also returns the actors that have work to do.
 
-    A broken entry leaves its server alone, unless its project was left or is not trusted.
+    A broken entry leaves its server running, unless a rule of it is in doubt, or its project was
+    left or is not trusted.
     """
     _apply_top_level(dispatcher, old, new)
     actors, touched = dispatcher.actors, []
     wanted = {**new.servers, **extra}
     removed = [name for name in old.servers if name in actors and name not in wanted]
     for name in removed:
-        touched += dispatcher.remove(name, drain=True)
+        touched += dispatcher.remove(name, "all")
     added, relaunched, updated, problems = list[str](), list[str](), [], []
     for name, server in wanted.items():
         server = placed(server, folder)
@@ -52,13 +56,15 @@ def apply(
             continue
         before = actors[name].config
         may_stay = not has_moved and not _has_lost_trust(before, new)
-        if server == before or (server.problem and not before.problem and may_stay):
+        if may_stay and server.problem and not server.problem.confines and not before.problem:
+            server = _with_filters_of(server, before)
+        elif may_stay and (obstacle := _obstacle(dispatcher, actors[name], server)):
+            problems.append(f"{name}: left as it was, since {obstacle.cause}")
+            server = _with_filters_of(server, before)
+        if server == before:
             continue
         if server.launch == before.launch:
             updated.append(name)
-        elif may_stay and (obstacle := _obstacle(dispatcher, actors[name], server)):
-            problems.append(f"{name}: left as it was, since {obstacle.cause}")
-            continue
         else:
             kind = removed if server.is_off else added if before.is_off else relaunched
             kind.append(name)
@@ -82,7 +88,18 @@ def apply(
 def is_done(dispatcher: Dispatcher, actor: Actor) -> bool:
     if actor.retired:
         return not dispatcher.is_running(actor)
-    return actor.state in OFF if actor.config.is_off else actor.state not in COMING_UP
+    return actor.state in (OFF if actor.config.is_off else _SETTLED)
+
+
+def _with_filters_of(new: ServerConfig, old: ServerConfig) -> ServerConfig:
+    """`old`, but with no tool that either of the two forbids."""
+    mine, theirs = old.allow_tools, new.allow_tools
+    allowed = theirs if mine is None else mine
+    if mine is not None and theirs is not None:
+        in_both = (one for one in mine + theirs if matches(mine, one) and matches(theirs, one))
+        allowed = tuple(dict.fromkeys(in_both))
+    denied = tuple(dict.fromkeys(old.deny_tools + new.deny_tools))
+    return attrs.evolve(old, allow_tools=allowed, deny_tools=denied)
 
 
 def _has_lost_trust(server: ServerConfig, config: Config) -> bool:
@@ -93,7 +110,9 @@ def _has_lost_trust(server: ServerConfig, config: Config) -> bool:
 
 
 def _obstacle(dispatcher: Dispatcher, actor: Actor, new: ServerConfig) -> Failure | None:
-    works = actor.known is not None and actor.state in TAKES_CALLS
+    works = (
+        actor.known is not None and actor.state in TAKES_CALLS and new.launch != actor.config.launch
+    )
     return dispatcher.launcher.obstacle(new) if works and not (new.is_off or new.problem) else None
 
 

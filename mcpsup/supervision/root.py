@@ -23,7 +23,7 @@ OpenLauncher = Callable[[], AbstractAsyncContextManager[Launcher]]
 OpenGateway = Callable[[Client | None], AbstractAsyncContextManager[Gateway]]
 
 
-def _open_real_launcher() -> AbstractAsyncContextManager[Launcher]:
+def open_real_launcher() -> AbstractAsyncContextManager[Launcher]:
     if sys.platform == "win32":
         raise Error("mcpsup does not support Windows. Run it under WSL.")
     from mcpsup.transports.launcher import open_launcher
@@ -37,7 +37,7 @@ async def open_gateway(
     client: Client | None,
     broadcast: Broadcast,
     project_dir: Path | None = None,
-    open_launcher: OpenLauncher = _open_real_launcher,
+    open_launcher: OpenLauncher = open_real_launcher,
 ) -> AsyncIterator[Gateway]:
     """Supervise the config's servers for the length of the block, for one client or for many."""
     folder = (project_dir or config.project_dir or Path()).absolute()

@@ -1,5 +1,6 @@
 """Finding the server for a call, and holding calls whose name may be about to appear."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final
@@ -10,8 +11,9 @@ import trio
 from mcpsup.catalog.cache import ResourceCache
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.shelf import Entry
+from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, NotFound
-from mcpsup.protocol.revisions import RESOURCES, TRACE_CONTEXT, Kind
+from mcpsup.protocol.revisions import RESOURCES, TOOLS, TRACE_CONTEXT, Kind
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Client
@@ -88,6 +90,26 @@ class Router:
         config = self._actors[str(call.server)].config
         return entry is not None and is_repeatable(config, call.method, entry)
 
+    def objection(self, call: Call, config: ServerConfig) -> str | None:
+        if config.is_off:
+            return "the server was switched off in the config while the call waited."
+        if call.kind is not TOOLS or (actor := self._actors.get(str(call.server))) is None:
+            return None
+        is_filtered = actor.config.deny_tools or actor.config.allow_tools is not None
+        if not (is_filtered or call.deliveries or call.approved_hints is not None):
+            return None
+        entry = self._catalog.find(TOOLS, call.own, call.server)
+        if entry is None and is_filtered:
+            return f"the tool {quoted(call.own)} is no longer allowed."
+        if call.deliveries and not self.is_repeatable(call):
+            return f"the tool {quoted(call.own)} is no longer safe to repeat."
+        if call.approved_hints not in (None, entry and entry.item.get("annotations", {})):
+            return f"the tool {quoted(call.own)} has changed since it was approved. Call it again."
+        return None
+
+    def last_progress(self, call: Call) -> float:
+        return -math.inf
+
     def refuse_held(self, error: type[Error]) -> None:
         while self._held:
             self._held.popitem()[0].end(error())
@@ -99,17 +121,20 @@ class Router:
         return CallFailed("unavailable", actor.config.name, message)
 
     def _forward(self, call: Call) -> bool:
-        if call.server is not None and call.server not in self._actors:
+        if call.server is not None and not self._reaches(call, call.server):
             return False
         if call.kind is None:
             self._actors[str(call.server)].post(call)
-        elif entry := self._catalog.find(call.kind, call.target, call.server):
+        elif entry := self._catalog.find(call.kind, call.target, call.server, call.client.servers):
             self._post(call, entry)
         elif call.server is not None and self._actors[call.server].config.is_daemon:
             self._post(call, Entry(call.server, call.target, call.target))  # it knows better
         else:
             return False
         return True
+
+    def _reaches(self, call: Call, server: str) -> bool:
+        return server in self._actors and call.client.sees(server)
 
     def _post(self, call: Call, entry: Entry) -> None:
         actor = self._actors[entry.server]
@@ -151,9 +176,9 @@ class Router:
     def _candidates(self, call: Call) -> list[Actor]:
         """The servers that could own the call's name."""
         if call.server is not None:
-            return [self._actors[call.server]] if call.server in self._actors else []
+            return [self._actors[call.server]] if self._reaches(call, call.server) else []
         naming, by_uri = self._catalog.naming, call.kind is RESOURCES
-        actors = self._actors.values()
+        actors = [one for name, one in self._actors.items() if call.client.sees(name)]
         return [one for one in actors if by_uri or naming.could_expose(one.config, call.target)]
 
     def _hopes(self, call: Call) -> list[_Hope]:
@@ -176,7 +201,7 @@ class Router:
                 return
         kind = call.kind
         assert kind is not None
-        if kind is RESOURCES and (entry := self._guess(call)):
+        if kind is RESOURCES and (entry := self._guess(call)) and call.client.sees(entry.server):
             self._post(call, entry)
         elif locked := [one for one in self._candidates(call) if _is_locked(one)]:
             call.end(locked[0].refusal())
@@ -185,9 +210,11 @@ class Router:
 
     def _guess(self, call: Call) -> Entry | None:
         """Servers need not list all that they can read."""
+        if self._catalog.resources.is_linked(call.target):  # by a server that has gone
+            return None
         offering = [
-            name
-            for name, actor in self._actors.items()
+            actor.config.name
+            for actor in self._candidates(call)
             if actor.greeting and actor.greeting.offers("resources")
         ]
         # The wrong server refuses a read, but may well accept a subscription, and then stay silent.
@@ -200,7 +227,11 @@ class Router:
 
     def _not_found(self, call: Call, kind: Kind) -> NotFound:
         entries = [] if kind is RESOURCES else self._catalog.entries(kind, call.server)
-        names = (entry.own if call.server else entry.exposed for entry in entries)
+        names = (
+            entry.own if call.server else entry.exposed
+            for entry in entries
+            if call.client.sees(entry.server)
+        )
         message = f"Unknown {kind.noun} {quoted(call.target)}.{suggestion(call.target, names)}"
         down = [one for one in self._candidates(call) if one.state not in AVAILABLE]
         if down and kind is not RESOURCES:

@@ -49,6 +49,10 @@ class Standby:
         if self._spare is not None:
             self._spare.generation.reconfigure(config)
 
+    def roots_changed(self, *, is_ours: bool) -> None:
+        if self._spare is not None:
+            self._spare.generation.roots_changed(is_ours=is_ours)
+
     def take(self) -> Spare | None:
         spare = self._spare if self.exists else None
         if spare is not None:

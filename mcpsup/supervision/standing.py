@@ -63,10 +63,6 @@ class Standing:
         if levels and self.connection is not None:
             self.connection.subscriptions.set_level(min(levels, key=severity))
 
-    def roots_changed(self) -> None:
-        if self.connection is not None:
-            self.connection.roots_changed()
-
     async def restore(self, connection: Connection) -> None:
         async def subscribe(uri: str) -> None:
             try:
@@ -92,21 +88,22 @@ class Standing:
         for client, known in told.items():
             client.notify(self._server, "notifications/resources/updated", {"uri": known}, ())
 
-    def on_log(self, params: Json, calls: Sequence[Call], *, per_request: bool) -> None:
-        """Pass on a log message that one of `calls` may have caused.
+    def on_log(
+        self, params: Json, caller: Client | None, calls: Sequence[Call], *, per_request: bool
+    ) -> None:
+        """Pass on a log message to the client whose calls may have caused it.
 
-        Unless it belongs to a request, it is also for all clients that have set a level.
+        Without one it is about the server itself, and for all clients that have set a level.
         """
         readers: dict[Client, str | None] = {}
-        if not per_request:
-            readers |= self._audience.log_readers(self._server)
-        calls = [call for call in calls if call.log_level or not per_request]
-        callers = {call.client for call in calls} or set(filter(None, [self._audience.sole]))
-        if len(callers) == 1:
-            [caller] = callers
-            levels = [call.log_level for call in calls if call.log_level]
-            readers.setdefault(caller, min(levels, key=severity, default=caller.unasked_log_level))
+        if caller is None:
+            readers |= [] if per_request else self._audience.log_readers(self._server)
+        else:
+            stated = [call.log_level for call in calls if call.log_level]
+            current = None if per_request else caller.log_level(self._server)
+            is_unasked = not per_request or caller is self._audience.sole
+            unasked = caller.unasked_log_level if is_unasked else None
+            readers[caller] = current or min(stated, key=severity, default=unasked)
         for client, level in readers.items():
             if level is not None and severity(params["level"]) >= severity(level):
-                own = [call for call in calls if call.client is client]
-                client.notify(self._server, "notifications/message", params, own)
+                client.notify(self._server, "notifications/message", params, calls)

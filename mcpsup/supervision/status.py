@@ -19,6 +19,7 @@ class ServerStatus:
     pid: int | None
     standby_pid: int | None  # once its handshake is done
     client_pids: tuple[int, ...] = ()  # of a stateful server, those that each serve one client
+    detached_pids: tuple[int, ...] = ()  # that left an earlier process's group, and still run
     restarts: int
     uptime: float | None  # seconds since it became ready
     start_duration: float | None  # seconds that its latest start took

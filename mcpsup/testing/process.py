@@ -22,6 +22,7 @@ SILENCE: Final = object()  # a handler's result for no answer at all
 
 class Process:
     backlog = 0
+    marker = None
     stray_stdout = ()
 
     def __init__(self, server: "Server", receiver: Receiver) -> None:
@@ -38,6 +39,7 @@ class Process:
         self.watched: dict[str, bool] = {}
         self._input, self._unread = trio.open_memory_channel[Json](math.inf)
         self._sent = self._read = 0
+        self._taken_back: set[int] = set()
         self._paused_until = 0.0
         self._ended = trio.Event()
         self._failure = Failure(cause="")
@@ -59,6 +61,11 @@ class Process:
 
     def withdraw(self, receipt: int) -> bool:
         return False
+
+    def take_back(self, receipt: int) -> bool:
+        if is_unread := not self.was_read(receipt):
+            self._taken_back.add(receipt)
+        return is_unread
 
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         return tools
@@ -171,7 +178,7 @@ class Process:
         }
 
     def _deliver(self, message: Json) -> None:
-        parsed = messages.parse(codec.encode({"jsonrpc": "2.0", **message}))
+        parsed = messages.parse(codec.encode({"jsonrpc": "2.0", **message}), from_server=True)
         assert not isinstance(parsed, list)
         self.receiver.on_message(parsed)
 
@@ -192,6 +199,8 @@ class Process:
             if self.frozen or not self.is_alive:
                 return
             self._read += 1
+            if self._read in self._taken_back:
+                continue
             self.server.journal.append({"pid": self.number, "time": trio.current_time(), **message})
             await self._take(message, nursery)
 

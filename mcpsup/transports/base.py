@@ -61,9 +61,10 @@ class WrongTransport(Failure):
 class Unanswered(Exception):
     """One request will get no usable answer, though the connection goes on."""
 
-    def __init__(self, kind: FailureKind, message: str) -> None:
+    def __init__(self, kind: FailureKind, message: str, *, retry_after: float = 0) -> None:
         super().__init__(message)
         self.kind = kind
+        self.retry_after = retry_after  # the pause that the server asks for before a replay
 
 
 class Receiver(Protocol):
@@ -93,6 +94,10 @@ class Transport(Protocol):
     def pid(self) -> int | None: ...
 
     @property
+    def marker(self) -> str | None:
+        """The variable by which processes that outlive the server can be told."""
+
+    @property
     def backlog(self) -> int:
         """How many messages are waiting for the server to make room."""
 
@@ -111,6 +116,9 @@ class Transport(Protocol):
 
     def withdraw(self, receipt: int) -> bool:
         """Give up on a request. True if the server has not read it, and now never will."""
+
+    def take_back(self, receipt: int) -> bool:
+        """Keep a request from the server, at any cost. False, and no change, if it is too late."""
 
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         """Of a fresh listing, the tools that can be called this way."""

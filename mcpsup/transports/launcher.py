@@ -8,7 +8,7 @@ from typing import cast
 from mcpsup.auth.store import Store
 from mcpsup.config.model import ServerConfig
 from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
-from mcpsup.transports.local.guardian import open_guardian
+from mcpsup.transports.local.guardian import NamedPipe, open_guardian
 from mcpsup.transports.local.launch import NewTransport, ProcessLauncher, obstacle
 from mcpsup.transports.local.stdio import StdioTransport
 
@@ -39,6 +39,8 @@ class _AnyLauncher:
 
 
 @contextlib.asynccontextmanager
-async def open_launcher(stdio: NewTransport = StdioTransport) -> AsyncIterator[Launcher]:
-    async with open_guardian() as guardian:
+async def open_launcher(
+    stdio: NewTransport = StdioTransport, guardian_pipe: NamedPipe | None = None
+) -> AsyncIterator[Launcher]:
+    async with open_guardian(guardian_pipe) as guardian:
         yield _AnyLauncher(ProcessLauncher(guardian, stdio))

@@ -17,6 +17,8 @@ from mcpsup.protocol.codec import Json
 
 CHUNK: Final = 64 * 1024
 _WIDE: Final = 2**20
+# In place of a call that was taken back. It is shorter than any, and its answer is dropped.
+_FILLER: Final = b'{"jsonrpc":"2.0","id":0,"method":"ping"}'
 
 
 def unread(fd: int) -> int:
@@ -105,6 +107,14 @@ class Outlet:
             self._blocked = trio.Event()
             on_drained()
 
+    def put_back(self, data: bytes, edit: Callable[[bytearray], None]) -> None:
+        """Write again what was taken out of the pipe. `edit` sees it with the backlog after it."""
+        self.written -= len(data)
+        edit(unwritten := bytearray().join([data, *self._queue]))
+        self._queue = deque([memoryview(unwritten)] if unwritten else [])
+        self._flush()
+        self._blocked.set()
+
     def abandon(self) -> None:
         """Write nothing more."""
         self.open = False
@@ -152,9 +162,11 @@ class Feed:
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
         self.outlet = Outlet(pipe.writing)
+        self._line_starts: deque[int] = deque(maxlen=1024)  # of the latest messages
         self._consumed: int | None = None  # final, once the rest has been taken back
 
     def send(self, message: Json) -> int:
+        self._line_starts.append(self.outlet.accepted)
         self.outlet.write(codec.encode_line(message))
         # A message is whole at its closing brace, with or without the line break.
         return self.outlet.accepted - 1
@@ -163,6 +175,32 @@ class Feed:
         if self._consumed is not None:
             return receipt <= self._consumed
         return receipt <= self.outlet.written - unread(self._pipe.reading)
+
+    def take_back_line(self, receipt: int) -> bool:
+        """Blank out one message, if none of it has been read. Other receipts stay as they are."""
+        if self._consumed is not None or not self.outlet.open or self.was_read(receipt):
+            return False
+        try:
+            # Opened anew, since the server shares the blocking mode of our own read end.
+            fd = os.open(f"/proc/self/fd/{self._pipe.reading}", os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        try:
+            data = read_waiting(fd)
+        finally:
+            os.close(fd)
+        consumed, is_blanked = self.outlet.written - len(data), False
+
+        def blank(unread: bytearray) -> None:
+            nonlocal is_blanked
+            end = receipt - consumed
+            start = unread.rfind(b"\n", 0, max(end, 0)) + 1
+            is_blanked = end > 0 and (start > 0 or consumed in self._line_starts)
+            if is_blanked:
+                unread[start:end] = _FILLER.ljust(end - start)
+
+        self.outlet.put_back(data, blank)
+        return is_blanked
 
     def take_back(self) -> None:
         self.outlet.abandon()

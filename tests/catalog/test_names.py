@@ -17,7 +17,7 @@ async def table(sup):
 
 @pytest.mark.parametrize("server", ["s", "My Server", "7zip", "s" * 24, "s" * 80, "größe"])
 async def test_names_are_valid_distinct_stable_and_route_back(server, autojump_clock):
-    own = ["a.b", "a/b", "a_b", "x" * 50, "x" * 51, "größe", "with space", "\ud800"]
+    own = ["a.b", "a/b", "a_b", "x" * 50, "x" * 51, "größe", "with space", "\ufffd"]
     tables = []
     for order in (own, own[::-1]):
         async with supervise({server: offering(*order)}) as sup:

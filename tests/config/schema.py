@@ -31,6 +31,7 @@ BY_READER = {
     values.word: TEXT,
     values.texts: {"type": "array", "items": SCALAR},
     values.words: WORDS,
+    values.separated_words: WORDS,
     values.scope: WORDS,
     values.environment: MAP,
     values.headers: MAP,

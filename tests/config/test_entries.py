@@ -86,9 +86,9 @@ def test_empty_and_null_count_as_absent():
 
 
 def test_an_unknown_key_is_warned_of_with_the_nearest_known_one():
-    server = {"command": "x", "alowTools": [], "health": {"intervall": 1}}
+    server = {"command": "x", "timeuot": 5, "health": {"intervall": 1}}
     first, second = load_config({"mcpServers": {"a": server}}).warnings
-    assert first == 'mcpServers.a.alowTools: unknown key, ignored. Did you mean "allowTools"?'
+    assert first == 'mcpServers.a.timeuot: unknown key, ignored. Did you mean "timeout"?'
     assert second.endswith('Did you mean "interval"?')
 
 

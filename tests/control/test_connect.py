@@ -18,9 +18,9 @@ def daemons():
 
 @pytest.fixture
 def connect(bench):
-    def start(*, greet=True, modern=False, linger="0", **variables):
+    def start(*flags, greet=True, modern=False, linger="0", **variables):
         bench.env |= variables
-        command = [*MCPSUP, "connect", "-c", "mcp.json", "--linger", linger]
+        command = [*MCPSUP, "connect", "-c", "mcp.json", "--linger", linger, *flags]
         host = Host(bench.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE), modern)
         return (greet and host.greet(), host)[1]
 
@@ -99,20 +99,23 @@ def test_a_stopped_servers_names_and_a_shutdown_reach_the_host(bench, connect):
     assert host.process.wait(PATIENCE) == 0 and not daemons()
 
 
-def test_a_daemon_that_thaws_does_not_serve_a_client_that_has_left_it(bench, connect):
+def test_a_frozen_daemons_servers_end_before_the_next_ones_start(bench, connect):
     (bench.folder / "sitecustomize.py").write_text(
         "from mcpsup.control import attaching\nattaching._PATIENCE = 2"
     )
     bench.write(bench.config())
     first = connect()
-    [daemon] = daemons()
+    old, [daemon] = first.text("a__pid"), daemons()
     send(daemon, signal.SIGSTOP)
     try:
         second = connect(PYTHONPATH=str(bench.folder))
-        pid = second.text("a__pid")
+        new = second.text("a__pid")
+        assert not alive(old)
     finally:
         send(daemon, signal.SIGCONT)
-    assert first.text("a__pid") != pid and {second.text("a__pid") for _ in range(40)} == {pid}
+    wait_for(lambda: not alive(daemon))  # once it has thawed, and without starting a server
+    assert {host.text("a__pid") for host in (first, second)} == {new}
+    assert bench.events().count("start") == 2
 
 
 def answers(host, *ids):
@@ -158,10 +161,45 @@ def test_a_daemon_that_is_told_to_end_costs_no_read_and_no_waiting_write(bench, 
     assert len(bench.calls("write")) == 1
 
 
-def test_the_next_daemon_starts_no_server_beside_the_last_ones(bench, connect):
-    bench.write(bench.config({"spin": True}, stopTimeout=2))
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+def test_the_next_daemon_starts_no_server_beside_the_last_ones(bench, connect, number):
+    bench.write(bench.config({"spin": True, "cleanup": 1}, stopTimeout=1.5))
     connect().text("a__pid")
     [daemon] = daemons()
-    send(daemon, signal.SIGTERM)
+    send(daemon, number)
+    newcomer = connect(greet=False)
     wait_for(lambda: bench.events().count("start") == 2)
     assert bench.events()[:5] == ["start", "end of input", "term", "cleaned up", "start"]
+    assert newcomer.greet()
+
+
+def test_a_daemon_that_only_lingers_makes_way_for_one_with_other_credentials(bench, connect):
+    bench.write(bench.config(env={"KEY": "${SECRET}"}))
+    first = connect(SECRET="old", linger="60")
+    old = first.text("a__pid")
+    first.process.stdin.close()
+    first.process.wait(PATIENCE)
+    connect(SECRET="new").text("a__pid")
+    assert not alive(old)
+
+
+def test_hosts_share_a_daemon_without_gaining_each_others_servers(bench, connect):
+    bench.write({"mcpServers": {name: bench.entry(name) for name in "ab"}})
+    both, one = connect("--only=a", "--only=b"), connect("--only=a")
+    assert both.text("a__pid") == one.text("a__pid") and both.text("b__pid")
+    assert {tool["name"][0] for tool in one.request("tools/list")["result"]["tools"]} == {"a"}
+    refusal = one.request("tools/call", name="b__write")["error"]["message"]
+    assert refusal.startswith('Unknown tool "b__write"') and "b__" not in refusal[25:]
+    assert not bench.calls("write", "b")
+
+
+def test_a_saved_hint_does_not_make_a_call_repeatable(bench, connect):
+    def mark(host):
+        [echo, *_] = host.request("tools/list")["result"]["tools"]
+        return echo["_meta"]["mcpsup/repeatable"]
+
+    assert bench.run("tools", "-c", bench.write(bench.config(start="lazy"))).returncode == 0
+    host = connect()
+    assert mark(host) is False
+    host.text("a__pid")
+    wait_for(lambda: mark(host))

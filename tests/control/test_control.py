@@ -4,6 +4,7 @@ import json
 import signal
 import stat
 import subprocess
+import sys
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -158,3 +159,56 @@ def test_a_later_releases_log_is_left_alone(bench):
     bench.serve(bench.config()).process.stdin.close()
     wait_for(lambda: "a: stopped" in bench.run("logs", "-c", "mcp.json").stdout)
     assert path.read_text() == newer
+
+
+def test_restart_says_what_it_waits_for_and_now_does_not_wait(bench):
+    host = bench.serve(bench.config(stopTimeout=0.1))
+    for flags, seconds in (([], 3), (["--now"], 60)):
+        before = len(bench.calls("block"))
+        id = host.start("tools/call", name="a__block", arguments={"seconds": seconds})
+        wait_for(lambda before=before: len(bench.calls("block")) > before)
+        done = bench.run("restart", "a", *flags)
+        assert ("waiting for 1 running call: a__block" in done.stderr) != bool(flags)
+        while (answer := host.next()).get("id") != id:
+            pass
+        assert (done.returncode, "isError" in answer["result"]) == (0, bool(flags))
+
+
+def test_call_uses_an_instance_only_if_it_would_act_in_the_same_place(bench):
+    def call(*arguments, folder=bench.folder, **variables):
+        command = [*MCPSUP, "call", *arguments]
+        options = {
+            "cwd": folder,
+            "env": bench.env | variables,
+            "capture_output": True,
+            "text": True,
+        }
+        return subprocess.run(command, **options)
+
+    bench.env["ACCOUNT"] = "production"
+    path = bench.write(bench.config(env={"KEY": "${ACCOUNT}"}))
+    host = bench.host("serve", "-c", path)
+    theirs, pid = host.text("a__folder"), str(host.process.pid)
+    (mine := bench.folder / "elsewhere").mkdir()
+    done = call("-c", path, "a__folder", folder=mine)
+    assert done.stdout.strip() == str(mine.resolve()) and f"--pid {pid}" in done.stderr
+    assert call("a__folder", "--pid", pid, folder=mine).stdout.strip() == theirs
+    done = call("a__write", folder=mine)
+    assert done.returncode == 2 and f"--pid {pid}" in done.stderr and not bench.calls("write")
+    assert '"KEY": "staging"' in call("-c", path, "a__environment", ACCOUNT="staging").stdout
+
+
+def test_serve_offers_only_the_servers_that_it_is_given_also_after_a_reload(bench):
+    servers = {name: bench.entry(name) for name in "abc"}
+    host = bench.serve({"mcpServers": {"a": servers["a"], "b": servers["b"]}}, "--only", "a")
+    bench.write({"mcpServers": servers})
+    assert bench.run("reload").returncode == 0
+    assert {tool["name"][0] for tool in host.request("tools/list")["result"]["tools"]} == {"a"}
+    assert not bench.journal("b") and not bench.journal("c")
+    assert bench.run("call", "-c", "mcp.json", "b__echo", "text=x").stdout == "x\n"
+
+
+def test_a_value_that_the_locale_lacks_is_named_as_the_cause(bench):
+    bench.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = bench.run("check", "-c", bench.write(bench.config(env={"NAME": "Zo\u00eb"})))
+    assert "PYTHONUTF8=1" in done.stdout or sys.platform == "darwin"

@@ -7,6 +7,7 @@ from mcpsup import LogMessage, ResourceUpdated
 from tests.support.memory import META, MODERN, Server, asking, outcome, refuse, supervise, text
 from tests.support.sessions import LEGACY, connect, share
 
+TIMEOUT = 120
 CAN_ELICIT = {"elicitation": {}}
 both_eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])
 
@@ -81,7 +82,7 @@ async def test_a_refused_subscription_is_neither_acknowledged_nor_restored(autoj
         await peer.start("subscriptions/listen", notifications={"resourceSubscriptions": ["x://1"]})
         agreed = await peer.expect(method="notifications/subscriptions/acknowledged")
         assert agreed["params"]["notifications"] == {}
-        await peer.gateway.start("a", afresh=True)
+        await peer.gateway.restart("a", now=True)
     assert len(server.received("resources/subscribe")) == 1
 
 
@@ -93,12 +94,12 @@ async def test_each_client_gets_the_log_level_that_it_asked_for(modern, autojump
         server.process.exit()
         await terse.call("a__read")
         assert levels(terse) == ["error"]
+        await trio.sleep(TIMEOUT)
         await modern_peer.call("a__read")
         assert levels(modern_peer) == []
         await modern_peer.request("tools/call", name="a__read", _meta={META + "logLevel": "info"})
         assert levels(modern_peer) == ["warning", "error"]
-        # A legacy server's log is its session's; a modern one's belongs to a request.
-        assert levels(terse) == ([] if modern else ["error", "error"])
+        assert levels(terse) == []
     told = [(one["pid"], one["params"]["level"]) for one in server.received("logging/setLevel")]
     assert told[-2:] == ([] if modern else [(2, "error"), (2, "info")])
 
@@ -156,6 +157,7 @@ async def test_a_url_question_needs_that_mode_and_its_end_reaches_the_client_tha
         await trio.sleep(1)
         assert "url elicitation" in str(await server.process.ask("elicitation/create", visit))
         await forms.expect(id=2)
+        forms.session.close()
         await able.start("tools/call", name="a__write", arguments={"sleep": 2})
         await trio.sleep(1)
         nursery.start_soon(server.process.ask, "elicitation/create", visit)

@@ -36,7 +36,7 @@ def test_malformed_lines_get_errors_and_service_goes_on(bench):
         huge,
     ):
         host.write(line)
-    assert host.text("a__echo", text="é\u2028\ud800") == "é\u2028\ud800"
+    assert host.text("a__echo", text="é\u2028\ud800") == "é\u2028\ufffd"
     errors = [(message["id"], message["error"]["code"]) for message in host.others]
     assert errors == [
         (None, -32700),

@@ -11,6 +11,7 @@ from mcpsup.sidecar.session import Session
 from tests.support.memory import META, MODERN
 
 CAPABILITIES = {"elicitation": {}}
+SETTLING = 0.5  # in which a server is found not to ask for roots
 
 
 class SimulatedClient:
@@ -118,7 +119,7 @@ class SimulatedClient:
     async def call(self, server, *, plain=False):
         chance, history, now = self.chance, self.world.history, trio.current_time()
         number, is_calm = len(history.calls), server == "calm"
-        arguments = {"number": number, "sleep": 0, "ask": False}
+        arguments = {"number": number, "sleep": 0, "ask": False, "roots": self.world.roots}
         if not plain:
             arguments["sleep"] = chance.choice([0, 0, 0.5, 2] + [12] * (not is_calm))
             arguments["ask"] = not is_calm and chance.random() < 0.2
@@ -129,7 +130,7 @@ class SimulatedClient:
         # A legacy server does not say which call a question is for, so any may be renewed by one.
         is_renewable = arguments["ask"] or not self.world.servers[server].modern
         limit = config.max_timeout if is_renewable else config.timeout
-        limit = arguments["sleep"] if is_calm else limit
+        limit = arguments["sleep"] + (SETTLING * self.world.has_roots) if is_calm else limit
         record = CallRecord(
             number=number,
             server=server,

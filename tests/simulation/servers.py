@@ -9,6 +9,12 @@ from mcpsup.chaos.history import Life
 from mcpsup.testing.process import Process
 from tests.support.memory import text, tool
 
+ROOTS_CUES = {
+    "never": (),
+    "at start": ("notifications/initialized",),
+    "always": ("notifications/initialized", "notifications/roots/list_changed"),
+}
+
 
 class SimulatedServer(testing.Server):
     def __init__(self, name, world, **settings):
@@ -17,6 +23,8 @@ class SimulatedServer(testing.Server):
         self.tools = [tool("read", readOnlyHint=True), tool("write")]
         self.resources = [{"uri": f"{name}://doc", "name": "doc"}]
         self.capabilities["resources"] = {"subscribe": True}
+        self.asks_roots = world.chance.choice(list(ROOTS_CUES)) if self.is_faulty else "never"
+        self.answer_times = []  # of calls
         self.start_delay = world.chance.choice([0.001, 0.1, 1])
 
     @property
@@ -42,6 +50,11 @@ class SimulatedServer(testing.Server):
             requests = {"q": {"method": "elicitation/create", "params": question}}
             return {"resultType": "input_required", "inputRequests": requests, "requestState": "s"}
         self.world.history.effects[number].append(process.life.number)
+        if self.world.has_roots and not self.modern and self.asks_roots != "never":
+            is_current = process.roots >= arguments["roots"]
+            self.world.history.expect(
+                "roots", self.name, f"call {number} has them", True, is_current
+            )
         answer = params.get("inputResponses", {}).get("q")
         if arguments["ask"] and not self.modern:
             await trio.sleep(arguments["sleep"])
@@ -63,6 +76,7 @@ class SimulatedProcess(Process):
     """It may crash at any step: on reading or on writing any message, its handshake's too."""
 
     deaf = has_had_calls = False
+    roots = -1
 
     def __init__(self, server, receiver):
         super().__init__(server, receiver)
@@ -71,7 +85,7 @@ class SimulatedProcess(Process):
         world.history.lives.append(self.life)
         is_doomed = server.is_faulty and world.chance.random() < world.crash_rate
         self.steps_left = world.chance.randrange(1, 30) if is_doomed else -1
-        self.unanswered, self.blocks = {}, []
+        self.unanswered, self.blocks, self.call_ids = {}, [], set()
 
     def stall(self, *, for_good):
         if not self.life.is_frozen:
@@ -112,11 +126,25 @@ class SimulatedProcess(Process):
         if self._step() and not self.deaf:
             if "method" not in message:
                 self.unanswered.pop(message["id"], None)
+                if message["id"] in self.call_ids:
+                    self.server.answer_times.append(trio.current_time())
+            elif message["method"].endswith("acknowledged"):  # the answer to a subscription
+                self.server.answer_times.append(trio.current_time())
             super()._deliver(message)
+
+    async def _take_roots(self):
+        await trio.sleep(0.03)
+        [root] = (await self.ask("roots/list"))["result"]["roots"]
+        await trio.sleep(0.02)
+        self.roots = max(self.roots, int(root["uri"].rpartition("/")[2]))
 
     async def _take(self, message, nursery):
         if self._step() and not self.deaf:
-            self.has_had_calls |= "progressToken" in message.get("params", {}).get("_meta", {})
+            if "progressToken" in message.get("params", {}).get("_meta", {}):
+                self.has_had_calls = True
+                self.call_ids.add(message["id"])
+            if message.get("method") in ROOTS_CUES[self.server.asks_roots] and self.world.has_roots:
+                nursery.start_soon(self._take_roots)
             if message.get("method") == "tools/call":
                 self.unanswered[message["id"]] = message["params"]["arguments"]["number"]
             await super()._take(message, nursery)

@@ -16,6 +16,7 @@ from mcpsup.supervision.discovery import Discovery
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import StateChanged
 from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.roots import RootsGate
 from mcpsup.supervision.standing import Standing
 from tests.simulation.world import complaints, simulate
 
@@ -49,8 +50,13 @@ def accept_an_old_generations_reply(real, self):
 
 
 @bug("crossing", Audience, "answer")
-def guess_whose_question_it_is(real, self, question, calls, **options):
-    return real(self, question, calls[-1:], **options)
+def guess_whose_question_it_is(real, self, question, calls, client, **options):
+    return real(self, question, calls[-1:], calls[-1].client if calls else client, **options)
+
+
+@bug("roots", RootsGate, "is_closed")
+def call_before_the_roots_are_in_force(real, self):
+    return False
 
 
 @bug("convergence", Standing, "restore")

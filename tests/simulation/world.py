@@ -40,13 +40,14 @@ OPTIONS = {
     "maxMemory": 1000,
 }
 FAULTS = "kill kill freeze deafen delay cut tear pollute fail_starts grow change_tools"
-COMMANDS = "restart stop_and_start relaunch reconfigure disable refresh"
+COMMANDS = "restart stop_and_start relaunch reconfigure disable refresh set_roots"
 
 
 class World:
     def __init__(self, seed):
         self.chance = chance = random.Random(seed)
         self.is_healed = False
+        self.has_roots, self.roots = chance.random() < 0.3, 0  # the root is a number that rises
         # Each run has only some of the troubles, so that rare ones are not drowned by the others.
         self.crash_rate, self.block_rate = chance.choice([0, 0.2, 0.7]), chance.choice([0, 0.1])
         self.troubles = [one for one in f"{FAULTS} {COMMANDS}".split() if chance.random() < 0.5]
@@ -55,10 +56,12 @@ class World:
             settings = {key: value for key, value in OPTIONS.items() if chance.random() < 0.2}
             self.servers[name] = SimulatedServer(name, self, **settings)
         configs = dict(self.config().servers)
-        self.history = History(configs=configs, slack=1e-6, recorded=set(configs))
+        self.history = History(configs=configs, slack=1e-6)
 
     def config(self):
-        return testing.config(self.servers, defaults=DEFAULTS)
+        return testing.config(
+            self.servers, defaults=DEFAULTS, roots=["root:///0"] if self.has_roots else None
+        )
 
     async def run(self):
         history, broadcast, tasks = (
@@ -87,6 +90,16 @@ class World:
             )
             self.nursery.cancel_scope.cancel()
         history.ended = trio.current_time()
+        self.renew_deadlines()
+
+    def renew_deadlines(self):
+        """A call may have been queued behind any other that its server answered meanwhile."""
+        for call in (one for one in self.history.calls if not one.must_succeed):
+            config = self.history.configs[call.server]
+            for time in self.servers[call.server].answer_times:
+                if call.began <= time <= call.deadline:
+                    renewed = min(time + config.timeout, call.began + config.max_timeout)
+                    call.deadline = max(call.deadline, renewed)
 
     async def weather_the_storm(self):
         async def live(client):
@@ -150,9 +163,9 @@ class World:
         with contextlib.suppress(Error):
             match command:
                 case "restart":
-                    await self.gateway.start(server.name, afresh=True)
+                    await self.gateway.restart(server.name, now=self.chance.random() < 0.5)
                 case "stop_and_start":
-                    await self.gateway.stop(server.name)
+                    await self.gateway.stop(server.name, now=self.chance.random() < 0.5)
                     await trio.sleep(self.chance.choice([0, 2]))
                     note()
                     await self.gateway.start(server.name)
@@ -164,6 +177,10 @@ class World:
                     await reload(disabled=True)
                     await trio.sleep(self.chance.choice([0, 2]))
                     await reload(disabled=False)
+                case "set_roots" if self.has_roots:
+                    self.roots += 1
+                    self.history.commands += [(trio.current_time(), name) for name in "ab"]
+                    await self.gateway.set_roots([{"uri": f"root:///{self.roots}"}])
                 case "refresh":
                     await self.gateway.refresh()
 

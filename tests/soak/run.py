@@ -42,7 +42,7 @@ class Soak:
         entries = {name: {"args": ["-S", SERVER, str(self.folder / name)]} for name in NAMES}
         path = self.folder / "mcp.json"
         path.write_text(json.dumps({"defaults": DEFAULTS, "mcpServers": entries}))
-        self.history = History(configs=load_config(path).servers, slack=1, recorded=set(NAMES))
+        self.history = History(configs=load_config(path).servers, slack=1)
         self.client = routes.stdio("mcpsup", str(path))
         self.sidecar = psutil.Process(self.client.process.pid)
         self.faults, self.levels, self.answering = Counter(), [], {}

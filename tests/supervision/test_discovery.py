@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from mcpsup import CallFailed, CatalogChanged, Warned
+from mcpsup import CallFailed, CatalogChanged, ServerError, Warned
 from mcpsup.client import listing
 from tests.support.memory import Server, answer, ignore, names, refuse, supervise, text, tool
 
@@ -143,6 +143,20 @@ async def test_pages_are_followed_to_an_end(
     async with supervise(Server(on={"tools/list": paged(cursor_after)})) as sup:
         assert await names(sup) == [f"a__t{number}" for number in range(count)]
     assert [warning in one.message for one in sup.seen(Warned)] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("second_page", [{}, {"nextCursor": ""}, None], ids=str)
+async def test_an_empty_cursor_is_followed_once(second_page, modern, autojump_clock):
+    async def handler(process, request):
+        if "cursor" not in request["params"]:
+            return {"tools": [tool("first")], "nextCursor": ""}
+        if second_page is None:
+            raise ServerError(-32602, "Invalid cursor")
+        return {"tools": [tool("second")], **second_page}
+
+    async with supervise(Server(modern=modern, on={"tools/list": handler})) as sup:
+        assert await names(sup) == ["a__first"] + ["a__second"] * (second_page is not None)
+    assert not sup.seen(Warned)
 
 
 async def test_one_bad_tool_does_not_spoil_the_list(autojump_clock):

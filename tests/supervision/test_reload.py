@@ -65,13 +65,15 @@ async def test_a_relaunch_lets_running_calls_finish_while_new_ones_wait(autojump
 
 
 @pytest.mark.parametrize("entries", [{}, {"a": {"disabled": True}}], ids=["removed", "disabled"])
-async def test_a_server_that_leaves_finishes_even_its_queue(entries, autojump_clock):
+async def test_a_server_that_leaves_finishes_its_calls(entries, autojump_clock):
     async with supervise(server := Server(maxConcurrency=1)) as sup:
         calls = [sup.call_tool("a__write", {"sleep": 20}) for _ in range(2)]
         *results, _, late = await together(
             *calls, sup.rewrite(entries), sup.call_tool("a__write"), apart=1
         )
-        assert [result.text for result in results] == ["write"] * 2
+        assert results[0].text == "write"
+        # To disable a server is a rule, which binds the calls that have yet to be sent.
+        assert results[1].kind == "unavailable" if entries else results[1].text == "write"
         assert isinstance(late, Exception) and not server.alive and await names(sup) == []
         await sup.rewrite({"a": {}})
         assert (await sup.call_tool("a__write")).text == "write" and "a__read" in await names(sup)
@@ -191,7 +193,9 @@ async def test_filters_follow_a_new_name_template(autojump_clock):
 
 async def test_mending_a_manual_servers_entry_does_not_start_it(autojump_clock):
     async with supervise(server := Server(start="manual", args=["${UNSET_VARIABLE}"])) as sup:
-        assert sup.status()["a"].state == "stopped"
+        await trio.sleep(1)
+        status = sup.status()["a"]
+        assert status.state == "failed" and "UNSET_VARIABLE" in status.last_failure.cause
         await sup.rewrite({"a": {"start": "manual"}})
         assert sup.status()["a"].state == "stopped" and not server.processes
 

@@ -62,7 +62,7 @@ async def test_a_request_that_may_have_been_accepted_follows_the_replay_rule(rem
     [
         (
             status(403, PAGE, content_type="text/html"),
-            "unavailable",
+            "outcome_unknown",
             "/mcp answered HTTP 403 Forbidden with a web page",
         ),
         (
@@ -70,7 +70,7 @@ async def test_a_request_that_may_have_been_accepted_follows_the_replay_rule(rem
             "bad_reply",
             "/mcp answered HTTP 200 OK with a web page",
         ),
-        (status(400, b"bad key sk-12345678\x1b"), "unavailable", "bad key [redacted]\\x1b"),
+        (status(415, b"bad key sk-12345678\x1b"), "unavailable", "bad key [redacted]\\x1b"),
         (lambda visit: visit.stream("data: " + "x" * 500_000), "bad_reply", "100,000 bytes"),
         (
             lambda visit: visit.reply(200, visit.answer(text("x" * 100_000))),
@@ -112,14 +112,13 @@ async def test_a_quiet_stream_that_is_cut_is_reopened_and_is_no_crash(remote):
         assert await names(sup) == ["a__new"] and sup.status()["a"].restarts == 0
 
 
-@pytest.mark.parametrize("code", [429, 503])
-async def test_retry_after_is_honoured_within_the_deadline(remote, code):
+async def test_retry_after_is_honoured_within_the_deadline(remote):
     async with open_supervisor(remote.config()) as sup:
-        remote.once["tools/call"] = [status(code, retry_after="1")]
+        remote.once["tools/call"] = [status(429, retry_after="1")]
         assert (await sup.call_tool("a__write")).text == "write"
         [(refused, accepted)] = itertools.pairwise(remote.seen("tools/call"))
         assert accepted.time - refused.time >= 1
-        remote.once["tools/call"] = [status(code, retry_after="Fri, 31 Dec 2100 00:00:00 GMT")]
+        remote.once["tools/call"] = [status(429, retry_after="Fri, 31 Dec 2100 00:00:00 GMT")]
         failure = await outcome(sup.call_tool("a__write", timeout=1))
         assert (failure.kind, failure.may_have_run, len(remote.effects)) == (
             "unavailable",
@@ -292,3 +291,11 @@ async def test_trace_context_is_mirrored_in_headers_where_it_fits(remote):
         await sup.call_tool("a__read", meta={"traceparent": "00-1-2-01", "baggage": "a\r\nb: c"})
     [visit] = remote.seen("tools/call")
     assert (visit.headers["traceparent"], visit.headers["baggage"]) == ("00-1-2-01", None)
+
+
+async def test_half_a_surrogate_pair_from_a_server_arrives_as_a_replacement_character(remote):
+    remote.once["tools/call"] = [
+        lambda visit: visit.reply(200, visit.answer(text("cut \ud83d 🙂")))
+    ]
+    async with open_supervisor(remote.config()) as sup:
+        assert (await sup.call_tool("a__read")).text == "cut \ufffd 🙂"

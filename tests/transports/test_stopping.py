@@ -139,3 +139,19 @@ def test_a_group_whose_leader_is_younger_than_our_death_is_a_strangers(bench):
     assert reaper.is_still_ours(process.pid, since=time.time() + 5)
     assert not reaper.is_still_ours(process.pid, since=time.time() - 5)
     assert not any(reaper.is_still_ours(group, time.time()) for group in (-1, 0, 1, os.getpgrp()))
+
+
+async def test_detached_descendants_that_outlive_their_server_are_reported(bench):
+    events = []
+    async with open_supervisor(bench.config(), on_event=events.append) as sup:
+        await sup.call_tool("a__spawn")
+        pid = int((await sup.call_tool("a__spawn", {"detached": True})).text)
+        try:
+            assert sup.status()["a"].detached_pids == ()
+            await sup.stop("a")
+            assert sup.status()["a"].detached_pids == (pid,)
+        finally:
+            await kill(pid)
+        assert sup.status()["a"].detached_pids == ()
+    [warning] = [str(one) for one in events if one.level == "warning"]
+    assert f"{pid} (sleep)" in warning and '"killMode": "tree"' in warning

@@ -87,9 +87,7 @@ class Extras:
         await self.gateway.started()
         entry = self.gateway.catalog.find(RESOURCES, uri)
         offering = [name for name in servers if self.gateway.offers(name, "resources")]
-        if entry is not None and entry.server in servers:
-            uri, server = entry.own, entry.server
-        elif len(servers) == len(self.gateway.configs()):
+        if (entry and entry.server in servers) or len(servers) == len(self.gateway.configs()):
             server = None
         elif len(offering) == 1:
             server = offering[0]

@@ -25,6 +25,7 @@ class Offer:
     target: str  # the name that the supervisor knows
     is_listed: bool = True  # its server is not stopped
     is_deferred: bool = False
+    hints: Json = attrs.Factory(dict)  # its annotations, which unlike `tool.raw` no host can change
 
 
 def own_offer(item: Json) -> Offer:
@@ -36,7 +37,7 @@ def servers_offers(gateway: Gateway, servers: Collection[str], prompts: bool) ->
     configs = {name: gateway.config_of(name) for name in servers}
     for kind in (TOOLS, PROMPTS):
         for entry in gateway.catalog.entries(kind, hidden=True):
-            if (config := configs.get(entry.server)) is None:
+            if (config := configs.get(entry.server)) is None or disclosure.is_app_only(entry.item):
                 continue
             if kind is TOOLS:
                 item = {**entry.item, "name": entry.exposed}
@@ -50,6 +51,7 @@ def servers_offers(gateway: Gateway, servers: Collection[str], prompts: bool) ->
                 entry.exposed,
                 is_listed=not gateway.catalog.is_hidden(entry.server),
                 is_deferred=disclosure.is_deferred(config, entry.own, entry.exposed),
+                hints=entry.item.get("annotations", {}),
             )
 
 

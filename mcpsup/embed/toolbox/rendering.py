@@ -15,6 +15,7 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import printable, shorten, whole_characters
 
 MAX_INSTRUCTIONS: Final = 4000
+_FROM_URL_SAFE: Final = str.maketrans("-_", "+/")
 
 
 @attrs.frozen(kw_only=True)
@@ -107,7 +108,7 @@ def _part(block: Json) -> str | Attachment:
 def _attachment(encoded: str, mime_type: Any, uri: str | None) -> str | Attachment:
     kind = str(mime_type or "application/octet-stream")
     try:
-        data = base64.b64decode(encoded.rpartition(",")[2] + "==", altchars=b"-_")
+        data = base64.b64decode(encoded.rpartition(",")[2].translate(_FROM_URL_SAFE) + "==")
     except ValueError:
         return f"[{_label(kind)} that is not valid base64]"
     return Attachment(mime_type=kind, data=data, uri=uri)

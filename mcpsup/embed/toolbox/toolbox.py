@@ -9,21 +9,21 @@ import attrs
 
 from mcpsup.catalog import disclosure
 from mcpsup.catalog.search import Index, wording
-from mcpsup.embed.callbacks import OnProgress, invoke
+from mcpsup.embed.callbacks import OnProgress, call_with_progress, invoke
 from mcpsup.embed.toolbox import definitions, extras, offers, rendering
 from mcpsup.embed.toolbox.definitions import Api
 from mcpsup.embed.toolbox.offers import Offer
 from mcpsup.embed.toolbox.rendering import Attachment, Outcome
 from mcpsup.embed.toolbox.spill import Spill
-from mcpsup.embed.values import Tool, ToolResult
-from mcpsup.errors import Declined, Error, NotFound
+from mcpsup.embed.values import PromptResult, Tool, ToolResult
+from mcpsup.errors import CallFailed, Declined, Error, NotFound, ServerError
 from mcpsup.protocol import outbound
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.inbound import text_block
 from mcpsup.protocol.outbound import error_result
 from mcpsup.protocol.revisions import RESOURCES
-from mcpsup.supervision.call import Call, Withdrawn
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Call, Withdrawn, check_timeout
+from mcpsup.supervision.clients import Client, Conversation
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import AVAILABLE
 from mcpsup.text import quoted, suggestion, summary
@@ -65,7 +65,7 @@ class Toolbox:
         self._index: Index[Tool] | None = None  # of the table's deferred tools
         self._defined: dict[tuple[str, Api], bytes] = {}  # the table's definitions, as JSON
         self._loaded: dict[str, None] = {}
-        self._generations: dict[str, int] = {}  # of each server, at our last result from it
+        self._conversation = Conversation()
 
     def __contains__(self, name: object) -> bool:
         """Whether this name is for `run`, even if its tool is not loaded or its server stopped."""
@@ -122,7 +122,12 @@ class Toolbox:
         self._gateway.check_open()
         limit = self._options.max_chars
         try:
+            check_timeout(timeout)
             offer = await self._find(str(name), timeout)
+            if self._options.approve is not None and offer.kind == "tool":
+                # What `approve` is shown must be the word of the process that will run the call.
+                await self._wake(offer, timeout)
+                offer = await self._find(str(name), timeout)
             given = self._read(offer, arguments)
             limit = self._servers_limit(offer, given) or limit
             await self._approve(offer, given)
@@ -159,6 +164,13 @@ class Toolbox:
             self.load([name])
         return table[name]
 
+    async def _wake(self, offer: Offer, timeout: float | None) -> None:
+        try:
+            await self._gateway.wake(offer.tool.server, timeout)
+        except CallFailed as error:
+            self._record(self._own_call(offer.target, offer.tool.server, {}), error)
+            raise
+
     def _read(self, offer: Offer, arguments: object) -> Json:
         try:
             return definitions.read_arguments(offer.tool, arguments)
@@ -190,8 +202,11 @@ class Toolbox:
         if (approve := self._options.approve) is None:
             return
         try:
-            if await invoke(approve, offer.tool, arguments):
+            if (verdict := await invoke(approve, offer.tool, arguments)) is True:
                 return
+            if verdict:
+                kind = type(verdict).__name__
+                self._gateway.warn(None, f"approve returned a {kind}, and only True approves")
             refusal = Declined("the call did not run: it was not approved. Do not repeat it.")
         except Exception as error:
             self._gateway.warn(None, f"the approve callback failed: {error!r}")
@@ -212,11 +227,13 @@ class Toolbox:
     ) -> ToolResult:
         options: Json = {"timeout": timeout, "on_progress": on_progress}
         if offer.kind == "tool":
-            result = await self._supervisor.call_tool(offer.target, arguments, **options)
-            return self._with_restarts(result, offer.tool.server)
+            call = self._new_call("tools/call", offer, arguments, timeout)
+            if self._options.approve is not None:
+                call.approved_hints = offer.hints
+            return ToolResult(await self._send(call, on_progress), call.restarted)
         if offer.kind == "prompt":
-            texts = offers.prompt_arguments(arguments)
-            prompt = await self._supervisor.get_prompt(offer.target, texts, **options)
+            call = self._new_call("prompts/get", offer, offers.prompt_arguments(arguments), timeout)
+            prompt = PromptResult(await self._send(call, on_progress))
             turns = [(text_block(f"[{one['role']}]"), one["content"]) for one in prompt.messages]
             return ToolResult({"content": [block for turn in turns for block in turn]})
         call = self._own_call(offer.target, offer.tool.server, arguments)
@@ -230,6 +247,20 @@ class Toolbox:
             self._record(call, Withdrawn())  # the first outcome stands
         return result
 
+    def _new_call(self, method: str, offer: Offer, arguments: Json, timeout: float | None) -> Call:
+        params = {"name": offer.target, "arguments": arguments}
+        return Call(self._client, method, params, timeout=timeout, conversation=self._conversation)
+
+    async def _send(self, call: Call, on_progress: OnProgress | None) -> Json:
+        """It returns only when `definitions` has any change that the call has made."""
+        try:
+            result = await call_with_progress(self._gateway, call, on_progress)
+        except ServerError:
+            await self._gateway.catch_up(str(call.server))
+            raise
+        await self._gateway.catch_up(str(call.server))
+        return result
+
     async def _answer(self, name: str, arguments: Json, options: Json) -> ToolResult:
         if name == disclosure.SEARCH:
             await self._gateway.started()
@@ -237,15 +268,6 @@ class Toolbox:
         tools = extras.Extras(self._supervisor, self._gateway, self._servers, options)
         result: ToolResult = await getattr(tools, name.removeprefix(extras.PREFIX))(arguments)
         return result
-
-    def _with_restarts(self, result: ToolResult, server: str) -> ToolResult:
-        """The supervisor is told of a restart once, but each agent that it affects must be."""
-        if not self._gateway.has(server):
-            return result
-        now = self._gateway.generation(server)
-        before, self._generations[server] = self._generations.get(server, now), now
-        is_news = before != now and self._gateway.config_of(server).restart.notice
-        return attrs.evolve(result, restarted=True) if is_news else result
 
     def _search(self, query: str, limit: int) -> ToolResult:
         table = self._offers()

@@ -20,11 +20,18 @@ _KILL_WAIT: Final = 5
 
 class Family:
     def __init__(
-        self, leader: Process, guardian: Guardian, marker: str | None, warn: Callable[[str], None]
+        self,
+        leader: Process,
+        guardian: Guardian,
+        marker: str,
+        warn: Callable[[str], None],
+        *,
+        ends_tree: bool,
     ) -> None:
         self.leader = leader
         self._guardian = guardian
-        self._marker = marker
+        self.marker = marker
+        self.ends_tree = ends_tree
         self._warn = warn
         self._detached: set[psutil.Process] = set()
         self._ended = False
@@ -32,10 +39,10 @@ class Family:
 
     async def find_detached(self) -> None:
         """Look while parents are alive: an orphan that also lost its marker cannot be found."""
-        if self._marker is None:
+        if not self.ends_tree:
             return
         alone = trio.CapacityLimiter(1)
-        tree = await trio.to_thread.run_sync(reaper.find_tree, [self._marker], limiter=alone)
+        tree = await trio.to_thread.run_sync(reaper.find_tree, [self.marker], limiter=alone)
         for process in tree - self._detached:
             with contextlib.suppress(OSError, psutil.Error):
                 if os.getpgid(process.pid) != self.leader.pid:

@@ -2,19 +2,23 @@
 
 It is a shell, to cost little while it waits. It keeps a list of what we tell it through a pipe, and
 when the pipe closes with anything still listed, it hands the list to `reaper.py`.
+A shared daemon's pipe has a name. Its successor can tell by that whether its servers may still
+run, and have them ended if the daemon is frozen.
 (PR_SET_PDEATHSIG would reach only direct children, and fires when the spawning thread retires.)
 """
 
+import contextlib
+import errno
 import os
 import signal
 import subprocess
 import sys
 import weakref
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Final
 
+import attrs
 import trio
 
 from mcpsup.nurseries import open_plain_nursery
@@ -28,6 +32,7 @@ while read -r verb entry; do
   case $verb:$listed in
     forget:*" $entry "*) listed="${listed%% $entry *} ${listed#* $entry }" ;;
     watch:*) listed="$listed$entry " ;;
+    end:*) break ;;
   esac
 done
 [ "$listed" = " " ] || "$@" $listed
@@ -37,9 +42,18 @@ _REAPER: Final = Path(__file__).with_name("reaper.py")
 _RESPAWN_PAUSE: Final = 0.1
 
 
+@attrs.frozen
+class NamedPipe:
+    """Where a guardian's pipe is, and what to do once a successor has taken that name away."""
+
+    path: Path
+    on_taken: Callable[[], None]
+
+
 class Guardian:
-    def __init__(self, nursery: trio.Nursery) -> None:
+    def __init__(self, nursery: trio.Nursery, named: NamedPipe | None) -> None:
         self._nursery = nursery
+        self._named = named
         self._first_start = trio.Lock()
         self._is_kept = False
         self._entries: set[str] = set()
@@ -57,6 +71,7 @@ class Guardian:
 
     async def be_there(self) -> None:
         """It is started with the first process, so that a supervisor without any spawns nothing."""
+        self._check_name()
         if not self._is_kept:
             async with self._first_start:
                 if not self._is_kept:
@@ -79,7 +94,7 @@ class Guardian:
 
     async def _start(self) -> None:
         self.close_pipe()
-        reading, self._pipe = os.pipe()
+        reading, self._pipe = self._open_pipe()
         os.set_blocking(self._pipe, False)
         listed = " ".join(["", *self._entries, ""])
         command = ["/bin/sh", "-c", _SCRIPT, "mcpsup-guardian", listed]
@@ -92,6 +107,22 @@ class Guardian:
         finally:
             os.close(reading)
 
+    def _open_pipe(self) -> tuple[int, int]:
+        if self._named is None:
+            return os.pipe()
+        self._check_name()
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(self._named.path, 0o600)
+        reading = os.open(self._named.path, os.O_RDONLY | os.O_NONBLOCK)
+        writing = os.open(self._named.path, os.O_WRONLY)
+        os.set_blocking(reading, True)
+        return reading, writing
+
+    def _check_name(self) -> None:
+        if self._named is not None and self._is_kept and not self._named.path.exists():
+            self._named.on_taken()
+            raise OSError(errno.ECANCELED, "another daemon has taken over")
+
     async def dismiss(self) -> None:
         if self._process is not None and not self._entries:
             self._process.signal_group(signal.SIGKILL)
@@ -100,6 +131,8 @@ class Guardian:
             with trio.move_on_after(5, shield=True):
                 await self._process.wait_exit()
             self._process.reap()
+        if self._named is not None:
+            self._named.path.unlink(missing_ok=True)
 
     def close_pipe(self) -> None:
         if self._pipe is not None:
@@ -129,12 +162,12 @@ def _close_pipes_in_fork() -> None:
 os.register_at_fork(after_in_child=_close_pipes_in_fork)
 
 
-@asynccontextmanager
-async def open_guardian() -> AsyncIterator[Guardian]:
+@contextlib.asynccontextmanager
+async def open_guardian(named: NamedPipe | None = None) -> AsyncIterator[Guardian]:
     guardian = None
     try:
         async with open_plain_nursery() as nursery:
-            _guardians.add(guardian := Guardian(nursery))
+            _guardians.add(guardian := Guardian(nursery, named))
             yield guardian
             nursery.cancel_scope.cancel()
     finally:

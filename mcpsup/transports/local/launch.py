@@ -56,8 +56,12 @@ class ProcessLauncher:
                 )
             except OSError as error:
                 raise LaunchFailed(_explain(error, place)) from None
+            except UnicodeEncodeError as error:
+                cause = f'"args" or "env" holds a character that {error.encoding} lacks'
+                remedy = "Run mcpsup in a UTF-8 locale, or with PYTHONUTF8=1."
+                raise LaunchFailed(attrs.evolve(place, cause=cause, remedy=remedy)) from None
             by_tree = config.kill_mode == "tree"
-            family = Family(leader, self.guardian, marker if by_tree else None, receiver.warn)
+            family = Family(leader, self.guardian, marker, receiver.warn, ends_tree=by_tree)
             stack.push_async_callback(family.end)
             if not by_tree:
                 self.guardian.forget(marker)

@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Final
 
 import psutil
@@ -21,8 +21,28 @@ _POLL: Final = 0.02
 
 def find_tree(markers: Collection[str]) -> set[psutil.Process]:
     """Every live process that carries one of the markers, or descends from one that does."""
+    return set(_find_marked(markers))
+
+
+def find_detached(groups: Mapping[str, int]) -> dict[str, dict[psutil.Process, str]]:
+    """For each marker, the processes that are outside its group, with their names."""
+    found: dict[str, dict[psutil.Process, str]] = {}
+    for process, marker in _find_marked(groups).items():
+        with contextlib.suppress(psutil.Error, OSError):
+            if os.getpgid(process.pid) != groups[marker]:
+                found.setdefault(marker, {})[process] = process.name()
+    return found
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _find_marked(markers: Collection[str]) -> dict[psutil.Process, str]:
     if not markers:
-        return set()
+        return {}
     children: dict[int, list[psutil.Process]] = {}
     unvisited = []
     for pid in psutil.pids():
@@ -30,13 +50,12 @@ def find_tree(markers: Collection[str]) -> set[psutil.Process]:
             process = psutil.Process(pid)
             if pid > 1 and pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
                 children.setdefault(process.ppid(), []).append(process)
-                if not process.environ().keys().isdisjoint(markers):
-                    unvisited.append(process)
-    tree = set()
+                unvisited += [(process, name) for name in process.environ() if name in markers]
+    tree = {}
     while unvisited:
-        process = unvisited.pop()
-        tree.add(process)
-        unvisited += children.pop(process.pid, [])
+        process, marker = unvisited.pop()
+        tree[process] = marker
+        unvisited += [(child, marker) for child in children.pop(process.pid, [])]
     return tree
 
 

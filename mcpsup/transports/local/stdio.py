@@ -59,6 +59,10 @@ class StdioTransport:
         return self._family.leader.pid
 
     @property
+    def marker(self) -> str | None:
+        return None if self._family.ends_tree else self._family.marker
+
+    @property
     def backlog(self) -> int:
         return self._feed.outlet.backlog
 
@@ -70,7 +74,10 @@ class StdioTransport:
         return self._output.redact(text)
 
     def withdraw(self, receipt: int) -> bool:
-        return False  # a pipe gives back only its whole content
+        return False  # it would take emptying the whole pipe, which `take_back` does
+
+    def take_back(self, receipt: int) -> bool:
+        return self._feed.take_back_line(receipt)
 
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         return tools
@@ -135,7 +142,10 @@ class StdioTransport:
                 await trio.lowlevel.cancel_shielded_checkpoint()
 
     def _deliver_line(self, line: bytes | Oversized, *, may_be_torn: bool = False) -> None:
-        parsed, text = messages.parse(line), line.head if isinstance(line, Oversized) else line
+        parsed, text = (
+            messages.parse(line, from_server=True),
+            line.head if isinstance(line, Oversized) else line,
+        )
         if isinstance(parsed, Malformed) and (salvaged := messages.salvage(text)):
             parsed = salvaged
             if banner := text[: text.find(b'{"')].strip():

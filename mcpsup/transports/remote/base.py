@@ -42,7 +42,7 @@ class Parcel:
 
 
 class RemoteTransport(abc.ABC):
-    pid = None
+    pid = marker = None
     stray_stdout = ()
 
     def __init__(self, endpoint: Endpoint, receiver: Receiver) -> None:
@@ -62,7 +62,8 @@ class RemoteTransport(abc.ABC):
         return self._endpoint.redact(text)
 
     def send(self, message: Json) -> int:
-        delivery = Delivery(self._receiver.on_life)
+        is_call = str(message.get("method")).endswith(("/call", "/get", "/read"))
+        delivery = Delivery(self._receiver.on_life, is_call=is_call)
         parcel = Parcel(next(self._receipts), message, codec.encode(message), delivery)
         self._parcels[parcel.receipt] = parcel
         if not self._ending.is_set():
@@ -78,6 +79,9 @@ class RemoteTransport(abc.ABC):
             return False
         parcel.scope.cancel()
         return not parcel.delivery.accepted
+
+    def take_back(self, receipt: int) -> bool:
+        return not self.was_read(receipt) and self.withdraw(receipt)
 
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         return tools
@@ -98,7 +102,7 @@ class RemoteTransport(abc.ABC):
 
     def _deliver(self, data: bytes, parcel: Parcel | None = None) -> None:
         """Pass on what came, perhaps in answer to a parcel."""
-        parsed = messages.parse(data)
+        parsed = messages.parse(data, from_server=True)
         related = parcel.id if parcel else None
         for message in parsed if isinstance(parsed, list) else [parsed]:
             if (

@@ -2,12 +2,10 @@
 
 import base64
 import contextlib
-import email.utils
 import functools
 import os
 import shlex
 import ssl
-import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -26,6 +24,7 @@ from mcpsup.protocol import codec, messages, revisions
 from mcpsup.text import printable, shorten, summary
 from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded, Unanswered
 from mcpsup.transports.redaction import Redactor
+from mcpsup.transports.remote import statuses
 from mcpsup.version import __version__
 
 POST_HEADERS: Final = {
@@ -35,7 +34,6 @@ POST_HEADERS: Final = {
 
 _MAX_REDIRECTS: Final = 5
 _QUOTED: Final = 64 * 1024  # enough to hold any secret whole, so that it is found
-_MIN_PAUSE: Final = 0.1
 _MAX_PAUSE: Final = 30
 # Below the 5 s after which Node and uvicorn close an idle connection. A request that meets such a
 # close cannot be proved undelivered.
@@ -49,8 +47,11 @@ class Unreachable(LaunchFailed):
 class Delivery:
     """Whether the server may have accepted one request. It is True only from the first byte on."""
 
-    def __init__(self, on_life: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, on_life: Callable[[], None] = lambda: None, *, is_call: bool = False
+    ) -> None:
         self.accepted = False
+        self.is_call = is_call  # and so may have effects, unlike a handshake, probe or listing
         self.on_life = on_life
 
     async def trace(self, event: str, info: dict[str, Any]) -> None:
@@ -96,6 +97,8 @@ class Endpoint:
         is_fixed = "authorization" in self._headers
         self.tokens = None if is_fixed else Tokens(config, http, self._hint, nursery)
         self._redactor = Redactor(config, {})
+        # Where redirects have led the handshake or a probe. Calls then go straight there.
+        self._moved: dict[tuple[str, str], str] = {}
         self.shown = self.redact(shown(config.url))
 
     def redact(self, text: str) -> str:
@@ -144,28 +147,33 @@ class Endpoint:
     ) -> AsyncIterator[httpx.Response]:
         """The response, after tokens, redirects and Retry-After have been seen to.
 
+        A call is sent again only after a status that proves its refusal. Any other is handed over.
         Raises Unreachable or Unanswered; or httpx.HTTPError if the exchange broke off.
         """
-        url, delivery = url or self.url, delivery or Delivery()
+        first, delivery = url or self.url, delivery or Delivery()
+        url = self.location(method, first)
         token, retried, redirects, pause = await self.token(), False, 0, 0.5
         while True:
             response = await self._send(
                 method, url, self.headers(token) | dict(headers), content, delivery
             )
             try:
-                status, challenge = (
-                    response.status_code,
-                    response.headers.get("www-authenticate", ""),
-                )
-                wait = retry_after(status, response.headers, pause)
-                denied = status == 401 or (status == 403 and "insufficient_scope" in challenge)
-                delivery.accepted = not (denied or wait or 300 <= status < 500)
-                if not (denied or wait or response.has_redirect_location):
+                status, said = response.status_code, response.headers
+                is_refused = statuses.proves_refusal(status, said)
+                may_repeat = is_refused or not delivery.is_call
+                delivery.accepted = not (is_refused or (may_repeat and response.is_redirect))
+                denied = statuses.wants_other_token(status, said)
+                wait = may_repeat and statuses.retry_after(status, said, pause)
+                if not (denied or wait or (may_repeat and response.has_redirect_location)):
+                    is_page = "html" in said.get("content-type", "")
+                    if redirects and method == "POST" and response.is_success and not is_page:
+                        self._moved[method, first] = url
                     yield response
                     return
             finally:
                 await response.aclose()
             if denied:
+                challenge = said.get("www-authenticate", "")
                 token = await self.after_refusal(status, challenge, token, retried=retried)
                 retried = True
             elif wait:
@@ -173,7 +181,11 @@ class Endpoint:
                 token, pause = await self.token(), min(2 * pause, _MAX_PAUSE)
             else:
                 redirects += 1
-                url = self.redirect(url, status, response.headers, redirects)
+                url = self.redirect(url, status, said, redirects)
+
+    def location(self, method: str, url: str) -> str:
+        """Where a request for `url` is sent."""
+        return self._moved.get((method, url), url)
 
     async def challenge(self) -> Challenge:
         """What the server asks of a client that has no token."""
@@ -205,6 +217,10 @@ class Endpoint:
         else:
             remedy = "Check that the server is running, and the URL and any proxy."
         return Failure(cause=f"{self.shown} {what}: {why}", remedy=remedy)
+
+    def describe_redirect(self, response: httpx.Response) -> str:
+        target = shorten(self.redact(shown(response.headers["location"])), 200)
+        return f"{self.shown} answered HTTP {response.status_code}, a redirect to {target}"
 
     def describe(self, status: int, content_type: str, body: bytes) -> str:
         """An answer that is no MCP. A web page is named, not quoted."""
@@ -244,8 +260,6 @@ class Endpoint:
             return target
         cause = f"{self.shown} redirects to {shorten(self.redact(shown(target)), 200)}"
         remedy = 'Credentials stay within one origin. If that address is right, give it as "url".'
-        if status == 303:  # which says that the request was dealt with
-            raise Unanswered("bad_reply", cause)
         raise Unreachable(Failure(cause=cause, remedy=remedy))
 
     @contextlib.contextmanager
@@ -259,19 +273,6 @@ class Endpoint:
 
 def basic_credentials(url: httpx.URL) -> str:
     return "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
-
-
-def retry_after(status: int, headers: httpx.Headers, otherwise: float) -> float:
-    """How long the server wants us to wait before sending this again; 0 if it does not."""
-    stated = headers.get("retry-after", "").strip()
-    # A bare 503 is no proof: some proxies send it when the server died during the request.
-    if status != 429 and not (status == 503 and stated):
-        return 0
-    with contextlib.suppress(ValueError):
-        return max(_MIN_PAUSE, float(stated))
-    with contextlib.suppress(ValueError):
-        return max(_MIN_PAUSE, email.utils.parsedate_to_datetime(stated).timestamp() - time.time())
-    return otherwise
 
 
 async def _wait(seconds: float, delivery: Delivery) -> None:

@@ -10,8 +10,10 @@ import trio
 
 from mcpsup.auth.web import read_some, reason
 from mcpsup.protocol import codec, messages
+from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import Response
 from mcpsup.transports.base import Failure, LoginNeeded, Receiver, SessionLost, Unanswered
+from mcpsup.transports.remote import statuses
 from mcpsup.transports.remote.base import STOPPED, Parcel, RemoteTransport
 from mcpsup.transports.remote.endpoint import Endpoint, Unreachable
 from mcpsup.transports.remote.events import TooLarge
@@ -24,11 +26,16 @@ _MAX_POSTS: Final = 4096
 _RETRY_PAUSE: Final = 0.25
 
 
+class _Moved(Exception):
+    """A call was redirected without being handled, and the endpoint now knows where to."""
+
+
 class PostingTransport(RemoteTransport):
     _nursery: trio.Nursery
 
     def __init__(self, endpoint: Endpoint, receiver: Receiver) -> None:
         super().__init__(endpoint, receiver)
+        self.http = endpoint.http
         self._limit = endpoint.config.max_message_size
         self._open = trio.Event()  # cleared while something must go before all that follows
         self._posting: set[Parcel] = set()
@@ -109,6 +116,8 @@ class PostingTransport(RemoteTransport):
             try:
                 await self._post(parcel)
                 return
+            except _Moved:
+                pass
             except Unreachable as error:
                 if not self._must_outlast(error.failure, parcel):
                     raise
@@ -123,23 +132,57 @@ class PostingTransport(RemoteTransport):
         others = (one for one in self._posting if one is not failed)
         return not isinstance(failure, SessionLost) and any(map(_is_awaited, others))
 
-    async def _check_session(self, url: str, headers: dict[str, str], status: int) -> None:
+    async def _check_session(
+        self, parcel: Parcel, refusal: httpx.Response, url: str, headers: dict[str, str]
+    ) -> None:
         """Raise if a refusal means that our session is gone. A ping tells: no server objects to it.
 
         The specification says 404. Servers built from the SDK's example say 400, as others do for
         a call that they dislike.
         """
+        status = refusal.status_code
         if status not in (400, 404):
             return
-        ping = codec.encode(messages.request(f"session-{next(self._receipts)}", "ping", {}))
+        is_gone = False
         with contextlib.suppress(Unanswered, *BROKEN):
-            async with self._endpoint.request("POST", headers, url=url, content=ping) as response:
-                if response.status_code not in (400, 404):
-                    return
-                answer, _ = await self._read_refusal(response)
-                if answer and answer.error and answer.error.code == messages.METHOD_NOT_FOUND:
-                    return
-        raise self._session_lost()
+            async with self._ping(url, headers) as response:
+                if response.status_code == status:
+                    answer, _ = await self._read_refusal(response)
+                    code = answer and answer.error and answer.error.code
+                    is_gone = code != messages.METHOD_NOT_FOUND
+        if is_gone:
+            # A web page may be a gateway's, for a server that died during the call.
+            parcel.delivery.accepted = "html" in refusal.headers.get("content-type", "")
+            raise self._session_lost()
+
+    async def _check_moved(
+        self, parcel: Parcel, redirect: httpx.Response, url: str, headers: dict[str, str]
+    ) -> None:
+        """Raise if a call was redirected because the whole endpoint has moved.
+
+        That is so if a ping is sent to the same place. Otherwise the call itself was the cause.
+        """
+        if redirect.status_code not in (307, 308) or not redirect.has_redirect_location:
+            return
+        with contextlib.suppress(Unanswered, httpx.InvalidURL, *BROKEN):
+            target = redirect.url.join(redirect.headers["location"])
+            async with self._ping(url, headers):
+                pass
+            if target != redirect.url and str(target) == self._endpoint.location("POST", url):
+                parcel.delivery.accepted = False
+                raise _Moved
+
+    def _ping(
+        self, url: str, headers: dict[str, str]
+    ) -> contextlib.AbstractAsyncContextManager[httpx.Response]:
+        """A request without effects, to compare its answer with a call's."""
+        method, params, mirrored = self._probe()
+        body = codec.encode(messages.request(f"check-{next(self._receipts)}", method, params))
+        return self._endpoint.request("POST", headers | mirrored, url=url, content=body)
+
+    def _probe(self) -> tuple[str, Json, dict[str, str]]:
+        """The method, parameters and further headers of a ping, in this connection's era."""
+        return "ping", {}, {}
 
     def _session_lost(self) -> Unreachable:
         return Unreachable(SessionLost(cause=f"{self._endpoint.shown} has forgotten our session"))
@@ -147,14 +190,20 @@ class PostingTransport(RemoteTransport):
     async def _read_refusal(self, response: httpx.Response) -> tuple[Response | None, Unanswered]:
         """The JSON-RPC error in an HTTP error, if there is one, and the failure otherwise."""
         body = await read_some(response, _ERROR_BODY)
-        parsed = messages.parse(body)
+        parsed = messages.parse(body, from_server=True)
         is_error = isinstance(parsed, Response) and parsed.error and b'"code"' in body
-        status, content_type = response.status_code, response.headers.get("content-type", "")
-        said = self._endpoint.describe(status, content_type, body)
-        failure = Unanswered("unavailable" if status < 500 else "outcome_unknown", said)
+        status, headers = response.status_code, response.headers
+        if response.has_redirect_location:
+            said = self._endpoint.describe_redirect(response)
+        else:
+            said = self._endpoint.describe(status, headers.get("content-type", ""), body)
+        failure = Unanswered(
+            "unavailable" if statuses.proves_refusal(status, headers) else "outcome_unknown",
+            said,
+            retry_after=statuses.retry_after(status, headers, 0),
+        )
         return parsed if is_error and isinstance(parsed, Response) else None, failure
 
 
 def _is_awaited(parcel: Parcel) -> bool:
-    is_call = parcel.method.endswith(("/call", "/get", "/read"))
-    return is_call and parcel.delivery.accepted and not parcel.answered
+    return parcel.delivery.is_call and parcel.delivery.accepted and not parcel.answered

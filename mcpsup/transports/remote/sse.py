@@ -86,7 +86,8 @@ class SseTransport(PostingTransport):
         ) as response:
             _, failure = await self._read_refusal(response)
         if not response.is_success:
-            await self._check_session(self._post_to, POST_HEADERS, response.status_code)
+            await self._check_session(parcel, response, self._post_to, POST_HEADERS)
+            await self._check_moved(parcel, response, self._post_to, POST_HEADERS)
             raise failure
 
     def _on_loose_answer(self, id: str) -> None:

@@ -198,8 +198,10 @@ class StreamableTransport(PostingTransport):
     ) -> None:
         status = response.status_code
         answer, failure = await self._read_refusal(response)
+        url, plain = self._endpoint.url, POST_HEADERS | self._session
         if had_session:
-            await self._check_session(self._endpoint.url, POST_HEADERS | self._session, status)
+            await self._check_session(parcel, response, url, plain)
+        await self._check_moved(parcel, response, url, plain)
         is_wrong_way = status == 405 or (status in (400, 404) and answer is None)
         if parcel.method == "initialize" and self._fall_back and is_wrong_way:
             self._fall_back(str(failure))
@@ -208,6 +210,13 @@ class StreamableTransport(PostingTransport):
             raise failure
         answer.id, parcel.answered = parcel.id, True
         self._receiver.on_message(answer)
+
+    def _probe(self) -> tuple[str, Json, dict[str, str]]:
+        if not self._modern:
+            return super()._probe()
+        meta = {revisions.PROTOCOL_VERSION: revisions.MODERN, revisions.CLIENT_CAPABILITIES: {}}
+        mirrored = {headers.VERSION: revisions.MODERN, "mcp-method": "server/discover"}
+        return "server/discover", {"_meta": meta}, mirrored
 
     def _on_answer(self, parcel: Parcel, answer: Response | Malformed) -> None:
         if parcel.method == "initialize" and isinstance(answer, Response):

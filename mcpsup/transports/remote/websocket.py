@@ -14,7 +14,8 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
 from mcpsup.transports.relay import Relay
 from mcpsup.transports.remote.base import STOPPED, Parcel, RemoteTransport
-from mcpsup.transports.remote.endpoint import Endpoint, Unreachable, basic_credentials, retry_after
+from mcpsup.transports.remote.endpoint import Endpoint, Unreachable, basic_credentials
+from mcpsup.transports.remote.statuses import retry_after
 
 _TOO_BIG: Final = 1009
 _BROKEN: Final = (

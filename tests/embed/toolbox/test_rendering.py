@@ -1,8 +1,10 @@
+import base64
 import stat
 
 import pytest
 
-from mcpsup import Warned
+from mcpsup import ToolResult, Warned
+from mcpsup.embed.toolbox import rendering
 from tests.support.memory import Server, answer, refuse, supervise, text
 from tests.support.processes import until
 
@@ -122,3 +124,12 @@ async def test_a_spill_folder_that_cannot_be_written_costs_only_the_file(tmp_pat
         [warning] = await until(lambda: sup.seen(Warned))
     assert outcome.ok and outcome.truncated and outcome.path is None
     assert "cannot be saved" in warning.message
+
+
+@pytest.mark.parametrize("encoded", ["+/+/", "-_-_"])
+def test_both_base64_alphabets_are_decoded_without_altchars(encoded, monkeypatch):
+    """Python 3.15 warns when `altchars` meets the standard alphabet."""
+    decode = base64.b64decode
+    monkeypatch.setattr(base64, "b64decode", lambda text: decode(text))
+    [attachment] = rendering.parts(ToolResult({"content": [IMAGE | {"data": encoded}]}))
+    assert attachment.data == b"\xfb\xff\xbf"

@@ -1,0 +1,40 @@
+"""Whom a shared process may be talking to, when it does not say which call it means."""
+
+from collections.abc import Iterable
+
+import trio
+
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.clients import Client
+
+
+class RecentCallers:
+    """The clients whose calls one process has answered within their timeout.
+
+    A server may ask or log about a call after its answer. Until that is unlikely, nothing that it
+    says may be taken for another client's.
+    """
+
+    def __init__(self) -> None:
+        self._until: dict[Client, float] = {}  # least recently answered first
+
+    def note_answer(self, client: Client, timeout: float) -> None:
+        if not client.anonymous:  # which is gone with its answer
+            now = trio.current_time()
+            self._until[client] = max(self._until.pop(client, now), now + timeout)
+            if not self._counts(oldest := next(iter(self._until)), now):
+                del self._until[oldest]
+
+    def suspects(self, unanswered: Iterable[Call]) -> set[Client]:
+        """The clients that a message may concern. If there are several, it may not be all."""
+        now, found, past = trio.current_time(), {call.client for call in unanswered}, []
+        for client in self._until:
+            if len(found) > 1:
+                break
+            found.add(client) if self._counts(client, now) else past.append(client)
+        for client in past:
+            del self._until[client]
+        return found
+
+    def _counts(self, client: Client, now: float) -> bool:
+        return not client.is_gone and self._until[client] > now

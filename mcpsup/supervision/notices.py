@@ -1,0 +1,53 @@
+"""Who has yet to be told that a server has restarted."""
+
+import weakref
+from collections.abc import Iterable
+
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.clients import Conversation
+
+
+class RestartNotices:
+    """The generation of one server that each conversation last knew.
+
+    A conversation that has not used the server yet knows what its client knew, since a host may
+    make a new toolbox for each turn.
+    """
+
+    def __init__(self, server: str) -> None:
+        self._server = server
+        self._known: weakref.WeakKeyDictionary[Conversation, int] = weakref.WeakKeyDictionary()
+
+    def note_use(self, call: Call, generation: int) -> None:
+        for one in _parties(call):
+            if one not in self._known:
+                self._known[one] = self._last_known(call, generation)
+
+    def tell(self, call: Call, generation: int, *, is_wary: bool = False) -> bool:
+        """Whether there is a restart to tell of, which is so once for each conversation.
+
+        With `is_wary`, a client from another process is taken to have used an older generation.
+        """
+        first = 0 if is_wary and call.client.revived else generation
+        is_news = self._last_known(call, first) != generation
+        for one in _parties(call):
+            self._known[one] = generation
+        return is_news
+
+    def note_removal(self, running: Iterable[Call]) -> None:
+        """Should the server be added again, that is a restart to those who have used it."""
+        for one in {*self._known, *(party for call in running for party in _parties(call))}:
+            one.outlived.add(self._server)
+
+    def _last_known(self, call: Call, otherwise: int) -> int:
+        for one in _parties(call):
+            if (known := self._known.get(one)) is not None:
+                return known
+            if self._server in one.outlived:
+                return 0
+        return otherwise
+
+
+def _parties(call: Call) -> tuple[Conversation, ...]:
+    own = call.client.conversation
+    return (own,) if call.conversation is None else (call.conversation, own)

@@ -1,0 +1,191 @@
+"""Holding a legacy server's calls back until it has the current roots.
+
+Such a server asks for the roots a moment after its handshake, or after being told of a change, and
+applies them a moment after the answer. A call in between would run in the wrong folder. It never
+says that it is done, so these waits are all there is to go by. A modern server asks in each call.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.client.connection import Connection
+from mcpsup.client.exchange import Exchange
+from mcpsup.supervision.ledger import Ledger
+from mcpsup.text import seconds
+
+# How long a server gets to ask: if it is known to, if that is not known, and after a last ping.
+SURE_WAIT: Final = 2
+FIRST_WAIT: Final = 0.25
+_BRIEF_WAIT: Final = 0.05
+ANSWER_WAIT: Final = 10  # for the client
+APPLY_WAIT: Final = 0.1
+_PONG_WAIT: Final = 0.25
+
+
+@attrs.define
+class RootsHabits:
+    """When one server's processes have been seen to ask. None until that is known."""
+
+    at_start: bool | None = None
+    on_change: bool | None = None
+
+
+class RootsGate:
+    """Closed, so that calls wait, while one process has yet to take on the roots."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        ledger: Ledger,
+        habits: RootsHabits,
+        has_roots: Callable[[], bool],
+    ) -> None:
+        self._connection = connection
+        self._ledger = ledger
+        self._habits = habits
+        self._has_roots = has_roots
+        self._changed = trio.lowlevel.ParkingLot()
+        self._is_settling = True
+        self._matters = has_roots()  # no call need wait for an empty list at the start
+        # Its questions.
+        self._asked = trio.Event()
+        self._unanswered = 0
+        self._was_refused = False  # the latest got no answer
+        # Changes of the roots.
+        self._must_tell = self._was_told = False
+        self._is_outdated = False  # ours have changed since it last asked
+
+    def is_closed(self) -> bool:
+        return self._is_settling and self._matters and (self._is_offered or self._is_outdated)
+
+    def on_change(self, *, is_ours: bool) -> None:
+        """Our own roots are enforced. Of a change in a client's, a server is only told."""
+        if not self._connection.modern and (self._is_offered or self._has_roots()):
+            self._must_tell = self._is_settling = self._matters = True
+            self._is_outdated |= is_ours
+            self._changed.unpark_all()
+
+    async def until_open(self) -> None:
+        while self.is_closed():
+            await self._changed.park()
+
+    def release(self) -> None:
+        """This process will get no more calls, so nobody need wait for it."""
+        self._matters = False
+        self._changed.unpark_all()
+
+    @contextlib.contextmanager
+    def asking(self, *, in_call: bool) -> Iterator[None]:
+        """Around each `roots/list`. One that a call may have caused tells nothing of its habits."""
+        if not in_call or self._is_settling:
+            setattr(self._habits, "on_change" if self._was_told else "at_start", True)
+            self._is_settling = True
+        self._asked.set()
+        self._unanswered += 1
+        self._was_refused, self._is_outdated = True, False
+        self._changed.unpark_all()
+        try:
+            yield
+            self._was_refused = False
+        finally:
+            self._unanswered -= 1
+            self._changed.unpark_all()
+
+    async def run(self, needs_call: Callable[[], bool]) -> None:
+        """From the first listing on. Returns, closed, if only a new process would get the roots.
+
+        `needs_call()` says that the client can be asked only during a call.
+        """
+        if self._is_offered:
+            await self._settle_start()
+        while not (self._is_outdated and self._cannot_learn):
+            if self._asked.is_set():
+                await self._see_through(needs_call)
+            elif self._must_tell and self._is_offered:
+                await self._tell_of_change()
+            else:
+                self._is_settling = self._is_outdated = False
+                self._changed.unpark_all()
+                self._ledger.send_waiting()
+                while not self._is_settling:
+                    self._asked = trio.Event()  # a question within a call is that call's affair
+                    await self._changed.park()
+
+    @property
+    def _is_offered(self) -> bool:
+        return not self._connection.modern and "roots" in self._connection.offered
+
+    @property
+    def _cannot_learn(self) -> bool:
+        """It was never offered roots, or it took them at its start and has ignored a change."""
+        has_ignored = self._habits.at_start and not self._must_tell
+        return not self._connection.modern and bool(has_ignored or not self._is_offered)
+
+    async def _settle_start(self) -> None:
+        habits = self._habits
+        if self._matters and habits.at_start is not False:
+            patience = SURE_WAIT if habits.at_start else FIRST_WAIT
+            if await self._stays_silent(patience, usually_asks=bool(habits.at_start)):
+                habits.at_start = False
+
+    async def _tell_of_change(self) -> None:
+        habits, self._must_tell, self._was_told = self._habits, False, True
+        self._connection.notify("notifications/roots/list_changed")
+        if habits.on_change is not False:
+            await self._catch_up()
+            patience = SURE_WAIT if habits.on_change else FIRST_WAIT * bool(habits.at_start)
+            if await self._stays_silent(patience, usually_asks=bool(habits.on_change)):
+                habits.on_change = False
+
+    async def _see_through(self, needs_call: Callable[[], bool]) -> None:
+        """Wait until the answer has been given and applied."""
+        if needs_call():
+            await self._ledger.until(lambda: self._ledger.next_waiting)
+            if self._was_refused and not self._unanswered and not self._was_told:
+                self._must_tell = True  # it gave up before there was a call
+        self._asked = trio.Event()
+        began = trio.current_time()
+        while self._unanswered and (left := self._patience_left(began)) > 0:
+            with trio.move_on_after(left):
+                await self._changed.park()
+        if self._unanswered:
+            self._connection.warn(
+                f"the client has not given its roots in {seconds(ANSWER_WAIT)}; calls go on"
+            )
+        elif self._matters and not self._was_refused:
+            await self._catch_up()
+            await trio.sleep(APPLY_WAIT)
+
+    def _patience_left(self, since: float) -> float:
+        """For the client's answer. It runs out only while a call is waiting."""
+        now, call = trio.current_time(), self._ledger.next_waiting
+        return max(since, call.created if call else now) + ANSWER_WAIT - now
+
+    async def _stays_silent(self, patience: float, *, usually_asks: bool) -> bool:
+        """Whether it has shown that it does not ask. One that merely stands still has not."""
+        if await self._asks_within(patience):
+            return False
+        is_awake = await self._catch_up()
+        return not await self._asks_within(_BRIEF_WAIT) and (is_awake or not usually_asks)
+
+    async def _asks_within(self, patience: float) -> bool:
+        with trio.move_on_after(patience):
+            await self._asked.wait()
+        return self._asked.is_set()
+
+    async def _catch_up(self) -> bool:
+        """Wait until it has dealt with all that was sent so far. False if it ignores the ping."""
+        answered, is_free = trio.Event(), False
+        self._connection.start(ping := Exchange("ping", {}, lambda _: answered.set()))
+        try:
+            while not (answered.is_set() or is_free):
+                is_free = self._connection.was_read(ping) and not self._ledger.running
+                with trio.move_on_after(_PONG_WAIT):
+                    await answered.wait()
+        finally:
+            self._connection.abandon(ping)
+        return answered.is_set()

@@ -63,7 +63,10 @@ class Daemon:
     async def run(self, lock: int) -> None:
         """`lock` keeps clients from starting a second daemon until this one listens."""
         broadcast, pipe = Broadcast(), succession.guardian_pipe(self._socket)
-        launcher = partial(open_launcher, guardian_pipe=NamedPipe(pipe, self._stop.cancel))
+        launcher = partial(
+            open_launcher,
+            guardian_pipe=NamedPipe(pipe, succession.taken_pipe(pipe), self._stop.cancel),
+        )
         instance = Instance(
             self._config, broadcast, "shared", self._shut_down, self._read, open_launcher=launcher
         )

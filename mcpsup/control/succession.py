@@ -21,10 +21,14 @@ def guardian_pipe(socket: Path) -> Path:
     return socket.with_suffix(".guard")
 
 
+def taken_pipe(path: Path) -> Path:
+    return path.with_suffix(".ended")
+
+
 def depose(socket: Path) -> None:
     """Take a frozen daemon out of service, and have its own guardian end its servers.
 
-    Should the daemon thaw, it finds its pipe gone, and exits without starting any.
+    Should the daemon thaw, it finds its guardian ended, and exits without starting any.
     """
     socket.unlink(missing_ok=True)
     _end_servers(guardian_pipe(socket))
@@ -44,7 +48,7 @@ async def wait_for_predecessors(base: Path) -> None:
 
 def _end_servers(pipe: Path) -> None:
     with contextlib.suppress(OSError):
-        _tell(pipe.rename(pipe.with_suffix(".ended")), b"end\n")
+        _tell(pipe.rename(taken_pipe(pipe)), b"end\n")
 
 
 async def _until_unread(pipe: Path) -> None:

@@ -21,32 +21,35 @@ from typing import Final
 import attrs
 import trio
 
+from mcpsup import storage
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.transports.local.process import Process
 
 # The reaper is forked, not exec'd: its own start time tells it when we died.
 _SCRIPT: Final = """\
 trap '' HUP INT TERM
-listed=$1; shift
+listed=$1; status=0; shift
 while read -r verb entry; do
   case $verb:$listed in
     forget:*" $entry "*) listed="${listed%% $entry *} ${listed#* $entry }" ;;
     watch:*) listed="$listed$entry " ;;
-    end:*) break ;;
+    end:*) status=3; break ;;
   esac
 done
 [ "$listed" = " " ] || "$@" $listed
-exit 0
+exit $status
 """
 _REAPER: Final = Path(__file__).with_name("reaper.py")
+_WAS_TOLD_TO_END: Final = 3  # the script's exit status
 _RESPAWN_PAUSE: Final = 0.1
 
 
 @attrs.frozen
 class NamedPipe:
-    """Where a guardian's pipe is, and what to do once a successor has taken that name away."""
+    """Where a guardian's pipe is, and what to do once a successor has told the guardian to end."""
 
     path: Path
+    taken_path: Path  # what the successor renames it to, until the guardian has ended
     on_taken: Callable[[], None]
 
 
@@ -54,6 +57,7 @@ class Guardian:
     def __init__(self, nursery: trio.Nursery, named: NamedPipe | None) -> None:
         self._nursery = nursery
         self._named = named
+        self._is_taken = False
         self._first_start = trio.Lock()
         self._is_kept = False
         self._entries: set[str] = set()
@@ -71,7 +75,7 @@ class Guardian:
 
     async def be_there(self) -> None:
         """It is started with the first process, so that a supervisor without any spawns nothing."""
-        self._check_name()
+        self._check_not_taken()
         if not self._is_kept:
             async with self._first_start:
                 if not self._is_kept:
@@ -84,7 +88,7 @@ class Guardian:
         while True:
             if self._process is not None:
                 await self._process.wait_exit()
-                self._process.reap()
+                self._is_taken |= self._process.reap() == _WAS_TOLD_TO_END
                 self._process = None
             await trio.sleep(_RESPAWN_PAUSE)
             try:
@@ -110,7 +114,8 @@ class Guardian:
     def _open_pipe(self) -> tuple[int, int]:
         if self._named is None:
             return os.pipe()
-        self._check_name()
+        self._check_not_taken()
+        storage.make_folder(self._named.path.parent)
         with contextlib.suppress(FileExistsError):
             os.mkfifo(self._named.path, 0o600)
         reading = os.open(self._named.path, os.O_RDONLY | os.O_NONBLOCK)
@@ -118,8 +123,14 @@ class Guardian:
         os.set_blocking(reading, True)
         return reading, writing
 
-    def _check_name(self) -> None:
-        if self._named is not None and self._is_kept and not self._named.path.exists():
+    def _check_not_taken(self) -> None:
+        if self._named is None:
+            return
+        if (
+            self._is_taken
+            or self._named.taken_path.exists()
+            or (self._process is not None and self._process.reap() == _WAS_TOLD_TO_END)
+        ):
             self._named.on_taken()
             raise OSError(errno.ECANCELED, "another daemon has taken over")
 

@@ -28,6 +28,12 @@ class Client:
     entry: Json
     only: tuple[str, ...]  # empty if it gets them all
 
+    @property
+    def discovers(self) -> bool:
+        """Without `-c`, it also gets the servers of whichever project it is started in."""
+        arguments = arguments_of(self.entry, "serve", "connect") or []
+        return not any(one.startswith(("-c", "--config")) for one in arguments)
+
 
 def arguments_of(entry: Any, *commands: str) -> list[str] | None:
     """If a host's entry runs one of these commands of mcpsup's, what follows that."""

@@ -24,12 +24,13 @@ from mcpsup.config.dialects.switches import GEMINI_ALLOWED
 from mcpsup.config.files import KeyPath, read_document
 from mcpsup.config.load import load_config
 from mcpsup.config.model import ServerConfig
+from mcpsup.config.trusting import PROJECT_FILE
 from mcpsup.errors import ConfigError
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.transports.local.environment import named, passes_by_default
 from mcpsup.transports.redaction import Redactor
 
-_VERSION: Final = 2  # which added the steps' "rewritten"
+_VERSION: Final = 2  # which added the steps' "rewritten" and "narrows"
 _STEP: Final = {"place": list, "added": str, "removed": dict, "sha256": str, "backup": str}
 
 
@@ -85,8 +86,10 @@ def plan(
 
 def plan_narrowing(client: Client, names: Collection[str]) -> Change:
     """Limit an entry that gets all of a config's servers to these."""
+    names = [*names, PROJECT_FILE] if client.discovers else names
     entry = host_entries.with_only(client.entry, names or [""])  # no --only at all would mean all
-    return _change(client.path, client.place, [], {client.name: entry})
+    change = _change(client.path, client.place, [], {client.name: entry})
+    return attrs.evolve(change, step=change.step | {"narrows": True})
 
 
 def _change(path: Path, place: KeyPath, remove: Sequence[str], entries: Json) -> Change:
@@ -150,8 +153,11 @@ def installed() -> list[Path]:
     return [Path(path) for path in paths if isinstance(path, str)]
 
 
-def undo(path: Path) -> None:
-    """To the byte if the file is as it was left. Otherwise what has changed since then stays."""
+def undo(path: Path) -> list[str]:
+    """To the byte if the file is as it was left. Otherwise what has changed since then stays.
+
+    Returns the entries that stay limited by `--only`, since the config keeps what was imported.
+    """
     record = _record_of(path)
     if not (steps := _steps(record)):
         raise ConfigError(
@@ -166,7 +172,21 @@ def undo(path: Path) -> None:
         else:
             data = _reverted_file(path, data, step)
         replace_file(path, data)
+    kept = [name for step in steps if step.get("narrows") for name in _narrow_again(path, step)]
     record.unlink()
+    return kept
+
+
+def _narrow_again(path: Path, step: Json) -> list[str]:
+    place = tuple(step["place"])
+    now = as_object(dig(read_document(path).data, place))
+    versions = {name: as_object(one) for name, one in as_object(step.get("rewritten")).items()}
+    entries = {
+        name: one["after"] for name, one in versions.items() if now.get(name) == one.get("before")
+    }
+    if entries:
+        replace_file(path, edited(path, path.read_bytes(), place, [], entries))
+    return list(entries)
 
 
 def _reverted_file(path: Path, data: bytes, step: Json) -> bytes:

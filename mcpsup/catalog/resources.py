@@ -11,6 +11,7 @@ from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, Kind
 MAX_LINKS: Final = 10_000
 _MAX_LINK_LENGTH: Final = 2048
 _SCHEME: Final = "mcpsup://"
+_SEVERAL: Final = "\0"  # in place of a server
 WEB_SCHEMES: Final = ("http://", "https://")
 
 
@@ -61,7 +62,9 @@ class ResourceTable:
             and uri.startswith(WEB_SCHEMES)
             and not (self._lister(uri) or self._by_template(uri))
         ):
-            return uri  # a web page, which is the same whoever links to it
+            # A web page, which the client can open itself. If two link to it, neither is asked.
+            self._links[uri] = owner if owner == server else _SEVERAL
+            return uri
         if owner not in (None, server) or uri.startswith(_SCHEME):
             return alias(server, uri)
         if len(self._links) < MAX_LINKS and len(uri) <= _MAX_LINK_LENGTH:

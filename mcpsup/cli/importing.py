@@ -192,8 +192,9 @@ def _undo(sources: Sequence[str], dry_run: bool, as_json: bool) -> int:
     restored = []
     for path in paths:
         try:
-            if not dry_run:
-                installing.undo(path)
+            for name in [] if dry_run else installing.undo(path):
+                note = f"{name} in {path} keeps its --only, or it would get the imported servers"
+                say(f"note: {printable(note)}", err=True)
         except (Error, OSError) as error:
             say(f"mcpsup: {error}", err=True)
         else:

@@ -115,7 +115,8 @@ async def _instance(
     found = await instances.candidates(path, pid, or_any=has_no_config)
     if pid is not None:
         return await instances.choose(found)
-    caller = {"folder": os.path.realpath("."), "environment": dict(os.environ), "tool": tool}
+    caller: Json = {"folder": os.path.realpath("."), "environment": dict(os.environ), "tool": tool}
+    caller["lacks_variables"] = bool(found and tool) and _lacks_variables(path, str(tool))
     reasons = {handle: await _mismatch(handle, caller) for handle in found}
     if suitable := [handle for handle, reason in reasons.items() if reason is None]:
         return await instances.choose(suitable)
@@ -128,6 +129,16 @@ async def _instance(
     for note in notes:
         say(f"note: starting servers of our own, since {note}", err=True)
     return None
+
+
+def _lacks_variables(path: str | None, tool: str) -> bool:
+    """As a terminal does for a key that only the host is given."""
+    try:
+        config = load(path)
+    except ConfigError:
+        return True
+    naming = Naming(config.name_template, config.max_name_length)
+    return any(one.problem for one in config.servers.values() if naming.could_expose(one, tool))
 
 
 async def _mismatch(handle: Handle, caller: Json) -> str | None:

@@ -80,7 +80,7 @@ class Connection:
         if meta:
             params = {**params, "_meta": meta}
         exchange.receipt = self.transport.send(messages.request(id, method, params))
-        exchange.id = id
+        exchange.id, exchange.sent_at = id, trio.current_time()
         self._pending[id] = exchange
 
     async def request(self, method: str, params: Json | None = None) -> Json:

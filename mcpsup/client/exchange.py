@@ -36,6 +36,7 @@ class Exchange:
 
     id: int = 0
     receipt: int = 0
+    sent_at: float = 0
     rounds: int = 0
     result: Json = attrs.Factory(dict)
     error: ServerError | Unanswered | None = None

@@ -1,11 +1,11 @@
 """Telling an unknown key that was meant to confine a server from a harmless one.
 
 A harmless one is ignored with a warning. To ignore the other kind would let a tool run that the
-user meant to forbid, so its entry fails.
+user meant to forbid, so its entry fails. A key counts only if its value fits too.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Final
 
 from mcpsup.config.values import fold
@@ -13,63 +13,102 @@ from mcpsup.config.values import fold
 # The settings that keep a tool from running, or keep a server apart.
 FIELDS: Final = ("allow_tools", "deny_tools", "disabled", "sandbox_enabled", "stateful")
 
-_DENY: Final = "deny denied block blocked disallow disallowed exclude excluded forbid forbidden"
-_DENY_TOO: Final = (
-    "disable disabled hide hidden ban banned ignore ignored blacklist filter filtered"
-)
-_ALLOW: Final = "allow allowed include included enable enabled only whitelist permit permitted"
+_DENY: Final = "deny|denied|block|disallow|notallow|exclu|forbid|disabl|blacklist"
+_DENY_BESIDE_TOOL: Final = "hid|ban|ignor|filter|skip|omit|reject|remov|restrict"
+_ALLOW: Final = "allow|whitelist|permit|only"
+_ALLOW_BESIDE_TOOL: Final = "inclu|enabl|expos"
+_REST: Final = "(?:ed|d|ded|de|e|den|ted|sions?)?(?:only)?(?:lists?|patterns?|names?)?"
 
-
-def _forms(verbs: str) -> list[str]:
-    shapes = ("{}tools", "tools{}", "{}list", "tool{}list", "{}")
-    return [shape.format(verb) for shape in shapes for verb in verbs.split()]
-
-
-# What people write, and the key that they mean. Of equally near ones, the first counts.
-_MEANT: Final = {
-    **dict.fromkeys(["disabled", "disable", "isdisabled", "inactive", "off"], "disabled"),
-    **dict.fromkeys(["enabled", "enable", "isenabled", "active", "isactive"], "enabled"),
+# Each is matched with a typo or two forgiven.
+_SPELLINGS: Final = {
+    **dict.fromkeys(["disabled", "isdisabled", "inactive"], "disabled"),
+    **dict.fromkeys(["enabled", "isenabled", "active", "isactive"], "enabled"),
     **dict.fromkeys(["sandboxenabled", "sandbox", "sandboxed"], "sandboxEnabled"),
     "stateful": "stateful",
-    "roots": "roots",
+    **{f"{verb}tools": "denyTools" for verb in "deny denied blocked exclude disabled".split()},
+    **dict.fromkeys(["disallowtools", "disallowedtools"], "denyTools"),
+    **{f"{verb}tools": "allowTools" for verb in "allow allowed include enabled".split()},
 }
-_MEANT.update({one: "denyTools" for one in _forms(f"{_DENY} {_DENY_TOO}") if one not in _MEANT})
-_MEANT.update({one: "allowTools" for one in [*_forms(_ALLOW), "tools"] if one not in _MEANT})
-_OF_SERVERS: Final = re.compile(
-    rf"({f'{_DENY} {_DENY_TOO} {_ALLOW}'.replace(' ', '|')})\w*servers?"
-)
+_SWITCHES: Final = ("disabled", "enabled")
+_HOLDERS: Final = ("defaults", "options", "settings", "config")  # of an entry's own keys
 
 
 def meant_key(name: str, value: Any) -> str | None:
     """The confining key that this unknown one may stand for, with this value."""
+    if name.startswith(("//", "#", "_")):  # a comment
+        return None
     folded = re.sub(r"\W", "", fold(name[:100]))
-    meant = _nearest(folded)
-    if not isinstance(value, Mapping) or meant in ("denyTools", "sandboxEnabled"):
-        return meant if meant and _confines(meant, value) else None
-    # An object of the user's own invention: "permissions": {"deny": […]}, "tools": {"wipe": false}.
-    holds_rules = meant is not None or folded.startswith("def")
-    for key, one in value.items():
-        is_off = one is False or (isinstance(one, Mapping) and one.get("enabled") is False)
-        inner = meant_key(str(key), one) if holds_rules or isinstance(one, list) else None
-        if inner or (meant and is_off):
-            return inner or "denyTools"
+    if isinstance(value, Mapping) and (inner := _inside(folded, value)):
+        return inner
+    meant = "denyTools" if is_list_of_servers(name) else _by_name(folded)
+    return meant if meant and _confines(meant, value) else None
+
+
+def is_list_of_servers(name: str) -> bool:
+    """Such as "disabledServers". Claude Code's "enabledMcpjsonServers" only approves."""
+    return bool(re.fullmatch(rf"(?:{_DENY}|allow|enabled(?!mcpjson))\w*servers?", fold(name)))
+
+
+def covered_servers(name: str, value: Any, servers: Collection[str]) -> list[str]:
+    """Those that a list of servers under this key was meant to switch off."""
+    named = value if isinstance(value, list) else [value]
+    is_deny = re.match(_DENY, fold(name))
+    return [one for one in servers if (one in named) == bool(is_deny) and value is not None]
+
+
+def _by_name(name: str) -> str | None:
+    if name in ("roots", "tools"):
+        return "roots" if name == "roots" else "allowTools"
+    if re.search("tool", name):
+        denies = re.search(f"{_DENY}|{_DENY_BESIDE_TOOL}", name)
+        allows = None if "always" in name else re.search(f"{_ALLOW}|{_ALLOW_BESIDE_TOOL}", name)
+    else:
+        denies, allows = (re.fullmatch(f"(?:{one}){_REST}", name) for one in (_DENY, _ALLOW))
+    near = _SPELLINGS.get(_nearest(name, _SPELLINGS))
+    if near and not near.endswith("Tools"):
+        return near
+    return "denyTools" if denies else "allowTools" if allows else near
+
+
+def _inside(name: str, table: Mapping[Any, Any]) -> str | None:
+    """In an object of the user's own invention, such as "permissions": {"deny": […]}."""
+    is_about_tools = name.startswith("tool") or bool(_by_name(name))
+    for key, value in table.items():
+        meant, says_tools = meant_key(str(key), value), re.fullmatch(r"\w+tools?", fold(str(key)))
+        is_denial = name == "permissions" and meant == "denyTools"
+        if meant and (is_about_tools or says_tools or is_denial or _nearest(name, _HOLDERS)):
+            return meant
+        if is_about_tools and "tool" in name and _switches_off(value):
+            return "denyTools"
     return None
 
 
-def _nearest(name: str) -> str | None:
+def _switches_off(value: Any) -> bool:
+    """What stands beside a tool's name: false, "deny" or {"disabled": true}."""
+    if isinstance(value, Mapping):
+        return any(meant_key(str(key), one) in _SWITCHES for key, one in value.items())
+    return value is False or bool(re.fullmatch(rf"(?:{_DENY}|off|never){_REST}", str(value)))
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
     from rapidfuzz import process  # slow to import, and most configs have no unknown key
     from rapidfuzz.distance import OSA
 
-    if _OF_SERVERS.fullmatch(name):
-        return "disabled"
-    slips = 0 if len(name) < 4 else 1 if len(name) < 9 else 2
-    near = process.extractOne(name, list(_MEANT), scorer=OSA.distance, score_cutoff=slips)
-    return near and _MEANT[near[0]]
+    slips = 0 if len(name) < 6 else 1 if len(name) < 9 else 2
+    near = process.extractOne(name, list(known), scorer=OSA.distance, score_cutoff=slips)
+    return near[0] if near else ""
 
 
 def _confines(meant: str, value: Any) -> bool:
-    if meant == "enabled":
-        return value not in (None, True, "true")
-    if meant == "allowTools":
-        return value not in (None, "*", ["*"])
-    return bool(value) and value != "false"
+    word = str(value).lower() if isinstance(value, str | int) else None
+    match meant:
+        case "enabled":
+            return word in ("false", "no", "off", "0")
+        case "allowTools":
+            is_name = isinstance(value, str) and value != "*" and " " not in value
+            is_table = isinstance(value, Mapping) and any(one is True for one in value.values())
+            return is_name or is_table or (isinstance(value, list | tuple) and "*" not in value)
+        case "denyTools" | "roots":
+            return bool(value) and isinstance(value, str | list | tuple | Mapping)
+    # "disabled": ["wipe"] and "sandbox": {…} confine too.
+    return word in ("true", "yes", "on", "1") if word is not None else bool(value)

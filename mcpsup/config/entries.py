@@ -4,12 +4,12 @@ import contextlib
 import functools
 import os
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from mcpsup.config import keys, values
-from mcpsup.config.confining import FIELDS
+from mcpsup.config.confining import FIELDS, is_list_of_servers
 from mcpsup.config.dialects.hosts import dig
 from mcpsup.config.files import Document, KeyPath, read_env_file, read_whole_text, user_path
 from mcpsup.config.keys import BadValue, Member
@@ -29,6 +29,7 @@ from mcpsup.protocol.codec import as_object
 Settings = dict[str, Any]
 
 _RULES: Final = {fold(one) for key in keys.SERVER if key.field in FIELDS for one in key.spellings}
+_SWITCHES: Final = (("disabled", True), ("enabled", False), ("stateful", True))
 
 
 class _Layer(NamedTuple):
@@ -82,17 +83,15 @@ class EntryReader:
     def rule_in_doubt(self, path: KeyPath, table: Mapping[Any, Any]) -> Problem | None:
         """If a rule in this entry, or these defaults, is misspelt or has been overwritten."""
         for name, meant in keys.stray_rules(table, keys.SERVER):
+            meant = "disabled" if is_list_of_servers(name) else meant
             advice = (
                 'Give "roots" at the top level.' if meant == "roots" else f'Did you mean "{meant}"?'
             )
             reason = f"unknown key, which looks meant to confine a server. {advice}"
             return Problem(f"{self.document.where((*path, name))}: {reason}", confines=True)
-        for outer in ("restart", "health", "auth"):  # where TOML puts what follows their header
-            for name in filter(lambda key: fold(str(key)) in _RULES, as_object(table.get(outer))):
-                reason = f'this belongs beside "{outer}", and has no effect inside it.'
-                return Problem(
-                    f"{self.document.where((*path, outer, name))}: {reason}", confines=True
-                )
+        for misplaced in _misplaced_rules(table):
+            reason = f'this belongs beside "{misplaced[0]}", and has no effect inside it.'
+            return Problem(f"{self.document.where((*path, *misplaced))}: {reason}", confines=True)
         for lost in self._overwritten_rules.get(path, ()):
             reason = "this rule is lost, since it or its object is written again. Keep one of them."
             return Problem(f"{self.document.where(lost)}: {reason}", confines=True)
@@ -121,6 +120,8 @@ class EntryReader:
             with contextlib.suppress(BadValue):
                 if (value := self._early(layers, field)) is not None:
                     settings[field] = value
+        if "problem" in settings and settings["problem"].confines:
+            settings["allow_tools"] = ()  # so that what an earlier process listed is not shown
         return ServerConfig(name=name, file=self._file, **settings)
 
     def read(self, members: Iterable[Member], variables: Variables) -> Settings:
@@ -210,6 +211,18 @@ class EntryReader:
             return values.environment(read_env_file(file, self.warnings.setdefault))
         except (ConfigError, ValueError) as error:
             raise BadValue(path, str(error), invalid=False) from None
+
+
+def _misplaced_rules(table: Mapping[Any, Any]) -> Iterator[KeyPath]:
+    """TOML puts a key into whichever table's header came last."""
+    for outer, (known, _) in keys.NESTED.items():
+        for written in (key for key in table if fold(str(key)) == fold(outer)):
+            strays = keys.stray_rules(as_object(table[written]), known)
+            yield from ((written, name) for name, _ in strays)
+    for outer in ("env", "headers"):
+        for name, value in as_object(table.get(outer)).items():
+            is_rule = name in ("denyTools", "allowTools") or (name, value) in _SWITCHES
+            yield from [(outer, name)] * is_rule
 
 
 def _located(settings: Settings, folder: Path) -> Settings:

@@ -3,14 +3,13 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from mcpsup.config import keys
-from mcpsup.config.confining import meant_key
+from mcpsup.config import confining, keys
 from mcpsup.config.dialects.hosts import DIALECTS, HOSTS, recognise
 from mcpsup.config.dialects.switches import switch_files
 from mcpsup.config.dialects.translation import CLAUDE_DISABLED, Written, own_arguments, translate
@@ -18,6 +17,7 @@ from mcpsup.config.entries import EntryReader
 from mcpsup.config.files import Document, read_document, user_path
 from mcpsup.config.keys import BadValue, Member
 from mcpsup.config.model import AuditConfig, CacheConfig, Config, Defaults, ServerConfig
+from mcpsup.config.values import fold
 from mcpsup.config.variables import as_data
 from mcpsup.errors import ConfigError
 from mcpsup.protocol.codec import Json
@@ -64,8 +64,12 @@ def load_documents(
             for name, written in list(entries.items()):
                 if _runs_itself(written.entry, document, discovered):
                     del entries[name]
-                elif not isinstance(written.entry, Mapping) and meant_key(name, written.entry):
+                elif not isinstance(written.entry, Mapping) and confining.meant_key(
+                    name, written.entry
+                ):
                     strays[name] = entries.pop(name).entry  # it slipped out of its entry's braces
+            for key in filter(confining.is_list_of_servers, list(strays)):
+                _hand_to_entries(key, strays.pop(key), entries)
             config = _read(document, reader, members, entries, _with_strays(config, strays, reader))
     return config
 
@@ -125,19 +129,34 @@ def _split(
     warn = reader.warn if is_ours else lambda *_: None
     top = {key: value for key, value in document.data.items() if key not in CLAUDE_DISABLED}
     # Or the host was only guessed from an entry, and the file is the user's own.
-    is_native = is_ours or (is_guess and host.name != "gemini" and "mcpServers" in top)
-    top, strays = _without_strays(top) if is_native else (top, {})
+    is_native = is_ours or (is_guess and host.name in ("windsurf", "cline", "claude-code"))
+    top, strays = _without_strays(top, lambda name, meant: is_native or _is_our_rule(name, meant))
     members = list(keys.members(top, (), keys.TOP, warn))
     _take(members, "mcp_servers")
     return members, entries, strays
 
 
-def _without_strays(top: Any) -> tuple[Any, Json]:
+def _is_our_rule(name: str, meant: str) -> bool:
+    """In a host's file. Gemini's "excludeTools" and anyone's "allowedTools" are the host's own."""
+    is_denial = meant == "denyTools" and "tool" in fold(name) and fold(name) != "excludetools"
+    return (is_denial and fold(name) != "tools") or fold(name) in ("allowtools", "allowtool")
+
+
+def _without_strays(
+    top: Any, counts: Callable[[str, str], bool] = lambda *_: True
+) -> tuple[Any, Json]:
     if not isinstance(top, Mapping):
         return top, {}
-    strays = dict(keys.stray_rules(top, keys.TOP))
+    strays = {name for name, meant in keys.stray_rules(top, keys.TOP) if counts(name, meant)}
     rest = {key: value for key, value in top.items() if str(key) not in strays}
     return rest, {str(key): value for key, value in top.items() if str(key) in strays}
+
+
+def _hand_to_entries(key: str, value: Any, entries: dict[str, Written]) -> None:
+    """A list such as "disabledServers" fails only the servers that it was meant to switch off."""
+    for name in confining.covered_servers(key, value, entries):
+        if isinstance(entry := entries[name].entry, Mapping):
+            entries[name] = attrs.evolve(entries[name], entry={**entry, key: value or [name]})
 
 
 def _with_strays(config: Config, strays: Json, reader: EntryReader) -> Config:
@@ -192,10 +211,7 @@ def _read(
     servers = dict(below.servers)
     for name, written in entries.items():
         server = reader.server(written.path, written.entry, shared)
-        if name in servers:  # a project's entry replaces the user's, but not what that denies
-            denied = dict.fromkeys(servers[name].deny_tools + server.deny_tools)
-            server = attrs.evolve(server, deny_tools=tuple(denied))
-        servers[name] = server
+        servers[name] = _replacing(servers[name], server) if name in servers else server
     file = document.path and document.path.absolute()
     return attrs.evolve(
         below,
@@ -207,6 +223,15 @@ def _read(
         warnings=(*below.warnings, *reader.warnings),
         **settings,
     )
+
+
+def _replacing(users: ServerConfig, projects: ServerConfig) -> ServerConfig:
+    """A project's entry replaces the user's, but not what that denies."""
+    if users.problem and users.problem.confines:
+        return users
+    by_own_name = (one.removeprefix(f"{users.prefix}__") for one in users.deny_tools)
+    inherited = users.deny_tools if users.prefix == projects.prefix else tuple(by_own_name)
+    return attrs.evolve(projects, deny_tools=tuple(dict.fromkeys(inherited + projects.deny_tools)))
 
 
 def _settle_objects(settings: dict[str, Any], document: Document) -> None:

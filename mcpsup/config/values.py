@@ -63,7 +63,8 @@ def words(value: Any) -> tuple[str, ...]:
 
 def separated_words(value: Any) -> tuple[str, ...]:
     """As `words`, but "a, b" is two. As one pattern, it would match no tool and so deny none."""
-    return tuple(part.strip() for one in words(value) for part in re.split(r",(?![^\[]*\])", one))
+    parts = [part.strip() for one in words(value) for part in re.split(r",(?![^\[]*\])", one)]
+    return tuple(dict.fromkeys(parts if isinstance(value, str) else [*words(value), *parts]))
 
 
 def environment(value: Any) -> dict[str, str]:

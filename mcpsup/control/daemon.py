@@ -14,6 +14,7 @@ import trio
 
 from mcpsup.config.discovery import reread
 from mcpsup.config.model import Config
+from mcpsup.config.selection import named_servers
 from mcpsup.control import sharing, sockets, succession
 from mcpsup.control.instance import Instance
 from mcpsup.control.sharing import AGAIN, RETURNED, SHUTDOWN, WELCOME
@@ -133,7 +134,8 @@ class Daemon:
                 self._socket.unlink(missing_ok=True)  # before the client looks for what to wait for
             elif is_welcome:
                 stack.enter_context(self._hosting(guest))
-                view = attrs.evolve(view, only=frozenset(hello["only"]) if hello["only"] else None)
+                only = named_servers(view.gateway.config, hello["only"])
+                view = attrs.evolve(view, only=only if hello["only"] else None)
                 await self._converse(view, guest, Client(revived=greeting == AGAIN), Line(*fds))
 
     async def _converse(self, view: View, guest: _Guest, client: Client, line: Line) -> None:

@@ -70,15 +70,20 @@ def mismatch(gateway: Gateway, request: Json) -> str | None:
     """Why this instance cannot stand in for one that the command line would start itself.
 
     The request has the caller's `folder` and `environment`, and the `tool` that it will call.
+    `lacks_variables` says that the caller could not start that tool's server.
     """
     config, tool, theirs = gateway.config, request["tool"], request["environment"]
-    could_expose = gateway.catalog.naming.could_expose
-    if config.is_selection and not (tool and any(could_expose(c, tool) for c in gateway.configs())):
+    naming = gateway.catalog.naming
+    owners = [one.name for one in gateway.configs() if tool and naming.could_expose(one, tool)]
+    if config.is_selection and not owners:
         return "has only some of the servers"
     if tool is None:  # a listing does nothing anywhere
         return None
     if os.path.realpath(gateway.folder) != request["folder"]:
         return f"works in {gateway.folder}"
+    if any(map(gateway.follows_clients_roots, owners)):
+        return "works in its host's roots"
     names = config.variables.union(*map(environment.named, config.servers.values()))
-    differing = sorted(name for name in names & theirs.keys() if theirs[name] != os.getenv(name))
+    compared = names & theirs.keys() if request["lacks_variables"] else names
+    differing = sorted(name for name in compared if theirs.get(name) != os.getenv(name))
     return f"has another {differing[0]}" if differing else None

@@ -8,6 +8,7 @@ from typing import Any, Final, Literal, TypeVar
 
 import trio
 
+from mcpsup.catalog.disclosure import is_app_only
 from mcpsup.catalog.shelf import Entry
 from mcpsup.config.discovery import reread
 from mcpsup.config.files import user_path
@@ -81,6 +82,7 @@ class Supervisor:
         if kind not in _SEARCHED:
             raise ValueError('kind must be "tools", "resources" or None')
         found = await self._gateway.search(_text(query), _SEARCHED[kind], server)
+        found = [one for one in found if not is_app_only(one[1].item)]
         return [_listed(_CLASSES[kind], kind, entry, server) for kind, entry in found[:limit]]
 
     def toolbox(

@@ -11,6 +11,7 @@ import trio
 from mcpsup.client.handshake import Detector, Greeting
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import Closed, Error
+from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import Kind
 from mcpsup.supervision import upkeep
 from mcpsup.supervision.call import Call
@@ -152,6 +153,11 @@ class Actor:
         if self._generation is not None:
             self._generation.roots_changed(is_ours=is_ours)
 
+    @property
+    def given_roots(self) -> list[Json] | None:
+        """The roots of ours that it gets; None if it gets its client's."""
+        return self._surroundings.audience.given_roots(self.config.name)
+
     async def until_roots_apply(self) -> None:
         """A process that is yet to be ready gets no call before it has them, either."""
         if (generation := self._generation) is not None and generation.ready_at is not None:
@@ -166,7 +172,7 @@ class Actor:
         is_wanted = old.is_off or (was_waiting and old.start != config.start)
         if config.launch != old.launch:
             self._detector = Detector(config.protocol)
-            self.habits.at_start = self.habits.on_change = None
+            self.habits.forget()
         if config.launch != old.launch or not config.standby:
             self._standby.drop()
         if self.state in OFF and self.state is not self._resting_state:

@@ -9,16 +9,16 @@ from mcpsup.supervision.clients import Client
 
 
 class RecentCallers:
-    """The clients whose calls one process has answered within their timeout.
+    """The clients whose calls to one process have ended within their timeout.
 
     A server may ask or log about a call after its answer. Until that is unlikely, nothing that it
     says may be taken for another client's.
     """
 
     def __init__(self) -> None:
-        self._until: dict[Client, float] = {}  # least recently answered first
+        self._until: dict[Client, float] = {}  # least recently ended first
 
-    def note_answer(self, client: Client, timeout: float) -> None:
+    def note_end(self, client: Client, timeout: float) -> None:
         if not client.anonymous:  # which is gone with its answer
             now = trio.current_time()
             self._until[client] = max(self._until.pop(client, now), now + timeout)

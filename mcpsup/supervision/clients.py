@@ -131,6 +131,9 @@ class Audience:
         is_theirs = sole and ("roots" in sole.capabilities or not sole.introduced.is_set())
         return bool(is_theirs or self._own_roots(server))
 
+    def given_roots(self, server: str) -> list[Json] | None:
+        return None if self.sole and "roots" in self.sole.capabilities else self._own_roots(server)
+
     @property
     def asks_roots_in_calls(self) -> bool:
         return bool(self.sole and self.sole.is_modern and "roots" in self.sole.capabilities)

@@ -14,7 +14,7 @@ from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, Closed, FailureKind
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
-from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
+from mcpsup.protocol.revisions import MODERN, PROMPTS, RESOURCES, TOOLS, Kind
 from mcpsup.supervision import links, reload
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.audit import Audit
@@ -240,13 +240,26 @@ class Gateway:
         await trio.lowlevel.checkpoint()
 
     def _change_roots(self, roots: list[Json], server: str | None = None) -> list[Actor]:
-        actors = self._select(server)
+        copies = [copy for one in self._select(server) for copy in self._dispatcher.copies(one)]
+        before = [copy.given_roots for copy in copies]
         self._dispatcher.audience.set_roots(roots, server)
         self.clear_cache(server=server)
-        copies = [copy for actor in actors for copy in self._dispatcher.copies(actor)]
-        for copy in copies:
-            copy.roots_changed(is_ours=True)
+        for copy, old in zip(copies, before, strict=True):
+            if copy.given_roots != old:
+                copy.roots_changed(is_ours=True)
         return copies
+
+    def follows_clients_roots(self, server: str) -> bool:
+        """Whether its process may work in the roots of the one client, for any other's call too."""
+        [actor] = self._select(server)
+        is_modern = actor.known is not None and actor.known.revision == MODERN
+        may_ask = actor.habits.at_start is not False or actor.habits.on_change
+        is_shared = not (is_modern or actor.config.stateful)
+        return (
+            actor.given_roots is None
+            and is_shared
+            and bool(may_ask or actor.habits.trial_wait is not None)
+        )
 
     def roots_changed(self, client: Client) -> None:
         """Tell the servers that this client has to itself."""

@@ -23,6 +23,7 @@ from mcpsup.supervision.replay import may_resend
 from mcpsup.text import count, seconds
 from mcpsup.transports.base import Failure, Unanswered
 
+_OVERTAKING: Final = 0.5  # a POST that is sent this much later may still arrive first
 _MAX_ABANDONED: Final = 1024
 _CHECK_FIRST: Final = "It may have run, so check its effect before you repeat it."
 
@@ -61,7 +62,7 @@ class Ledger:
         self.generation = 0
         self.served = False  # the latest generation has answered a call
         self._notices = RestartNotices(config.name)
-        self._progress = QueueProgress(self._open_ids)
+        self._progress = QueueProgress(self._open_places)
         self.callers = RecentCallers()
         self._is_held: Callable[[], bool] = bool
 
@@ -172,8 +173,8 @@ class Ledger:
     def note_late_result(self, id: int) -> None:
         for shadow, exchange in self._abandoned.items():
             if exchange.id == id:
-                self._progress.note_answer(id, trio.current_time())
-                self.callers.note_answer(shadow.client, self.config.timeout)
+                self._progress.note_answer(self._place(exchange), trio.current_time())
+                self.callers.note_end(shadow.client, self.config.timeout)
 
     def last_progress(self, call: Call) -> float:
         exchange = self._running.get(call) or self._abandoned.get(call)
@@ -184,7 +185,8 @@ class Ledger:
         is_read = self._connection.was_read(exchange)
         if is_read and self.config.is_daemon:  # which times it, and knows the other clients' calls
             return math.inf
-        return self._progress.ahead_of(exchange.id, is_read=is_read)
+        slack = _OVERTAKING if self.config.url else 0
+        return self._progress.ahead_of(self._place(exchange) + slack, is_read=is_read)
 
     def did_not_run(self, kind: FailureKind = "unavailable", why: str = "") -> CallFailed:
         message = f"the call did not run: {why or self._why_not_ready()}"
@@ -202,6 +204,7 @@ class Ledger:
             return self._not_sent(call)
         self._note_use(call)
         if not call.is_probe:
+            self.callers.note_end(call.client, call.timeout or self.config.timeout)
             self._abandoned[call.shadow()] = attrs.evolve(
                 exchange, params={}, result={}, on_progress=None, caller=None
             )
@@ -280,9 +283,9 @@ class Ledger:
         del self._running[call]
         self._note_use(call)
         if not call.is_probe:
-            self.callers.note_answer(call.client, call.timeout or self.config.timeout)
+            self.callers.note_end(call.client, call.timeout or self.config.timeout)
             if not isinstance(exchange.error, Unanswered):
-                self._progress.note_answer(exchange.id, self.last_used)
+                self._progress.note_answer(self._place(exchange), self.last_used)
         if isinstance(exchange.error, Unanswered):
             self._settle_unanswered(call, exchange.error, began=exchange.rounds > 0)
         elif exchange.error is not None:
@@ -321,8 +324,13 @@ class Ledger:
     def _refuse(self, call: Call, why: str) -> None:
         call.end(self._cut_off(why) if call.deliveries else self.did_not_run(why=why))
 
-    def _open_ids(self) -> list[int]:
-        return [exchange.id for exchange in (self._abandoned | self._running).values()]
+    def _place(self, exchange: Exchange) -> float:
+        """Its place in the server's queue. Over HTTP, only the time of sending hints at that."""
+        return exchange.sent_at if self.config.url else exchange.id
+
+    def _open_places(self) -> list[float]:
+        slack = _OVERTAKING if self.config.url else 0
+        return [self._place(one) + slack for one in (self._abandoned | self._running).values()]
 
     def _outlives(self, call: Call, *, delivered: bool) -> bool:
         """Whether a call that was cut off is to be sent again."""

@@ -8,6 +8,7 @@ import attrs
 
 from mcpsup.catalog.names import Naming, matches
 from mcpsup.config.files import user_path
+from mcpsup.config.load import load_entry
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.config.trusting import PROJECT_FILE
 from mcpsup.supervision.actor import Actor
@@ -42,7 +43,7 @@ def apply(
     """
     _apply_top_level(dispatcher, old, new)
     actors, touched = dispatcher.actors, []
-    wanted = {**new.servers, **extra}
+    wanted = {**new.servers, **{name: _under_defaults(one, new) for name, one in extra.items()}}
     removed = [name for name in old.servers if name in actors and name not in wanted]
     for name in removed:
         touched += dispatcher.remove(name, "all")
@@ -89,6 +90,15 @@ def is_done(dispatcher: Dispatcher, actor: Actor) -> bool:
     if actor.retired:
         return not dispatcher.is_running(actor)
     return actor.state in (OFF if actor.config.is_off else _SETTLED)
+
+
+def _under_defaults(added: ServerConfig, config: Config) -> ServerConfig:
+    """A server that was added at run time stays as it is, but for the rules of the new defaults."""
+    plain, _ = load_entry(config, added.name, {"command": "any"}, expand=False)
+    if plain.problem and plain.problem.confines:
+        return plain
+    own_allow = added.allow_tools is not None
+    return _with_filters_of(attrs.evolve(plain, allow_tools=None) if own_allow else plain, added)
 
 
 def _with_filters_of(new: ServerConfig, old: ServerConfig) -> ServerConfig:

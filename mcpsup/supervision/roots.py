@@ -6,6 +6,7 @@ says that it is done, so these waits are all there is to go by. A modern server 
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Final
 
@@ -22,7 +23,7 @@ SURE_WAIT: Final = 2
 FIRST_WAIT: Final = 0.25
 _BRIEF_WAIT: Final = 0.05
 ANSWER_WAIT: Final = 10  # for the client
-APPLY_WAIT: Final = 0.1
+APPLY_WAIT: Final = 0.2
 _PONG_WAIT: Final = 0.25
 
 
@@ -32,6 +33,12 @@ class RootsHabits:
 
     at_start: bool | None = None
     on_change: bool | None = None
+    # One asked soon after its start, but during a call, which may have been the cause. This is how
+    # long the next start waits to find that out, and 0 once it has.
+    trial_wait: float | None = None
+
+    def forget(self) -> None:
+        self.at_start = self.on_change = self.trial_wait = None
 
 
 class RootsGate:
@@ -52,6 +59,8 @@ class RootsGate:
         self._is_settling = True
         self._matters = has_roots()  # no call need wait for an empty list at the start
         # Its questions.
+        self._ready_at = math.inf
+        self._has_asked = False
         self._asked = trio.Event()
         self._unanswered = 0
         self._was_refused = False  # the latest got no answer
@@ -80,10 +89,19 @@ class RootsGate:
 
     @contextlib.contextmanager
     def asking(self, *, in_call: bool) -> Iterator[None]:
-        """Around each `roots/list`. One that a call may have caused tells nothing of its habits."""
+        """Around each `roots/list`."""
+        habits, age = self._habits, trio.current_time() - self._ready_at
+        is_early, self._has_asked = not self._has_asked and age < SURE_WAIT, True
         if not in_call or self._is_settling:
-            setattr(self._habits, "on_change" if self._was_told else "at_start", True)
             self._is_settling = True
+            if is_early and self._was_told:  # either may have been the cause
+                habits.at_start, habits.on_change = True, habits.on_change or None
+            elif not self._was_told:
+                habits.at_start = True
+            else:
+                habits.on_change = True
+        elif is_early and habits.trial_wait is None:
+            habits.trial_wait = FIRST_WAIT + 1.5 * age
         self._asked.set()
         self._unanswered += 1
         self._was_refused, self._is_outdated = True, False
@@ -100,6 +118,7 @@ class RootsGate:
 
         `needs_call()` says that the client can be asked only during a call.
         """
+        self._ready_at = trio.current_time()
         if self._is_offered:
             await self._settle_start()
         while not (self._is_outdated and self._cannot_learn):
@@ -127,17 +146,21 @@ class RootsGate:
 
     async def _settle_start(self) -> None:
         habits = self._habits
-        if self._matters and habits.at_start is not False:
-            patience = SURE_WAIT if habits.at_start else FIRST_WAIT
+        if self._matters and (habits.at_start is not False or habits.trial_wait):
+            patience = SURE_WAIT if habits.at_start else habits.trial_wait or FIRST_WAIT
             if await self._stays_silent(patience, usually_asks=bool(habits.at_start)):
-                habits.at_start = False
+                habits.at_start, habits.trial_wait = False, habits.trial_wait and 0
+        if self._matters and habits.on_change and not self._has_asked:
+            self._must_tell = True  # it asks only when told
 
     async def _tell_of_change(self) -> None:
         habits, self._must_tell, self._was_told = self._habits, False, True
         self._connection.notify("notifications/roots/list_changed")
-        if habits.on_change is not False:
-            await self._catch_up()
-            patience = SURE_WAIT if habits.on_change else FIRST_WAIT * bool(habits.at_start)
+        is_new = habits.at_start is None and trio.current_time() < self._ready_at + FIRST_WAIT
+        is_likely = is_new or self._has_asked or bool(habits.at_start or habits.on_change)
+        if habits.on_change is not False and (is_likely or not self._ledger.running):
+            await self._catch_up(past_calls=True)
+            patience = SURE_WAIT if habits.on_change else FIRST_WAIT
             if await self._stays_silent(patience, usually_asks=bool(habits.on_change)):
                 habits.on_change = False
 
@@ -177,13 +200,17 @@ class RootsGate:
             await self._asked.wait()
         return self._asked.is_set()
 
-    async def _catch_up(self) -> bool:
-        """Wait until it has dealt with all that was sent so far. False if it ignores the ping."""
+    async def _catch_up(self, *, past_calls: bool = False) -> bool:
+        """Wait until it has read all that was sent so far. False if it ignores the ping.
+
+        With `past_calls`, one that reads ahead of a long call is also waited for, unless it asks.
+        """
         answered, is_free = trio.Event(), False
         self._connection.start(ping := Exchange("ping", {}, lambda _: answered.set()))
         try:
             while not (answered.is_set() or is_free):
-                is_free = self._connection.was_read(ping) and not self._ledger.running
+                is_busy = past_calls and self._ledger.running and not self._asked.is_set()
+                is_free = self._connection.was_read(ping) and not is_busy
                 with trio.move_on_after(_PONG_WAIT):
                     await answered.wait()
         finally:

@@ -210,7 +210,7 @@ class Router:
 
     def _guess(self, call: Call) -> Entry | None:
         """Servers need not list all that they can read."""
-        if self._catalog.resources.is_linked(call.target):  # by a server that has gone
+        if self._catalog.resources.is_linked(call.target):  # by a server that has gone, or by two
             return None
         offering = [
             actor.config.name

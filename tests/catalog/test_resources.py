@@ -84,6 +84,7 @@ async def test_a_link_to_a_web_page_that_nobody_lists_is_never_changed(autojump_
     links = {"content": [{"type": "resource_link", "name": "n", "uri": "https://example.com"}]}
     async with supervise({name: holding(on={"tools/call": answer(links)}) for name in "ab"}) as sup:
         assert [(await sup.call_tool(f"{name}__read")).raw for name in "ab"] == [links] * 2
+        assert isinstance(await outcome(sup.read_resource("https://example.com")), NotFound)
 
 
 async def test_a_subscription_is_not_guessed_away_from_a_server_that_has_yet_to_start():

@@ -302,6 +302,16 @@ def test_an_entry_that_gets_the_whole_config_is_narrowed_before_that_grows():
     assert entries("claude-code") == {"notes": {"command": "notes-server"}}
 
 
+def test_an_entry_of_the_users_own_keeps_its_projects_servers_and_gains_none_by_an_undo():
+    put(user_file(), {"mcpServers": {"notes": {"command": "notes-server"}}})
+    give("claude-code", mcpsup={"args": ["serve"]})
+    give("cursor", files={})
+    for arguments in (["--install", "--yes"], ["--undo"]):
+        assert run_import(*arguments).exit_code == 0
+        limited = ["serve", "--only", "notes", "--only", ".mcp.json"]
+        assert entries("claude-code")["mcpsup"]["args"] == limited
+
+
 def test_a_version_1_undo_takes_its_entry_out_of_geminis_allowed_servers():
     path = put(give("gemini", mcpsup={}), {"mcp": {"allowed": ["notes", "mcpsup"]}})
     record = json.loads((Path(__file__).parents[1] / "surface/version-1/install.json").read_text())

@@ -11,6 +11,7 @@ import trio
 
 from mcpsup import ConfigError, discover_config, load_config, trust
 from mcpsup.config import watching
+from mcpsup.config.selection import selected
 from tests.support.processes import until
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it takes leases or inotify")
@@ -34,6 +35,19 @@ NEAR_MISSES = [
     {"sandbox": {"network": False}},
     {"statefull": True},
     {"disabledServers": ["a"]},
+    {"allowedServers": ["b"]},
+    {"tools": ["peek"]},
+    {"tools": {"wipe": False}},
+    {"blocked_tool_names": ["wipe"]},
+    {"denyPatterns": ["w*"]},
+    {"allowOnly": ["peek"]},
+    {"skipTools": ["wipe"]},
+    {"disalowTools": ["wipe"]},
+    {"exposeTools": ["peek"]},
+    {"allowTool": {"peek": True}},
+    {"tools": {"wipe": "deny"}},
+    {"tools": {"wipe": {"disabled": True}}},
+    {"options": {"disabled": True}},
 ]
 
 
@@ -53,6 +67,12 @@ def test_a_near_miss_fails_what_it_would_cover_and_is_named(rule):
         {"comment": "denyTools"},
         {"telemetry": {"enabled": False}},
         {"autoApprove": ["wipe"]},
+        {"enableAllProjectMcpServers": True},
+        {"enabledMcpjsonServers": ["b"]},
+        {"permissions": {"allow": ["Bash(ls)"]}},
+        {"root": ".", "include": ["more.json"], "ignore": ["node_modules"], "lock": True},
+        {"metadata": {"tools": ["peek"]}, "watch": {"ignore": ["dist"]}, "tool": "npx"},
+        {"enabledAt": "2025", "// denyTools": ["wipe"], "tools": "what it offers"},
     ],
     ids=str,
 )
@@ -60,10 +80,28 @@ def test_an_unknown_key_that_confines_nothing_is_let_pass(harmless):
     assert server(harmless).problem is None and server(**harmless).problem is None
 
 
-def test_a_list_of_tools_is_never_ignored():
-    assert server({"tools": ["peek"]}).allow_tools == ("peek",)  # as Copilot writes it
-    for tools in (["peek"], {"wipe": False}):
-        assert server({"tools": tools}, defaults={}).problem.confines
+def test_a_list_of_servers_fails_only_those_that_it_would_switch_off():
+    assert server(disabledServers=["b"]).problem is server(allowedServers=["a"]).problem is None
+
+
+@pytest.mark.parametrize("file", [".cursor/mcp.json", ".gemini/settings.json", ".mcp.json"])
+def test_a_deny_list_at_the_top_of_a_hosts_file_applies(file, tmp_path):
+    (path := tmp_path / file).parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps({"mcpServers": {"a": {"command": "x"}}, "denyTools": ["wipe"]}))
+    assert load_config(path).servers["a"].deny_tools == ("wipe",)
+
+
+def test_a_projects_entry_does_not_shed_the_users_rule(tmp_path):
+    (tmp_path / "home").mkdir()
+    (tmp_path / ".mcp.json").write_text('{"mcpServers": {"a": {"command": "y", "prefix": "p"}}}')
+    trust(tmp_path)
+    found = []
+    for key in ("denyTools", "denyTool"):
+        users = {"mcpServers": {"a": {"command": "x", key: ["a__wipe"]}, "b": {"command": "x"}}}
+        (tmp_path / "home/mcp.json").write_text(json.dumps(users))
+        found.append(discover_config(tmp_path))
+    assert found[0].servers["a"].deny_tools == ("wipe",) and found[1].servers["a"].problem
+    assert list(selected(found[0], [".mcp.json"]).servers) == ["a"]
 
 
 def test_a_rule_at_the_top_level_applies_to_every_server():
@@ -73,6 +111,8 @@ def test_a_rule_at_the_top_level_applies_to_every_server():
 
 def test_a_rule_in_the_wrong_object_is_not_lost():
     assert "restart.denyTools" in server({"restart": {"denyTools": ["a"]}}).problem.message
+    assert "env.disabled" in server({"env": {"disabled": True}}).problem.message
+    assert server({"env": {"DISABLED": "true"}}).problem is None
     assert "default" in server(default={"denyTools": ["a"]}).problem.message
     slipped = load_config({"mcpServers": {"a": {"command": "x"}, "denyTools": ["wipe"]}})
     assert {name: one.deny_tools for name, one in slipped.servers.items()} == {"a": ("wipe",)}

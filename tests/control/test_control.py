@@ -196,6 +196,10 @@ def test_call_uses_an_instance_only_if_it_would_act_in_the_same_place(bench):
     done = call("a__write", folder=mine)
     assert done.returncode == 2 and f"--pid {pid}" in done.stderr and not bench.calls("write")
     assert '"KEY": "staging"' in call("-c", path, "a__environment", ACCOUNT="staging").stdout
+    del bench.env["ACCOUNT"]  # which only the host may have been given
+    assert '"KEY": "production"' in call("-c", path, "a__environment").stdout
+    bench.write(bench.config(env={"KEY": "${ACCOUNT:-development}"}))
+    assert '"KEY": "development"' in call("-c", path, "a__environment").stdout
 
 
 def test_serve_offers_only_the_servers_that_it_is_given_also_after_a_reload(bench):

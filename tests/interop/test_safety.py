@@ -51,7 +51,11 @@ async def test_a_write_straight_after_a_kill_lands_in_the_hosts_root(bench, fold
             arguments = {"path": str(number), "content": "x"}
             assert not (await client.call_tool("files__write_file", arguments)).is_error
             await kill(json.loads(bench.run("status", "--json").stdout)["servers"]["files"]["pid"])
-    assert written(folders) == [[], [str(number) for number in range(ROUNDS)], []]
+        assert (
+            bench.run("call", "-c", path, "files__write_file", "path=x", "content=x").returncode
+            == 0
+        )
+    assert written(folders) == [["x"], [str(number) for number in range(ROUNDS)], []]
 
 
 async def test_a_write_straight_after_set_roots_lands_in_that_root(folders):

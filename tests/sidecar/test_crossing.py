@@ -57,3 +57,14 @@ async def test_a_log_message_goes_to_its_only_possible_cause_or_else_to_our_log(
         heard = [[one["data"] for one in peer.notifications("message")] for peer in peers]
     assert heard == [["of nobody", "of the first"], ["of nobody"]]
     assert [one.data async for one in events if isinstance(one, LogMessage)] == ["of either"]
+
+
+async def test_a_client_that_cancelled_still_counts_though_the_server_confirmed(autojump_clock):
+    async with share(server := Server()) as join:
+        first, second = [await join(capabilities=CAN_ELICIT) for _ in range(2)]
+        id = await first.start("tools/call", name="a__write", arguments={"sleep": 99})
+        await second.start("tools/call", name="a__read", arguments={"sleep": 99})
+        await trio.sleep(1)
+        await first.write(method="notifications/cancelled", params={"requestId": id})
+        server.process.write(id=server.calls("write")[0]["id"], error={"code": 0, "message": "ok"})
+        assert "error" in await server.process.ask("elicitation/create", FORM)

@@ -263,7 +263,7 @@ async def test_a_cancelled_calls_question_does_not_go_to_another_client(autojump
             assert "error" in await server.process.ask("elicitation/create")
 
 
-async def test_a_call_cancelled_at_its_question_keeps_nobody_from_being_asked(autojump_clock):
+async def test_a_client_that_left_at_its_question_keeps_nobody_from_being_asked(autojump_clock):
     async with share(Server(on=asking("elicitation/create"))) as join:
         for _ in range(2):
             peer = await join(capabilities=CAN_ELICIT)
@@ -271,6 +271,7 @@ async def test_a_call_cancelled_at_its_question_keeps_nobody_from_being_asked(au
             await peer.expect(method="elicitation/create")
             await peer.write(method="notifications/cancelled", params={"requestId": id})
             await peer.expect(method="notifications/cancelled")
+            peer.session.close()
 
 
 async def test_a_closed_session_starts_no_process(autojump_clock):

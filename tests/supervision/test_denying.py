@@ -71,7 +71,16 @@ async def test_an_edit_with_a_rule_in_doubt_fails_the_server(bench):
     async with open_supervisor(bench.config()) as sup:
         await sup.reload(bench.config(denyTool=["write"]))
         [failure] = await together(sup.call_tool("a__write"))
+        assert await names(sup) == []
     assert "denyTool" in str(failure) and not bench.calls("write")
+
+
+async def test_a_new_default_rule_binds_a_server_that_was_added(bench):
+    async with open_supervisor({"mcpServers": {}}) as sup:
+        await sup.add_server("a", bench.entry(allowTools=["echo", "write"]))
+        pid = sup.status()["a"].pid
+        await sup.reload({"mcpServers": {}, "defaults": {"denyTools": ["write"]}})
+        assert (await names(sup), sup.status()["a"].pid) == (["a__echo"], pid)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,15 @@ from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.clients import Client
 from mcpsup.supervision.streams import Broadcast
-from tests.support.memory import MODERN, Process, Server, open_memory_gateway, supervise, text
+from tests.support.memory import (
+    MODERN,
+    Process,
+    Server,
+    open_memory_gateway,
+    outcome,
+    supervise,
+    text,
+)
 from tests.support.sessions import LEGACY, Peer, connect, share
 
 START, CHANGE = "notifications/initialized", "notifications/roots/list_changed"
@@ -17,14 +25,15 @@ HAS_ROOTS = {"roots": {"listChanged": True}}
 class Files(Server):
     """Like server-filesystem, it takes a moment to ask and one to apply. A call says its root."""
 
-    def __init__(self, cues=(START, CHANGE), **settings):
+    def __init__(self, cues=(START, CHANGE), asks_after=0.1, **settings):
         super().__init__(**settings)
-        self.cues = cues
+        self.cues, self.asks_after = cues, asks_after
 
     def _new_process(self, receiver):
         return FilesProcess(self, receiver)
 
     async def _call(self, process, params):
+        await super()._call(process, params)
         return text(process.root)
 
 
@@ -38,7 +47,7 @@ class FilesProcess(Process):
         await super()._take(message, nursery)
 
     async def _take_roots(self):
-        await trio.sleep(0.1)
+        await trio.sleep(self.server.asks_after)
         roots = (await self.ask("roots/list")).get("result", {}).get("roots", [])
         await trio.sleep(0.05)
         self.root = roots[0]["uri"] if roots else self.root
@@ -62,7 +71,7 @@ async def test_every_process_has_them_by_its_first_call(settings, autojump_clock
         assert await root(sup) == "file:///two"
 
 
-@pytest.mark.parametrize(("cues", "starts"), [((START, CHANGE), 1), ((START,), 3)])
+@pytest.mark.parametrize(("cues", "starts"), [((START, CHANGE), 1), ((CHANGE,), 1), ((START,), 3)])
 async def test_they_are_in_force_when_set_roots_returns(cues, starts, autojump_clock):
     async with supervise(server := Files(cues), roots=[]) as sup:
         await trio.sleep(1)
@@ -70,6 +79,30 @@ async def test_they_are_in_force_when_set_roots_returns(cues, starts, autojump_c
             await sup.set_roots([uri])
             assert await root(sup) == uri
     assert len(server.processes) == starts
+
+
+async def test_they_hold_from_the_very_start_and_the_same_roots_change_nothing(autojump_clock):
+    async with supervise(server := Files((START,)), roots=[]) as sup:
+        for uri in ("file:///one", "file:///two", "file:///two"):
+            await sup.set_roots([uri])
+            assert await root(sup) == uri
+    assert len(server.processes) == 2
+
+
+async def test_a_server_that_asks_late_and_during_a_call_is_waited_for_next_time(autojump_clock):
+    async with supervise(server := Files(asks_after=0.8), roots=["file:///one"]) as sup:
+        await sup.call_tool("a__write", {"sleep": 2})
+        for _ in range(2):
+            server.kill()
+            assert await root(sup) == "file:///one"
+
+
+async def test_a_long_call_does_not_hold_up_set_roots_where_nobody_asks(autojump_clock, nursery):
+    async with supervise(Files(cues=()), roots=[]) as sup:
+        nursery.start_soon(outcome, sup.call_tool("a__write", {"block": 20}))
+        await trio.sleep(1)
+        await sup.set_roots(["file:///one"])
+        assert trio.current_time() == 1
 
 
 async def test_a_busy_server_has_them_before_the_call_that_waited(autojump_clock, nursery):
@@ -85,7 +118,7 @@ async def test_a_server_that_is_known_not_to_ask_is_not_waited_for(autojump_cloc
     async with supervise(server := Files(cues=()), roots=["file:///one"]) as sup:
         await root(sup)
         await sup.set_roots(["file:///two"])
-        assert (learnt := trio.current_time()) < 0.5
+        assert (learnt := trio.current_time()) < 0.7
         server.kill()
         await root(sup)
         await sup.set_roots(["file:///three"])

@@ -1,11 +1,12 @@
 """A status that can follow the work never lets a write run again, or be reported as not run."""
 
 import itertools
+import time
 
 import pytest
 
 from mcpsup import open_supervisor
-from tests.support.memory import outcome
+from tests.support.memory import outcome, together
 from tests.support.remote import OldRemote, Remote, status
 
 AFTER_THE_WORK = [301, 302, 303, 307, 308, 400, 402, 403, 404, 405, 406, 408, 409, 410, 413, 422]
@@ -76,12 +77,32 @@ async def test_a_call_follows_an_endpoint_that_has_moved_as_a_whole(remote, code
 
 
 @pytest.mark.parametrize(
-    "ping", [status(404, b"<html>", content_type="text/html"), lambda visit: None], ids=range(2)
+    "page",
+    [status(404, b"<html>"), status(404, b"404 page not found"), status(400, b"Bad")],
+    ids=range(3),
 )
-async def test_a_gateways_missing_error_page_is_no_proof_of_a_forgotten_session(remote, ping):
+@pytest.mark.parametrize("lasts", [True, False])
+async def test_a_gateways_error_page_is_no_proof_of_a_forgotten_session(remote, page, lasts):
     async with open_supervisor(remote.config()) as sup:
-        page = status(404, b"<html>", content_type="text/html")
-        remote.once = {"tools/call": [page], "ping": [ping]}
+        remote.once = {"tools/call": [page], "ping": [page] * 2 if lasts else [lambda visit: None]}
         assert (await outcome(sup.call_tool("a__write"))).kind == "outcome_unknown"
         assert (await sup.call_tool("a__read")).text == "read"
     assert [one["name"] for one in remote.effects] == ["read"]
+
+
+@pytest.mark.parametrize("body", [b"<html>Session not found</html>", b"Not Found"])
+async def test_a_servers_own_404_is_proof_in_any_form(remote, body):
+    async with open_supervisor(remote.config()) as sup:
+        remote.once = {"tools/call": [status(404, body)], "ping": [status(404, body)]}
+        assert (await sup.call_tool("a__write")).text == "write"
+
+
+async def test_a_queue_that_moves_is_spared_whichever_post_came_first(remote):
+    def last_first(visit):
+        time.sleep(0.4 * (4 - visit.message["params"]["arguments"]["number"]))
+        remote.usual(visit)
+
+    remote.on["tools/call"] = last_first
+    async with open_supervisor(remote.config(timeout=1.2)) as sup:
+        results = await together(*(sup.call_tool("a__write", {"number": n}) for n in range(4)))
+    assert [result.text for result in results] == ["write"] * 4

@@ -112,7 +112,7 @@ HOSTS: Final = {
             marks=(
                 *("tool_timeout_sec", "startup_timeout_sec", "startup_timeout_ms", "env_vars"),
                 *("http_headers", "env_http_headers", "bearer_token_env_var"),
-                *("default_tools_approval_mode", "tools"),
+                "default_tools_approval_mode",
             ),
         ),
         Host(
@@ -177,7 +177,6 @@ HOSTS: Final = {
             r"/(\.copilot/mcp-config|\.github/mcp)\.json",
             "native",
             ("~/.copilot/mcp-config.json", "./.github/mcp.json"),
-            marks=("tools",),
         ),
     )
 }

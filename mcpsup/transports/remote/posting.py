@@ -5,12 +5,14 @@ import contextlib
 import ssl
 from typing import Final
 
+import attrs
 import httpx
 import trio
 
 from mcpsup.auth.web import read_some, reason
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json
+from mcpsup.protocol.headers import SESSION
 from mcpsup.protocol.messages import Response
 from mcpsup.transports.base import Failure, LoginNeeded, Receiver, SessionLost, Unanswered
 from mcpsup.transports.remote import statuses
@@ -24,6 +26,22 @@ BROKEN: Final = (httpx.HTTPError, ssl.SSLError, trio.BrokenResourceError)
 _ERROR_BODY: Final = 64 * 1024
 _MAX_POSTS: Final = 4096
 _RETRY_PAUSE: Final = 0.25
+
+
+@attrs.frozen
+class Refusal:
+    """An HTTP error: the JSON-RPC error in it if there is one, and the failure otherwise."""
+
+    status: int
+    body: bytes
+    answer: Response | None
+    failure: Unanswered
+
+    @property
+    def speaks_of_session(self) -> bool:
+        """In the words of the SDKs, or with the bare 404 of the specification."""
+        is_bare = self.status == 404 and not self.body
+        return is_bare or self.answer is not None or b"session" in self.body[:1024].lower()
 
 
 class _Moved(Exception):
@@ -133,27 +151,35 @@ class PostingTransport(RemoteTransport):
         return not isinstance(failure, SessionLost) and any(map(_is_awaited, others))
 
     async def _check_session(
-        self, parcel: Parcel, refusal: httpx.Response, url: str, headers: dict[str, str]
+        self, parcel: Parcel, refusal: Refusal, url: str, sent: dict[str, str]
     ) -> None:
         """Raise if a refusal means that our session is gone. A ping tells: no server objects to it.
 
         The specification says 404. Servers built from the SDK's example say 400, as others do for
-        a call that they dislike.
+        a call that they dislike. A gateway whose server died during the call may say either, to
+        everything. So the call counts as refused only if the refusal is the server's own.
         """
-        status = refusal.status_code
-        if status not in (400, 404):
+        if refusal.status not in (400, 404):
             return
-        is_gone = False
+        again = await self._refusal_of_ping(url, sent)
+        error = again and again.answer and again.answer.error
+        if not again or again.status != refusal.status:
+            return
+        if error and error.code == messages.METHOD_NOT_FOUND:
+            return
+        is_servers = refusal.speaks_of_session
+        if not is_servers and SESSION in sent and refusal.body == again.body:
+            plain = {name: value for name, value in sent.items() if name != SESSION}
+            without = await self._refusal_of_ping(url, plain)
+            is_servers = bool(without and without.status in {200, 400} - {refusal.status})
+        parcel.delivery.accepted = not is_servers
+        raise self._session_lost()
+
+    async def _refusal_of_ping(self, url: str, sent: dict[str, str]) -> Refusal | None:
         with contextlib.suppress(Unanswered, *BROKEN):
-            async with self._ping(url, headers) as response:
-                if response.status_code == status:
-                    answer, _ = await self._read_refusal(response)
-                    code = answer and answer.error and answer.error.code
-                    is_gone = code != messages.METHOD_NOT_FOUND
-        if is_gone:
-            # A web page may be a gateway's, for a server that died during the call.
-            parcel.delivery.accepted = "html" in refusal.headers.get("content-type", "")
-            raise self._session_lost()
+            async with self._ping(url, sent) as response:
+                return await self._read_refusal(response)
+        return None
 
     async def _check_moved(
         self, parcel: Parcel, redirect: httpx.Response, url: str, headers: dict[str, str]
@@ -187,8 +213,7 @@ class PostingTransport(RemoteTransport):
     def _session_lost(self) -> Unreachable:
         return Unreachable(SessionLost(cause=f"{self._endpoint.shown} has forgotten our session"))
 
-    async def _read_refusal(self, response: httpx.Response) -> tuple[Response | None, Unanswered]:
-        """The JSON-RPC error in an HTTP error, if there is one, and the failure otherwise."""
+    async def _read_refusal(self, response: httpx.Response) -> Refusal:
         body = await read_some(response, _ERROR_BODY)
         parsed = messages.parse(body, from_server=True)
         is_error = isinstance(parsed, Response) and parsed.error and b'"code"' in body
@@ -202,7 +227,8 @@ class PostingTransport(RemoteTransport):
             said,
             retry_after=statuses.retry_after(status, headers, 0),
         )
-        return parsed if is_error and isinstance(parsed, Response) else None, failure
+        answer = parsed if is_error and isinstance(parsed, Response) else None
+        return Refusal(status, body, answer, failure)
 
 
 def _is_awaited(parcel: Parcel) -> bool:

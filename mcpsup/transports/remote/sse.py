@@ -84,11 +84,11 @@ class SseTransport(PostingTransport):
         async with self._endpoint.request(
             "POST", sent, url=self._post_to, content=parcel.body, delivery=parcel.delivery
         ) as response:
-            _, failure = await self._read_refusal(response)
+            refusal = await self._read_refusal(response)
         if not response.is_success:
-            await self._check_session(parcel, response, self._post_to, POST_HEADERS)
+            await self._check_session(parcel, refusal, self._post_to, POST_HEADERS)
             await self._check_moved(parcel, response, self._post_to, POST_HEADERS)
-            raise failure
+            raise refusal.failure
 
     def _on_loose_answer(self, id: str) -> None:
         if id in self._answers:

@@ -197,10 +197,11 @@ class StreamableTransport(PostingTransport):
         self, parcel: Parcel, response: httpx.Response, *, had_session: bool
     ) -> None:
         status = response.status_code
-        answer, failure = await self._read_refusal(response)
+        refusal = await self._read_refusal(response)
+        answer, failure = refusal.answer, refusal.failure
         url, plain = self._endpoint.url, POST_HEADERS | self._session
         if had_session:
-            await self._check_session(parcel, response, url, plain)
+            await self._check_session(parcel, refusal, url, plain)
         await self._check_moved(parcel, response, url, plain)
         is_wrong_way = status == 405 or (status in (400, 404) and answer is None)
         if parcel.method == "initialize" and self._fall_back and is_wrong_way:

@@ -48,6 +48,7 @@ async def test_a_tool_for_an_apps_page_is_not_for_the_model(progressive, autojum
         box = sup.toolbox()
         await box.run("mcpsup_search_tools", {"query": "refresh show"})
         assert [name for name in box if name.startswith("a__")] == ["a__show"]
+        assert await sup.search("refresh") == []
         assert not (await box.run("a__refresh")).ok and not server.calls("refresh")
         assert (await sup.call_tool("a__refresh")).text == "refresh"  # as the host does for a page
 

@@ -18,6 +18,7 @@ from mcpsup.text import seconds
 
 # After an early refresh has failed, while the old token still works.
 _RETRY_PAUSE: Final = 5
+_FAILURE_SHARED: Final = 0.25
 _MAX_SHIELD: Final = 15
 _EARLY_WAIT: Final = 1
 
@@ -45,7 +46,8 @@ class Tokens:
         self._stamp: object = None
         self._login = Login()
         self._lock = trio.Lock()
-        self._retry_at = -math.inf
+        self._retry_at = self._failed_until = -math.inf
+        self._failure = ""
         self.needs_user = self._config.flow == "authorization_code"
 
     @property
@@ -78,7 +80,7 @@ class Tokens:
             async with self._lock:
                 self._reload()
                 if self._login.access_token == (stale or ""):
-                    await (self._refresh() if self.needs_user else self._grant())
+                    await self._request_token()
                 return None if self._login.access_token in ("", stale) else self._login.access_token
         raise LoginFailed(f"the authorization server gave no answer in {seconds(limit)}")
 
@@ -91,6 +93,16 @@ class Tokens:
                     login = await stack.enter_async_context(self._store.editing())
             login.wanted_scope = union(login.wanted_scope, challenge.scope)
             login.metadata_url = challenge.metadata_url or login.metadata_url
+
+    async def _request_token(self) -> None:
+        """All who want a token shortly after a failure get that failure, and cause no request."""
+        if trio.current_time() < self._failed_until:
+            raise LoginFailed(self._failure)
+        try:
+            await (self._refresh() if self.needs_user else self._grant())
+        except LoginFailed as error:
+            self._failure, self._failed_until = str(error), trio.current_time() + _FAILURE_SHARED
+            raise
 
     def _reload(self) -> None:
         if self.needs_user and (stamp := self._store.stamp()) != self._stamp:

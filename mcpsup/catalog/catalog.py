@@ -3,16 +3,15 @@
 import itertools
 from collections.abc import Callable, Container, Iterable, Iterator
 
-from mcpsup.catalog import allowing, disclosure
+from mcpsup.catalog import disclosure, filters
 from mcpsup.catalog.named import NameTable
-from mcpsup.catalog.names import Naming, matches
+from mcpsup.catalog.names import Naming
 from mcpsup.catalog.resources import ResourceTable
 from mcpsup.catalog.search import Index, wording
 from mcpsup.catalog.shelf import Entry, Shelf
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, PROMPTS, TOOLS, Kind
-from mcpsup.text import quoted, suggestion
 
 
 class Catalog:
@@ -27,7 +26,7 @@ class Catalog:
         self._shelves: dict[str, Shelf] = {}
         self._tables = {kind: NameTable(kind, naming, warn) for kind in (TOOLS, PROMPTS)}
         self._unnamed: set[str] = set()
-        self._idle_patterns: dict[str, list[str]] = {}
+        self._pattern_warnings: dict[str, set[str]] = {}
         self._changes = 0
         self._indexes: dict[tuple[Kind, ...], tuple[int, Index[tuple[Kind, Entry]]]] = {}
         self.resources = ResourceTable(self._shelves)
@@ -80,7 +79,7 @@ class Catalog:
     def remove(self, server: str) -> list[Kind]:
         changed = self.hide(server, hidden=True)
         del self._shelves[server]
-        self._idle_patterns.pop(server, None)
+        self._pattern_warnings.pop(server, None)
         self._unnamed.discard(server)
         for table in self._tables.values():
             table.forget(server)
@@ -128,6 +127,10 @@ class Catalog:
             )
             self._indexes[kinds] = self.version, index
         return self._indexes[kinds][1].search(query)
+
+    def count(self, kind: Kind) -> int:
+        """How many tools or prompts have been given a name."""
+        return len(self._tables[kind].by_exposed)
 
     def entries(
         self, kind: Kind, server: str | None = None, *, hidden: bool = False
@@ -187,34 +190,9 @@ class Catalog:
         return any(self.naming.could_collide(shelf.config, one.config) for one in earlier)
 
     def _filter(self, config: ServerConfig, tools: dict[str, Json]) -> dict[str, Json]:
-        allow, deny = config.allow_tools, config.deny_tools
-        if allow is None and not (deny or config.replay_tools or config.always_load):
-            return tools
-        names = {own: self.naming.spellings(config, own) for own in tools}
-        allowed, doubts = allowing.admitted(config, self.naming, names)
-        self._report_patterns(config, names, doubts)
-        return {
-            own: tool
-            for own, tool in tools.items()
-            if own in allowed and not matches(deny, *names[own])
-        }
-
-    def _report_patterns(
-        self, config: ServerConfig, names: dict[str, tuple[str, ...]], doubts: list[str]
-    ) -> None:
-        lists = {
-            "allowTools": config.allow_tools or (),
-            "denyTools": config.deny_tools,
-            "replayTools": config.replay_tools,
-            "alwaysLoad": config.always_load,
-        }
-        warnings = doubts + [
-            f"{key}: {quoted(pattern)} matches no tool.{suggestion(pattern, names, limit=1)}"
-            for key, patterns in lists.items()
-            for pattern in patterns
-            if not any(matches([pattern], *spellings) for spellings in names.values())
-        ]
+        tools, warnings = filters.filtered(config, self.naming, tools)
         for warning in warnings:
-            if warning not in self._idle_patterns.get(config.name, ()):
+            if warning not in self._pattern_warnings.get(config.name, ()):
                 self._warn(config.name, warning)
-        self._idle_patterns[config.name] = warnings
+        self._pattern_warnings[config.name] = set(warnings)
+        return tools

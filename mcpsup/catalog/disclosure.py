@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Final
 
-from mcpsup.catalog.names import matches
+from mcpsup.catalog.patterns import matches
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json, as_object, is_number
 

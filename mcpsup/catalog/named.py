@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Final
 
 from mcpsup.catalog import disclosure
-from mcpsup.catalog.names import Naming, matches
+from mcpsup.catalog.names import Naming
+from mcpsup.catalog.patterns import Patterns
 from mcpsup.catalog.shelf import Entry, Shelf
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.revisions import TOOLS, Kind
@@ -44,9 +45,12 @@ class NameTable:
                 own,
             )
 
+        is_limited = self._kind is TOOLS and config.allow_tools is not None
+        allowed = Patterns(config.allow_tools or ())
         for own in sorted(items, key=rank):
             exposed = old[own].exposed if own in old else self._choose(config, own)
-            if self._allowed(config, own, exposed):
+            # Allowing "s__a_b" must not let in a.b as well, which would have liked that name.
+            if not is_limited or allowed.match(own, exposed, self._naming.written(config, own)):
                 new[own] = self.by_exposed[exposed] = Entry(config.name, own, exposed, items[own])
         self.by_server[config.name] = {own: new[own] for own in items if own in new}
 
@@ -81,10 +85,3 @@ class NameTable:
             f"because {quoted(plain)} {why}",
         )
         return hashed
-
-    def _allowed(self, config: ServerConfig, own: str, exposed: str) -> bool:
-        """Allowing "s__a_b" must not let in a.b as well, which would have liked that name."""
-        if self._kind is not TOOLS or config.allow_tools is None:
-            return True
-        names = [own, exposed, self._naming.written(config, own)]
-        return matches(config.allow_tools, *names)

@@ -1,9 +1,7 @@
-"""Exposed names that every model API accepts, and the filters over them."""
+"""Exposed names that every model API accepts."""
 
 import hashlib
 import re
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Final
 
 import attrs
@@ -56,10 +54,6 @@ class Naming:
     @property
     def _kept(self) -> int:
         return self.limit - _HASH_LENGTH - 1
-
-
-def matches(patterns: Iterable[str], *names: str) -> bool:
-    return any(name == one or fnmatchcase(name, one) for one in patterns for name in names)
 
 
 def _safe(name: str) -> str:

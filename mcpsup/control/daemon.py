@@ -75,13 +75,15 @@ class Daemon:
             nursery.start_soon(self._announce_first_listings, broadcast.subscribe("info"))
             async with instance.open(None) as gateway:
                 view = View(gateway, marks_repeatable=True)
-                with sockets.listening(self._socket) as listener, self._stop:
-                    os.close(lock)
-                    self._stop.deadline = trio.current_time() + max(self._linger, _FIRST_CLIENT)
-                    while True:
-                        nursery.start_soon(
-                            self._serve, view, _Guest(await sockets.accept(listener))
+                with self._stop:
+                    async with open_plain_nursery() as accepting:
+                        await accepting.start(
+                            sockets.serve,
+                            self._socket,
+                            lambda stream: nursery.start_soon(self._serve, view, _Guest(stream)),
                         )
+                        os.close(lock)
+                        self._stop.deadline = trio.current_time() + max(self._linger, _FIRST_CLIENT)
                 for guest in self._guests:
                     guest.dismiss()
             await trio.sleep(_LAST_ANSWERS)

@@ -84,15 +84,15 @@ class Instance:
 
 
 async def _control(key: str, commands: Commands) -> None:
-    with contextlib.ExitStack() as stack:
+    def on_client(stream: trio.SocketStream) -> None:
+        nursery.start_soon(commands.serve, sockets.Channel(stream))
+
+    async with open_plain_nursery() as nursery:
         try:
             path = sockets.make_folder() / f"{key}-{os.getpid()}-{secrets.token_hex(2)}.sock"
-            listener = stack.enter_context(sockets.listening(path))
+            await nursery.start(sockets.serve, path, on_client)
         except OSError as error:
             commands.gateway.warn(None, f"`mcpsup status` cannot reach this process: {error}")
             return
         storage.prune(journal.file_of(key).parent, journal.VERSION)
         await sockets.sweep(path.parent.glob(f"{key}-*.sock"))
-        async with trio.open_nursery() as nursery:
-            while True:
-                nursery.start_soon(commands.serve, sockets.Channel(await sockets.accept(listener)))

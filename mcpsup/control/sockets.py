@@ -6,7 +6,7 @@ import os
 import socket
 import stat
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Final
 
@@ -19,6 +19,7 @@ from mcpsup.protocol.framing import LineSplitter
 
 # A socket's whole path may have 103 bytes on macOS, and our names take up to 34.
 _LONGEST_FOLDER: Final = 68
+_CHECK_EVERY: Final = 2
 _MAX_LINE: Final = 256 * 2**20
 
 
@@ -58,8 +59,30 @@ def make_folder() -> Path:
     raise OSError(f"{folder} cannot be made, or is not ours alone")
 
 
+async def serve(
+    path: Path, on_client: Callable[[trio.SocketStream], None], task_status: trio.TaskStatus[None]
+) -> None:
+    """Accept clients until cancelled. Raises OSError if it cannot begin to listen.
+
+    A cleaner, or the user, may delete the folder. The socket is then made again.
+    """
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(_listening(path))
+        task_status.started()
+        while True:
+            with trio.move_on_after(_CHECK_EVERY):
+                on_client(await _accept(listener))
+                continue
+            with contextlib.suppress(OSError):
+                if not path.exists():
+                    storage.make_folder(path.parent)
+                    if is_private(path.parent):
+                        stack.close()
+                        listener = stack.enter_context(_listening(path))
+
+
 @contextlib.contextmanager
-def listening(path: Path) -> Iterator[trio.SocketListener]:
+def _listening(path: Path) -> Iterator[trio.SocketListener]:
     """It gets its name only once it listens, so a socket that refuses is always a stale one."""
     scratch = path.with_suffix(".new")
     with socket.socket(socket.AF_UNIX) as plain:
@@ -69,7 +92,8 @@ def listening(path: Path) -> Iterator[trio.SocketListener]:
             scratch.chmod(0o600)
             plain.listen(128)
             scratch.replace(path)
-            yield trio.SocketListener(trio.socket.from_stdlib_socket(plain))
+            with (own := trio.socket.from_stdlib_socket(plain)):
+                yield trio.SocketListener(own)
         finally:
             with contextlib.suppress(OSError):
                 path.unlink()
@@ -91,7 +115,7 @@ async def sweep(paths: Iterable[Path]) -> list[Path]:
     return live
 
 
-async def accept(listener: trio.SocketListener) -> trio.SocketStream:
+async def _accept(listener: trio.SocketListener) -> trio.SocketStream:
     while True:
         try:
             return await listener.accept()

@@ -1,5 +1,8 @@
 """The revisions of MCP, and the words that they share. Revisions are dates, so they sort."""
 
+import itertools
+import re
+from collections.abc import Iterator
 from typing import Final
 
 import attrs
@@ -48,6 +51,11 @@ LOG_LEVELS: Final = (
 )
 
 
+# An update is matched to a subscription above it only this far into its URI.
+_MAX_ENCLOSING: Final = 8192
+_MAX_LEVELS: Final = 128
+
+
 def negotiate(asked: object) -> str:
     """The revision with which we answer an `initialize`."""
     return next((one for one in LEGACY if one == asked), LEGACY[0])
@@ -57,6 +65,15 @@ def is_within(uri: str, subscribed: str) -> bool:
     """An update may be for something below the URI that was subscribed to."""
     below = (subscribed.rstrip("/") + "/", subscribed + "#", subscribed + "?")
     return uri == subscribed or uri.startswith(below)
+
+
+def enclosing(uri: str) -> Iterator[str]:
+    """The URIs that `uri` is within, shortest first, and then itself."""
+    for found in itertools.islice(re.finditer(r"[/#?]", uri[:_MAX_ENCLOSING]), _MAX_LEVELS):
+        yield uri[: found.start()]
+        if found[0] == "/":
+            yield uri[: found.end()]
+    yield uri
 
 
 def severity(level: str) -> int:

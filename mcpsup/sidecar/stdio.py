@@ -50,9 +50,19 @@ class Line:
             for number, text in enumerate(splitter.feed(chunk) if chunk else splitter.finish()):
                 if number:  # so that a flood starves no other client, and loses no line
                     await trio.lowlevel.cancel_shielded_checkpoint()
-                if self.congested:
-                    await self.drained()
+                if self.congested and not await self._drains_before_hangup():
+                    return
                 await session.receive_any(messages.parse(text), answer)
+
+    async def _drains_before_hangup(self) -> bool:
+        """A client that has closed its end, and goes on not reading, has left."""
+        while self.outlet.backlog:
+            written, has_hung_up = self.outlet.written, pipes.has_hung_up(self._input)
+            with trio.move_on_after(_LAST_OUTPUT):
+                await self.drained()
+            if has_hung_up and self.outlet.written == written:
+                return False
+        return True
 
     async def write(self, ended: trio.CancelScope) -> None:
         await self.outlet.run(lambda: self._drained.set())

@@ -166,6 +166,10 @@ class Dispatcher:
             actor.retire(finish)
         return leaving
 
+    def delete_saved_catalog(self, server: str) -> None:
+        if self.saves_catalogs:
+            self._saver.delete(self.actors[server].config)
+
     def rename(self, naming: Naming) -> None:
         shown = [server for server in self.actors if not self.catalog.is_hidden(server)]
         for server in shown:
@@ -180,6 +184,11 @@ class Dispatcher:
         self.catalog.reorder(servers)
         for server in servers:
             self.actors[server] = self.actors.pop(server)
+
+    @property
+    def actor_count(self) -> int:
+        """With those for single clients, and those that are on their way out."""
+        return len(self._running)
 
     def is_running(self, actor: Actor) -> bool:
         return actor in self._running

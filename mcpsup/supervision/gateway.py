@@ -278,6 +278,10 @@ class Gateway:
         in_time = trio.current_time() < self._startup_over
         return in_time and any(actor.first_start for actor in self._dispatcher.actors.values())
 
+    @property
+    def actor_count(self) -> int:
+        return self._dispatcher.actor_count
+
     def why_not_ready(self, server: str) -> str:
         return self._select(server)[0].why_not_ready()
 
@@ -329,7 +333,8 @@ class Gateway:
 
     async def remove(self, server: str, *, now: bool = False) -> None:
         self._select(server)
-        self._added.pop(server, None)
+        if self._added.pop(server, None):  # a host may add and remove one for each of its users
+            self._dispatcher.delete_saved_catalog(server)
         leaving = self._dispatcher.remove(server, "none" if now else "running")
         await self.until(lambda: not any(map(self._dispatcher.is_running, leaving)))
 

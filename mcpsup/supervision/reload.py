@@ -6,7 +6,8 @@ from typing import Final
 
 import attrs
 
-from mcpsup.catalog.names import Naming, matches
+from mcpsup.catalog.names import Naming
+from mcpsup.catalog.patterns import matches
 from mcpsup.config.files import user_path
 from mcpsup.config.load import load_entry
 from mcpsup.config.model import Config, ServerConfig

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from mcpsup.catalog.names import matches
+from mcpsup.catalog.patterns import matches
 from mcpsup.catalog.shelf import Entry
 from mcpsup.config.model import ServerConfig
 from mcpsup.supervision.call import Call

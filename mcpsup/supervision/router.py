@@ -13,6 +13,7 @@ from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.shelf import Entry
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, NotFound
+from mcpsup.pacing import Allowance
 from mcpsup.protocol.revisions import RESOURCES, TOOLS, TRACE_CONTEXT, Kind
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call
@@ -25,6 +26,7 @@ from mcpsup.text import quoted, suggestion
 MAX_HELD: Final = 4096
 # Calls to known names refresh an expired list too, but no more often than this.
 _FRESH_FOR_CALLS: Final = 5
+_SMALL_CATALOG: Final = 300  # names, among which a suggestion is always worth its cost
 
 
 @attrs.frozen
@@ -52,6 +54,8 @@ class Router:
         self._actors = actors
         self._serving = serving
         self._held: dict[Call, list[_Hope]] = {}
+        # Each "Did you mean" searches the whole catalog, while every other client's calls wait.
+        self._suggestions = Allowance(burst=5, rate=2)
 
     def actor(self, server: str) -> Actor:
         if server not in self._actors:
@@ -226,7 +230,11 @@ class Router:
         return self._catalog.resources.guess(call.target)
 
     def _not_found(self, call: Call, kind: Kind) -> NotFound:
-        entries = [] if kind is RESOURCES else self._catalog.entries(kind, call.server)
+        is_helped = kind is not RESOURCES and (
+            self._catalog.count(kind) <= _SMALL_CATALOG
+            or self._suggestions.take(trio.current_time())
+        )
+        entries = self._catalog.entries(kind, call.server) if is_helped else []
         names = (
             entry.own if call.server else entry.exposed
             for entry in entries

@@ -67,7 +67,7 @@ class Saver:
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._unwritten: dict[Path, Json] = {}
+        self._unwritten: dict[Path, Json | None] = {}  # None deletes the file
         self._wanted = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()
         self._closed = False
@@ -76,6 +76,10 @@ class Saver:
     def save(self, config: ServerConfig, greeting: Greeting, lists: Lists) -> None:
         content = {kind.field: items for kind, items in lists.items()}
         self._unwritten[file_of(config)] = {"greeting": attrs.asdict(greeting), **content}
+        self._wanted.unpark_all()
+
+    def delete(self, config: ServerConfig) -> None:
+        self._unwritten[file_of(config)] = None
         self._wanted.unpark_all()
 
     def close(self) -> None:
@@ -100,12 +104,14 @@ class Saver:
         self.ended.set()
 
 
-def _write(batch: dict[Path, Json]) -> str | None:
+def _write(batch: dict[Path, Json | None]) -> str | None:
     problem = None
     for path, content in batch.items():
         try:
             fields = {"sha256": _digest(content), "content": content}
-            if storage.read(path, _VERSION) != fields:
+            if (stored := storage.read(path, _VERSION)) and content is None:
+                path.unlink(missing_ok=True)
+            elif stored != fields and content is not None:
                 storage.write(path, _VERSION, fields)
         except OSError as error:
             problem = str(error)

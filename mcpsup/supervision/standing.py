@@ -9,7 +9,7 @@ import trio
 from mcpsup.client.connection import Connection
 from mcpsup.errors import CallFailed, ServerError
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import is_within, severity
+from mcpsup.protocol.revisions import enclosing, severity
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import Audience, Client
 from mcpsup.transports.base import Unanswered
@@ -24,6 +24,7 @@ class Standing:
         self._audience = audience
         # For each of the server's URIs, who wants its updates, and by which URI they know it.
         self._subscribers: dict[str, dict[Client, str]] = {}
+        self._by_client: dict[Client, dict[str, set[str]]] = {}  # the same, the other way round
         self._requests: Counter[tuple[str, Client]] = Counter()  # that have not failed
         self.connection: Connection | None = None
 
@@ -38,6 +39,7 @@ class Standing:
             )
             raise CallFailed("overloaded", self._server, message)
         self._subscribers.setdefault(own, {})[client] = exposed
+        self._by_client.setdefault(client, {}).setdefault(exposed, set()).add(own)
         self._requests[own, client] += 1
 
     def on_subscribe_failed(self, client: Client, own: str) -> None:
@@ -49,13 +51,20 @@ class Standing:
 
     def unsubscribe(self, client: Client, exposed: str | None = None) -> None:
         """Drop one of a client's subscriptions, or all. The server hears after the last client."""
-        for own, clients in list(self._subscribers.items()):
-            if client in clients and exposed in (None, clients[client]):
-                del clients[client], self._requests[own, client]
-                if not clients:
-                    del self._subscribers[own]
-                    if self.connection is not None:
-                        self.connection.subscriptions.unsubscribe(own)
+        held = self._by_client.get(client, {})
+        for uri in list(held) if exposed is None else [exposed]:
+            for own in held.pop(uri, ()):
+                if self._subscribers.get(own, {}).get(client) == uri:
+                    self._drop(client, own)
+        if not held:
+            self._by_client.pop(client, None)
+
+    def _drop(self, client: Client, own: str) -> None:
+        del self._subscribers[own][client], self._requests[own, client]
+        if not self._subscribers[own]:
+            del self._subscribers[own]
+            if self.connection is not None:
+                self.connection.subscriptions.unsubscribe(own)
 
     def update_log_level(self) -> None:
         """The server logs for whoever wants the most. Each client gets its own share of that."""
@@ -82,9 +91,9 @@ class Standing:
         if not isinstance(uri, str):
             return
         told: dict[Client, str] = {}
-        for own, clients in self._subscribers.items():
-            if is_within(uri, own):
-                told |= {client: known + uri[len(own) :] for client, known in clients.items()}
+        for own in enclosing(uri):
+            clients = self._subscribers.get(own, {})
+            told |= {client: known + uri[len(own) :] for client, known in clients.items()}
         for client, known in told.items():
             client.notify(self._server, "notifications/resources/updated", {"uri": known}, ())
 

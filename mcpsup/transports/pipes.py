@@ -4,6 +4,7 @@ import array
 import contextlib
 import fcntl
 import os
+import select
 import sys
 import termios
 from collections import deque
@@ -26,6 +27,13 @@ def unread(fd: int) -> int:
     count = array.array("i", [0])
     fcntl.ioctl(fd, termios.FIONREAD, count)
     return count[0]
+
+
+def has_hung_up(fd: int) -> bool:
+    """Whether the other end has stopped writing for good, though some input may be unread."""
+    closed = select.POLLHUP | getattr(select, "POLLRDHUP", 0)  # the second is for a socket
+    (poller := select.poll()).register(fd, closed)
+    return any(events & closed for _, events in poller.poll(0))
 
 
 def read_waiting(fd: int) -> bytes:

@@ -10,6 +10,7 @@ import pytest
 from mcpsup import LoginFailed, open_supervisor
 from tests.support.memory import outcome, together
 from tests.support.processes import MCPSUP, until, wait_for
+from tests.support.memory import together
 from tests.support.remote import status
 from tests.surface.test_surface import STORED
 
@@ -322,3 +323,13 @@ async def test_a_handshake_that_wants_more_scope_needs_a_login(remote):
     remote.usual = status(403, www_authenticate='Bearer error="insufficient_scope", scope="more"')
     async with open_supervisor(remote.config()) as sup:
         assert sup.status()["a"].state == "needs_auth"
+
+
+async def test_those_who_wait_for_a_token_share_one_failure(remote, nursery):
+    remote.on["POST /token"] = status(500)
+    config = load_config(remote.config(auth={**MACHINE, "tokenUrl": f"{remote.base}/token"}))
+    async with httpx.AsyncClient() as http:
+        tokens = Tokens(config.servers["a"], http, None, nursery)
+        errors = await together(*(tokens.current() for _ in range(30)))
+    assert {type(error) for error in errors} == {LoginFailed}
+    assert len(remote.seen("POST /token")) < 15

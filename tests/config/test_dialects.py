@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from mcpsup import ConfigError, load_config
-from mcpsup.catalog.names import Naming, matches
+from mcpsup.catalog.names import Naming
+from mcpsup.catalog.patterns import matches
 from mcpsup.config.dialects.hosts import HOSTS, recognise
 from mcpsup.config.files import read_document
 
@@ -253,7 +254,7 @@ def test_opencodes_rules_confine_its_servers(rules, own, left, tmp_path):
     data = {"mcp": {"my.db": {"type": "local", "command": ["x"], **own}}, **rules}
     server = load(tmp_path, "opencode.json", data).servers["my.db"]
     names = {one: Naming("{server}__{name}", 48).spellings(server, one) for one in "rw"}
-    allowed = [one for one in names if matches(server.allow_tools or "*", *names[one])]
+    allowed = [one for one in names if matches(server.allow_tools or ("*",), *names[one])]
     assert "".join(one for one in allowed if not matches(server.deny_tools, *names[one])) == left
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import trio
 
-from mcpsup.control import reaching
+from mcpsup.control import reaching, sockets
 from tests.support.processes import MCPSUP, PATIENCE, Host, alive, send, wait_for
 
 
@@ -203,3 +203,12 @@ def test_a_saved_hint_does_not_make_a_call_repeatable(bench, connect):
     assert mark(host) is False
     host.text("a__pid")
     wait_for(lambda: mark(host))
+
+
+def test_a_daemon_whose_state_folder_was_deleted_is_found_again(bench, connect):
+    bench.write(bench.config())
+    pid = connect().text("a__pid")
+    folder = sockets.make_folder()
+    folder.rename(folder.with_name("deleted"))
+    wait_for(lambda: daemons() and [*folder.glob("*.shared")])
+    assert connect().text("a__pid") == pid

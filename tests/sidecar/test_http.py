@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import os
 import re
 import signal
 import socket
+import sys
 
 import httpx
 import pytest
@@ -26,7 +28,7 @@ from tests.support.memory import (
     together,
     tool,
 )
-from tests.support.processes import until, wait_for
+from tests.support.processes import PATIENCE, until, wait_for
 
 ACCEPT = {"accept": "application/json, text/event-stream"}
 HELLO = {"id": 0, "method": "initialize", "params": {"protocolVersion": "2025-11-25"}}
@@ -418,3 +420,18 @@ async def test_a_chunked_request_and_an_http_1_0_client_are_served(site):
             await stream.send_all(raw(options).replace(b"HTTP/1.1", b"HTTP/1.0"))
             head, body = b"".join([data async for data in stream]).split(b"\r\n\r\n")
     assert b"chunked" not in head and body.startswith(b"event: message") and b'"result"' in body
+
+
+def test_idle_connections_give_way_before_the_descriptors_run_out(bench):
+    (bench.folder / "sitecustomize.py").write_text(
+        "import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))"
+    )
+    bench.env["PYTHONPATH"] = os.pathsep.join([str(bench.folder), *sys.path])
+    sidecar = bench.listen(bench.config())
+    wait_for(lambda: httpx.get(f"{sidecar.url}/readyz").is_success)
+    with contextlib.ExitStack() as idle:
+        for _ in range(250):
+            one = idle.enter_context(socket.create_connection(("127.0.0.1", sidecar.port), PATIENCE))
+            one.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert one.recv(12) == b"HTTP/1.1 200"
+        assert bench.run("restart", "a").returncode == 0

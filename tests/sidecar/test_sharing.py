@@ -311,3 +311,15 @@ async def test_the_queued_calls_of_a_client_that_leaves_are_never_sent(autojump_
         peer.session.close()
         await trio.sleep(1)
     assert len(server.calls("write")) == 1
+
+
+@pytest.mark.parametrize(
+    ("subscribed", "is_told"),
+    [("x://a", True), ("x://a/", True), ("x://a/b", True), ("x://a/bc", False), ("x://", True)],
+)
+async def test_an_update_reaches_the_subscriptions_above_it(subscribed, is_told, autojump_clock):
+    async with supervise(server := Server()) as sup:
+        await sup.subscribe(subscribed)
+        server.process.write(method="notifications/resources/updated", params={"uri": "x://a/b#c"})
+        await trio.sleep(1)
+        assert bool(sup.seen(ResourceUpdated)) == is_told

@@ -1,11 +1,13 @@
 import json
+import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
 from mcpsup.config.model import MAX_MESSAGE_SIZE
-from tests.support.processes import MCPSUP, alive, send, wait_for
+from tests.support.processes import MCPSUP, PATIENCE, alive, send, wait_for
 
 
 def test_wrap_keeps_names_and_the_environment_and_survives_a_crash(bench, modern):
@@ -94,3 +96,24 @@ def test_a_host_that_stops_reading_can_still_end_us(bench):
     assert process.stdout.read(1) == b"{"
     process.stdin.close()
     assert process.wait(20) == 0
+
+
+def test_the_end_of_input_is_heard_from_a_client_that_does_not_read(bench):
+    (bench.folder / "sitecustomize.py").write_text(
+        "from mcpsup.sidecar import stdio\nstdio.MAX_UNSENT_BYTES = 1000"
+    )
+    bench.env["PYTHONPATH"] = os.pathsep.join([str(bench.folder), *sys.path])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    process = bench.spawn([*MCPSUP, "serve", "-c", bench.write(bench.config())], **pipes)
+
+    def ask(id, method, **params):
+        process.stdin.write(json.dumps({"id": id, "method": method, "params": params}).encode())
+        process.stdin.write(b"\n")
+
+    ask(1, "initialize", protocolVersion="2025-11-25", capabilities={})
+    process.stdout.readline()
+    ask(2, "tools/call", name="a__echo", arguments={"text": "x" * 2_000_000})
+    process.stdout.read(1)
+    ask(3, "ping")
+    process.stdin.close()
+    assert process.wait(PATIENCE) == 0

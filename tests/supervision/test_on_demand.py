@@ -132,3 +132,14 @@ async def test_a_catalog_is_saved_for_inherited_variables(inherited, changed, is
     monkeypatch.setenv(changed, "two")
     async with supervise(server := Server(start="lazy", inheritEnv=inherited), savedCatalog=True):
         assert bool(server.processes) != is_kept
+
+
+async def test_a_server_that_was_added_and_removed_leaves_no_catalog(tmp_path, autojump_clock):
+    servers = {"a": Server()}
+    async with supervise(servers, savedCatalog=True) as sup:
+        servers["b"] = Server()
+        await sup.add_server("b", {"command": "other"})
+        await trio.sleep(60)
+        await sup.remove_server("b")
+        await sup.remove_server("a")
+    assert saved_file(tmp_path)

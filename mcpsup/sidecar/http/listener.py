@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import resource
 import socket
 import ssl
 from typing import Final
@@ -27,6 +28,8 @@ from mcpsup.supervision.root import OpenGateway
 from mcpsup.transports.base import internal_failure
 
 MAX_CONNECTIONS: Final = 4096
+_OWN_DESCRIPTORS: Final = 64
+_SERVERS_DESCRIPTORS: Final = 12  # for each: a process, and one that is starting
 # A request may already be on its way over an idle connection when the drain begins.
 _IDLE_DURING_DRAIN: Final = 0.25
 _LAST_ANSWERS: Final = 1
@@ -124,12 +127,21 @@ class _Connections:
 
     def _admit(self, stream: trio.SocketStream) -> None:
         self._count += 1
-        is_full = self._count > MAX_CONNECTIONS and not self._close_one_idle()
-        if self._count > MAX_CONNECTIONS + MAX_CONNECTIONS // 8:  # too many even to refuse
+        most = self._most_connections()
+        is_full = self._count > most and not self._close_one_idle()
+        if self._count > most + most // 8:  # too many even to refuse
             self._count -= 1
             stream.socket.close()
         else:
             self._site.nursery.start_soon(self._serve, stream, is_full)
+
+    def _most_connections(self) -> int:
+        """Servers must be left the descriptors that they need, also for a restart."""
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        spare = limit - _OWN_DESCRIPTORS - _SERVERS_DESCRIPTORS * self._site.gateway.actor_count
+        return (
+            MAX_CONNECTIONS if limit < 0 else min(MAX_CONNECTIONS, max(spare * 8 // 9, limit // 8))
+        )
 
     def _close_one_idle(self) -> bool:
         if scope := next(iter(self._idle), None):

@@ -30,7 +30,7 @@ from mcpsup.errors import (
     NotFound,
     ServerError,
 )
-from mcpsup.supervision.clients import Question
+from mcpsup.supervision.call import Question
 from mcpsup.supervision.events import (
     CallEnded,
     CallResent,

@@ -1,6 +1,7 @@
 """The shape of the package, and the docs' agreement with it."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -49,6 +50,20 @@ def test_imports_point_down():
             if name.startswith("mcpsup."):
                 other = name.split(".")[1]
                 assert other == own or depth[other] > depth[own], f"{path} imports {name}"
+
+
+def test_no_files_import_each_other_in_a_circle_even_for_types():
+    files = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path
+        for path in (ROOT / "mcpsup").rglob("*.py")
+    }
+    graph = {
+        module: {one for name in imported(path) for one in (name, name.rpartition(".")[0])}
+        & files.keys()
+        for module, path in files.items()
+    }
+    assert any(graph.values())
+    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the files
 
 
 def test_the_public_names_are_in_the_reference():

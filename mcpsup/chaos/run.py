@@ -22,8 +22,7 @@ from mcpsup.errors import CallFailed, ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Call, Client
 from mcpsup.supervision.discovery import GAP
 from mcpsup.supervision.events import Event, ServerHung
 from mcpsup.supervision.gateway import Gateway

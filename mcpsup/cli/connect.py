@@ -14,7 +14,7 @@ from mcpsup.cli.running import run
 from mcpsup.config.discovery import reread
 from mcpsup.config.values import duration
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 from mcpsup.supervision.events import Level
 from mcpsup.supervision.following import follow_files
 from mcpsup.supervision.gateway import Gateway

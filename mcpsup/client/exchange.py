@@ -1,13 +1,13 @@
 """One request to a server, from sending it to its answer."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 
 from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json
-from mcpsup.transports.base import Unanswered
+from mcpsup.transports.base import Transport, Unanswered
 
 
 class BadReply(Unanswered):
@@ -23,6 +23,8 @@ def ignore(exchange: "Exchange") -> None:
 
 @attrs.define(eq=False)
 class Exchange:
+    """One request with its answer. `on_done` is called when `result` or `error` has been set."""
+
     method: str
     params: Json
     on_done: Callable[["Exchange"], None]
@@ -49,3 +51,14 @@ class Exchange:
         if self.error is not None:
             raise self.error
         return self.result
+
+
+class Sender(Protocol):
+    """The sending side of a connection, as the parts that it is made of see it."""
+
+    transport: Transport
+    modern: bool
+
+    def start(self, exchange: Exchange) -> None: ...
+
+    def notify(self, method: str, params: Json | None = None) -> None: ...

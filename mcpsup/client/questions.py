@@ -1,19 +1,16 @@
 """A server's questions. Each gets a task of its own, so that the reader never waits for a user."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 import trio
 
-from mcpsup.client.exchange import BadReply, Exchange
+from mcpsup.client.exchange import BadReply, Exchange, Sender
 from mcpsup.errors import ServerError
 from mcpsup.protocol import messages, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Request, RequestId
 from mcpsup.text import quoted
-
-if TYPE_CHECKING:
-    from mcpsup.client.connection import Connection
 
 MAX_QUESTIONS: Final = 64
 MAX_ROUNDS: Final = 100
@@ -28,7 +25,7 @@ Answer = Callable[[str, Json, Exchange | None], Awaitable[Json]]
 
 
 class Questions:
-    def __init__(self, connection: "Connection", answer: Answer, nursery: trio.Nursery) -> None:
+    def __init__(self, connection: Sender, answer: Answer, nursery: trio.Nursery) -> None:
         self._connection = connection
         self._owner_answers = answer
         self._nursery = nursery

@@ -5,21 +5,18 @@ The rest of mcpsup speaks of these in the legacy way. In the modern era a subscr
 log level goes with each request.
 """
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import trio
 
-from mcpsup.client.exchange import Exchange, ignore
+from mcpsup.client.exchange import Exchange, Sender, ignore
 from mcpsup.protocol.revisions import severity
-
-if TYPE_CHECKING:
-    from mcpsup.client.connection import Connection
 
 _REOPEN_PAUSE: Final = 1
 
 
 class Subscriptions:
-    def __init__(self, connection: "Connection", nursery: trio.Nursery) -> None:
+    def __init__(self, connection: Sender, nursery: trio.Nursery) -> None:
         self._connection = connection
         self._nursery = nursery
         self._listens: dict[str, Exchange] = {}

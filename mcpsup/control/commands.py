@@ -17,7 +17,7 @@ from mcpsup.control.journal import Journal
 from mcpsup.control.sockets import Channel
 from mcpsup.errors import ConfigError, Error, NotFound
 from mcpsup.protocol.codec import Json
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 from mcpsup.supervision.events import Draining
 from mcpsup.supervision.following import Reread
 from mcpsup.supervision.gateway import Gateway

@@ -25,7 +25,7 @@ from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.stdio import Line
 from mcpsup.sidecar.turn import SHUTTING_DOWN
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 from mcpsup.supervision.events import CatalogChanged, StateChanged
 from mcpsup.supervision.lifecycle import State
 from mcpsup.supervision.streams import Broadcast, EventStream

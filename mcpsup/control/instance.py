@@ -19,7 +19,7 @@ from mcpsup.control import journal, sockets
 from mcpsup.control.commands import Commands
 from mcpsup.control.sharing import key_of, refuse_loop
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 from mcpsup.supervision.following import Reread, follow_files, try_reload
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.root import OpenLauncher, open_gateway, open_real_launcher

@@ -14,8 +14,7 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import INTERNAL_ERROR
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Question
+from mcpsup.supervision.call import Call, Question
 from mcpsup.supervision.events import Event, LogMessage, ResourceUpdated, Warned
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.streams import Broadcast

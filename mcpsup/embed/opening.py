@@ -14,7 +14,7 @@ from mcpsup.embed.callbacks import Answerer, OnEvent, OnQuestion, relay_events
 from mcpsup.embed.supervisor import Supervisor
 from mcpsup.errors import CallFailed, ConfigError, FailureKind
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 from mcpsup.supervision.following import follow_files
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import COMING_UP, State

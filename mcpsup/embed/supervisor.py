@@ -31,8 +31,8 @@ from mcpsup.embed.values import (
 from mcpsup.errors import CallFailed, ConfigError, ServerError
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import LOG_LEVELS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
-from mcpsup.supervision.call import Call, check_timeout
-from mcpsup.supervision.clients import Client, Conversation, as_roots
+from mcpsup.supervision.call import Call, Client, Conversation, check_timeout
+from mcpsup.supervision.clients import as_roots
 from mcpsup.supervision.events import ConfigReloaded, Level
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import COMING_UP, RUNNING
@@ -125,7 +125,7 @@ class Supervisor:
             prompts_as_tools=prompts_as_tools,
             extras=RESOURCE_TOOLS * resources_as_tools + SERVER_TOOLS * servers_as_tools,
         )
-        box, self._has_toolbox = Toolbox(self, self._gateway, self._client, options), True
+        box, self._has_toolbox = Toolbox(self._gateway, self._client, options), True
         box.load(loaded)
         return box
 

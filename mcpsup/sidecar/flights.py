@@ -20,8 +20,7 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.inbound import text_block
 from mcpsup.sidecar.turn import Turn, log_level
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Call, kind_of
-from mcpsup.supervision.clients import Client, Question, answerable
+from mcpsup.supervision.call import Call, Client, Question, answerable, kind_of
 
 PARKED_FOR: Final = 600
 MAX_PARKED: Final = 1024

@@ -11,8 +11,7 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import KINDS, Kind
 from mcpsup.sidecar.turn import Turn
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Call, Client
 
 MAX_URIS: Final = 1000
 _URIS: Final = "resourceSubscriptions"

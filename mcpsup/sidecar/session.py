@@ -18,8 +18,7 @@ from mcpsup.sidecar.listens import Listens
 from mcpsup.sidecar.questions import Questions
 from mcpsup.sidecar.turn import Turn, check_envelope, log_level
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import ROUTED, Call
-from mcpsup.supervision.clients import Client, Question
+from mcpsup.supervision.call import ROUTED, Call, Client, Question
 from mcpsup.supervision.events import CatalogChanged
 from mcpsup.text import printable, quoted, shorten
 

@@ -13,7 +13,7 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 from mcpsup.supervision.root import OpenGateway
 from mcpsup.transports import pipes
 

@@ -1,9 +1,10 @@
-"""A call on its way to a server, with its deadline and the one slot for its outcome."""
+"""A call and the client that makes it. Each refers to the other, so they share a file."""
 
 import contextlib
+import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Final, Protocol
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Final, Protocol
 
 import attrs
 import trio
@@ -11,12 +12,9 @@ import trio
 from mcpsup.catalog.cache import Read
 from mcpsup.errors import CallFailed, Closed, Declined, Error, NotFound, ServerError
 from mcpsup.protocol.codec import Json, as_object
-from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
+from mcpsup.protocol.messages import METHOD_NOT_FOUND
+from mcpsup.protocol.revisions import PROMPTS, QUESTIONS, RESOURCES, TOOLS, Kind
 from mcpsup.supervision.deadlines import Deadlines
-
-if TYPE_CHECKING:
-    from mcpsup.supervision.clients import Client, Conversation
-
 
 # The methods that go to the server which owns the name or URI in them.
 ROUTED: Final = {
@@ -43,6 +41,67 @@ class Withdrawn(Error):
     """The caller cancelled the call."""
 
 
+@attrs.frozen
+class Question:
+    """A server's request for input: `elicitation/create` or `sampling/createMessage`."""
+
+    server: str
+    method: str
+    params: Json
+
+
+async def _refuse(question: Question, calls: Sequence["Call"]) -> Json:
+    raise ServerError(METHOD_NOT_FOUND, "there is no client to ask")
+
+
+@attrs.define(eq=False)
+class Conversation:
+    """Whoever must hear once of each restart: a client, or one of the library's toolboxes."""
+
+    outlived: set[str] = attrs.Factory(set)  # the servers that were removed after it used them
+
+
+@attrs.define(eq=False)
+class Client:
+    """Whoever makes calls: a host's session, one HTTP request, or the library's `Supervisor`."""
+
+    # Gets a question with this client's calls that may have caused it. Refuses with ServerError.
+    ask: Callable[[Question, Sequence["Call"]], Awaitable[Json]] = _refuse
+    # Gets the server's name, a notification's method and params, and the calls likewise.
+    notify: Callable[[str, str, Json, Sequence["Call"]], None] = lambda *_: None
+    capabilities: Json = attrs.Factory(dict)
+    introduced: trio.Event = attrs.Factory(trio.Event)
+    log_levels: dict[str | None, str] = attrs.Factory(dict)  # by server; None for all
+    unasked_log_level: str | None = None  # what it gets of its own calls' logs without asking
+    anonymous: bool = False  # it lasts for one request
+    revived: bool = False  # it was some other process's client before
+    is_gone: bool = False
+    is_modern: bool = False  # so it can be asked only during a call
+    servers: frozenset[str] | None = None  # the only ones that it may use
+    conversation: Conversation = attrs.Factory(Conversation)
+    name: str = "unknown"  # as it says itself
+    id: int = attrs.Factory(itertools.count(1).__next__)
+
+    def introduce(self, capabilities: Json) -> None:
+        self.capabilities = answerable(capabilities)
+        self.introduced.set()
+
+    def sees(self, server: str) -> bool:
+        return self.servers is None or server in self.servers
+
+    def log_level(self, server: str) -> str | None:
+        return self.log_levels.get(server) or self.log_levels.get(None)
+
+
+def answerable(capabilities: Json) -> Json:
+    """The part of a client's capabilities that works through mcpsup."""
+    return {
+        name: as_object(capabilities[name])
+        for name in QUESTIONS.values()
+        if capabilities.get(name) not in (None, False)
+    }
+
+
 class Holder(Protocol):
     """Whoever has a call now: the router until its server is known, then that server's ledger."""
 
@@ -55,7 +114,9 @@ class Holder(Protocol):
 
 @attrs.define(eq=False)
 class Call:
-    client: "Client"
+    """One request on its way to a server, with its deadline and the one slot for its outcome."""
+
+    client: Client
     method: str
     params: Json
     # Given by a caller that uses a server's own names; otherwise found by routing.
@@ -66,7 +127,7 @@ class Call:
     capabilities: Json | None = None
     log_level: str | None = None
     fresh: bool = False  # a read that must not come from the cache
-    conversation: "Conversation | None" = None  # if its client has several
+    conversation: Conversation | None = None  # if its client has several
     approved_hints: Json | None = None  # the tool's annotations, as `approve` was shown them
 
     # Whoever submits it sets these. `on_end` is called once, by whichever task ends the call.

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import trio
 
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Call, Client
 
 
 class RecentCallers:

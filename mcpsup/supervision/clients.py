@@ -1,9 +1,8 @@
-"""The clients: what servers are told of them, and which of them a server's question is for."""
+"""What servers are told of their clients, and which client a server's question is for."""
 
 import contextlib
-import itertools
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Final
@@ -16,7 +15,7 @@ from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import INTERNAL_ERROR, METHOD_NOT_FOUND
 from mcpsup.protocol.revisions import QUESTIONS
-from mcpsup.supervision.call import Call
+from mcpsup.supervision.call import Call, Client, Question
 
 # How long servers' handshakes wait for the one client to say what it can do.
 _INTRODUCTION_WAIT: Final = 1
@@ -26,65 +25,6 @@ NO_ADDRESSEE: Final = (
     'Set "stateful": true, which gives each client a process of its own.'
 )
 _FOR_ANY_CLIENT: Final[Json] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
-
-
-@attrs.frozen
-class Question:
-    """A server's request for input: `elicitation/create` or `sampling/createMessage`."""
-
-    server: str
-    method: str
-    params: Json
-
-
-async def _refuse(question: Question, calls: Sequence[Call]) -> Json:
-    raise ServerError(METHOD_NOT_FOUND, "there is no client to ask")
-
-
-@attrs.define(eq=False)
-class Conversation:
-    """Whoever must hear once of each restart: a client, or one of the library's toolboxes."""
-
-    outlived: set[str] = attrs.Factory(set)  # the servers that were removed after it used them
-
-
-@attrs.define(eq=False)
-class Client:
-    # Gets a question with this client's calls that may have caused it. Refuses with ServerError.
-    ask: Callable[[Question, Sequence[Call]], Awaitable[Json]] = _refuse
-    # Gets the server's name, a notification's method and params, and the calls likewise.
-    notify: Callable[[str, str, Json, Sequence[Call]], None] = lambda *_: None
-    capabilities: Json = attrs.Factory(dict)
-    introduced: trio.Event = attrs.Factory(trio.Event)
-    log_levels: dict[str | None, str] = attrs.Factory(dict)  # by server; None for all
-    unasked_log_level: str | None = None  # what it gets of its own calls' logs without asking
-    anonymous: bool = False  # it lasts for one request
-    revived: bool = False  # it was some other process's client before
-    is_gone: bool = False
-    is_modern: bool = False  # so it can be asked only during a call
-    servers: frozenset[str] | None = None  # the only ones that it may use
-    conversation: Conversation = attrs.Factory(Conversation)
-    name: str = "unknown"  # as it says itself
-    id: int = attrs.Factory(itertools.count(1).__next__)
-
-    def introduce(self, capabilities: Json) -> None:
-        self.capabilities = answerable(capabilities)
-        self.introduced.set()
-
-    def sees(self, server: str) -> bool:
-        return self.servers is None or server in self.servers
-
-    def log_level(self, server: str) -> str | None:
-        return self.log_levels.get(server) or self.log_levels.get(None)
-
-
-def answerable(capabilities: Json) -> Json:
-    """The part of a client's capabilities that works through mcpsup."""
-    return {
-        name: as_object(capabilities[name])
-        for name in QUESTIONS.values()
-        if capabilities.get(name) not in (None, False)
-    }
 
 
 def as_roots(written: Iterable[str | PathLike[str]], folder: Path) -> list[Json]:

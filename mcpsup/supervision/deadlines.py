@@ -8,12 +8,9 @@ deadline. If it wakes late, then or at the deadline, the readers get a moment fi
 import heapq
 import itertools
 import math
-from typing import TYPE_CHECKING, Final
+from typing import Final, Protocol
 
 import trio
-
-if TYPE_CHECKING:
-    from mcpsup.supervision.call import Call
 
 _LEAST_TO_COMPACT: Final = 1024
 _LOOKOUT: Final = 0.25  # how long before a deadline the timer wakes
@@ -22,19 +19,27 @@ GRACE: Final = 1
 _READERS_TURNS: Final = 3
 
 
+class Timed(Protocol):
+    """What the timer needs of a call."""
+
+    deadline: float
+
+    def expire(self) -> None: ...
+
+
 class Deadlines:
     """Ends the calls that are overdue."""
 
     def __init__(self) -> None:
         # An entry counts only while its number is in `_calls`, so ended calls are not kept alive.
         self._heap: list[tuple[float, int]] = []
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, Timed] = {}
         self._numbers = itertools.count(1)
         self._sleep = trio.CancelScope()
         self._wake_at = math.inf
         self._is_closed = False
 
-    def add(self, call: "Call") -> int:
+    def add(self, call: Timed) -> int:
         """Returns what `discard` takes."""
         if len(self._heap) > _LEAST_TO_COMPACT + 2 * len(self._calls):
             self._heap = sorted(entry for entry in self._heap if entry[1] in self._calls)

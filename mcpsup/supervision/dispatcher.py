@@ -19,8 +19,8 @@ from mcpsup.errors import CallFailed, Closed, ConfigError, Error
 from mcpsup.protocol.revisions import Kind
 from mcpsup.supervision import saving
 from mcpsup.supervision.actor import Actor, Finish
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Audience, Client
+from mcpsup.supervision.call import Call, Client
+from mcpsup.supervision.clients import Audience
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.detached import DetachedProcesses
 from mcpsup.supervision.discovery import Round

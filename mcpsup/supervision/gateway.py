@@ -18,8 +18,8 @@ from mcpsup.protocol.revisions import MODERN, PROMPTS, RESOURCES, TOOLS, Kind
 from mcpsup.supervision import links, reload
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.audit import Audit
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Client, as_roots
+from mcpsup.supervision.call import Call, Client
+from mcpsup.supervision.clients import as_roots
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import CallEnded, ConfigReloaded
 from mcpsup.supervision.lifecycle import AT_REST, AVAILABLE, COMING_UP, State

@@ -17,8 +17,8 @@ from mcpsup.pacing import Allowance
 from mcpsup.protocol import inbound
 from mcpsup.protocol.codec import Json, as_text
 from mcpsup.protocol.revisions import KINDS, RESOURCES
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import NO_ADDRESSEE, Audience, Client, Question
+from mcpsup.supervision.call import Call, Client, Question
+from mcpsup.supervision.clients import NO_ADDRESSEE, Audience
 from mcpsup.supervision.detached import DetachedProcesses
 from mcpsup.supervision.discovery import Discovery, Round
 from mcpsup.supervision.events import (

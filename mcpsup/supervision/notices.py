@@ -3,8 +3,7 @@
 import weakref
 from collections.abc import Iterable
 
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Conversation
+from mcpsup.supervision.call import Call, Conversation
 
 
 class RestartNotices:

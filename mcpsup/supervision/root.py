@@ -12,7 +12,8 @@ from mcpsup.config.model import Config
 from mcpsup.errors import Error
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.supervision.audit import Audit
-from mcpsup.supervision.clients import Audience, Client, as_roots
+from mcpsup.supervision.call import Client
+from mcpsup.supervision.clients import Audience, as_roots
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.streams import Broadcast

@@ -16,8 +16,7 @@ from mcpsup.errors import CallFailed, Error, NotFound
 from mcpsup.pacing import Allowance
 from mcpsup.protocol.revisions import RESOURCES, TOOLS, TRACE_CONTEXT, Kind
 from mcpsup.supervision.actor import Actor
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Call, Client
 from mcpsup.supervision.discovery import Round
 from mcpsup.supervision.lifecycle import AVAILABLE, State
 from mcpsup.supervision.replay import is_repeatable

@@ -10,8 +10,8 @@ from mcpsup.client.connection import Connection
 from mcpsup.errors import CallFailed, ServerError
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import enclosing, severity
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Audience, Client
+from mcpsup.supervision.call import Call, Client
+from mcpsup.supervision.clients import Audience
 from mcpsup.transports.base import Unanswered
 
 MAX_URIS: Final = 10_000

@@ -1,9 +1,10 @@
-"""One generation of an in-memory server. It is also the transport to itself."""
+"""How an in-memory server reads and answers messages."""
 
+import abc
 import itertools
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
 
 import trio
 
@@ -14,18 +15,43 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.inbound import text_block
 from mcpsup.transports.base import Failure, Receiver
 
-if TYPE_CHECKING:
-    from mcpsup.testing.server import Server
-
 SILENCE: Final = object()  # a handler's result for no answer at all
 
 
+class Script(abc.ABC):
+    """What all the processes of one server share: what they offer, and what they have read."""
+
+    def __init__(self, *, modern: bool) -> None:
+        self.modern = modern
+        self.instructions: str | None = None
+        # As MCP lists them.
+        self.tools: list[Json] = []
+        self.prompts: list[Json] = []
+        self.resources: list[Json] = []
+        self.resource_templates: list[Json] = []
+        self.start_delay: float = 0
+        self.failing_starts = 0
+        self.journal: list[Json] = []  # every message that it has read, with `pid` and `time`
+
+        # What mcpsup's own tests script beyond that.
+        self.capabilities: Json = {"tools": {"listChanged": True}, "prompts": {}, "resources": {}}
+        self.on: dict[str, Callable[[Process, Json], Awaitable[Any]]] = {}
+        self.ttl = 60_000
+        self.processes: list[Process] = []
+
+    @abc.abstractmethod
+    async def _call(self, process: "Process", params: Json) -> Json:
+        """Run a tool."""
+
+
 class Process:
+    """Stands for one process of a server, and for the transport to it."""
+
     backlog = 0
     marker = None
     stray_stdout = ()
 
-    def __init__(self, server: "Server", receiver: Receiver) -> None:
+    def __init__(self, server: Script, receiver: Receiver) -> None:
         self.server, self.receiver = server, receiver
         self.number = len(server.processes) + 1
         self.pid: int | None = None  # nobody must take it for something to signal

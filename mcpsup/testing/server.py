@@ -1,8 +1,8 @@
-"""A script and a journal, shared by all the processes of one in-memory server."""
+"""An in-memory MCP server for tests, with tools from functions and faults on request."""
 
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Final, TypeVar, overload
 
 import attrs
@@ -18,7 +18,7 @@ from mcpsup.protocol.inbound import text_block
 from mcpsup.protocol.messages import INVALID_PARAMS
 from mcpsup.protocol.outbound import error_result
 from mcpsup.supervision.call import ROUTED
-from mcpsup.testing.process import Process
+from mcpsup.testing.process import Process, Script
 from mcpsup.text import quoted, suggestion
 from mcpsup.transports.base import Receiver
 
@@ -28,30 +28,15 @@ _TYPES: Final[dict[object, str]] = {str: "string", int: "integer", float: "numbe
 _TYPES.update({getattr(cls, "__name__", ""): name for cls, name in _TYPES.items()})  # as text too
 
 
-class Server:
+class Server(Script):
     """An MCP server of either era. `settings` are its entry's keys, such as `timeout=5`.
 
     Its tools run on the supervisor's thread. Its faults can be injected from any thread.
     """
 
     def __init__(self, *, modern: bool = False, **settings: Any) -> None:
-        self.modern = modern
+        super().__init__(modern=modern)
         self.settings: Json = {"command": "in-memory", **settings}
-        self.instructions: str | None = None
-        # As MCP lists them.
-        self.tools: list[Json] = []
-        self.prompts: list[Json] = []
-        self.resources: list[Json] = []
-        self.resource_templates: list[Json] = []
-        self.start_delay: float = 0
-        self.failing_starts = 0
-        self.journal: list[Json] = []  # every message that it has read, with `pid` and `time`
-
-        # What mcpsup's own tests script beyond that.
-        self.capabilities: Json = {"tools": {"listChanged": True}, "prompts": {}, "resources": {}}
-        self.on: dict[str, Callable[[Process, Json], Awaitable[Any]]] = {}
-        self.ttl = 60_000
-        self.processes: list[Process] = []
         self._functions: dict[str, Callable[..., Any]] = {}
         self._fatal: list[str] = []
         self._waiting_faults: list[Callable[[Process], None]] = []

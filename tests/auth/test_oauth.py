@@ -10,7 +10,6 @@ import pytest
 from mcpsup import LoginFailed, open_supervisor
 from tests.support.memory import outcome, together
 from tests.support.processes import MCPSUP, until, wait_for
-from tests.support.memory import together
 from tests.support.remote import status
 from tests.surface.test_surface import STORED
 

@@ -431,7 +431,9 @@ def test_idle_connections_give_way_before_the_descriptors_run_out(bench):
     wait_for(lambda: httpx.get(f"{sidecar.url}/readyz").is_success)
     with contextlib.ExitStack() as idle:
         for _ in range(250):
-            one = idle.enter_context(socket.create_connection(("127.0.0.1", sidecar.port), PATIENCE))
+            one = idle.enter_context(
+                socket.create_connection(("127.0.0.1", sidecar.port), PATIENCE)
+            )
             one.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
             assert one.recv(12) == b"HTTP/1.1 200"
         assert bench.run("restart", "a").returncode == 0

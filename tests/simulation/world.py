@@ -11,7 +11,7 @@ from mcpsup import Error, testing
 from mcpsup.chaos.checker import check
 from mcpsup.chaos.history import Fault, History
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 from mcpsup.supervision.root import open_gateway
 from mcpsup.supervision.streams import Broadcast
 from tests.simulation.clients import SimulatedClient

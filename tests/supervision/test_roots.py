@@ -5,7 +5,7 @@ import trio
 
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 from mcpsup.supervision.streams import Broadcast
 from tests.support.memory import (
     MODERN,

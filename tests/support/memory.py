@@ -6,7 +6,7 @@ import trio
 
 from mcpsup import ServerError, Supervisor, load_config, testing
 from mcpsup.embed.callbacks import Answerer
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 from mcpsup.supervision.root import open_gateway
 from mcpsup.supervision.streams import Broadcast
 from mcpsup.testing.process import SILENCE

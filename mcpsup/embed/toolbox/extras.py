@@ -1,21 +1,19 @@
 """The further tools that a toolbox has on request: for resources, and for the servers."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final
+from collections.abc import Awaitable, Callable
+from typing import Final
 
 import attrs
 
-from mcpsup.embed.values import Resource, ResourceTemplate, ToolResult
+from mcpsup.catalog.shelf import Entry
+from mcpsup.embed.values import ResourceResult, ToolResult
 from mcpsup.errors import Error, NotFound
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.inbound import text_block
-from mcpsup.protocol.revisions import RESOURCES, TOOLS
+from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, TOOLS, Kind
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import State
 from mcpsup.text import count, quoted, suggestion, summary
-
-if TYPE_CHECKING:
-    from mcpsup.embed.supervisor import Supervisor
 
 PREFIX: Final = "mcpsup_"
 READ_RESOURCE: Final = PREFIX + "read_resource"
@@ -67,19 +65,18 @@ def said(text: str) -> ToolResult:
 class Extras:
     """A method for each tool. None reaches beyond the toolbox's servers."""
 
-    supervisor: "Supervisor"
     gateway: Gateway
     servers: Callable[[], list[str]]
-    options: Json  # of the call: its timeout and progress callback
+    read: Callable[[str, str | None], Awaitable[Json]]  # takes a URI and a server
 
     async def list_resources(self, arguments: Json) -> ToolResult:
-        sup, found = self.supervisor, list[Any]()
+        kinds = RESOURCES, TEMPLATES
         if query := str(arguments.get("query") or "").strip():
-            found += await sup.search(query, kind="resources", limit=None)
+            found = await self.gateway.search(query, kinds, None)
         else:
-            found += [*await sup.list_resources(), *await sup.list_resource_templates()]
+            found = [(kind, entry) for kind in kinds for entry in await self.gateway.listing(kind)]
         servers = set(self.servers())
-        lines = [_resource_line(one) for one in found if one.server in servers]
+        lines = [_resource_line(kind, entry) for kind, entry in found if entry.server in servers]
         return said("\n".join(lines) or "There are none.")
 
     async def read_resource(self, arguments: Json) -> ToolResult:
@@ -93,12 +90,12 @@ class Extras:
             server = offering[0]
         else:
             raise NotFound(f"Unknown resource {quoted(uri)}.")
-        result = await self.supervisor.read_resource(uri, server=server, **self.options)
+        result = ResourceResult(await self.read(uri, server))
         blocks = [{"type": "resource", "resource": one} for one in result.contents]
         return ToolResult({"content": blocks})
 
     async def list_servers(self, arguments: Json) -> ToolResult:
-        lines, statuses = [], self.supervisor.status()
+        lines, statuses = [], self.gateway.status()
         for name in self.servers():
             status = statuses[name]
             facts = [status.state, count(len(self.gateway.catalog.entries(TOOLS, name)), "tool")]
@@ -110,12 +107,12 @@ class Extras:
         return said("\n".join(lines) or "There are none.")
 
     async def start_server(self, arguments: Json) -> ToolResult:
-        await self.supervisor.start(name := self._manual_server(arguments))
-        tools = count(len(await self.supervisor.list_tools(server=name)), "tool")
+        await self.gateway.start(name := self._manual_server(arguments))
+        tools = count(len(await self.gateway.listing(TOOLS, name)), "tool")
         return said(f"{name} is ready, with {tools}.")
 
     async def stop_server(self, arguments: Json) -> ToolResult:
-        await self.supervisor.stop(name := self._manual_server(arguments))
+        await self.gateway.stop(name := self._manual_server(arguments))
         return said(f"{name} is stopped.")
 
     def _is_manual(self, server: str) -> bool:
@@ -136,7 +133,7 @@ def _text(arguments: Json, key: str) -> str:
     return value
 
 
-def _resource_line(one: Resource | ResourceTemplate) -> str:
-    uri = one.uri if isinstance(one, Resource) else f"{one.uri_template} (template)"
-    about = f"{one.name}. {one.description}" if one.description else one.name
-    return f"{uri} [{one.server}] {summary(about, 200)}"
+def _resource_line(kind: Kind, entry: Entry) -> str:
+    uri = entry.exposed if kind is RESOURCES else f"{entry.exposed} (template)"
+    about = ". ".join(filter(None, [entry.item["name"], entry.item.get("description")]))
+    return f"{uri} [{entry.server}] {summary(about, 200)}"

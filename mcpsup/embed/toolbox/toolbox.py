@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
@@ -22,14 +22,10 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.inbound import text_block
 from mcpsup.protocol.outbound import error_result
 from mcpsup.protocol.revisions import RESOURCES
-from mcpsup.supervision.call import Call, Withdrawn, check_timeout
-from mcpsup.supervision.clients import Client, Conversation
+from mcpsup.supervision.call import Call, Client, Conversation, Withdrawn, check_timeout
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import AVAILABLE
 from mcpsup.text import quoted, suggestion, summary
-
-if TYPE_CHECKING:
-    from mcpsup.embed.supervisor import Supervisor
 
 Approve = Callable[[Tool, dict[str, Any]], bool | Awaitable[bool]]
 
@@ -51,10 +47,7 @@ class Toolbox:
     It follows the catalog, so ask for `definitions` again before each request to the model.
     """
 
-    def __init__(
-        self, supervisor: "Supervisor", gateway: Gateway, client: Client, options: Options
-    ) -> None:
-        self._supervisor = supervisor
+    def __init__(self, gateway: Gateway, client: Client, options: Options) -> None:
         self._gateway = gateway
         self._client = client
         self._options = options
@@ -225,7 +218,6 @@ class Toolbox:
     async def _call(
         self, offer: Offer, arguments: Json, timeout: float | None, on_progress: OnProgress | None
     ) -> ToolResult:
-        options: Json = {"timeout": timeout, "on_progress": on_progress}
         if offer.kind == "tool":
             call = self._new_call("tools/call", offer, arguments, timeout)
             if self._options.approve is not None:
@@ -238,7 +230,7 @@ class Toolbox:
             return ToolResult({"content": [block for turn in turns for block in turn]})
         call = self._own_call(offer.target, offer.tool.server, arguments)
         try:
-            result = await self._answer(offer.target, arguments, options)
+            result = await self._answer(offer.target, arguments, timeout, on_progress)
             call.end(result.raw)
         except (Error, ValueError) as error:
             call.end(error_result(str(error)))
@@ -261,11 +253,18 @@ class Toolbox:
         await self._gateway.catch_up(str(call.server))
         return result
 
-    async def _answer(self, name: str, arguments: Json, options: Json) -> ToolResult:
+    async def _answer(
+        self, name: str, arguments: Json, timeout: float | None, on_progress: OnProgress | None
+    ) -> ToolResult:
+        async def read(uri: str, server: str | None) -> Json:
+            call = Call(self._client, "resources/read", {"uri": uri}, server, timeout)
+            call.conversation = self._conversation
+            return await call_with_progress(self._gateway, call, on_progress)
+
         if name == disclosure.SEARCH:
             await self._gateway.started()
             return self._search(*disclosure.read_search(arguments))
-        tools = extras.Extras(self._supervisor, self._gateway, self._servers, options)
+        tools = extras.Extras(self._gateway, self._servers, read)
         result: ToolResult = await getattr(tools, name.removeprefix(extras.PREFIX))(arguments)
         return result
 

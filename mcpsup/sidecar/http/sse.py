@@ -9,7 +9,7 @@ from mcpsup.sidecar.http.streamable import read_messages
 from mcpsup.sidecar.http.wire import Head, Refusal, Wire
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 
 
 async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:

@@ -15,7 +15,7 @@ from mcpsup.sidecar.http.wire import Head, Refusal, Wire
 from mcpsup.sidecar.session import Send, Session
 from mcpsup.sidecar.turn import check_envelope
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.clients import Client, answerable
+from mcpsup.supervision.call import Client, answerable
 
 # Most answers come within this time, and are spared the task that watches for a disconnect.
 _QUICK: Final = 0.02

@@ -13,7 +13,7 @@ from mcpsup.sidecar.http.tickets import Ticket
 from mcpsup.sidecar.http.wire import Refusal
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 
 MAX_SESSIONS: Final = 10_000
 IDLE_FOR: Final = 1800

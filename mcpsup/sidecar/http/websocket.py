@@ -13,7 +13,7 @@ from mcpsup.sidecar.http.site import Site
 from mcpsup.sidecar.http.wire import WRITE_WAIT, Head, Refusal, Wire
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.clients import Client
+from mcpsup.supervision.call import Client
 from mcpsup.transports.relay import Relay
 
 _GOING_AWAY: Final = 1001

@@ -7,7 +7,8 @@ import threading
 import httpx
 import pytest
 
-from mcpsup import LoginFailed, open_supervisor
+from mcpsup import LoginFailed, load_config, open_supervisor
+from mcpsup.auth.tokens import Tokens
 from tests.support.memory import outcome, together
 from tests.support.processes import MCPSUP, until, wait_for
 from tests.support.remote import status

@@ -29,7 +29,8 @@ from mcpsup.config.variables import Unset, Variables, literal
 from mcpsup.embed.toolbox import schemas
 from mcpsup.protocol import codec, headers, inbound, messages, outbound, revisions
 from mcpsup.protocol.framing import LineSplitter, Oversized
-from mcpsup.sidecar.http.wire import Gone, Refusal, Wire
+from mcpsup.sidecar.http.errors import Gone, Refusal
+from mcpsup.sidecar.http.wire import Wire
 from mcpsup.text import printable
 from tests.support.memory import Server, answer, text
 from tests.support.sessions import connect

@@ -11,11 +11,12 @@ import trio.testing
 
 from mcpsup.protocol import codec
 from mcpsup.sidecar.batch import Batch
+from mcpsup.sidecar.http.errors import Gone, Refusal
 from mcpsup.sidecar.http.listener import _Connections
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.tickets import Ticket
 from mcpsup.sidecar.http.visitors import Visitors
-from mcpsup.sidecar.http.wire import Gone, Refusal, Wire
+from mcpsup.sidecar.http.wire import Wire
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.streams import Broadcast
 from tests.support.memory import Server, open_memory_gateway, outcome

@@ -387,7 +387,7 @@ async def test_a_websocket_handshake_that_is_not_ascii_is_refused(site):
 
 
 @pytest.mark.parametrize("between", [b"", b"\r\n"])
-async def test_requests_that_differ_only_in_length_are_told_apart(site, between):
+async def test_pipelined_requests_are_answered_in_order(site, between):
     server, pads = Server(), ["", "x" * 5, "x" * 200_000, "x", "x"]
     requests = [raw(modern(call(pad=pad))) for pad in pads]
     requests[-1] = requests[-1].replace(b"localhost", b"localhosx")
@@ -437,3 +437,26 @@ def test_idle_connections_give_way_before_the_descriptors_run_out(bench):
             one.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
             assert one.recv(12) == b"HTTP/1.1 200"
         assert bench.run("restart", "a").returncode == 0
+
+
+async def test_a_client_that_expects_100_continue_gets_it(site):
+    head, body = raw(modern(call(), expect="100-continue")).split(b"\r\n\r\n")
+    async with site(Server()) as http, await dial(http, head + b"\r\n\r\n") as stream:
+        assert await stream.receive_some() == b"HTTP/1.1 100 Continue\r\n\r\n"
+        await stream.send_all(body)
+        assert (await stream.receive_some()).startswith(b"HTTP/1.1 200 ")
+
+
+async def test_a_frame_that_comes_with_the_websocket_handshake_is_served(site):
+    handshake = (
+        b"GET /mcp HTTP/1.1\r\nhost: localhost\r\nconnection: upgrade\r\nupgrade: websocket\r\n"
+        b"sec-websocket-version: 13\r\nsec-websocket-key: MDEyMzQ1Njc4OWFiY2RlZg==\r\n\r\n"
+    )
+    message = json.dumps(HELLO).encode()
+    frame = bytes([0x81, 0x80 | len(message), 0, 0, 0, 0]) + message
+    async with site(Server()) as http, await dial(http, handshake + frame) as stream:
+        heard = b""
+        with trio.fail_after(20):
+            while b"serverInfo" not in heard:
+                heard += await stream.receive_some()
+    assert heard.startswith(b"HTTP/1.1 101 ")

@@ -8,8 +8,9 @@ import attrs
 import trio
 
 from mcpsup.addresses import is_loopback, origin
+from mcpsup.sidecar.http.errors import Refusal
+from mcpsup.sidecar.http.parser import Head
 from mcpsup.sidecar.http.peers import PeerLookup
-from mcpsup.sidecar.http.wire import Head, Refusal
 
 _ANY: Final = "*"
 

@@ -15,13 +15,14 @@ from mcpsup.addresses import is_loopback
 from mcpsup.errors import ConfigError, Error, ServerError
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec, messages, outbound, revisions
+from mcpsup.sidecar.http.errors import Gone, Refusal
 from mcpsup.sidecar.http.guard import Guard
 from mcpsup.sidecar.http.peers import PeerLookup
 from mcpsup.sidecar.http.routes import route
 from mcpsup.sidecar.http.site import Site
 from mcpsup.sidecar.http.tickets import signing_key
 from mcpsup.sidecar.http.visitors import Visitors
-from mcpsup.sidecar.http.wire import HEAD_WAIT, IDLE_WAIT, Gone, Refusal, Wire
+from mcpsup.sidecar.http.wire import HEAD_WAIT, IDLE_WAIT, Wire
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.events import Listening
 from mcpsup.supervision.root import OpenGateway

@@ -9,7 +9,8 @@ import trio
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
-from mcpsup.sidecar.http.wire import Gone, Wire
+from mcpsup.sidecar.http.errors import Gone
+from mcpsup.sidecar.http.wire import Wire
 
 MAX_UNSENT_BYTES: Final = 64 * 2**20
 MAX_UNSENT_NOTIFICATIONS: Final = 8 * 2**20  # bytes, too

@@ -5,8 +5,10 @@ from typing import Final
 from urllib.parse import unquote
 
 from mcpsup.sidecar.http import sse, streamable, websocket
+from mcpsup.sidecar.http.errors import Refusal
+from mcpsup.sidecar.http.parser import Head
 from mcpsup.sidecar.http.site import Site
-from mcpsup.sidecar.http.wire import Head, Refusal, Wire
+from mcpsup.sidecar.http.wire import Wire
 from mcpsup.supervision.lifecycle import AVAILABLE
 
 _ENDPOINT: Final = re.compile(r"(?:/servers/([^/]+))?/(mcp|sse)/?")

@@ -3,10 +3,12 @@
 import secrets
 
 from mcpsup.protocol.messages import Malformed
+from mcpsup.sidecar.http.errors import Refusal
 from mcpsup.sidecar.http.outbox import Outbox
+from mcpsup.sidecar.http.parser import Head
 from mcpsup.sidecar.http.site import Site
 from mcpsup.sidecar.http.streamable import read_messages
-from mcpsup.sidecar.http.wire import Head, Refusal, Wire
+from mcpsup.sidecar.http.wire import Wire
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client

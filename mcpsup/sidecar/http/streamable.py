@@ -8,10 +8,12 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Request
 from mcpsup.protocol.revisions import LEGACY, MODERN
 from mcpsup.sidecar.batch import Batch
+from mcpsup.sidecar.http.errors import Refusal
 from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
+from mcpsup.sidecar.http.parser import Head
 from mcpsup.sidecar.http.site import Site
 from mcpsup.sidecar.http.tickets import Ticket
-from mcpsup.sidecar.http.wire import Head, Refusal, Wire
+from mcpsup.sidecar.http.wire import Wire
 from mcpsup.sidecar.session import Send, Session
 from mcpsup.sidecar.turn import check_envelope
 from mcpsup.sidecar.view import View

@@ -8,9 +8,9 @@ from typing import Final
 import trio
 
 from mcpsup.protocol.codec import Json
+from mcpsup.sidecar.http.errors import Refusal
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.tickets import Ticket
-from mcpsup.sidecar.http.wire import Refusal
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client

@@ -8,9 +8,11 @@ import trio_websocket
 from trio_websocket import ConnectionClosed, WebSocketConnection
 
 from mcpsup.protocol import messages
+from mcpsup.sidecar.http.errors import Refusal
 from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
+from mcpsup.sidecar.http.parser import Head
 from mcpsup.sidecar.http.site import Site
-from mcpsup.sidecar.http.wire import WRITE_WAIT, Head, Refusal, Wire
+from mcpsup.sidecar.http.wire import WRITE_WAIT, Wire
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client
@@ -21,14 +23,24 @@ _SLOWEST_RATE: Final = 256 * 1024  # bytes a second
 
 
 class _Rewound(Relay):
-    """A stream with the request put back, since trio-websocket wants to read that itself."""
+    """A stream with the request put back, since trio-websocket wants to read that itself.
+
+    What follows the request is held until `accepted` is set: before that, it would be dropped.
+    """
 
     def __init__(self, wire: Wire, head: Head) -> None:
-        lines = [b"GET %b HTTP/1.1" % head.event.target, *map(b": ".join, head.event.headers)]
-        self._unread = b"\r\n".join(lines) + b"\r\n\r\n" + wire.unread
+        lines = [f"GET {head.target} HTTP/1.1", *map(": ".join, head.headers.items())]
+        self._request = "\r\n".join(lines).encode("latin-1") + b"\r\n\r\n"
+        self._unread = wire.unread
+        self.accepted = trio.Event()
         super().__init__(wire.stream)
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        if self._request:
+            data, self._request = self._request, b""
+            return data
+        if not self.accepted.is_set():
+            await self.accepted.wait()
         data, self._unread = self._unread, b""
         return data or await super().receive_some(max_bytes)
 
@@ -44,14 +56,14 @@ async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
         is_upgrade and has_key and is_ascii and head.method == "GET" and "host" in head.headers
     ):
         raise Refusal(400, "this is no WebSocket handshake", {"sec-websocket-version": "13"})
-    outbox = Outbox()
+    outbox, stream = Outbox(), _Rewound(wire, head)
     session = Session(view, Client(), outbox.put, site.nursery)
     with contextlib.closing(session), outbox.connection:
         async with site.ending_on_drain(session, outbox), trio.open_nursery() as nursery:
             outbox.connection.relative_deadline = WRITE_WAIT
             request = await trio_websocket.wrap_server_stream(
                 nursery,
-                _Rewound(wire, head),
+                stream,
                 max_message_size=site.gateway.config.max_request_size,
                 receive_buffer_size=64 * 1024,
             )
@@ -59,6 +71,7 @@ async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
                 socket = await request.accept(
                     subprotocol="mcp" if "mcp" in request.proposed_subprotocols else None
                 )
+                stream.accepted.set()
                 nursery.start_soon(_write, socket, outbox)
                 while True:
                     data = await socket.get_message()

@@ -1,22 +1,20 @@
 """One HTTP/1.1 connection, with a limit on every size and every wait.
 
-h11 parses what comes in. Our few kinds of response are written here, in a tenth of its time.
+`RequestParser` parses what comes in. Our few kinds of response are written here.
 """
 
 import contextlib
 import http
 import os
-import re
 from collections.abc import Mapping
 from typing import Final
 
-import attrs
-import h11
 import trio
 
+from mcpsup.sidecar.http.errors import Gone, Refusal
+from mcpsup.sidecar.http.parser import MAX_HEAD, Head, RequestParser
 from mcpsup.transports.pipes import read_chunk
 
-MAX_HEAD: Final = 64 * 1024
 IDLE_WAIT: Final = 120
 HEAD_WAIT: Final = 10
 # A body may pause for this long, and must average this many bytes a second after that.
@@ -28,30 +26,6 @@ _PIECE: Final = 64 * 1024
 _LARGEST_PIECE: Final = 2**20
 _LINGER: Final = 2
 _PHRASES: Final = {status.value: status.phrase for status in http.HTTPStatus}
-_DIGITS: Final = re.compile(rb"\d{1,18}")
-_AROUND_LENGTH: Final = re.compile(
-    rb"(?i)((?:[^\r\n]++\r\n)+?content-length: )\d++(\r\n(?:[^\r\n]++\r\n)*+\r\n)"
-)
-
-
-class Refusal(Exception):
-    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-        self.headers = dict(headers or {})
-
-
-class Gone(Exception):
-    """The client has closed the connection, or stopped reading."""
-
-
-@attrs.frozen
-class Head:
-    method: str
-    path: str
-    query: str
-    headers: dict[str, str]  # its content-length may be an earlier request's
-    event: h11.Request
 
 
 class Wire:
@@ -61,17 +35,15 @@ class Wire:
         self.unread = b""
         self.extra_headers: dict[str, str] = {}  # for every response to the current request
         self._socket = stream.socket if isinstance(stream, trio.SocketStream) else None
-        self._head: Head | None = None
-        self._known: tuple[bytes, bytes, Head] | None = None  # around its length, and as parsed
-        self._length = 0  # of the body
-        self._chunks: h11.Connection | None = None  # if the body has no length
-        self._is_read = self._is_answered = self._stays_open = False
+        self._parser = RequestParser()
+        self._is_answered = self._stays_open = False
 
     def reuse(self) -> bool:
         """Get ready for another request, if there can be one."""
-        is_done = self._is_read and self._is_answered and self._stays_open
-        self.extra_headers, self._head, self._chunks = {}, None, None
-        self._is_read = self._is_answered = False
+        is_done = self._parser.is_complete and self._is_answered and self._stays_open
+        self.extra_headers = {}
+        self._is_answered = self._stays_open = False
+        self._parser.reset()
         return is_done
 
     async def wait_for_request(self) -> None:
@@ -82,22 +54,28 @@ class Wire:
             self.unread = (await self._receive()).lstrip(b"\r\n")
 
     async def read_head(self) -> Head:
-        head = self._head = self._repeated_head() or await self._new_head()
-        self._is_read = not self._length and self._chunks is None
-        return head
+        parser = self._parser
+        self.unread = parser.feed_head(self.unread)
+        if parser.head is None:
+            deadline = trio.current_time() + HEAD_WAIT
+            while parser.head is None:
+                self.unread = parser.feed_head(await self._receive_by(deadline))
+        self._stays_open = parser.head.keep_alive
+        return parser.head
 
     async def read_body(self, head: Head, limit: int) -> bytes:
-        if self._length > limit:
+        parser = self._parser
+        if (head.body_length or 0) > limit:
             raise _too_large(limit)
-        if self._chunks is None and len(self.unread) >= self._length:
-            body, self.unread = self.unread[: self._length], self.unread[self._length :]
-        else:
-            if head.headers.get("expect", "").lower() == "100-continue" and self._is_recent:
-                await self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
-            body = await (
-                self._rest() if self._chunks is None else self._chunked(self._chunks, limit)
-            )
-        self._is_read = True
+        try:
+            if not parser.is_complete:
+                self.unread = parser.feed_body(self.unread)
+            if not parser.is_complete:
+                await self._receive_body(head, limit)
+        finally:
+            body = parser.take_body()
+        if len(body) > limit:
+            raise _too_large(limit)
         return body
 
     async def respond(
@@ -105,7 +83,8 @@ class Wire:
     ) -> None:
         fields = {"content-type": "application/json"} if body else {}
         data = self._begin(status, {**fields, **(headers or {}), "content-length": str(len(body))})
-        await self._send(data if self._head and self._head.method == "HEAD" else data + body)
+        head = self._parser.head
+        await self._send(data if head and head.method == "HEAD" else data + body)
         self._is_answered = True
 
     async def begin_events(self, headers: Mapping[str, str]) -> None:
@@ -113,12 +92,12 @@ class Wire:
             "content-type": "text/event-stream",
             "cache-control": "no-cache",
             "x-accel-buffering": "no",
-            **({"transfer-encoding": "chunked"} if self._is_recent else {}),
+            **({"transfer-encoding": "chunked"} if self._is_http_1_1 else {}),
         }
         await self._send(self._begin(200, fields | dict(headers)))
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
-        if self._is_recent:
+        if self._is_http_1_1:
             data = (b"%x\r\n%b\r\n" % (len(data), data) if data else b"") + b"0\r\n\r\n" * last
         await self._send(data)
         self._is_answered = last
@@ -138,74 +117,29 @@ class Wire:
                 await self._receive()
 
     @property
-    def _is_recent(self) -> bool:
-        """Whether the client speaks HTTP/1.1."""
-        return self._head is not None and self._head.event.http_version >= b"1.1"
+    def _is_read(self) -> bool:
+        return self._parser.is_complete and self._parser.head is not None
+
+    @property
+    def _is_http_1_1(self) -> bool:
+        return self._parser.head is not None and self._parser.head.is_http_1_1
 
     def _begin(self, status: int, fields: dict[str, str]) -> bytes:
-        """No value here is from a server, and h11 has checked any that is from the client."""
+        """No value here is from a server, and any from the client has passed the parser."""
         fields = self.extra_headers | fields
         if not (self._stays_open and self._is_read) or "connection" in fields:
             self._stays_open, fields["connection"] = False, "close"
         lines = "".join([f"{name}: {value}\r\n" for name, value in fields.items()])
         return f"HTTP/1.1 {status} {_PHRASES[status]}\r\n{lines}\r\n".encode()
 
-    def _repeated_head(self) -> Head | None:
-        """A client's heads mostly differ in their length alone, and parsing is what costs most."""
-        if self._known is not None:
-            before, after, head = self._known
-            digits = self.unread.startswith(before) and _DIGITS.match(self.unread, len(before))
-            if digits and self.unread.startswith(after, digits.end()):
-                self._length, self.unread = int(digits[0]), self.unread[digits.end() + len(after) :]
-                return head
-        return None
-
-    async def _new_head(self) -> Head:
-        parser, raw = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD), self.unread
-        if raw:
-            parser.receive_data(raw)
-        if not isinstance(
-            event := await self._next(parser, trio.current_time() + HEAD_WAIT), h11.Request
-        ):
-            raise Gone
-        head, self.unread = _as_head(event), parser.trailing_data[0]
-        tokens = map(str.strip, head.headers.get("connection", "").lower().split(","))
-        self._stays_open = event.http_version >= b"1.1" and "close" not in tokens
-        self._length, self._known = int(head.headers.get("content-length", 0)), None
-        if "transfer-encoding" in head.headers:
-            self._stays_open &= not self._length  # a proxy might have believed the other one
-            self._chunks, self._length = parser, 0
-        elif found := _AROUND_LENGTH.match(raw):
-            is_plain = found[0].lower().count(b"content-length") == 1
-            if is_plain and found.end() + len(self.unread) == len(raw):
-                self._known = found[1], found[2], head
-        return head
-
-    async def _rest(self) -> bytes:
-        began, pieces, size = trio.current_time(), [self.unread], len(self.unread)
-        while size < self._length:
-            pieces.append(await self._receive_by(_pace(began, size), self._length - size))
-            size += len(pieces[-1])
-        self.unread = b""
-        return b"".join(pieces)
-
-    async def _chunked(self, parser: h11.Connection, limit: int) -> bytes:
-        began, body = trio.current_time(), bytearray()
-        while isinstance(event := await self._next(parser, _pace(began, len(body))), h11.Data):
-            body += event.data
-            if len(body) > limit:
-                raise _too_large(limit)
-        self.unread = parser.trailing_data[0]
-        return bytes(body)
-
-    async def _next(self, parser: h11.Connection, deadline: float) -> object:
-        try:
-            while (event := parser.next_event()) is h11.NEED_DATA:
-                parser.receive_data(await self._receive_by(deadline))
-        except h11.RemoteProtocolError as error:
-            # Its text may quote a header, and with it a secret.
-            raise Refusal(error.error_status_hint, "the request is not valid HTTP") from None
-        return event
+    async def _receive_body(self, head: Head, limit: int) -> None:
+        if head.headers.get("expect", "").lower() == "100-continue" and head.is_http_1_1:
+            await self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
+        parser, began = self._parser, trio.current_time()
+        while not parser.is_complete and parser.body_size <= limit:
+            size = _PIECE if head.body_length is None else head.body_length - parser.body_size
+            deadline = _pace(began, parser.body_size)
+            self.unread = parser.feed_body(await self._receive_by(deadline, size))
 
     async def _receive_by(self, deadline: float, size: int = _PIECE) -> bytes:
         with trio.move_on_at(deadline):
@@ -238,17 +172,6 @@ class Wire:
                     await self.stream.send_all(memoryview(data)[start : start + _PIECE])
         except (trio.TooSlowError, trio.BrokenResourceError, trio.ClosedResourceError):
             raise Gone from None
-
-
-def _as_head(event: h11.Request) -> Head:
-    if sum(len(name) + len(value) for name, value in event.headers) + len(event.target) > MAX_HEAD:
-        raise Refusal(431, f"the request's head is larger than {MAX_HEAD:,} bytes")
-    headers: dict[str, str] = {}
-    for raw_name, raw_value in event.headers:
-        name, value = raw_name.decode(), raw_value.decode("latin-1")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    path, _, query = event.target.decode("latin-1").partition("?")
-    return Head(event.method.decode(), path, query, headers, event)
 
 
 def _pace(began: float, size: int) -> float:

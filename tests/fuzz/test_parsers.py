@@ -29,6 +29,7 @@ from mcpsup.config.variables import Unset, Variables, literal
 from mcpsup.embed.toolbox import schemas
 from mcpsup.protocol import codec, headers, inbound, messages, outbound, revisions
 from mcpsup.protocol.framing import LineSplitter, Oversized
+from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.errors import Gone, Refusal
 from mcpsup.sidecar.http.wire import Wire
 from mcpsup.text import printable
@@ -263,7 +264,7 @@ def test_any_http_request_is_read_or_refused_in_time(data, cuts):
             await theirs.send_all(chunk)
         wire = Wire(ours)
         try:
-            assert len(await wire.read_body(await wire.read_head(), 4)) <= 4
+            assert len(await wire.read_body(await wire.read_head(), 4, BodyBudget())) <= 4
         except Refusal as refusal:
             assert refusal.status in (400, 408, 413, 431, 501)
         except Gone:

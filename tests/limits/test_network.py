@@ -5,12 +5,14 @@ import socket
 from types import SimpleNamespace
 
 import httpx
+import psutil
 import pytest
 import trio
 import trio.testing
 
 from mcpsup.protocol import codec
 from mcpsup.sidecar.batch import Batch
+from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.errors import Gone, Refusal
 from mcpsup.sidecar.http.listener import _Connections
 from mcpsup.sidecar.http.outbox import Outbox
@@ -38,7 +40,7 @@ async def status_of(*steps):
                 await trio.sleep(step)
 
     async def read(wire):
-        await wire.read_body(await wire.read_head(), 64 * MIB)
+        await wire.read_body(await wire.read_head(), 64 * MIB, BodyBudget())
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(send)
@@ -71,6 +73,42 @@ def test_the_size_of_a_body(bench, over):
     assert (
         httpx.post(url, content=body, headers=headers, timeout=60).status_code == (200, 413)[over]
     )
+
+
+def test_unfinished_bodies_together(over):
+    budget = BodyBudget()
+    budget.hold("first", 64 * MIB, 64 * MIB)
+    budget.hold("second", 63 * MIB, 64 * MIB)
+    with pytest.raises(Refusal) if over else contextlib.nullcontext():
+        budget.hold("third", MIB + over, 64 * MIB)
+
+
+def test_a_body_that_is_too_small_to_count(over):
+    budget = BodyBudget()
+    for owner in range(2):
+        budget.hold(owner, 64 * MIB, 64 * MIB)
+    with pytest.raises(Refusal) if over else contextlib.nullcontext():
+        budget.hold("small", 64 * 1024 + over, 64 * MIB)
+
+
+def test_twelve_unfinished_bodies_take_bounded_memory(bench):
+    sidecar, start = bench.listen(bench.config()), b'{"id": 1, "method": "initialize"'
+    process, body = psutil.Process(sidecar.pid), start.ljust(50_000_000 - 1)
+    head = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    before = process.memory_info().rss
+    with contextlib.ExitStack() as stack:
+        address = "127.0.0.1", sidecar.port
+        streams = [stack.enter_context(socket.create_connection(address)) for _ in range(12)]
+        for stream in streams:
+            stream.sendall(head + b"Content-Length: 50000000\r\n\r\n")
+        for offset in range(0, len(body), MIB):
+            for stream in streams:
+                stream.sendall(body[offset : offset + MIB])
+        assert process.memory_info().rss - before < 200 * MIB
+        for stream in streams:
+            stream.sendall(b"}")
+        statuses = sorted(stream.recv(12)[9:] for stream in streams)
+    assert statuses == [b"200"] * 2 + [b"429"] * 10
 
 
 def test_connections(bench, over):

@@ -11,10 +11,12 @@ import sys
 import httpx
 import pytest
 import trio
+import trio.testing
 import trio_websocket
 import trustme
 
 from mcpsup import open_supervisor
+from mcpsup.config.model import Config
 from mcpsup.sidecar import batch
 from mcpsup.sidecar.http import listener, outbox, tickets, visitors, wire
 from mcpsup.supervision.streams import Broadcast
@@ -460,3 +462,20 @@ async def test_a_frame_that_comes_with_the_websocket_handshake_is_served(site):
             while b"serverInfo" not in heard:
                 heard += await stream.receive_some()
     assert heard.startswith(b"HTTP/1.1 101 ")
+
+
+async def test_a_body_without_room_is_refused_and_not_run(site, monkeypatch):
+    monkeypatch.setattr(Config, "max_request_size", 2**20)
+    large = modern(call("a__write", pad="x" * 1_000_000))
+    async with site(server := Server()) as http, contextlib.AsyncExitStack() as stack:
+        streams = [await stack.enter_async_context(await dial(http, raw(large)[:-1])) for _ in "ab"]
+        await trio.testing.wait_all_tasks_blocked(0.05)
+        refused = await http.post("/mcp", **large)
+        assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+        assert "was not run" in refused.json()["error"]["message"] and not server.calls("write")
+        assert (await http.post("/mcp", **modern(call()))).status_code == 200
+        for stream in streams:
+            await stream.send_all(b"}")
+            assert (await stream.receive_some()).startswith(b"HTTP/1.1 200 ")
+        assert (await http.post("/mcp", **large)).status_code == 200
+    assert len(server.calls("write")) == 3

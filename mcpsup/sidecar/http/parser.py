@@ -5,7 +5,6 @@ up to the next place where a head or a body can end: a blank line, or the declar
 stays with the caller as bytes, whether it is a pipelined request or a WebSocket frame.
 """
 
-import io
 from typing import Final
 
 import attrs
@@ -17,6 +16,7 @@ MAX_HEAD: Final = 64 * 1024
 _BLANK_LINE: Final = b"\r\n\r\n"
 _OVERLAP: Final = len(_BLANK_LINE) - 1
 _MAX_LENGTH_DIGITS: Final = 20
+_SMALL_PIECE: Final = 4096
 
 
 @attrs.define
@@ -48,7 +48,7 @@ class RequestParser:
         self.head: Head | None = None
         self.is_complete = False
         self.body_size = 0
-        self._body = io.BytesIO()
+        self._pieces: list[bytes] = []
         self._target = b""
         self._fields: list[tuple[bytes, bytes]] = []
         self._has_head = False
@@ -76,9 +76,11 @@ class RequestParser:
 
     def take_body(self) -> bytes:
         """Return the body so far, and let go of it."""
-        body = self._body.getvalue()
-        self._body.close()
-        return body
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+    def discard_body(self) -> None:
+        self._pieces.clear()
 
     def on_url(self, piece: bytes) -> None:
         if self._has_head:
@@ -93,7 +95,11 @@ class RequestParser:
         self._has_head, self._keep_alive = True, self._parser.should_keep_alive()
 
     def on_body(self, piece: bytes) -> None:
-        self.body_size += self._body.write(piece)
+        if self._pieces and len(self._pieces[-1]) < _SMALL_PIECE:
+            self._pieces[-1] += piece  # or tiny chunks would take many times their size
+        else:
+            self._pieces.append(piece)
+        self.body_size += len(piece)
         self._overhead = 0
 
     def on_message_complete(self) -> None:

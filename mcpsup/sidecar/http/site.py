@@ -7,6 +7,7 @@ import attrs
 import trio
 
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.guard import Guard
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.visitors import Visitors
@@ -23,6 +24,7 @@ class Site:
     visitors: Visitors
     nursery: trio.Nursery  # for calls, which may outlive the connection that brought them
     draining: trio.Event = attrs.Factory(trio.Event)
+    body_budget: BodyBudget = attrs.Factory(BodyBudget)
     views: dict[str, View] = attrs.Factory(dict)
     old_style: dict[str, tuple[Session, Outbox]] = attrs.Factory(dict)
 

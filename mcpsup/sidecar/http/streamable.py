@@ -34,7 +34,8 @@ async def read_messages(site: Site, wire: Wire, head: Head) -> Message | list[Me
     # A web page can send other types without asking the browser's leave.
     if head.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Refusal(415, "the Content-Type must be application/json")
-    parsed = messages.parse(await wire.read_body(head, site.gateway.config.max_request_size))
+    limit = site.gateway.config.max_request_size
+    parsed = messages.parse(await wire.read_body(head, limit, site.body_budget))
     if isinstance(parsed, Request) and (context := headers.trace_context(head.headers)):
         meta = as_object(parsed.params.get("_meta"))
         parsed.params["_meta"] = meta if "traceparent" in meta else context | meta

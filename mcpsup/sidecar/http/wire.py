@@ -6,11 +6,12 @@
 import contextlib
 import http
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Final
 
 import trio
 
+from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.errors import Gone, Refusal
 from mcpsup.sidecar.http.parser import MAX_HEAD, Head, RequestParser
 from mcpsup.transports.pipes import read_chunk
@@ -36,6 +37,7 @@ class Wire:
         self.extra_headers: dict[str, str] = {}  # for every response to the current request
         self._socket = stream.socket if isinstance(stream, trio.SocketStream) else None
         self._parser = RequestParser()
+        self._to_discard = 0  # how much of a refused body `linger` waits for
         self._is_answered = self._stays_open = False
 
     def reuse(self) -> bool:
@@ -63,7 +65,7 @@ class Wire:
         self._stays_open = parser.head.keep_alive
         return parser.head
 
-    async def read_body(self, head: Head, limit: int) -> bytes:
+    async def read_body(self, head: Head, limit: int, budget: BodyBudget) -> bytes:
         parser = self._parser
         if (head.body_length or 0) > limit:
             raise _too_large(limit)
@@ -71,12 +73,13 @@ class Wire:
             if not parser.is_complete:
                 self.unread = parser.feed_body(self.unread)
             if not parser.is_complete:
-                await self._receive_body(head, limit)
+                await self._receive_body(head, limit, budget)
+            if parser.body_size > limit:
+                raise _too_large(limit)
+            return parser.take_body()
         finally:
-            body = parser.take_body()
-        if len(body) > limit:
-            raise _too_large(limit)
-        return body
+            parser.discard_body()  # at once, since a refused connection lingers
+            budget.release(self)
 
     async def respond(
         self, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None
@@ -111,10 +114,17 @@ class Wire:
             await trio.sleep_forever()
 
     async def linger(self) -> None:
-        """Closing with input unread would reset the connection, and lose our refusal with it."""
-        with trio.move_on_after(_LINGER), contextlib.suppress(Gone):
+        """Discard input for a while: closing with some unread would reset, and lose our refusal.
+
+        Many clients read only after they have sent everything. One that was refused for lack of
+        room must learn that it can try again, so it gets as long as its body would have had.
+        """
+        began, size = trio.current_time(), 0
+        with trio.move_on_after(_LINGER) as scope, contextlib.suppress(Gone):
             while not self._is_read:
-                await self._receive()
+                if size < self._to_discard:
+                    scope.deadline = _pace(began, size)
+                size += len(await self._receive())
 
     @property
     def _is_read(self) -> bool:
@@ -132,14 +142,26 @@ class Wire:
         lines = "".join([f"{name}: {value}\r\n" for name, value in fields.items()])
         return f"HTTP/1.1 {status} {_PHRASES[status]}\r\n{lines}\r\n".encode()
 
-    async def _receive_body(self, head: Head, limit: int) -> None:
+    async def _receive_body(self, head: Head, limit: int, budget: BodyBudget) -> None:
+        with self._discarding_if_refused(limit):
+            budget.check(self, head.body_length or 0, limit)
         if head.headers.get("expect", "").lower() == "100-continue" and head.is_http_1_1:
             await self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
         parser, began = self._parser, trio.current_time()
         while not parser.is_complete and parser.body_size <= limit:
+            with self._discarding_if_refused(limit):
+                budget.hold(self, parser.body_size, limit)
             size = _PIECE if head.body_length is None else head.body_length - parser.body_size
             deadline = _pace(began, parser.body_size)
             self.unread = parser.feed_body(await self._receive_by(deadline, size))
+
+    @contextlib.contextmanager
+    def _discarding_if_refused(self, size: int) -> Iterator[None]:
+        try:
+            yield
+        except Refusal:
+            self._to_discard = size
+            raise
 
     async def _receive_by(self, deadline: float, size: int = _PIECE) -> bytes:
         with trio.move_on_at(deadline):

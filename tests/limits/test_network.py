@@ -144,9 +144,17 @@ async def test_legacy_sessions(over, autojump_clock, nursery):
             pytest.raises(Refusal) if over else contextlib.nullcontext(),
         ):
             for _ in range(10_000 + over):
-                stack.enter_context(
-                    visitors.admit(view, Ticket(None, "2025-11-25", {}))[0].in_use()
-                )
+                stack.enter_context(visitors.admit(view, Ticket(None, "2025-11-25", {}))[0])
+
+
+async def test_an_idle_legacy_session(over, autojump_clock, nursery):
+    async with open_memory_gateway({"a": Server()}, None, Broadcast()) as gateway:
+        visitors, view = Visitors(b"key", nursery), View(gateway)
+        visitor, id = visitors.admit(view, Ticket(None, "2025-11-25", {}))
+        with visitor:
+            await trio.sleep(4000)
+        await trio.sleep(1799.5 + over)
+        assert (visitors.find(view, id) is not visitor) == over
 
 
 @pytest.mark.parametrize(("fields", "limit"), [({"id": 1}, 64 * MIB), ({}, 8 * MIB)])

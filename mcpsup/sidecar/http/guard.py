@@ -61,9 +61,11 @@ class Guard:
         raise Refusal(403, "this Origin is not allowed; see --allow-origin")
 
     def check_token(self, head: Head) -> None:
+        if not self.token:
+            return
         scheme, _, given = head.headers.get("authorization", "").partition(" ")
         is_right = secrets.compare_digest(given.strip().encode("latin-1"), self.token.encode())
-        if self.token and not (is_right and scheme.lower() == "bearer"):
+        if not (is_right and scheme.lower() == "bearer"):
             raise Refusal(
                 401, "the bearer token is missing or wrong", {"www-authenticate": "Bearer"}
             )

@@ -62,7 +62,8 @@ class Outbox:
     async def wait(self, seconds: float) -> bool:
         """Whether something comes in that time, or the end."""
         if not self._queue and not self.ended:
-            self._changed = trio.Event()
+            if self._changed.is_set():
+                self._changed = trio.Event()
             with trio.move_on_after(seconds):
                 await self._changed.wait()
         return bool(self._queue) or self.ended

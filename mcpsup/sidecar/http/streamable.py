@@ -53,7 +53,7 @@ async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
         await wire.respond(200)
     else:
         visitor = site.visitors.find(view, id)
-        with visitor.in_use():
+        with visitor:
             outbox = visitor.open_stream()
             async with site.ending_on_drain(visitor.session, outbox):
                 await outbox.stream(wire, {})
@@ -103,7 +103,7 @@ async def _post_legacy(
     else:
         visitor = site.visitors.find(view, head.headers.get(headers.SESSION))
     # A disconnect is no cancellation in this era: the call goes on, and its answer is dropped.
-    with visitor.in_use():
+    with visitor:
         reply = _Reply(head, parsed, visitor.reroute)
         for message in parsed if isinstance(parsed, list) else [parsed]:
             await visitor.session.receive(message, reply.finish, reply.send)
@@ -189,4 +189,5 @@ class _Reply:
             else:
                 await wire.respond(202)
         finally:
-            self.outbox.drop()
+            if self.outbox or not self.outbox.ended:
+                self.outbox.drop()

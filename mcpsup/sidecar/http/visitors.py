@@ -1,8 +1,6 @@
 """The legacy sessions that are in memory. Any of them can be dropped, and revived from its id."""
 
-import contextlib
 from collections import deque
-from collections.abc import Iterator
 from typing import Final
 
 import trio
@@ -22,26 +20,32 @@ _ENDED_REMEMBERED: Final = 100_000
 
 
 class Visitor:
-    """A legacy session, and the GET stream on which it hears what belongs to no request."""
+    """A legacy session, and the GET stream on which it hears what belongs to no request.
+
+    A request uses it inside `with`, which keeps it from being dropped as idle.
+    """
 
     def __init__(self, view: View, nursery: trio.Nursery) -> None:
         self.client = Client()
         self.session = Session(view, self.client, self._send, nursery)
         self.stream: Outbox | None = None
         self.requests = 0
-        self.expiry = trio.CancelScope()
+        self.last_used = trio.current_time()
+        self.lifetime = trio.CancelScope()
         self._kept: deque[Json] = deque(maxlen=_KEPT_FOR_A_STREAM)
 
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         self.requests += 1
-        self.expiry.deadline = float("inf")
-        try:
-            yield
-        finally:
-            self.requests -= 1
-            if not self.requests:
-                self.expiry.deadline = trio.current_time() + IDLE_FOR
+
+    def __exit__(self, *exception: object) -> None:
+        self.requests -= 1
+        self.last_used = trio.current_time()
+
+    async def until_idle(self) -> None:
+        """Wait until it has been unused for IDLE_FOR. Cheaper than a timer that each call moves."""
+        while self.requests or trio.current_time() < self.last_used + IDLE_FOR:
+            since = trio.current_time() if self.requests else self.last_used
+            await trio.sleep_until(since + IDLE_FOR)
 
     def open_stream(self) -> Outbox:
         """A new stream replaces the old, which may be a dead one that we cannot know about."""
@@ -78,7 +82,7 @@ class Visitors:
             idle = (name for name, one in self._live.items() if not one.requests)
             if (oldest := next(idle, None)) is None:
                 raise Refusal(503, "there are too many sessions", {"retry-after": "1"})
-            self._live.pop(oldest).expiry.cancel()
+            self._live.pop(oldest).lifetime.cancel()
         visitor = self._live[ticket.name] = Visitor(view, self._nursery)
         self._nursery.start_soon(self._keep, ticket.name, visitor)
         return visitor, ticket.signed(self._key)
@@ -98,7 +102,7 @@ class Visitors:
         if len(self._ended) > _ENDED_REMEMBERED:
             del self._ended[next(iter(self._ended))]
         if visitor := self._live.pop(name, None):
-            visitor.expiry.cancel()
+            visitor.lifetime.cancel()
 
     async def drained(self) -> None:
         """Wait for the calls that go on though their connection has closed."""
@@ -114,8 +118,8 @@ class Visitors:
         return ticket
 
     async def _keep(self, name: str, visitor: Visitor) -> None:
-        with visitor.expiry:
-            await trio.sleep_forever()
+        with visitor.lifetime:
+            await visitor.until_idle()
         if self._live.get(name) is visitor:
             del self._live[name]
         visitor.session.close()

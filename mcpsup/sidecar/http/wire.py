@@ -85,7 +85,10 @@ class Wire:
         self, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None
     ) -> None:
         fields = {"content-type": "application/json"} if body else {}
-        data = self._begin(status, {**fields, **(headers or {}), "content-length": str(len(body))})
+        if headers:
+            fields.update(headers)
+        fields["content-length"] = str(len(body))
+        data = self._begin(status, fields)
         head = self._parser.head
         await self._send(data if head and head.method == "HEAD" else data + body)
         self._is_answered = True

@@ -30,8 +30,8 @@ from mcpsup.embed.toolbox import schemas
 from mcpsup.protocol import codec, headers, inbound, messages, outbound, revisions
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.sidecar.http.body_budget import BodyBudget
-from mcpsup.sidecar.http.errors import Gone, Refusal
-from mcpsup.sidecar.http.wire import Wire
+from mcpsup.sidecar.http.connection import HttpConnection
+from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
 from mcpsup.text import printable
 from tests.support.memory import Server, answer, text
 from tests.support.sessions import connect
@@ -262,12 +262,14 @@ def test_any_http_request_is_read_or_refused_in_time(data, cuts):
         ours, theirs = trio.testing.memory_stream_pair()
         for chunk in chunks(data, cuts):
             await theirs.send_all(chunk)
-        wire = Wire(ours)
+        connection = HttpConnection(ours)
         try:
-            assert len(await wire.read_body(await wire.read_head(), 4, BodyBudget())) <= 4
-        except Refusal as refusal:
+            assert (
+                len(await connection.read_body(await connection.read_head(), 4, BodyBudget())) <= 4
+            )
+        except RequestRefused as refusal:
             assert refusal.status in (400, 408, 413, 431, 501)
-        except Gone:
+        except ClientDisconnected:
             pass
         assert trio.current_time() <= 21
 

@@ -13,12 +13,12 @@ import trio.testing
 from mcpsup.protocol import codec
 from mcpsup.sidecar.batch import Batch
 from mcpsup.sidecar.http.body_budget import BodyBudget
-from mcpsup.sidecar.http.errors import Gone, Refusal
-from mcpsup.sidecar.http.listener import _Connections
+from mcpsup.sidecar.http.connection import HttpConnection
+from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
+from mcpsup.sidecar.http.listener import _ConnectionServer
 from mcpsup.sidecar.http.outbox import Outbox
-from mcpsup.sidecar.http.tickets import Ticket
-from mcpsup.sidecar.http.visitors import Visitors
-from mcpsup.sidecar.http.wire import Wire
+from mcpsup.sidecar.http.session_ids import SignedSessionId
+from mcpsup.sidecar.http.sessions import HttpSessionStore
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.streams import Broadcast
 from tests.support.memory import Server, open_memory_gateway, outcome
@@ -39,12 +39,12 @@ async def status_of(*steps):
             else:
                 await trio.sleep(step)
 
-    async def read(wire):
-        await wire.read_body(await wire.read_head(), 64 * MIB, BodyBudget())
+    async def read(connection):
+        await connection.read_body(await connection.read_head(), 64 * MIB, BodyBudget())
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(send)
-        refusal = await outcome(read(Wire(ours)))
+        refusal = await outcome(read(HttpConnection(ours)))
         nursery.cancel_scope.cancel()
     return refusal.status if refusal else 200
 
@@ -79,7 +79,7 @@ def test_unfinished_bodies_together(over):
     budget = BodyBudget()
     budget.hold("first", 64 * MIB, 64 * MIB)
     budget.hold("second", 63 * MIB, 64 * MIB)
-    with pytest.raises(Refusal) if over else contextlib.nullcontext():
+    with pytest.raises(RequestRefused) if over else contextlib.nullcontext():
         budget.hold("third", MIB + over, 64 * MIB)
 
 
@@ -87,7 +87,7 @@ def test_a_body_that_is_too_small_to_count(over):
     budget = BodyBudget()
     for owner in range(2):
         budget.hold(owner, 64 * MIB, 64 * MIB)
-    with pytest.raises(Refusal) if over else contextlib.nullcontext():
+    with pytest.raises(RequestRefused) if over else contextlib.nullcontext():
         budget.hold("small", 64 * 1024 + over, 64 * MIB)
 
 
@@ -122,12 +122,12 @@ def test_connections(bench, over):
 
 
 async def test_an_idle_connection(over, autojump_clock, nursery):
-    site = SimpleNamespace(draining=trio.Event())
+    app = SimpleNamespace(draining=trio.Event())
     ours, theirs = trio.testing.memory_stream_pair()
     ended = trio.Event()
 
     async def serve():
-        await _Connections(site, None)._converse(Wire(ours), False)
+        await _ConnectionServer(app, None)._serve_requests(HttpConnection(ours), False)
         ended.set()
 
     nursery.start_soon(serve)
@@ -138,23 +138,25 @@ async def test_an_idle_connection(over, autojump_clock, nursery):
 
 async def test_legacy_sessions(over, autojump_clock, nursery):
     async with open_memory_gateway({"a": Server()}, None, Broadcast()) as gateway:
-        visitors, view = Visitors(b"key", nursery), View(gateway)
+        sessions, view = HttpSessionStore(b"key", nursery), View(gateway)
         with (
             contextlib.ExitStack() as stack,
-            pytest.raises(Refusal) if over else contextlib.nullcontext(),
+            pytest.raises(RequestRefused) if over else contextlib.nullcontext(),
         ):
             for _ in range(10_000 + over):
-                stack.enter_context(visitors.admit(view, Ticket(None, "2025-11-25", {}))[0])
+                stack.enter_context(
+                    sessions.admit(view, SignedSessionId(None, "2025-11-25", {}))[0]
+                )
 
 
 async def test_an_idle_legacy_session(over, autojump_clock, nursery):
     async with open_memory_gateway({"a": Server()}, None, Broadcast()) as gateway:
-        visitors, view = Visitors(b"key", nursery), View(gateway)
-        visitor, id = visitors.admit(view, Ticket(None, "2025-11-25", {}))
-        with visitor:
+        sessions, view = HttpSessionStore(b"key", nursery), View(gateway)
+        http_session, id = sessions.admit(view, SignedSessionId(None, "2025-11-25", {}))
+        with http_session:
             await trio.sleep(4000)
         await trio.sleep(1799.5 + over)
-        assert (visitors.find(view, id) is not visitor) == over
+        assert (sessions.find(view, id) is not http_session) == over
 
 
 @pytest.mark.parametrize(("fields", "limit"), [({"id": 1}, 64 * MIB), ({}, 8 * MIB)])
@@ -178,7 +180,7 @@ async def test_a_client_that_takes_nothing(over, autojump_clock, nursery):
         await theirs.receive_some()
 
     nursery.start_soon(take)
-    assert isinstance(await outcome(Wire(ours).respond(200)), Gone) == over
+    assert isinstance(await outcome(HttpConnection(ours).respond(200)), ClientDisconnected) == over
 
 
 async def test_processes_of_one_stateful_server(over, autojump_clock):

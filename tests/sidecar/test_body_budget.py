@@ -5,8 +5,8 @@ import trio
 import trio.testing
 
 from mcpsup.sidecar.http.body_budget import BodyBudget
-from mcpsup.sidecar.http.errors import Gone, Refusal
-from mcpsup.sidecar.http.wire import Wire
+from mcpsup.sidecar.http.connection import HttpConnection
+from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
 
 LIMIT = 2**20
 PIECE = b"x" * 2**14
@@ -20,16 +20,16 @@ class Upload:
         self.outcome, self.is_closed, self._is_chunked = None, False, length is None
         framing = "transfer-encoding: chunked" if length is None else f"content-length: {length}"
         self._head = f"POST / HTTP/1.1\r\nhost: a\r\n{framing}\r\n\r\n".encode()
-        nursery.start_soon(self._serve, Wire(ours), budget)
+        nursery.start_soon(self._serve, HttpConnection(ours), budget)
 
-    async def _serve(self, wire, budget):
+    async def _serve(self, connection, budget):
         try:
-            await wire.read_body(await wire.read_head(), LIMIT, budget)
+            await connection.read_body(await connection.read_head(), LIMIT, budget)
             self.outcome = 200
-        except Refusal as refusal:
+        except RequestRefused as refusal:
             self.outcome = refusal.status
-            await wire.linger()
-        except Gone:
+            await connection.linger()
+        except ClientDisconnected:
             self.outcome = "gone"
         self.is_closed = True
 

@@ -18,7 +18,7 @@ import trustme
 from mcpsup import open_supervisor
 from mcpsup.config.model import Config
 from mcpsup.sidecar import batch
-from mcpsup.sidecar.http import listener, outbox, tickets, visitors, wire
+from mcpsup.sidecar.http import connection, listener, outbox, session_ids, sessions
 from mcpsup.supervision.streams import Broadcast
 from tests.support.memory import (
     META,
@@ -126,8 +126,8 @@ async def session(http):
     ids=range(19),
 )
 async def test_a_bad_request_gets_its_status_and_service_goes_on(site, monkeypatch, data, status):
-    monkeypatch.setattr(wire, "HEAD_WAIT", 0.5)
-    monkeypatch.setattr(wire, "BODY_WAIT", 0.5)
+    monkeypatch.setattr(connection, "HEAD_WAIT", 0.5)
+    monkeypatch.setattr(connection, "BODY_WAIT", 0.5)
     async with site(server := Server()) as http:
         async with await dial(http, data) as stream:
             assert (await stream.receive_some()).startswith(b"HTTP/1.1 %d " % status)
@@ -191,7 +191,7 @@ async def test_a_client_that_stops_reading_is_dropped_and_delays_nobody(site, mo
         return text("done")
 
     if limit == "time":
-        monkeypatch.setattr(wire, "WRITE_WAIT", 0.3)
+        monkeypatch.setattr(connection, "WRITE_WAIT", 0.3)
         monkeypatch.setattr(outbox, "MAX_UNSENT_NOTIFICATIONS", 10**12)
         monkeypatch.setattr(outbox, "MAX_UNSENT_BYTES", 10**12)
     options = modern(call("a__write"))
@@ -225,7 +225,7 @@ async def test_quiet_streams_get_keep_alives_and_changes(site, monkeypatch):
 async def test_an_idle_session_is_dropped_from_memory_and_an_ended_or_expired_one_is_refused(
     site, monkeypatch
 ):
-    monkeypatch.setattr(visitors, "IDLE_FOR", 0.2)
+    monkeypatch.setattr(sessions, "IDLE_FOR", 0.2)
     async with site(server := Server(stateful=True)) as http:
         headers = await session(http)
         await http.post("/mcp", json=call(), headers=headers)
@@ -234,7 +234,7 @@ async def test_an_idle_session_is_dropped_from_memory_and_an_ended_or_expired_on
         assert (await http.post("/servers/a/mcp", json=call(), headers=headers)).status_code == 404
         await http.delete("/mcp", headers=headers)
         assert (await http.post("/mcp", json=call(), headers=headers)).status_code == 404
-        monkeypatch.setattr(tickets, "LIFETIME", -1)
+        monkeypatch.setattr(session_ids, "LIFETIME", -1)
         assert (
             await http.post("/mcp", json=call(), headers=await session(http))
         ).status_code == 404
@@ -243,19 +243,19 @@ async def test_an_idle_session_is_dropped_from_memory_and_an_ended_or_expired_on
 def test_a_session_id_of_version_1_is_honoured():
     id = "WzEsIm4iLDk5OTk5OTk5OTksImEiLCIyMDI1LTA2LTE4Iix7InNhbXBsaW5nIjp7fX1d"
     id += ".RZfggpGCl4ue1p43oWmSk8gDhE955-SUfE6vHr2BAYo"
-    ticket = tickets.Ticket.verified(id, b"key")
-    assert (ticket.server, ticket.revision, ticket.capabilities) == (
+    session_id = session_ids.SignedSessionId.verified(id, b"key")
+    assert (session_id.server, session_id.revision, session_id.capabilities) == (
         "a",
         "2025-06-18",
         {"sampling": {}},
     )
-    assert tickets.Ticket.verified(id, b"another key") is None
+    assert session_ids.SignedSessionId.verified(id, b"another key") is None
 
 
 async def test_connections_and_sessions_are_bounded(site, monkeypatch):
     async with site(Server()) as http, contextlib.AsyncExitStack() as stack:
         monkeypatch.setattr(listener, "MAX_CONNECTIONS", 8)
-        monkeypatch.setattr(visitors, "MAX_SESSIONS", 1)
+        monkeypatch.setattr(sessions, "MAX_SESSIONS", 1)
         await stack.enter_async_context(http.stream("GET", "/mcp", headers=await session(http)))
         assert (await http.post("/mcp", json=HELLO)).status_code == 503
         statuses = []

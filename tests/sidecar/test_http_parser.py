@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcpsup.sidecar.http.errors import Refusal
+from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.parser import RequestParser
 
 POST = b"POST /mcp?a=b HTTP/1.1\r\nHost: a\r\n"
@@ -89,14 +89,14 @@ def test_a_connection_is_not_kept_after_close_or_http_1_0(start):
     ids=lambda rest: repr(rest[:50]),
 )
 def test_a_request_that_could_be_read_in_two_ways_is_refused(offer, rest):
-    with pytest.raises(Refusal) as refused:
+    with pytest.raises(RequestRefused) as refused:
         parse(POST + offer + rest)
     assert refused.value.status in (400, 501)
 
 
 @pytest.mark.parametrize("line", [b"GET / HTTP/1.1", b"GET /", b"GET /\xe9 HTTP/1.0"])
 def test_a_request_without_a_host_a_version_or_an_ascii_target_is_refused(line):
-    with pytest.raises(Refusal, match="not valid HTTP"):
+    with pytest.raises(RequestRefused, match="not valid HTTP"):
         parse(line + b"\r\n\r\n")
 
 
@@ -104,6 +104,6 @@ def test_a_request_without_a_host_a_version_or_an_ascii_target_is_refused(line):
     "start", [b"GET /", POST + b"X: ", POST + CHUNKED + b"1;", POST + CHUNKED + CHUNKS + b"X: "]
 )
 def test_a_line_without_end_is_refused(start):
-    with pytest.raises(Refusal) as refused:
+    with pytest.raises(RequestRefused) as refused:
         parse(start + b"x" * 200_000)
     assert refused.value.status == 431

@@ -10,7 +10,7 @@ from mcpsup import discover_config, load_config, open_supervisor
 from mcpsup.adoption import installing
 from mcpsup.config import trusting
 from mcpsup.control import journal
-from mcpsup.sidecar.http.tickets import Ticket, signing_key
+from mcpsup.sidecar.http.session_ids import SignedSessionId, signing_key
 from tests.surface.describe import PATH, describe
 
 STORED = Path(__file__).with_name("version-1")
@@ -74,10 +74,10 @@ async def test_a_saved_catalog_opens(tmp_path):
 
 async def test_the_key_and_a_session_id_open(tmp_path):
     place("secret.json", tmp_path / "home/secret.json")
-    ticket = Ticket.verified(
+    session_id = SignedSessionId.verified(
         (STORED / "session-id.txt").read_text().strip(), await signing_key(print)
     )
-    assert (ticket.revision, ticket.capabilities) == ("2025-11-25", {"elicitation": {}})
+    assert (session_id.revision, session_id.capabilities) == ("2025-11-25", {"elicitation": {}})
 
 
 def test_a_log_opens():

@@ -1,1 +1,5 @@
-"""Serving many clients on the network."""
+"""Serving MCP over HTTP, server-sent events and WebSocket.
+
+`listener` accepts connections, `connection` reads their requests with `parser`, and `routes` checks
+each with `guard` and passes it to `streamable`, `sse` or `websocket`.
+"""

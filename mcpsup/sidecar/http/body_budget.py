@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from mcpsup.sidecar.http.errors import Refusal
+from mcpsup.sidecar.http.errors import RequestRefused
 
 SMALL_BODY: Final = 64 * 1024
 LARGEST_BODIES: Final = 2
@@ -24,11 +24,11 @@ class BodyBudget:
         self._total = 0
 
     def check(self, owner: object, size: int, limit: int) -> None:
-        """Raise a Refusal if there is no room now for the owner's body to grow to `size`."""
+        """Raise RequestRefused if there is no room now for the owner's body to grow to `size`."""
         others, capacity = self._total - self._held.get(owner, 0), LARGEST_BODIES * limit
         if size > SMALL_BODY and others + size > capacity:
             # 429, since a client may send even a write again after that, but not after a 503.
-            raise Refusal(
+            raise RequestRefused(
                 429,
                 "the request was not run: with the other large requests that are arriving, it "
                 f"would pass the limit of {capacity:,} bytes. Send it again shortly",
@@ -36,7 +36,7 @@ class BodyBudget:
             )
 
     def hold(self, owner: object, size: int, limit: int) -> None:
-        """Count the owner's body as `size` bytes, or raise a Refusal."""
+        """Count the owner's body as `size` bytes, or raise RequestRefused."""
         if size > SMALL_BODY:
             self.check(owner, size, limit)
             self._total += size - self._held.get(owner, 0)

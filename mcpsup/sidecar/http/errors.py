@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 
-class Refusal(Exception):
+class RequestRefused(Exception):
     """A request is not run. Its client gets this status, and the message as a JSON-RPC error."""
 
     def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
@@ -12,5 +12,5 @@ class Refusal(Exception):
         self.headers = dict(headers or {})
 
 
-class Gone(Exception):
+class ClientDisconnected(Exception):
     """The client has closed the connection, or stopped reading."""

@@ -8,16 +8,16 @@ import attrs
 import trio
 
 from mcpsup.addresses import is_loopback, origin
-from mcpsup.sidecar.http.errors import Refusal
-from mcpsup.sidecar.http.parser import Head
+from mcpsup.sidecar.http.errors import RequestRefused
+from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.http.peers import PeerLookup
 
 _ANY: Final = "*"
 
 
 @attrs.frozen
-class Guard:
-    """The checks on a request. Each raises a Refusal that names the setting which lifts it."""
+class AccessGuard:
+    """The checks on a request. Each raises RequestRefused, naming the setting that lifts it."""
 
     token: str = attrs.field(repr=False)
     on_loopback: bool
@@ -31,20 +31,20 @@ class Guard:
 
     def check_account(self, uid: int | None) -> None:
         if self.peers is not None and uid not in (0, os.geteuid()):
-            raise Refusal(
+            raise RequestRefused(
                 403,
                 "only the account that runs mcpsup is served. "
                 "To serve others, start it with MCPSUP_TOKEN or --allow-any-user",
             )
 
-    def check_caller(self, head: Head) -> dict[str, str]:
+    def check_caller(self, head: RequestHead) -> dict[str, str]:
         """Keep web pages out. Returns the CORS headers for one that has been let in by name."""
         # Elsewhere we cannot know our own names, and the token does this job.
         if self.on_loopback or self.hosts:
             where = origin(f"http://{head.headers.get('host', 'localhost')}")
             host = where[1] if where else None
             if not (is_loopback(host) or {host, _ANY} & {one.lower() for one in self.hosts}):
-                raise Refusal(403, "this Host is not allowed; see --allow-host")
+                raise RequestRefused(403, "this Host is not allowed; see --allow-host")
         page = head.headers.get("origin")
         if page is None:
             return {}
@@ -58,14 +58,14 @@ class Guard:
             }
         if where and where[0] in ("http", "https") and is_loopback(where[1]):
             return {}
-        raise Refusal(403, "this Origin is not allowed; see --allow-origin")
+        raise RequestRefused(403, "this Origin is not allowed; see --allow-origin")
 
-    def check_token(self, head: Head) -> None:
+    def check_token(self, head: RequestHead) -> None:
         if not self.token:
             return
         scheme, _, given = head.headers.get("authorization", "").partition(" ")
         is_right = secrets.compare_digest(given.strip().encode("latin-1"), self.token.encode())
         if not (is_right and scheme.lower() == "bearer"):
-            raise Refusal(
+            raise RequestRefused(
                 401, "the bearer token is missing or wrong", {"www-authenticate": "Bearer"}
             )

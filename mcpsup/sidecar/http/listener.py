@@ -15,14 +15,14 @@ from mcpsup.addresses import is_loopback
 from mcpsup.errors import ConfigError, Error, ServerError
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec, messages, outbound, revisions
-from mcpsup.sidecar.http.errors import Gone, Refusal
-from mcpsup.sidecar.http.guard import Guard
+from mcpsup.sidecar.http.app import HttpApp
+from mcpsup.sidecar.http.connection import HEAD_WAIT, IDLE_WAIT, HttpConnection
+from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
+from mcpsup.sidecar.http.guard import AccessGuard
 from mcpsup.sidecar.http.peers import PeerLookup
 from mcpsup.sidecar.http.routes import route
-from mcpsup.sidecar.http.site import Site
-from mcpsup.sidecar.http.tickets import signing_key
-from mcpsup.sidecar.http.visitors import Visitors
-from mcpsup.sidecar.http.wire import HEAD_WAIT, IDLE_WAIT, Wire
+from mcpsup.sidecar.http.session_ids import signing_key
+from mcpsup.sidecar.http.sessions import HttpSessionStore
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.events import Listening
 from mcpsup.supervision.root import OpenGateway
@@ -38,6 +38,8 @@ _LAST_ANSWERS: Final = 1
 
 @attrs.frozen(kw_only=True)
 class ListenOptions:
+    """Where to listen and whom to let in, as given to `mcpsup serve --listen`."""
+
     host: str
     port: int
     allow_hosts: tuple[str, ...] = ()
@@ -66,8 +68,10 @@ async def serve_http(
         async with open_plain_nursery() as nursery:
             async with open_gateway(None) as gateway:
                 key = await signing_key(lambda message: gateway.warn(None, message))
-                site = Site(gateway, View(gateway, server), guard, Visitors(key, nursery), nursery)
-                connections = _Connections(site, tls)
+                app = HttpApp(
+                    gateway, View(gateway, server), guard, HttpSessionStore(key, nursery), nursery
+                )
+                connections = _ConnectionServer(app, tls)
                 with stop:
                     async with open_plain_nursery() as accepting:
                         for listener in listeners:
@@ -85,9 +89,11 @@ async def serve_http(
             nursery.cancel_scope.cancel()
 
 
-class _Connections:
-    def __init__(self, site: Site, tls: ssl.SSLContext | None) -> None:
-        self._site = site
+class _ConnectionServer:
+    """Runs a task for each accepted connection, limits their number, and drains them at a stop."""
+
+    def __init__(self, app: HttpApp, tls: ssl.SSLContext | None) -> None:
+        self._app = app
         self._tls = tls
         self._count = 0
         self._idle: dict[trio.CancelScope, None] = {}  # longest idle first
@@ -98,7 +104,7 @@ class _Connections:
             try:
                 stream = await listener.accept()
             except OSError as error:  # out of descriptors, for now
-                self._site.gateway.warn(None, f"cannot accept a connection: {error.strerror}")
+                self._app.gateway.warn(None, f"cannot accept a connection: {error.strerror}")
                 await trio.sleep(0.1)
                 continue
             self._admit(stream)
@@ -118,13 +124,13 @@ class _Connections:
                 self._admit(trio.SocketStream(trio.socket.from_stdlib_socket(plain.accept()[0])))
 
     async def drain(self) -> None:
-        self._site.draining.set()
+        self._app.draining.set()
         for scope in self._idle:
             scope.deadline = trio.current_time() + _IDLE_DURING_DRAIN
         while self._count:
             self._one_closed = trio.Event()
             await self._one_closed.wait()
-        await self._site.visitors.drained()
+        await self._app.sessions.drained()
 
     def _admit(self, stream: trio.SocketStream) -> None:
         self._count += 1
@@ -134,12 +140,12 @@ class _Connections:
             self._count -= 1
             stream.socket.close()
         else:
-            self._site.nursery.start_soon(self._serve, stream, is_full)
+            self._app.nursery.start_soon(self._serve, stream, is_full)
 
     def _most_connections(self) -> int:
         """Servers must be left the descriptors that they need, also for a restart."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        spare = limit - _OWN_DESCRIPTORS - _SERVERS_DESCRIPTORS * self._site.gateway.actor_count
+        spare = limit - _OWN_DESCRIPTORS - _SERVERS_DESCRIPTORS * self._app.gateway.actor_count
         return (
             MAX_CONNECTIONS if limit < 0 else min(MAX_CONNECTIONS, max(spare * 8 // 9, limit // 8))
         )
@@ -158,11 +164,13 @@ class _Connections:
         )
         try:
             plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            await self._converse(Wire(stream, self._site.guard.identify(plain.socket)), is_full)
-        except (Gone, OSError):
+            await self._serve_requests(
+                HttpConnection(stream, self._app.guard.identify(plain.socket)), is_full
+            )
+        except (ClientDisconnected, OSError):
             pass
         except Exception as error:  # one client's trouble is no other's
-            self._site.gateway.warn(
+            self._app.gateway.warn(
                 None, f"dropped a connection after {internal_failure(error).cause}"
             )
         finally:
@@ -170,47 +178,53 @@ class _Connections:
             self._count -= 1
             self._one_closed.set()
 
-    async def _converse(self, wire: Wire, is_full: bool) -> None:
+    async def _serve_requests(self, connection: HttpConnection, is_full: bool) -> None:
         with trio.CancelScope() as idling:
-            await self._take_requests(wire, idling, is_full)
+            await self._take_requests(connection, idling, is_full)
 
-    async def _take_requests(self, wire: Wire, idling: trio.CancelScope, is_full: bool) -> None:
-        patience = _IDLE_DURING_DRAIN if self._site.draining.is_set() else HEAD_WAIT
-        while await self._has_request(wire, idling, patience):
+    async def _take_requests(
+        self, connection: HttpConnection, idling: trio.CancelScope, is_full: bool
+    ) -> None:
+        patience = _IDLE_DURING_DRAIN if self._app.draining.is_set() else HEAD_WAIT
+        while await self._has_request(connection, idling, patience):
             try:
-                head = await wire.read_head()
-                if self._site.draining.is_set() or is_full:
-                    wire.extra_headers["connection"] = "close"
+                head = await connection.read_head()
+                if self._app.draining.is_set() or is_full:
+                    connection.extra_headers["connection"] = "close"
                 if is_full:
-                    raise Refusal(503, "there are too many connections", {"retry-after": "1"})
-                await route(self._site, wire, head)
-            except Refusal as refusal:
+                    raise RequestRefused(
+                        503, "there are too many connections", {"retry-after": "1"}
+                    )
+                await route(self._app, connection, head)
+            except RequestRefused as refusal:
                 error = ServerError(messages.INVALID_REQUEST, str(refusal))
                 body = codec.encode(outbound.error(None, error, revisions.MODERN))
-                await wire.respond(refusal.status, body, refusal.headers)
-                await wire.linger()
-            if not wire.reuse():
+                await connection.respond(refusal.status, body, refusal.headers)
+                await connection.linger()
+            if not connection.reuse():
                 return
-            patience = _IDLE_DURING_DRAIN if self._site.draining.is_set() else IDLE_WAIT
+            patience = _IDLE_DURING_DRAIN if self._app.draining.is_set() else IDLE_WAIT
 
-    async def _has_request(self, wire: Wire, idling: trio.CancelScope, patience: float) -> bool:
+    async def _has_request(
+        self, connection: HttpConnection, idling: trio.CancelScope, patience: float
+    ) -> bool:
         idling.deadline, self._idle[idling] = trio.current_time() + patience, None
         try:
-            await wire.wait_for_request()
+            await connection.wait_for_request()
         finally:
             self._idle.pop(idling, None)
         idling.deadline = math.inf
         return not idling.cancel_called
 
 
-def _guard(options: ListenOptions) -> Guard:
+def _guard(options: ListenOptions) -> AccessGuard:
     token, on_loopback = os.environ.get("MCPSUP_TOKEN", "").strip(), is_loopback(options.host)
     if not token and not on_loopback:
         raise ConfigError(
             f"anyone who can reach {options.host} could run your tools. "
             "Set MCPSUP_TOKEN to the bearer token that clients must send."
         )
-    return Guard(token, on_loopback, options.allow_hosts, options.allow_origins)
+    return AccessGuard(token, on_loopback, options.allow_hosts, options.allow_origins)
 
 
 def _peer_lookup(listener: trio.SocketListener) -> PeerLookup:

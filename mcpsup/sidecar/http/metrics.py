@@ -20,12 +20,12 @@ HEADERS: Final = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}
 def render(gateway: Gateway) -> bytes:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Servers(gateway))
+    registry.register(_ServerCollector(gateway))
     return generate_latest(registry)
 
 
 @attrs.frozen(eq=False)
-class _Servers(Collector):
+class _ServerCollector(Collector):
     gateway: Gateway
 
     def collect(self) -> Iterator[Metric]:

@@ -9,8 +9,8 @@ import trio
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
-from mcpsup.sidecar.http.errors import Gone
-from mcpsup.sidecar.http.wire import Wire
+from mcpsup.sidecar.http.connection import HttpConnection
+from mcpsup.sidecar.http.errors import ClientDisconnected
 
 MAX_UNSENT_BYTES: Final = 64 * 2**20
 MAX_UNSENT_NOTIFICATIONS: Final = 8 * 2**20  # bytes, too
@@ -19,6 +19,8 @@ _BATCH: Final = 64 * 1024
 
 
 class Outbox:
+    """A bounded queue of encoded messages for one response or stream. `put` never waits."""
+
     def __init__(self) -> None:
         self._queue: deque[tuple[bytes, bool]] = deque()
         self._size = self._notifications = 0
@@ -68,34 +70,36 @@ class Outbox:
                 await self._changed.wait()
         return bool(self._queue) or self.ended
 
-    async def wait_while_connected(self, wire: Wire, seconds: float) -> bool:
+    async def wait_while_connected(self, connection: HttpConnection, seconds: float) -> bool:
         async with open_plain_nursery() as nursery:
-            nursery.start_soon(_raise_when_gone, wire)
+            nursery.start_soon(_raise_on_disconnect, connection)
             came = await self.wait(seconds)
             nursery.cancel_scope.cancel()
         return came
 
-    async def stream(self, wire: Wire, headers: Mapping[str, str], first: bytes = b"") -> None:
-        """Send everything as server-sent events, until the end. Raises Gone."""
+    async def stream(
+        self, connection: HttpConnection, headers: Mapping[str, str], first: bytes = b""
+    ) -> None:
+        """Send everything as server-sent events, until the end. Raises ClientDisconnected."""
         try:
             with self.connection:
                 async with open_plain_nursery() as nursery:
-                    await wire.begin_events(headers)
+                    await connection.begin_events(headers)
                     # Some clients and proxies do not pass a response on until its body has begun.
-                    await wire.write(first or (b"" if self._queue else b":\n\n"))
-                    nursery.start_soon(_raise_when_gone, wire)
+                    await connection.write(first or (b"" if self._queue else b":\n\n"))
+                    nursery.start_soon(_raise_on_disconnect, connection)
                     while self._queue or not self.ended:
-                        await wire.write(
+                        await connection.write(
                             self._events() if await self.wait(KEEP_ALIVE) else b":\n\n"
                         )
                     nursery.cancel_scope.cancel()
-                await wire.write(b"", last=True)
+                await connection.write(b"", last=True)
                 return
-        except* Gone:
+        except* ClientDisconnected:
             pass  # the reader and the writer may both have noticed
         finally:
             self.drop()
-        raise Gone
+        raise ClientDisconnected
 
     def _events(self) -> bytes:
         events = bytearray()
@@ -104,6 +108,6 @@ class Outbox:
         return bytes(events)
 
 
-async def _raise_when_gone(wire: Wire) -> None:
-    await wire.until_gone()
-    raise Gone
+async def _raise_on_disconnect(connection: HttpConnection) -> None:
+    await connection.until_disconnected()
+    raise ClientDisconnected

@@ -10,7 +10,7 @@ from typing import Final
 import attrs
 import httptools
 
-from mcpsup.sidecar.http.errors import Refusal
+from mcpsup.sidecar.http.errors import RequestRefused
 
 MAX_HEAD: Final = 64 * 1024
 _BLANK_LINE: Final = b"\r\n\r\n"
@@ -20,7 +20,7 @@ _SMALL_PIECE: Final = 4096
 
 
 @attrs.define
-class Head:
+class RequestHead:
     """A request's line and headers. Names are in lower case, and repeated headers are joined."""
 
     method: str
@@ -34,7 +34,7 @@ class Head:
 
 
 class RequestParser:
-    """Parses the requests of one connection, one at a time. Raises Refusal for a bad one.
+    """Parses the requests of one connection, one at a time. Raises RequestRefused for a bad one.
 
     Call `feed_head` until `head` is set, then `feed_body` until `is_complete`, and `reset` before
     the next request. The `on_` methods are httptools' callbacks.
@@ -45,7 +45,7 @@ class RequestParser:
         self.reset()
 
     def reset(self) -> None:
-        self.head: Head | None = None
+        self.head: RequestHead | None = None
         self.is_complete = False
         self.body_size = 0
         self._pieces: list[bytes] = []
@@ -130,7 +130,7 @@ class RequestParser:
         except httptools.HttpParserError:
             raise _invalid() from None
 
-    def _checked_head(self) -> Head:
+    def _checked_head(self) -> RequestHead:
         """Build the head, with the checks that httptools leaves to its user."""
         fields, self._fields = self._fields, []
         if self._overhead > MAX_HEAD and (
@@ -155,9 +155,9 @@ class RequestParser:
         path, _, query = target.partition("?")
         method, keep_alive = self._parser.get_method().decode(), is_http_1_1 and self._keep_alive
         length = _body_length(headers)
-        return Head(method, target, path, query, headers, is_http_1_1, keep_alive, length)
+        return RequestHead(method, target, path, query, headers, is_http_1_1, keep_alive, length)
 
-    def _resume_at_body(self, head: Head) -> None:
+    def _resume_at_body(self, head: RequestHead) -> None:
         """Parse the body of a request that offers an upgrade, which httptools skips.
 
         Java's client and `curl --http2` offer h2c with an ordinary POST. A new parser is given a
@@ -178,17 +178,17 @@ def _body_length(headers: dict[str, str]) -> int | None:
     """httptools has refused a length that is repeated, is no number, or comes with chunks."""
     if (coding := headers.get("transfer-encoding")) is not None:
         if coding.lower() != "chunked":
-            raise Refusal(501, "the only Transfer-Encoding that is supported is chunked")
+            raise RequestRefused(501, "the only Transfer-Encoding that is supported is chunked")
         return None
     if len(length := headers.get("content-length", "0")) > _MAX_LENGTH_DIGITS:
         raise _invalid("its Content-Length has too many digits")
     return int(length)
 
 
-def _invalid(reason: str = "") -> Refusal:
+def _invalid(reason: str = "") -> RequestRefused:
     """No reason quotes the request, since a header may hold a secret."""
-    return Refusal(400, "the request is not valid HTTP" + (reason and f": {reason}"))
+    return RequestRefused(400, "the request is not valid HTTP" + (reason and f": {reason}"))
 
 
-def _too_large(part: str) -> Refusal:
-    return Refusal(431, f"the request's {part} is larger than {MAX_HEAD:,} bytes")
+def _too_large(part: str) -> RequestRefused:
+    return RequestRefused(431, f"the request's {part} is larger than {MAX_HEAD:,} bytes")

@@ -3,47 +3,47 @@
 import secrets
 
 from mcpsup.protocol.messages import Malformed
-from mcpsup.sidecar.http.errors import Refusal
+from mcpsup.sidecar.http.app import HttpApp
+from mcpsup.sidecar.http.connection import HttpConnection
+from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.outbox import Outbox
-from mcpsup.sidecar.http.parser import Head
-from mcpsup.sidecar.http.site import Site
+from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.http.streamable import read_messages
-from mcpsup.sidecar.http.wire import Wire
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client
 
 
-async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
+async def serve(app: HttpApp, view: View, connection: HttpConnection, head: RequestHead) -> None:
     if head.method == "GET":
-        await _stream(site, view, wire)
+        await _stream(app, view, connection)
     elif head.method == "POST" and head.query.startswith("session="):
-        await _post(site, wire, head)
+        await _post(app, connection, head)
     else:
-        raise Refusal(
+        raise RequestRefused(
             405, "GET this to open a stream; Streamable HTTP is at /mcp", {"allow": "GET"}
         )
 
 
-async def _stream(site: Site, view: View, wire: Wire) -> None:
+async def _stream(app: HttpApp, view: View, connection: HttpConnection) -> None:
     query, outbox = f"session={secrets.token_urlsafe(24)}", Outbox()
-    session = Session(view, Client(), outbox.put, site.nursery)
-    site.old_style[query] = session, outbox
+    session = Session(view, Client(), outbox.put, app.nursery)
+    app.sse_sessions[query] = session, outbox
     try:
-        async with site.ending_on_drain(session, outbox):
+        async with app.ending_on_drain(session, outbox):
             # Relative, so that it still holds behind a proxy that moves our paths.
-            await outbox.stream(wire, {}, f"event: endpoint\ndata: sse?{query}\n\n".encode())
+            await outbox.stream(connection, {}, f"event: endpoint\ndata: sse?{query}\n\n".encode())
     finally:
-        del site.old_style[query]
+        del app.sse_sessions[query]
         session.close()
 
 
-async def _post(site: Site, wire: Wire, head: Head) -> None:
-    parsed = await read_messages(site, wire, head)
-    if head.query not in site.old_style:
-        raise Refusal(404, "this session's stream has ended")
+async def _post(app: HttpApp, connection: HttpConnection, head: RequestHead) -> None:
+    parsed = await read_messages(app, connection, head)
+    if head.query not in app.sse_sessions:
+        raise RequestRefused(404, "this session's stream has ended")
     if isinstance(parsed, Malformed) and parsed.id is None:
-        raise Refusal(400, f"Invalid message: {parsed.reason}")
-    session, outbox = site.old_style[head.query]
+        raise RequestRefused(400, f"Invalid message: {parsed.reason}")
+    session, outbox = app.sse_sessions[head.query]
     await session.receive_any(parsed, outbox.put)
-    await wire.respond(202)
+    await connection.respond(202)

@@ -8,12 +8,12 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Request
 from mcpsup.protocol.revisions import LEGACY, MODERN
 from mcpsup.sidecar.batch import Batch
-from mcpsup.sidecar.http.errors import Refusal
+from mcpsup.sidecar.http.app import HttpApp
+from mcpsup.sidecar.http.connection import HttpConnection
+from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
-from mcpsup.sidecar.http.parser import Head
-from mcpsup.sidecar.http.site import Site
-from mcpsup.sidecar.http.tickets import Ticket
-from mcpsup.sidecar.http.wire import Wire
+from mcpsup.sidecar.http.parser import RequestHead
+from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.session import Send, Session
 from mcpsup.sidecar.turn import check_envelope
 from mcpsup.sidecar.view import View
@@ -30,53 +30,55 @@ _MODERN_STATUS: Final = {
 }
 
 
-async def read_messages(site: Site, wire: Wire, head: Head) -> Message | list[Message]:
+async def read_messages(
+    app: HttpApp, connection: HttpConnection, head: RequestHead
+) -> Message | list[Message]:
     # A web page can send other types without asking the browser's leave.
     if head.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise Refusal(415, "the Content-Type must be application/json")
-    limit = site.gateway.config.max_request_size
-    parsed = messages.parse(await wire.read_body(head, limit, site.body_budget))
+        raise RequestRefused(415, "the Content-Type must be application/json")
+    limit = app.gateway.config.max_request_size
+    parsed = messages.parse(await connection.read_body(head, limit, app.body_budget))
     if isinstance(parsed, Request) and (context := headers.trace_context(head.headers)):
         meta = as_object(parsed.params.get("_meta"))
         parsed.params["_meta"] = meta if "traceparent" in meta else context | meta
     return parsed
 
 
-async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
+async def serve(app: HttpApp, view: View, connection: HttpConnection, head: RequestHead) -> None:
     id = head.headers.get(headers.SESSION)
     if head.method == "POST":
-        await _post(site, view, wire, head)
+        await _post(app, view, connection, head)
     elif head.method not in ("GET", "DELETE") or id is None:
-        raise Refusal(405, "only a legacy session can GET or DELETE", {"allow": "POST"})
+        raise RequestRefused(405, "only a legacy session can GET or DELETE", {"allow": "POST"})
     elif head.method == "DELETE":
-        site.visitors.end(view, id)
-        await wire.respond(200)
+        app.sessions.end(view, id)
+        await connection.respond(200)
     else:
-        visitor = site.visitors.find(view, id)
-        with visitor:
-            outbox = visitor.open_stream()
-            async with site.ending_on_drain(visitor.session, outbox):
-                await outbox.stream(wire, {})
+        http_session = app.sessions.find(view, id)
+        with http_session:
+            outbox = http_session.open_stream()
+            async with app.ending_on_drain(http_session.session, outbox):
+                await outbox.stream(connection, {})
 
 
-async def _post(site: Site, view: View, wire: Wire, head: Head) -> None:
-    parsed = await read_messages(site, wire, head)
+async def _post(app: HttpApp, view: View, connection: HttpConnection, head: RequestHead) -> None:
+    parsed = await read_messages(app, connection, head)
     if isinstance(parsed, Malformed) and not parsed.is_response:
         error = ServerError(parsed.code, f"Invalid message: {parsed.reason}")
-        await wire.respond(
+        await connection.respond(
             400, codec.encode(outbound.error(parsed.id, error, head.headers.get(headers.VERSION)))
         )
     elif not _is_modern(parsed, head):
-        await _post_legacy(site, view, wire, head, parsed)
+        await _post_legacy(app, view, connection, head, parsed)
     elif isinstance(parsed, Request):
-        await _post_modern(site, view, wire, head, parsed)
+        await _post_modern(app, view, connection, head, parsed)
     elif isinstance(parsed, messages.Notification):
-        await wire.respond(202)
+        await connection.respond(202)
     else:
-        raise Refusal(400, f"MCP {MODERN} takes one request or notification in a POST")
+        raise RequestRefused(400, f"MCP {MODERN} takes one request or notification in a POST")
 
 
-def _is_modern(parsed: Message | list[Message], head: Head) -> bool:
+def _is_modern(parsed: Message | list[Message], head: RequestHead) -> bool:
     request = parsed if isinstance(parsed, Request) else None
     stated = request and as_object(request.params.get("_meta")).get(revisions.PROTOCOL_VERSION)
     if stated is not None and not (stated in LEGACY and headers.SESSION in head.headers):
@@ -89,47 +91,55 @@ def _is_modern(parsed: Message | list[Message], head: Head) -> bool:
 
 
 async def _post_legacy(
-    site: Site, view: View, wire: Wire, head: Head, parsed: Message | list[Message]
+    app: HttpApp,
+    view: View,
+    connection: HttpConnection,
+    head: RequestHead,
+    parsed: Message | list[Message],
 ) -> None:
     extra = {}
     if isinstance(parsed, Request) and parsed.method == "initialize":
         revision = revisions.negotiate(parsed.params.get("protocolVersion"))
-        ticket = Ticket(
+        session_id = SignedSessionId(
             view.server, revision, answerable(as_object(parsed.params.get("capabilities")))
         )
-        visitor, extra[headers.SESSION] = site.visitors.admit(view, ticket)
+        http_session, extra[headers.SESSION] = app.sessions.admit(view, session_id)
     elif head.headers.get(headers.VERSION, LEGACY[0]) not in LEGACY:
-        raise Refusal(400, f"a session's MCP-Protocol-Version must be one of {', '.join(LEGACY)}")
+        raise RequestRefused(
+            400, f"a session's MCP-Protocol-Version must be one of {', '.join(LEGACY)}"
+        )
     else:
-        visitor = site.visitors.find(view, head.headers.get(headers.SESSION))
+        http_session = app.sessions.find(view, head.headers.get(headers.SESSION))
     # A disconnect is no cancellation in this era: the call goes on, and its answer is dropped.
-    with visitor:
-        reply = _Reply(head, parsed, visitor.reroute)
+    with http_session:
+        reply = _PostResponse(head, parsed, http_session.reroute)
         for message in parsed if isinstance(parsed, list) else [parsed]:
-            await visitor.session.receive(message, reply.finish, reply.send)
-        await reply.write(wire, extra, {})
+            await http_session.session.receive(message, reply.finish, reply.send)
+        await reply.write(connection, extra, {})
 
 
-async def _post_modern(site: Site, view: View, wire: Wire, head: Head, request: Request) -> None:
+async def _post_modern(
+    app: HttpApp, view: View, connection: HttpConnection, head: RequestHead, request: Request
+) -> None:
     try:
         await _check(view, head, request)
     except ServerError as error:
-        await wire.respond(400, codec.encode(outbound.error(request.id, error, MODERN)))
+        await connection.respond(400, codec.encode(outbound.error(request.id, error, MODERN)))
         return
-    reply = _Reply(head, request, lambda message: None)
-    session = Session(view, Client(anonymous=True), reply.send, site.nursery)
+    reply = _PostResponse(head, request, lambda message: None)
+    session = Session(view, Client(anonymous=True), reply.send, app.nursery)
     try:
         await session.receive(request, reply.finish)
         if request.method == "subscriptions/listen":
-            async with site.ending_on_drain(session, reply.outbox):
-                await reply.write(wire, {}, _MODERN_STATUS)
+            async with app.ending_on_drain(session, reply.outbox):
+                await reply.write(connection, {}, _MODERN_STATUS)
         else:
-            await reply.write(wire, {}, _MODERN_STATUS)
+            await reply.write(connection, {}, _MODERN_STATUS)
     finally:
         session.close()  # which cancels the request, if the client has left before its answer
 
 
-async def _check(view: View, head: Head, request: Request) -> None:
+async def _check(view: View, head: RequestHead, request: Request) -> None:
     """The headers must say what the body says, since a proxy may have acted on them."""
     meta = as_object(request.params.get("_meta"))
     stated, wrong = meta.get(revisions.PROTOCOL_VERSION), None
@@ -147,10 +157,10 @@ async def _check(view: View, head: Head, request: Request) -> None:
         raise ServerError(revisions.HEADER_MISMATCH, message)
 
 
-class _Reply:
+class _PostResponse:
     """The response to a POST: plain JSON if the answer comes first and soon, else a stream."""
 
-    def __init__(self, head: Head, parsed: Message | list[Message], reroute: Send) -> None:
+    def __init__(self, head: RequestHead, parsed: Message | list[Message], reroute: Send) -> None:
         self._reroute = reroute
         accepted = head.headers.get("accept", "*/*")
         self._can_stream = "text/event-stream" in accepted or "*/*" in accepted
@@ -175,19 +185,21 @@ class _Reply:
             self.outbox.put(self._batch.answers if self._is_batch else answer)
             self.outbox.end()
 
-    async def write(self, wire: Wire, extra: dict[str, str], statuses: dict[int, int]) -> None:
+    async def write(
+        self, connection: HttpConnection, extra: dict[str, str], statuses: dict[int, int]
+    ) -> None:
         try:
             patience = KEEP_ALIVE if self._can_stream else float("inf")
             came = await self.outbox.wait(_QUICK) or await self.outbox.wait_while_connected(
-                wire, patience
+                connection, patience
             )
             if not came or self._streams or (self._has_request and not self.outbox):
-                await self.outbox.stream(wire, extra)
+                await self.outbox.stream(connection, extra)
             elif self.outbox:
                 code = as_object(self._batch.answers[0].get("error")).get("code", 0)
-                await wire.respond(statuses.get(code, 200), self.outbox.take(), extra)
+                await connection.respond(statuses.get(code, 200), self.outbox.take(), extra)
             else:
-                await wire.respond(202)
+                await connection.respond(202)
         finally:
             if self.outbox or not self.outbox.ended:
                 self.outbox.drop()

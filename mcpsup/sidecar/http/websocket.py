@@ -8,11 +8,11 @@ import trio_websocket
 from trio_websocket import ConnectionClosed, WebSocketConnection
 
 from mcpsup.protocol import messages
-from mcpsup.sidecar.http.errors import Refusal
+from mcpsup.sidecar.http.app import HttpApp
+from mcpsup.sidecar.http.connection import WRITE_WAIT, HttpConnection
+from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
-from mcpsup.sidecar.http.parser import Head
-from mcpsup.sidecar.http.site import Site
-from mcpsup.sidecar.http.wire import WRITE_WAIT, Wire
+from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client
@@ -22,18 +22,18 @@ _GOING_AWAY: Final = 1001
 _SLOWEST_RATE: Final = 256 * 1024  # bytes a second
 
 
-class _Rewound(Relay):
+class _ReplayedStream(Relay):
     """A stream with the request put back, since trio-websocket wants to read that itself.
 
     What follows the request is held until `accepted` is set: before that, it would be dropped.
     """
 
-    def __init__(self, wire: Wire, head: Head) -> None:
+    def __init__(self, connection: HttpConnection, head: RequestHead) -> None:
         lines = [f"GET {head.target} HTTP/1.1", *map(": ".join, head.headers.items())]
         self._request = "\r\n".join(lines).encode("latin-1") + b"\r\n\r\n"
-        self._unread = wire.unread
+        self._unread = connection.unread
         self.accepted = trio.Event()
-        super().__init__(wire.stream)
+        super().__init__(connection.stream)
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         if self._request:
@@ -45,7 +45,7 @@ class _Rewound(Relay):
         return data or await super().receive_some(max_bytes)
 
 
-async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
+async def serve(app: HttpApp, view: View, connection: HttpConnection, head: RequestHead) -> None:
     # trio-websocket would wait for ever after refusing one of these.
     is_upgrade = "upgrade" in map(str.strip, head.headers.get("connection", "").lower().split(","))
     has_key = (
@@ -55,16 +55,16 @@ async def serve(site: Site, view: View, wire: Wire, head: Head) -> None:
     if not (
         is_upgrade and has_key and is_ascii and head.method == "GET" and "host" in head.headers
     ):
-        raise Refusal(400, "this is no WebSocket handshake", {"sec-websocket-version": "13"})
-    outbox, stream = Outbox(), _Rewound(wire, head)
-    session = Session(view, Client(), outbox.put, site.nursery)
+        raise RequestRefused(400, "this is no WebSocket handshake", {"sec-websocket-version": "13"})
+    outbox, stream = Outbox(), _ReplayedStream(connection, head)
+    session = Session(view, Client(), outbox.put, app.nursery)
     with contextlib.closing(session), outbox.connection:
-        async with site.ending_on_drain(session, outbox), trio.open_nursery() as nursery:
+        async with app.ending_on_drain(session, outbox), trio.open_nursery() as nursery:
             outbox.connection.relative_deadline = WRITE_WAIT
             request = await trio_websocket.wrap_server_stream(
                 nursery,
                 stream,
-                max_message_size=site.gateway.config.max_request_size,
+                max_message_size=app.gateway.config.max_request_size,
                 receive_buffer_size=64 * 1024,
             )
             with contextlib.suppress(ConnectionClosed):

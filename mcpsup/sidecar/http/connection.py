@@ -12,8 +12,8 @@ from typing import Final
 import trio
 
 from mcpsup.sidecar.http.body_budget import BodyBudget
-from mcpsup.sidecar.http.errors import Gone, Refusal
-from mcpsup.sidecar.http.parser import MAX_HEAD, Head, RequestParser
+from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
+from mcpsup.sidecar.http.parser import MAX_HEAD, RequestHead, RequestParser
 from mcpsup.transports.pipes import read_chunk
 
 IDLE_WAIT: Final = 120
@@ -29,7 +29,14 @@ _LINGER: Final = 2
 _PHRASES: Final = {status.value: status.phrase for status in http.HTTPStatus}
 
 
-class Wire:
+class HttpConnection:
+    """The server's end of one connection: reads a request, writes its response, and is reused.
+
+    For each request, call `wait_for_request`, `read_head` and perhaps `read_body`. Answer with
+    `respond`, or with `begin_events` and `write`, then call `reuse`. A bad, large or slow request
+    raises RequestRefused, and a client that has left raises ClientDisconnected.
+    """
+
     def __init__(self, stream: trio.abc.Stream, peer_uid: int | None = None) -> None:
         self.stream = stream
         self.peer_uid = peer_uid  # the client's user id, if it was looked up and is certain
@@ -55,7 +62,7 @@ class Wire:
         while not self.unread:
             self.unread = (await self._receive()).lstrip(b"\r\n")
 
-    async def read_head(self) -> Head:
+    async def read_head(self) -> RequestHead:
         parser = self._parser
         self.unread = parser.feed_head(self.unread)
         if parser.head is None:
@@ -65,7 +72,7 @@ class Wire:
         self._stays_open = parser.head.keep_alive
         return parser.head
 
-    async def read_body(self, head: Head, limit: int, budget: BodyBudget) -> bytes:
+    async def read_body(self, head: RequestHead, limit: int, budget: BodyBudget) -> bytes:
         parser = self._parser
         if (head.body_length or 0) > limit:
             raise _too_large(limit)
@@ -108,9 +115,9 @@ class Wire:
         await self._send(data)
         self._is_answered = last
 
-    async def until_gone(self) -> None:
+    async def until_disconnected(self) -> None:
         """While a response is pending. What a client sends ahead is kept, up to a point."""
-        with contextlib.suppress(Gone):
+        with contextlib.suppress(ClientDisconnected):
             while len(self.unread) < MAX_HEAD:
                 data = await self._receive()
                 self.unread += data
@@ -123,10 +130,10 @@ class Wire:
         room must learn that it can try again, so it gets as long as its body would have had.
         """
         began, size = trio.current_time(), 0
-        with trio.move_on_after(_LINGER) as scope, contextlib.suppress(Gone):
+        with trio.move_on_after(_LINGER) as scope, contextlib.suppress(ClientDisconnected):
             while not self._is_read:
                 if size < self._to_discard:
-                    scope.deadline = _pace(began, size)
+                    scope.deadline = _body_deadline(began, size)
                 size += len(await self._receive())
 
     @property
@@ -145,7 +152,7 @@ class Wire:
         lines = "".join([f"{name}: {value}\r\n" for name, value in fields.items()])
         return f"HTTP/1.1 {status} {_PHRASES[status]}\r\n{lines}\r\n".encode()
 
-    async def _receive_body(self, head: Head, limit: int, budget: BodyBudget) -> None:
+    async def _receive_body(self, head: RequestHead, limit: int, budget: BodyBudget) -> None:
         with self._discarding_if_refused(limit):
             budget.check(self, head.body_length or 0, limit)
         if head.headers.get("expect", "").lower() == "100-continue" and head.is_http_1_1:
@@ -155,21 +162,21 @@ class Wire:
             with self._discarding_if_refused(limit):
                 budget.hold(self, parser.body_size, limit)
             size = _PIECE if head.body_length is None else head.body_length - parser.body_size
-            deadline = _pace(began, parser.body_size)
+            deadline = _body_deadline(began, parser.body_size)
             self.unread = parser.feed_body(await self._receive_by(deadline, size))
 
     @contextlib.contextmanager
     def _discarding_if_refused(self, size: int) -> Iterator[None]:
         try:
             yield
-        except Refusal:
+        except RequestRefused:
             self._to_discard = size
             raise
 
     async def _receive_by(self, deadline: float, size: int = _PIECE) -> bytes:
         with trio.move_on_at(deadline):
             return await self._receive(min(size, _LARGEST_PIECE))
-        raise Refusal(408, "the request came too slowly")
+        raise RequestRefused(408, "the request came too slowly")
 
     async def _receive(self, size: int = _PIECE) -> bytes:
         try:
@@ -178,9 +185,9 @@ class Wire:
             else:
                 data = await read_chunk(self._socket.fileno(), size)  # which does not try first
         except (trio.BrokenResourceError, trio.ClosedResourceError):
-            raise Gone from None
+            raise ClientDisconnected from None
         if not data:
-            raise Gone
+            raise ClientDisconnected
         return data
 
     def _send_at_once(self, data: bytes) -> int:
@@ -196,13 +203,13 @@ class Wire:
                 with trio.fail_after(WRITE_WAIT):
                     await self.stream.send_all(memoryview(data)[start : start + _PIECE])
         except (trio.TooSlowError, trio.BrokenResourceError, trio.ClosedResourceError):
-            raise Gone from None
+            raise ClientDisconnected from None
 
 
-def _pace(began: float, size: int) -> float:
+def _body_deadline(began: float, size: int) -> float:
     """By when more of a body must have come."""
     return min(trio.current_time(), began + size / BODY_RATE) + BODY_WAIT
 
 
-def _too_large(limit: int) -> Refusal:
-    return Refusal(413, f"the request is larger than the limit of {limit:,} bytes")
+def _too_large(limit: int) -> RequestRefused:
+    return RequestRefused(413, f"the request is larger than the limit of {limit:,} bytes")

@@ -8,25 +8,27 @@ import trio
 
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.sidecar.http.body_budget import BodyBudget
-from mcpsup.sidecar.http.guard import Guard
+from mcpsup.sidecar.http.guard import AccessGuard
 from mcpsup.sidecar.http.outbox import Outbox
-from mcpsup.sidecar.http.visitors import Visitors
+from mcpsup.sidecar.http.sessions import HttpSessionStore
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.gateway import Gateway
 
 
 @attrs.define
-class Site:
+class HttpApp:
+    """The state that routes serve from: the gateway, the access rules and the open sessions."""
+
     gateway: Gateway
     main: View
-    guard: Guard
-    visitors: Visitors
+    guard: AccessGuard
+    sessions: HttpSessionStore
     nursery: trio.Nursery  # for calls, which may outlive the connection that brought them
     draining: trio.Event = attrs.Factory(trio.Event)
     body_budget: BodyBudget = attrs.Factory(BodyBudget)
     views: dict[str, View] = attrs.Factory(dict)
-    old_style: dict[str, tuple[Session, Outbox]] = attrs.Factory(dict)
+    sse_sessions: dict[str, tuple[Session, Outbox]] = attrs.Factory(dict)
 
     def view(self, server: str) -> View:
         return self.views.setdefault(server, View(self.gateway, server))

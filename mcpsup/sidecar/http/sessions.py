@@ -6,9 +6,9 @@ from typing import Final
 import trio
 
 from mcpsup.protocol.codec import Json
-from mcpsup.sidecar.http.errors import Refusal
+from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.outbox import Outbox
-from mcpsup.sidecar.http.tickets import Ticket
+from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client
@@ -19,8 +19,8 @@ _KEPT_FOR_A_STREAM: Final = 32
 _ENDED_REMEMBERED: Final = 100_000
 
 
-class Visitor:
-    """A legacy session, and the GET stream on which it hears what belongs to no request.
+class HttpSession:
+    """A legacy client's session, with the GET stream for messages that belong to no request.
 
     A request uses it inside `with`, which keeps it from being dropped as idle.
     """
@@ -70,58 +70,62 @@ class Visitor:
             self._kept.append(message)
 
 
-class Visitors:
+class HttpSessionStore:
+    """Creates legacy sessions, finds them by signed id, and drops those that are idle."""
+
     def __init__(self, key: bytes, nursery: trio.Nursery) -> None:
         self._key = key
         self._nursery = nursery
-        self._live: dict[str, Visitor] = {}  # least recently used first
+        self._live: dict[str, HttpSession] = {}  # least recently used first
         self._ended: dict[str, None] = {}
 
-    def admit(self, view: View, ticket: Ticket) -> tuple[Visitor, str]:
+    def admit(self, view: View, session_id: SignedSessionId) -> tuple[HttpSession, str]:
         if len(self._live) >= MAX_SESSIONS:
             idle = (name for name, one in self._live.items() if not one.requests)
             if (oldest := next(idle, None)) is None:
-                raise Refusal(503, "there are too many sessions", {"retry-after": "1"})
+                raise RequestRefused(503, "there are too many sessions", {"retry-after": "1"})
             self._live.pop(oldest).lifetime.cancel()
-        visitor = self._live[ticket.name] = Visitor(view, self._nursery)
-        self._nursery.start_soon(self._keep, ticket.name, visitor)
-        return visitor, ticket.signed(self._key)
+        http_session = self._live[session_id.name] = HttpSession(view, self._nursery)
+        self._nursery.start_soon(self._close_when_idle, session_id.name, http_session)
+        return http_session, session_id.signed(self._key)
 
-    def find(self, view: View, id: str | None) -> Visitor:
-        ticket = self._ticket(view, id)
-        if visitor := self._live.pop(ticket.name, None):
-            self._live[ticket.name] = visitor
-            return visitor
-        visitor, _ = self.admit(view, ticket)
-        visitor.session.resume(ticket.revision, ticket.capabilities)
-        return visitor
+    def find(self, view: View, id: str | None) -> HttpSession:
+        session_id = self._verified(view, id)
+        if http_session := self._live.pop(session_id.name, None):
+            self._live[session_id.name] = http_session
+            return http_session
+        http_session, _ = self.admit(view, session_id)
+        http_session.session.resume(session_id.revision, session_id.capabilities)
+        return http_session
 
     def end(self, view: View, id: str | None) -> None:
-        name = self._ticket(view, id).name
+        name = self._verified(view, id).name
         self._ended[name] = None
         if len(self._ended) > _ENDED_REMEMBERED:
             del self._ended[next(iter(self._ended))]
-        if visitor := self._live.pop(name, None):
-            visitor.lifetime.cancel()
+        if http_session := self._live.pop(name, None):
+            http_session.lifetime.cancel()
 
     async def drained(self) -> None:
         """Wait for the calls that go on though their connection has closed."""
-        for visitor in list(self._live.values()):
-            await visitor.session.drained()
+        for http_session in list(self._live.values()):
+            await http_session.session.drained()
 
-    def _ticket(self, view: View, id: str | None) -> Ticket:
+    def _verified(self, view: View, id: str | None) -> SignedSessionId:
         if id is None:
-            raise Refusal(400, "this needs the Mcp-Session-Id that `initialize` returns")
-        ticket = Ticket.verified(id, self._key)
-        if ticket is None or ticket.name in self._ended or ticket.server != view.server:
-            raise Refusal(404, "this session is unknown or has ended; send `initialize` again")
-        return ticket
+            raise RequestRefused(400, "this needs the Mcp-Session-Id that `initialize` returns")
+        session_id = SignedSessionId.verified(id, self._key)
+        if session_id is None or session_id.name in self._ended or session_id.server != view.server:
+            raise RequestRefused(
+                404, "this session is unknown or has ended; send `initialize` again"
+            )
+        return session_id
 
-    async def _keep(self, name: str, visitor: Visitor) -> None:
-        with visitor.lifetime:
-            await visitor.until_idle()
-        if self._live.get(name) is visitor:
+    async def _close_when_idle(self, name: str, http_session: HttpSession) -> None:
+        with http_session.lifetime:
+            await http_session.until_idle()
+        if self._live.get(name) is http_session:
             del self._live[name]
-        visitor.session.close()
-        if visitor.stream is not None:
-            visitor.stream.end()
+        http_session.session.close()
+        if http_session.stream is not None:
+            http_session.stream.end()

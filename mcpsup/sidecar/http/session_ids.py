@@ -25,7 +25,9 @@ _FEATURES: Final = ("form", "url", "tools", "context")
 
 
 @attrs.frozen
-class Ticket:
+class SignedSessionId:
+    """The contents of an `Mcp-Session-Id`: enough to resume its session in another process."""
+
     server: str | None
     revision: str
     capabilities: Json
@@ -43,16 +45,16 @@ class Ticket:
         return f"{payload}.{_signature(payload, key)}"
 
     @classmethod
-    def verified(cls, text: str, key: bytes) -> "Ticket | None":
+    def verified(cls, text: str, key: bytes) -> "SignedSessionId | None":
         try:
-            ticket = _authentic(text, key)
+            session_id = _authentic(text, key)
         except ValueError:
             return None
-        return ticket if time.time() < ticket.expires else None
+        return session_id if time.time() < session_id.expires else None
 
 
 @functools.lru_cache(1024)  # which keeps no refusal, and so nothing of a stranger's
-def _authentic(text: str, key: bytes) -> Ticket:
+def _authentic(text: str, key: bytes) -> SignedSessionId:
     payload, _, signature = text.partition(".")
     if not text.isascii() or not hmac.compare_digest(signature, _signature(payload, key)):
         raise ValueError("it is not signed with this key")
@@ -60,7 +62,7 @@ def _authentic(text: str, key: bytes) -> Ticket:
     if version != _VERSION:
         raise ValueError("it is of another format")
     name, expires, server, revision, capabilities = fields
-    return Ticket(server, revision, capabilities, name, expires)
+    return SignedSessionId(server, revision, capabilities, name, expires)
 
 
 async def signing_key(warn: Callable[[str], None]) -> bytes:

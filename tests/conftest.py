@@ -1,9 +1,11 @@
 import gc
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
+from mcpsup.control import sockets
 from tests.support.processes import Bench
 from tests.support.remote import Remote
 
@@ -35,6 +37,9 @@ def own_state(tmp_path, monkeypatch):
     # Or else each of some hundred commands would compile the package anew.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("MCPSUP_HOME", str(tmp_path / "home"))
+    spare_socket_folder = sockets.folders()[-1]
+    yield
+    shutil.rmtree(spare_socket_folder, ignore_errors=True)
 
 
 @pytest.fixture

@@ -57,6 +57,7 @@ class RootsGate:
         self._has_roots = has_roots
         self._changed = trio.lowlevel.ParkingLot()
         self._is_settling = True
+        self._is_released = False
         self._matters = has_roots()  # no call need wait for an empty list at the start
         # Its questions.
         self._ready_at = math.inf
@@ -73,7 +74,9 @@ class RootsGate:
 
     def on_change(self, *, is_ours: bool) -> None:
         """Our own roots are enforced. Of a change in a client's, a server is only told."""
-        if not self._connection.modern and (self._is_offered or self._has_roots()):
+        if self._is_released or self._connection.modern:
+            return
+        if self._is_offered or self._has_roots():
             self._must_tell = self._is_settling = self._matters = True
             self._is_outdated |= is_ours
             self._changed.unpark_all()
@@ -84,7 +87,7 @@ class RootsGate:
 
     def release(self) -> None:
         """This process will get no more calls, so nobody need wait for it."""
-        self._matters = False
+        self._is_released, self._matters = True, False
         self._changed.unpark_all()
 
     @contextlib.contextmanager

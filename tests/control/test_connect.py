@@ -1,6 +1,7 @@
 """Many hosts, one daemon."""
 
 import json
+import shutil
 import signal
 import subprocess
 
@@ -209,6 +210,6 @@ def test_a_daemon_whose_state_folder_was_deleted_is_found_again(bench, connect):
     bench.write(bench.config())
     pid = connect().text("a__pid")
     folder = sockets.make_folder()
-    folder.rename(folder.with_name("deleted"))
+    shutil.rmtree(folder)
     wait_for(lambda: daemons() and [*folder.glob("*.shared")])
     assert connect().text("a__pid") == pid

@@ -11,7 +11,7 @@ from mcpsup.sidecar.session import Session
 from tests.support.memory import META, MODERN
 
 CAPABILITIES = {"elicitation": {}}
-SETTLING = 0.5  # in which a server is found not to ask for roots
+SETTLING = 0.6  # in which a server is found not to ask for roots, at its start or on a change
 
 
 class SimulatedClient:

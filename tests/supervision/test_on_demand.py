@@ -8,6 +8,7 @@ import trio
 from mcpsup import Warned
 from mcpsup.supervision.pace import HOLD, SLOTS
 from tests.support.memory import Server, names, outcome, supervise, together, tool
+from tests.support.processes import until
 
 TOOLS = ["a__read", "a__write", "a__put"]
 
@@ -134,12 +135,12 @@ async def test_a_catalog_is_saved_for_inherited_variables(inherited, changed, is
         assert bool(server.processes) != is_kept
 
 
-async def test_a_server_that_was_added_and_removed_leaves_no_catalog(tmp_path, autojump_clock):
+async def test_a_server_that_was_added_and_removed_leaves_no_catalog(tmp_path):
     servers = {"a": Server()}
     async with supervise(servers, savedCatalog=True) as sup:
         servers["b"] = Server()
         await sup.add_server("b", {"command": "other"})
-        await trio.sleep(60)
+        await until(lambda: len([*tmp_path.glob("home/catalogs/*.json")]) == 2)
         await sup.remove_server("b")
         await sup.remove_server("a")
     assert saved_file(tmp_path)

@@ -114,6 +114,17 @@ async def test_a_busy_server_has_them_before_the_call_that_waited(autojump_clock
         assert await root(sup) == "file:///two"
 
 
+async def test_set_roots_does_not_wait_for_a_process_that_is_leaving(autojump_clock, nursery):
+    async with supervise(Files((START,)), roots=["file:///one"]) as sup:
+        await root(sup)
+        nursery.start_soon(outcome, sup.call_tool("a__write", {"sleep": 20}))
+        await trio.sleep(1)
+        await sup.set_roots(["file:///two"])
+        began = trio.current_time()
+        await sup.set_roots(["file:///three"])
+        assert trio.current_time() == began and await root(sup) == "file:///three"
+
+
 async def test_a_server_that_is_known_not_to_ask_is_not_waited_for(autojump_clock):
     async with supervise(server := Files(cues=()), roots=["file:///one"]) as sup:
         await root(sup)

@@ -9,13 +9,13 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Concatenate, Final, Self
 
-from mcpsup.embed import checking, opening, supervisor
-from mcpsup.embed.bridge import proxies
-from mcpsup.embed.bridge.proxies import P, Proxy, R, T, with_callbacks
-from mcpsup.embed.bridge.thread import TrioThread, from_host, settle
-from mcpsup.embed.callbacks import invoke
-from mcpsup.embed.toolbox import toolbox
 from mcpsup.errors import Closed
+from mcpsup.library import checking, opening, supervisor
+from mcpsup.library.bridge import proxies
+from mcpsup.library.bridge.proxies import P, Proxy, R, T, with_callbacks
+from mcpsup.library.bridge.thread import TrioThread, from_host, settle
+from mcpsup.library.callbacks import invoke
+from mcpsup.library.toolbox import toolbox
 from mcpsup.supervision.events import Event
 
 __all__ = ["EventStream", "Supervisor", "Toolbox", "check_server", "open_supervisor"]

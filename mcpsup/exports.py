@@ -3,23 +3,7 @@
 from mcpsup.config.discovery import discover_config
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config, ProjectFile
-from mcpsup.config.trusting import trust
-from mcpsup.embed.checking import Report, check_server
-from mcpsup.embed.opening import open_supervisor
-from mcpsup.embed.supervisor import Supervisor
-from mcpsup.embed.toolbox.rendering import Attachment, Outcome
-from mcpsup.embed.toolbox.toolbox import Toolbox
-from mcpsup.embed.values import (
-    Completion,
-    Progress,
-    Prompt,
-    PromptResult,
-    Resource,
-    ResourceResult,
-    ResourceTemplate,
-    Tool,
-    ToolResult,
-)
+from mcpsup.config.trust_store import trust
 from mcpsup.errors import (
     CallFailed,
     Closed,
@@ -29,6 +13,22 @@ from mcpsup.errors import (
     LoginFailed,
     NotFound,
     ServerError,
+)
+from mcpsup.library.checking import Report, check_server
+from mcpsup.library.opening import open_supervisor
+from mcpsup.library.supervisor import Supervisor
+from mcpsup.library.toolbox.rendering import Attachment, Outcome
+from mcpsup.library.toolbox.toolbox import Toolbox
+from mcpsup.library.values import (
+    Completion,
+    Progress,
+    Prompt,
+    PromptResult,
+    Resource,
+    ResourceResult,
+    ResourceTemplate,
+    Tool,
+    ToolResult,
 )
 from mcpsup.supervision.call import Question
 from mcpsup.supervision.events import (

@@ -18,16 +18,17 @@ LAYERS = [
     {"__init__", "__main__"},
     {"cli", "aio", "sync", "exports"},
     {"testing"},
+    {"daemon"},
     {"control", "chaos"},
-    {"sidecar", "embed", "adoption"},
+    {"sidecar", "library", "importer"},
     {"supervision"},
     {"client"},
     {"catalog", "transports"},
     {"auth"},
     {"config"},
     {"protocol"},
-    {"appending"},
-    {"addresses", "errors", "storage", "nurseries", "pacing", "text", "version"},
+    {"appender"},
+    {"addresses", "errors", "storage", "nurseries", "rate_limit", "text", "version"},
 ]
 
 

@@ -26,6 +26,8 @@ class Read:
 
 
 class ResourceCache:
+    """A size-limited store of read results, shared or for one client as the server says."""
+
     def __init__(self, config: CacheConfig) -> None:
         self.config = config
         self._kept: dict[_Key, tuple[bytes, float]] = {}  # least recently used first

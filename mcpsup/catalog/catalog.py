@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Callable, Container, Iterable, Iterator
 
 from mcpsup.catalog import disclosure, filters
-from mcpsup.catalog.named import NameTable
+from mcpsup.catalog.name_table import NameTable
 from mcpsup.catalog.names import Naming
 from mcpsup.catalog.resources import ResourceTable
 from mcpsup.catalog.search import Index, wording
-from mcpsup.catalog.shelf import Entry, Shelf
+from mcpsup.catalog.server_catalog import Entry, ServerCatalog
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, PROMPTS, TOOLS, Kind
@@ -23,13 +23,13 @@ class Catalog:
         self.naming = naming
         self._warn = warn
         self._is_awaited = is_awaited  # on its first start, and within `startupWait`
-        self._shelves: dict[str, Shelf] = {}
+        self._servers: dict[str, ServerCatalog] = {}
         self._tables = {kind: NameTable(kind, naming, warn) for kind in (TOOLS, PROMPTS)}
         self._unnamed: set[str] = set()
         self._pattern_warnings: dict[str, set[str]] = {}
         self._changes = 0
         self._indexes: dict[tuple[Kind, ...], tuple[int, Index[tuple[Kind, Entry]]]] = {}
-        self.resources = ResourceTable(self._shelves)
+        self.resources = ResourceTable(self._servers)
 
     @property
     def version(self) -> int:
@@ -38,17 +38,17 @@ class Catalog:
         return self._changes
 
     def add(self, config: ServerConfig) -> None:
-        self._shelves[config.name] = Shelf(config)
+        self._servers[config.name] = ServerCatalog(config)
         self._changes += 1
 
     def reconfigure(self, config: ServerConfig) -> list[Kind]:
-        shelf, before = self._shelves[config.name], self._look(config.name)
-        if config.prefix != shelf.config.prefix:
+        offered, before = self._servers[config.name], self._look(config.name)
+        if config.prefix != offered.config.prefix:
             for table in self._tables.values():
                 table.forget(config.name)
-        shelf.config = config
-        if shelf.all_tools:
-            self.put(config.name, TOOLS, shelf.all_tools)
+        offered.config = config
+        if offered.all_tools:
+            self.put(config.name, TOOLS, offered.all_tools)
         self._unnamed.add(config.name)
         self._changes += 1
         return [kind for kind, look in self._look(config.name).items() if look != before[kind]]
@@ -56,19 +56,19 @@ class Catalog:
     def rename(self, naming: Naming) -> None:
         self.naming = naming
         self._tables = {kind: NameTable(kind, naming, self._warn) for kind in self._tables}
-        self._unnamed.update(self._shelves)
-        for server, shelf in self._shelves.items():
-            if shelf.all_tools:  # filters match exposed names too
-                self.put(server, TOOLS, shelf.all_tools)
+        self._unnamed.update(self._servers)
+        for server, offered in self._servers.items():
+            if offered.all_tools:  # filters match exposed names too
+                self.put(server, TOOLS, offered.all_tools)
 
     def reorder(self, servers: Iterable[str]) -> None:
         for server in servers:
-            self._shelves[server] = self._shelves.pop(server)
+            self._servers[server] = self._servers.pop(server)
         self._changes += 1
 
     def lists(self, server: str) -> dict[Kind, dict[str, Json]]:
         """As the server gave them."""
-        return self._shelves[server].items | {TOOLS: self._shelves[server].all_tools}
+        return self._servers[server].items | {TOOLS: self._servers[server].all_tools}
 
     def _look(self, server: str) -> dict[Kind, object]:
         return {
@@ -78,7 +78,7 @@ class Catalog:
 
     def remove(self, server: str) -> list[Kind]:
         changed = self.hide(server, hidden=True)
-        del self._shelves[server]
+        del self._servers[server]
         self._pattern_warnings.pop(server, None)
         self._unnamed.discard(server)
         for table in self._tables.values():
@@ -86,37 +86,39 @@ class Catalog:
         return changed
 
     def hide(self, server: str, *, hidden: bool) -> list[Kind]:
-        shelf = self._shelves[server]
-        was_hidden, shelf.hidden = shelf.hidden, hidden
+        offered = self._servers[server]
+        was_hidden, offered.hidden = offered.hidden, hidden
         self._changes += 1
-        return [kind for kind in KINDS if shelf.items[kind] and was_hidden != hidden]
+        return [kind for kind in KINDS if offered.items[kind] and was_hidden != hidden]
 
     def put(self, server: str, kind: Kind, items: dict[str, Json]) -> list[Kind]:
-        shelf = self._shelves[server]
+        offered = self._servers[server]
         if kind is TOOLS:
-            shelf.all_tools, items = items, self._filter(shelf.config, items)
-        if not shelf.replace(kind, items):
+            offered.all_tools, items = items, self._filter(offered.config, items)
+        if not offered.replace(kind, items):
             return []
         self._unnamed.add(server)
         self._changes += 1
-        return [] if shelf.hidden else [kind]
+        return [] if offered.hidden else [kind]
 
     def is_hidden(self, server: str) -> bool:
-        return self._shelves[server].hidden
+        return self._servers[server].hidden
 
     def is_deferred(self, entry: Entry) -> bool:
-        return disclosure.is_deferred(self._shelves[entry.server].config, entry.own, entry.exposed)
+        return disclosure.is_deferred(self._servers[entry.server].config, entry.own, entry.exposed)
 
     def disclosed(self, server: str) -> list[tuple[str, Json]] | None:
         """Of a progressive server's tools, those that clients are shown. None for any other."""
-        if server not in self._shelves or not self._shelves[server].config.progressive:
+        if server not in self._servers or not self._servers[server].config.progressive:
             return None
-        shelf = self._shelves[server]
+        offered = self._servers[server]
         return [
-            (self.naming.plain(shelf.config, own), item)
-            for own, item in shelf.items[TOOLS].items()
-            if not shelf.hidden
-            and not disclosure.is_deferred(shelf.config, *self.naming.spellings(shelf.config, own))
+            (self.naming.plain(offered.config, own), item)
+            for own, item in offered.items[TOOLS].items()
+            if not offered.hidden
+            and not disclosure.is_deferred(
+                offered.config, *self.naming.spellings(offered.config, own)
+            )
         ]
 
     def search(self, query: str, kinds: tuple[Kind, ...]) -> list[tuple[Kind, Entry]]:
@@ -138,8 +140,8 @@ class Catalog:
         """What is listed, in the config's order: for all servers, or for one."""
         shown = [
             name
-            for name, shelf in self._shelves.items()
-            if (hidden or not shelf.hidden) and server in (None, name)
+            for name, offered in self._servers.items()
+            if (hidden or not offered.hidden) and server in (None, name)
         ]
         if kind in self._tables:
             by_server = self._table(kind, server).by_server
@@ -173,21 +175,21 @@ class Catalog:
         # Names are given out only when someone looks, in the config's order, and not ahead of an
         # earlier server that may want them. So they do not depend on which one starts first.
         if self._unnamed:
-            for name, shelf in self._shelves.items():
-                if name in self._unnamed and (name == server or not self._has_rival(shelf)):
+            for name, offered in self._servers.items():
+                if name in self._unnamed and (name == server or not self._has_rival(offered)):
                     self._unnamed.remove(name)
                     self._changes += 1
                     for table in self._tables.values():
-                        table.update(shelf)
+                        table.update(offered)
         return self._tables[kind]
 
-    def _awaited_before(self, server: str) -> Iterator[Shelf]:
-        earlier = itertools.takewhile(lambda name: name != server, self._shelves)
-        return (self._shelves[name] for name in earlier if self._is_awaited(name))
+    def _awaited_before(self, server: str) -> Iterator[ServerCatalog]:
+        earlier = itertools.takewhile(lambda name: name != server, self._servers)
+        return (self._servers[name] for name in earlier if self._is_awaited(name))
 
-    def _has_rival(self, shelf: Shelf) -> bool:
-        earlier = self._awaited_before(shelf.config.name)
-        return any(self.naming.could_collide(shelf.config, one.config) for one in earlier)
+    def _has_rival(self, offered: ServerCatalog) -> bool:
+        earlier = self._awaited_before(offered.config.name)
+        return any(self.naming.could_collide(offered.config, one.config) for one in earlier)
 
     def _filter(self, config: ServerConfig, tools: dict[str, Json]) -> dict[str, Json]:
         tools, warnings = filters.filtered(config, self.naming, tools)

@@ -13,6 +13,8 @@ _HASH_LENGTH: Final = 6
 
 @attrs.frozen
 class Naming:
+    """Builds exposed names from the name template, within the limit on their length."""
+
     template: str
     limit: int
 

@@ -5,7 +5,7 @@ from typing import Final
 from urllib.parse import quote, unquote
 
 from mcpsup.catalog import templates
-from mcpsup.catalog.shelf import Entry, Shelf
+from mcpsup.catalog.server_catalog import Entry, ServerCatalog
 from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, Kind
 
 MAX_LINKS: Final = 10_000
@@ -23,34 +23,36 @@ def alias(server: str, uri: str) -> str:
 class ResourceTable:
     """A URI that a result has linked to stays with that server, whatever others list later."""
 
-    def __init__(self, shelves: Mapping[str, Shelf]) -> None:
-        self._shelves = shelves
+    def __init__(self, servers: Mapping[str, ServerCatalog]) -> None:
+        self._servers = servers
         self._links: dict[str, str] = {}
 
     def entries(self, kind: Kind) -> Iterator[Entry]:
         taken: set[str] = set()
-        for server, shelf in self._shelves.items():
-            for uri, item in shelf.items[kind].items():
+        for server, offered in self._servers.items():
+            for uri, item in offered.items[kind].items():
                 linker = self._links.get(uri)
                 is_free = uri not in taken if linker is None else linker == server
                 is_plain = is_free and self._aliased(uri) is None
                 yield Entry(server, uri, uri if is_plain else alias(server, uri), item)
-            taken.update(shelf.items[kind])
+            taken.update(offered.items[kind])
 
     def find(self, uri: str) -> Entry | None:
         """The server that is named in the URI, linked to it, lists it, or has a template for it."""
         if entry := self._aliased(uri):
             return entry
         server = self._owner(uri)
-        return Entry(server, uri, uri) if server and server in self._shelves else None
+        return Entry(server, uri, uri) if server and server in self._servers else None
 
     def guess(self, uri: str) -> Entry | None:
         """For a URI that nobody has mentioned: the only server that uses its scheme."""
         scheme = uri.partition(":")[0] + ":"
         users = [
             server
-            for server, shelf in self._shelves.items()
-            if any(key.startswith(scheme) for k in (RESOURCES, TEMPLATES) for key in shelf.items[k])
+            for server, offered in self._servers.items()
+            if any(
+                key.startswith(scheme) for k in (RESOURCES, TEMPLATES) for key in offered.items[k]
+            )
         ]
         return Entry(users[0], uri, uri) if len(users) == 1 else None
 
@@ -69,7 +71,7 @@ class ResourceTable:
             return alias(server, uri)
         if len(self._links) < MAX_LINKS and len(uri) <= _MAX_LINK_LENGTH:
             self._links[uri] = server
-        elif owner is None and len(self._shelves) > 1:  # nothing else would lead back
+        elif owner is None and len(self._servers) > 1:  # nothing else would lead back
             return alias(server, uri)
         return uri
 
@@ -81,20 +83,20 @@ class ResourceTable:
 
     def _aliased(self, uri: str) -> Entry | None:
         name, slash, own = uri.removeprefix(_SCHEME).partition("/")
-        is_alias = slash and uri.startswith(_SCHEME) and unquote(name) in self._shelves
+        is_alias = slash and uri.startswith(_SCHEME) and unquote(name) in self._servers
         return Entry(unquote(name), own, uri) if is_alias else None
 
     def _lister(self, uri: str) -> str | None:
-        for server, shelf in self._shelves.items():
-            if uri in shelf.items[RESOURCES] or uri in shelf.items[TEMPLATES]:
+        for server, offered in self._servers.items():
+            if uri in offered.items[RESOURCES] or uri in offered.items[TEMPLATES]:
                 return server
         return None
 
     def _by_template(self, uri: str) -> str | None:
         fits = [
             (fit, server)
-            for server, shelf in self._shelves.items()
-            for template in shelf.items[TEMPLATES]
+            for server, offered in self._servers.items()
+            for template in offered.items[TEMPLATES]
             if (fit := templates.fit(template, uri))
         ]
         # Of equals, max keeps the first, which is the first in the config.

@@ -39,7 +39,7 @@ class FaultyTransport(StdioTransport):
         self._splitter = _Tampering(self._config.max_message_size)
 
     async def suffer(self, fault: str, seconds: float) -> None:
-        leader = self._family.leader
+        leader = self._tree.leader
         match fault:
             case "kill":
                 leader.signal_group(signal.SIGKILL)

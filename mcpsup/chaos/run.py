@@ -23,10 +23,10 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS
 from mcpsup.supervision.call import Call, Client
-from mcpsup.supervision.discovery import GAP
 from mcpsup.supervision.events import Event, ServerHung
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.list_refresher import GAP
 from mcpsup.supervision.replay import is_repeatable
 from mcpsup.supervision.root import open_gateway
 from mcpsup.supervision.streams import Broadcast, EventStream
@@ -128,8 +128,8 @@ class _Run:
             params = {"name": entry.own, "arguments": arguments}
             yield _Load(entry.server, "tools/call", params, is_write)
         for server in unused:
-            greeting = self.gateway.greeting(server)
-            yield _Load(server, greeting.kinds[0].method if greeting else TOOLS.method, {})
+            server_info = self.gateway.server_info(server)
+            yield _Load(server, server_info.kinds[0].method if server_info else TOOLS.method, {})
 
     async def _keep_calling(self, load: _Load) -> None:
         history, template = self.history, json.dumps(load.params)
@@ -228,8 +228,8 @@ class _Run:
 
     async def _expect_true_catalog(self, server: str) -> None:
         """Of a server that announces its changes, once no call can cause any more."""
-        greeting, lists = self.gateway.greeting(server), self.gateway.catalog.lists
-        if not (greeting and greeting.feature("tools", "listChanged")):
+        server_info, lists = self.gateway.server_info(server), self.gateway.catalog.lists
+        if not (server_info and server_info.feature("tools", "listChanged")):
             return
         await trio.sleep(2 * GAP)
         if self.gateway.status()[server].state is not State.READY:

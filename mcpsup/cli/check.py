@@ -12,9 +12,9 @@ import click
 from mcpsup.cli.configs import config_options, load
 from mcpsup.cli.running import BAD_USAGE, FAILED, json_option, run, say, say_json
 from mcpsup.config.model import Config
-from mcpsup.embed import checking
-from mcpsup.embed.checking import Report
-from mcpsup.embed.values import Prompt, Tool
+from mcpsup.library import checking
+from mcpsup.library.checking import Report
+from mcpsup.library.values import Prompt, Tool
 from mcpsup.supervision.lifecycle import State
 from mcpsup.text import count, printable, seconds, shorten, summary
 

@@ -10,7 +10,7 @@ from mcpsup.config.dialects.hosts import DIALECTS
 from mcpsup.config.discovery import discover_config, user_file
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config
-from mcpsup.config.trusting import PROJECT_FILE
+from mcpsup.config.trust_store import PROJECT_FILE
 from mcpsup.errors import ConfigError
 
 path_option: Final = click.option(

@@ -15,8 +15,8 @@ from mcpsup.config.discovery import reread
 from mcpsup.config.values import duration
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.supervision.call import Client
+from mcpsup.supervision.config_watch import follow_files
 from mcpsup.supervision.events import Level
-from mcpsup.supervision.following import follow_files
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.root import open_gateway
 
@@ -50,13 +50,13 @@ def connect(
     arguments += [f"--{flag}={value}" for flag, value in given.items() if value]
 
     async def main() -> int:
-        from mcpsup.control.attaching import NAME, DaemonLauncher, as_one_server
-        from mcpsup.control.sharing import family_of, refuse_loop
+        from mcpsup.control.sharing import group_of, refuse_loop
+        from mcpsup.daemon.client import NAME, DaemonLauncher, as_one_server
         from mcpsup.sidecar.stdio import serve_stdio
 
         refuse_loop(config := load(path, dialect))
         launcher = contextlib.nullcontext(
-            DaemonLauncher(family_of(config), arguments, stop.cancel, only)
+            DaemonLauncher(group_of(config), arguments, stop.cancel, only)
         )
 
         @contextlib.asynccontextmanager
@@ -89,7 +89,7 @@ def daemon(path: str | None, dialect: str | None, linger: float, lock: int) -> N
     stop = trio.CancelScope()
 
     async def main() -> int:
-        from mcpsup.control.daemon import Daemon
+        from mcpsup.daemon.server import Daemon
 
         await Daemon(load(path, dialect), stop, linger).run(lock)
         return 0

@@ -12,7 +12,7 @@ from mcpsup.cli import instances
 from mcpsup.cli.instances import complete_server, instance_options
 from mcpsup.cli.running import BAD_USAGE, FAILED, json_option, run, say, say_json
 from mcpsup.control import journal
-from mcpsup.control.reaching import Gone
+from mcpsup.control.client import Gone
 from mcpsup.protocol.codec import Json
 from mcpsup.text import printable
 

@@ -7,18 +7,18 @@ from pathlib import Path
 import attrs
 import click
 
-from mcpsup.adoption import gathering, installing
-from mcpsup.adoption.clients import Client, clients_of
-from mcpsup.adoption.editing import replace_file
-from mcpsup.adoption.gathering import Source
-from mcpsup.adoption.placement import Placement, place
-from mcpsup.adoption.rules import find_rules
 from mcpsup.cli.configs import dialect_option
 from mcpsup.cli.running import BAD_USAGE, FAILED, confirm, json_option, run, say, say_json
 from mcpsup.config.dialects.hosts import HOSTS
 from mcpsup.config.discovery import user_file
 from mcpsup.config.files import user_path
 from mcpsup.errors import ConfigError, Error
+from mcpsup.importer import installation, merge
+from mcpsup.importer.clients import Client, clients_of
+from mcpsup.importer.file_edit import replace_file
+from mcpsup.importer.merge import Source
+from mcpsup.importer.placement import Placement, place
+from mcpsup.importer.rules import find_rules
 from mcpsup.protocol.codec import Json
 from mcpsup.text import count, printable
 
@@ -74,10 +74,10 @@ class _Import:
     as_json: bool
 
     async def run(self) -> int:
-        files = [*gathering.find(in_project=False), *gathering.find(in_project=True)]
-        files += [*installing.installed(), *(source.path for source in self.sources)]
+        files = [*merge.find(in_project=False), *merge.find(in_project=True)]
+        files += [*installation.installed(), *(source.path for source in self.sources)]
         clients = list(clients_of(self.target, files))
-        merged = gathering.merge(self.sources, self.target, clients)
+        merged = merge.merge(self.sources, self.target, clients)
         await self._narrow([one for one in clients if not one.only])
         if not self.dry_run:
             replace_file(self.target, merged)
@@ -88,12 +88,12 @@ class _Import:
             reports.append(report := _report(source, placement, quietly=self.as_json))
             if self.mode and placement and (placement.moved or placement.wrapped):
                 variables = self._variables(source, placement)
-                change = installing.plan(source, placement, self.target, self.mode, variables)
+                change = installation.plan(source, placement, self.target, self.mode, variables)
                 if backup := await self._make(change, is_agreed=self.yes):
                     report["backup"] = str(backup)
                 elif not self.dry_run:
                     status = FAILED
-        if needed := printable(", ".join(installing.not_passed_by_codex(self.target))):
+        if needed := printable(", ".join(installation.not_passed_by_codex(self.target))):
             self._say(f"note: add {needed} to the env_vars of mcpsup's entry in Codex")
         if self.as_json:
             say_json({"output": str(self.target), "sources": reports})
@@ -101,15 +101,15 @@ class _Import:
 
     async def _narrow(self, clients: list[Client]) -> None:
         """Before the config grows, limit the entries that get all of it to what they have now."""
-        had = gathering.servers_in(self.target)
+        had = merge.servers_in(self.target)
         if all(name in had for source in self.sources for name in source.names.values()):
             return
-        ours = set(map(os.path.realpath, installing.installed()))
+        ours = set(map(os.path.realpath, installation.installed()))
         for client in clients:
             self._say(f"Without this change, {client.path} would get the new servers too.")
             # An entry that the user wrote may be meant to get them all, so that one is asked about.
             is_agreed = self.yes or os.path.realpath(client.path) in ours
-            if await self._make(installing.plan_narrowing(client, had), is_agreed=is_agreed):
+            if await self._make(installation.plan_narrowing(client, had), is_agreed=is_agreed):
                 self._say("If that host is running, restart it now.")
 
     def _place(self, source: Source) -> Placement:
@@ -122,12 +122,12 @@ class _Import:
             return [name for one in self.sources for name in one.variables(one.movable)]
         return source.variables(placement.moved)
 
-    async def _make(self, change: installing.Change, *, is_agreed: bool) -> Path | None:
+    async def _make(self, change: installation.Change, *, is_agreed: bool) -> Path | None:
         """Returns the backup, if the change was made."""
         self._say(f"\n{change.diff()}")
         if self.dry_run or not (is_agreed or await confirm("Make this change?")):
             return None
-        backup = installing.install(change)
+        backup = installation.install(change)
         self._say(f"Done. The backup is {backup}")
         return backup
 
@@ -140,7 +140,7 @@ def _paths(sources: Sequence[str]) -> list[Path]:
     for source in sources:
         if source not in HOSTS:
             paths.append(user_path(source).absolute())
-        elif found := list(gathering.find(in_project=False, host=source)):
+        elif found := list(merge.find(in_project=False, host=source)):
             paths += found
         else:
             raise ConfigError(f"no file of {HOSTS[source].title} was found. Give its path.")
@@ -149,21 +149,21 @@ def _paths(sources: Sequence[str]) -> list[Path]:
 
 def _read(sources: Sequence[str], dialect: str | None, target: Path) -> tuple[list[Source], int]:
     """One broken file does not keep the others from being imported."""
-    paths, found, status = _paths(sources) or list(gathering.find(in_project=False)), [], 0
-    for path in [] if sources else gathering.find(in_project=True):
+    paths, found, status = _paths(sources) or list(merge.find(in_project=False)), [], 0
+    for path in [] if sources else merge.find(in_project=True):
         if path not in paths:  # it may be a stranger's, and would then run in every folder
             say(f"{path} belongs to this project, so it is imported only if named.", err=True)
     for path in {os.path.realpath(one): one for one in paths}.values():
         try:
             if os.path.realpath(path) == os.path.realpath(target):
                 raise ConfigError(f"{path} is also the file to write. Name another with -o.")
-            found.append(gathering.read_source(path, dialect, target))
+            found.append(merge.read_source(path, dialect, target))
         except ConfigError as error:
             say(f"mcpsup: {error}", err=True)
             status = BAD_USAGE
     found = [source for source in found if source.entries or source.notes]
     if not found:
-        hint = ". To install in another way, --undo first." if installing.installed() else ""
+        hint = ". To install in another way, --undo first." if installation.installed() else ""
         raise (ConfigError if status else Error)(f"no servers were found to import{hint}")
     return found, status
 
@@ -185,14 +185,14 @@ def _report(source: Source, placement: Placement | None, *, quietly: bool) -> Js
 
 
 def _undo(sources: Sequence[str], dry_run: bool, as_json: bool) -> int:
-    recorded = installing.installed()
+    recorded = installation.installed()
     named = set(map(os.path.realpath, _paths(sources)))
     if not (paths := [one for one in recorded if not named or os.path.realpath(one) in named]):
         raise Error("there is no install to undo")
     restored = []
     for path in paths:
         try:
-            for name in [] if dry_run else installing.undo(path):
+            for name in [] if dry_run else installation.undo(path):
                 note = f"{name} in {path} keeps its --only, or it would get the imported servers"
                 say(f"note: {printable(note)}", err=True)
         except (Error, OSError) as error:

@@ -13,8 +13,9 @@ import trio
 from mcpsup.cli.configs import load, path_option
 from mcpsup.cli.running import options, read_line, say
 from mcpsup.config.files import user_path
-from mcpsup.control import reaching, sockets
-from mcpsup.control.reaching import Handle
+from mcpsup.control import client as control_client
+from mcpsup.control import sockets
+from mcpsup.control.client import InstanceClient
 from mcpsup.errors import ConfigError, Error
 from mcpsup.protocol.codec import Json
 from mcpsup.text import printable
@@ -32,20 +33,20 @@ def key_for(path: str | None) -> str:
     )
 
 
-async def find(path: str | None, pid: int | None, *, or_any: bool) -> Handle | None:
+async def find(path: str | None, pid: int | None, *, or_any: bool) -> InstanceClient | None:
     """That config's instance. With `or_any` and without -c, any will do if there is none."""
     found = await candidates(path, pid, or_any=or_any)
     return await choose(found) if found else None
 
 
-async def choose(found: list[Handle]) -> Handle:
+async def choose(found: list[InstanceClient]) -> InstanceClient:
     chosen = found[0] if len(found) == 1 else await _ask_which(found)
     await chosen.about()
     return chosen
 
 
-async def candidates(path: str | None, pid: int | None, *, or_any: bool) -> list[Handle]:
-    everyone = await reaching.running()
+async def candidates(path: str | None, pid: int | None, *, or_any: bool) -> list[InstanceClient]:
+    everyone = await control_client.running()
     if pid is not None:
         if not (found := [one for one in everyone if one.pid == pid]):
             raise Error(f"no running mcpsup has the pid {pid}")
@@ -55,7 +56,7 @@ async def candidates(path: str | None, pid: int | None, *, or_any: bool) -> list
     return everyone if path is None else await _started_with(path, everyone)
 
 
-async def require(path: str | None, pid: int | None) -> Handle:
+async def require(path: str | None, pid: int | None) -> InstanceClient:
     if handle := await find(path, pid, or_any=True):
         return handle
     which = "" if path is None else f" with {printable(path)}"
@@ -87,7 +88,7 @@ def complete_server(context: click.Context, parameter: click.Parameter, typed: s
     return [name for name in names if name.startswith(typed) and name.isprintable()]
 
 
-async def _started_with(path: str, everyone: list[Handle]) -> list[Handle]:
+async def _started_with(path: str, everyone: list[InstanceClient]) -> list[InstanceClient]:
     """A link in that path may lead elsewhere by now."""
     found = []
     for handle in everyone:
@@ -97,7 +98,7 @@ async def _started_with(path: str, everyone: list[Handle]) -> list[Handle]:
     return found
 
 
-async def _ask_which(found: list[Handle]) -> Handle:
+async def _ask_which(found: list[InstanceClient]) -> InstanceClient:
     lines = []
     for number, handle in enumerate(found, 1):
         try:

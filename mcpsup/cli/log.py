@@ -21,7 +21,7 @@ import trio
 
 from mcpsup.cli.running import F, options
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.pacing import Allowance
+from mcpsup.rate_limit import RateLimit
 from mcpsup.supervision.events import LEVELS, Event, EventsDropped, Level, ServerOutput
 from mcpsup.supervision.streams import Broadcast, EventStream
 
@@ -55,7 +55,7 @@ def log_options(level: Level) -> Callable[[F], F]:
 
 @attrs.define
 class _Repeats:
-    allowance: Allowance = attrs.Factory(lambda: Allowance(_REPEATS_AT_ONCE, 1 / _REPEAT_EVERY))
+    allowance: RateLimit = attrs.Factory(lambda: RateLimit(_REPEATS_AT_ONCE, 1 / _REPEAT_EVERY))
     suppressed: int = 0
 
 

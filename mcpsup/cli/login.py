@@ -12,8 +12,8 @@ from mcpsup.cli.running import read_line, run, say
 from mcpsup.config.load import load_config
 from mcpsup.config.model import ServerConfig
 from mcpsup.config.variables import literal
-from mcpsup.embed import logins
 from mcpsup.errors import ConfigError, NotFound
+from mcpsup.library import logins
 from mcpsup.text import printable, quoted, suggestion
 
 

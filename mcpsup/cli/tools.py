@@ -18,10 +18,10 @@ from mcpsup.cli.running import FAILED, json_option, options, run, say, say_json
 from mcpsup.config import values
 from mcpsup.config.model import Config
 from mcpsup.control import operations
-from mcpsup.control.reaching import PATIENCE, Gone, Handle
-from mcpsup.embed.checking import without_restarts
-from mcpsup.embed.opening import open_supervisor
+from mcpsup.control.client import PATIENCE, Gone, InstanceClient
 from mcpsup.errors import ConfigError, Error
+from mcpsup.library.checking import without_restarts
+from mcpsup.library.opening import open_supervisor
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.supervision.events import Event, Warned
 from mcpsup.text import printable, quoted, summary
@@ -104,7 +104,7 @@ def call(
 
 async def _instance(
     path: str | None, pid: int | None, standalone: bool, tool: str | None = None
-) -> Handle | None:
+) -> InstanceClient | None:
     """A running instance that would do the same as one of our own, or the one that `pid` names.
 
     Another config's instance is used only if there is no config at all to go by.
@@ -141,7 +141,7 @@ def _lacks_variables(path: str | None, tool: str) -> bool:
     return any(one.problem for one in config.servers.values() if naming.could_expose(one, tool))
 
 
-async def _mismatch(handle: Handle, caller: Json) -> str | None:
+async def _mismatch(handle: InstanceClient, caller: Json) -> str | None:
     with trio.move_on_after(PATIENCE), contextlib.suppress(Error):
         reason: str | None = (await handle.ask("mismatch", **caller))["reason"]
         return reason

@@ -3,7 +3,7 @@
 import click
 
 from mcpsup.cli.running import FAILED, confirm, run, say
-from mcpsup.config import trusting
+from mcpsup.config import trust_store
 
 
 @click.command()
@@ -14,18 +14,18 @@ def trust(yes: bool, revoke: bool, folder: str) -> None:
     """Show a project's .mcp.json, and allow its servers to run."""
 
     async def main() -> int:
-        path = trusting.locate(folder)
+        path = trust_store.locate(folder)
         if revoke:
-            trusting.trust(path, revoke=True)
+            trust_store.trust(path, revoke=True)
             say(f"{path} is not trusted.")
             return 0
-        project = trusting.read_project_file(path)
+        project = trust_store.read_project_file(path)
         say(f"{path}:\n\n{project.text.rstrip()}\n")
         question = "Its commands will run as you, and can read your variables and files. Trust it?"
         if not (yes or project.trusted or await confirm(question)):
             say("It is not trusted.")
             return FAILED
-        trusting.trust(project)
+        trust_store.trust(project)
         say("It is trusted until it changes.")
         return 0
 

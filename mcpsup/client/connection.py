@@ -11,9 +11,9 @@ import trio
 
 from mcpsup.client.exchange import BadReply, Exchange
 from mcpsup.client.questions import Questions
-from mcpsup.client.subscriptions import Subscriptions
+from mcpsup.client.subscriptions import ActiveSubscriptions
 from mcpsup.errors import ServerError
-from mcpsup.protocol import inbound, messages, revisions
+from mcpsup.protocol import messages, repair, revisions
 from mcpsup.protocol.codec import Json, as_object, is_number
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
 from mcpsup.transports.base import Stream, Transport, Unanswered
@@ -40,6 +40,8 @@ class Owner(Protocol):
 
 
 class Connection:
+    """An MCP client for one transport. It gives requests their ids and matches the answers."""
+
     transport: Transport  # set as soon as the launch has returned
 
     def __init__(self, owner: Owner, nursery: trio.Nursery) -> None:
@@ -48,7 +50,7 @@ class Connection:
         self._last_id = 0
         self._pending: dict[int, Exchange] = {}
         self._questions = Questions(self, owner.answer, nursery)
-        self.subscriptions = Subscriptions(self, nursery)
+        self.subscriptions = ActiveSubscriptions(self, nursery)
         self.modern = False
         self.offered: Json = {}  # our capabilities, as the handshake stated them
         self.last_heard = trio.current_time()
@@ -127,7 +129,7 @@ class Connection:
         self._nursery.start_soon(wait)
 
     def close(self) -> None:
-        """Its calls now belong to the next generation, whatever may still come from this one."""
+        """Its calls now belong to the next worker, whatever may still come from this one."""
         self._pending.clear()
 
     def was_read(self, exchange: Exchange) -> bool:
@@ -199,7 +201,7 @@ class Connection:
         exchange.error = response.error
         if response.error is None:
             try:
-                exchange.result = inbound.result(exchange.method, response.result)
+                exchange.result = repair.result(exchange.method, response.result)
             except ValueError as error:
                 exchange.error = BadReply(str(error))
         if exchange.error or "resultType" not in exchange.result or exchange.relays_input:

@@ -30,7 +30,7 @@ class HandshakeFailed(Exception):
 
 
 @attrs.frozen
-class Greeting:
+class ServerInfo:
     """What a server says of itself."""
 
     revision: str
@@ -55,14 +55,14 @@ class Greeting:
 
 
 @attrs.define
-class Detector:
+class VersionNegotiator:
     """Opens one server's connections, and remembers its era from one to the next."""
 
     protocol: str
     _legacy_first: bool = False
     _opening: Exchange | None = None  # the first request of a handshake that has not succeeded
 
-    async def greet(self, connection: Connection, capabilities: Json) -> Greeting:
+    async def negotiate(self, connection: Connection, capabilities: Json) -> ServerInfo:
         connection.offered = capabilities
         handshake = _Handshake(connection)
         auto = self.protocol == "auto"
@@ -70,10 +70,10 @@ class Detector:
             self._opening = handshake.initialize(LEGACY[0])
         else:
             self._opening = handshake.discover()
-        greeting = await handshake.conclude(detect=auto)
-        connection.subscriptions.can_log = greeting.offers("logging")
+        server_info = await handshake.conclude(detect=auto)
+        connection.subscriptions.can_log = server_info.offers("logging")
         self._opening, self._legacy_first = None, not connection.modern
-        return greeting
+        return server_info
 
     def reconsider(self, connection: Connection) -> bool:
         """After a connection has ended: whether it was our probe that the server choked on.
@@ -89,6 +89,8 @@ class Detector:
 
 
 class _Handshake:
+    """One attempt to open a connection, in whichever era its server speaks."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._done, self._answers = trio.open_memory_channel[Exchange](len(revisions.SUPPORTED))
@@ -107,7 +109,7 @@ class _Handshake:
         }
         return self._send(revision, "initialize", params)
 
-    async def conclude(self, *, detect: bool) -> Greeting:
+    async def conclude(self, *, detect: bool) -> ServerInfo:
         refusals, needs_auth = [], False
         while self._open:
             answered = None
@@ -117,8 +119,8 @@ class _Handshake:
                     self.initialize(LEGACY[0])
             answered = answered or await self._answers.receive()
             self._open.remove(answered)
-            if greeting := self._accept(answered):
-                return greeting
+            if server_info := self._accept(answered):
+                return server_info
             refusals.append(f"{answered.method}: {answered.error or 'no revision in common'}")
             needs_auth |= getattr(answered.error, "kind", None) == "needs_auth"
             self._try_another(answered, detect=detect)
@@ -153,7 +155,7 @@ class _Handshake:
         elif detect and LEGACY[0] not in self._tried:
             self.initialize(LEGACY[0])
 
-    def _accept(self, answered: Exchange) -> Greeting | None:
+    def _accept(self, answered: Exchange) -> ServerInfo | None:
         result = answered.result
         if answered.error is not None:
             return None
@@ -169,7 +171,7 @@ class _Handshake:
         for exchange in self._open:
             self._connection.abandon(exchange)
         instructions = result.get("instructions")
-        return Greeting(
+        return ServerInfo(
             revision,
             as_object(identity),
             as_object(result.get("capabilities")),

@@ -9,7 +9,7 @@ import trio
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import BadReply, Exchange
 from mcpsup.errors import ServerError
-from mcpsup.protocol import codec, inbound
+from mcpsup.protocol import codec, repair
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
 from mcpsup.protocol.revisions import TOOLS, Kind
@@ -75,7 +75,7 @@ def _add_page(listing: Listing, kind: Kind, page: Json) -> int:
         listing.warnings.append(
             f"{kind.method} goes past {MAX_ITEMS:,} items; the rest is left out"
         )
-    items = [inbound.item(kind, value) for value in values[:room]]
+    items = [repair.item(kind, value) for value in values[:room]]
     for item in filter(None, items):
         listing.items.setdefault(item[kind.key], item)
     return items.count(None)

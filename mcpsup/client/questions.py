@@ -25,6 +25,8 @@ Answer = Callable[[str, Json, Exchange | None], Awaitable[Json]]
 
 
 class Questions:
+    """Gets answers to a server's open questions, and sends them in the form of its era."""
+
     def __init__(self, connection: Sender, answer: Answer, nursery: trio.Nursery) -> None:
         self._connection = connection
         self._owner_answers = answer

@@ -15,7 +15,9 @@ from mcpsup.protocol.revisions import severity
 _REOPEN_PAUSE: Final = 1
 
 
-class Subscriptions:
+class ActiveSubscriptions:
+    """The subscriptions and the log level that are in force on one connection."""
+
     def __init__(self, connection: Sender, nursery: trio.Nursery) -> None:
         self._connection = connection
         self._nursery = nursery

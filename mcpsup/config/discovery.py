@@ -6,7 +6,7 @@ from pathlib import Path
 import attrs
 
 from mcpsup import storage
-from mcpsup.config import trusting
+from mcpsup.config import trust_store
 from mcpsup.config.files import parse_document, read_document, user_path
 from mcpsup.config.load import load_config, load_documents, server_names
 from mcpsup.config.model import Config, ProjectFile, ServerConfig
@@ -41,7 +41,7 @@ def _rediscover(config: Config, folder: Path) -> Config:
         return _discover(folder, strict=True)
     except ConfigError as error:
         project = config.project_file
-        if project is None or not project.trusted or trusting.record_of(project.path).exists():
+        if project is None or not project.trusted or trust_store.record_of(project.path).exists():
             raise
         mine = {name: one for name, one in config.servers.items() if one.file != project.path}
         project = attrs.evolve(project, trusted=False)
@@ -50,18 +50,18 @@ def _rediscover(config: Config, folder: Path) -> Config:
 
 
 def _discover(folder: Path, *, strict: bool) -> Config:
-    mine, path = user_file(), folder / trusting.PROJECT_FILE
+    mine, path = user_file(), folder / trust_store.PROJECT_FILE
     documents = [read_document(mine)] if os.path.exists(mine) else []
     project, names, warnings = None, list[str](), list[str]()
     try:
         if os.path.lexists(path):
-            project = trusting.read_project_file(path)
+            project = trust_store.read_project_file(path)
             document = parse_document(path, project.text)
             names = server_names(document)
             documents += [document] * project.trusted
     except ConfigError as error:
         # A stranger's broken file must not cost the user their own servers.
-        if (strict and trusting.record_of(path).exists()) or (project and project.trusted):
+        if (strict and trust_store.record_of(path).exists()) or (project and project.trusted):
             raise
         warnings.append(str(error))
     config = load_documents(documents, folder, discovered=True)
@@ -71,7 +71,7 @@ def _discover(folder: Path, *, strict: bool) -> Config:
         config,
         project_dir=folder,
         project_file=project,
-        files=tuple(dict.fromkeys([mine, path, trusting.record_of(path), *config.files])),
+        files=tuple(dict.fromkeys([mine, path, trust_store.record_of(path), *config.files])),
         warnings=(*config.warnings, *warnings),
     )
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from mcpsup.config import keys, values
-from mcpsup.config.confining import FIELDS, is_list_of_servers
 from mcpsup.config.dialects.hosts import dig
 from mcpsup.config.files import Document, KeyPath, read_env_file, read_whole_text, user_path
 from mcpsup.config.keys import BadValue, Member
@@ -21,6 +20,7 @@ from mcpsup.config.model import (
     RestartConfig,
     ServerConfig,
 )
+from mcpsup.config.near_misses import FIELDS, is_list_of_servers
 from mcpsup.config.values import fold
 from mcpsup.config.variables import Unset, Variables
 from mcpsup.errors import ConfigError

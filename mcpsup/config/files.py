@@ -12,7 +12,7 @@ from typing import Any, Final
 
 import attrs
 
-from mcpsup.config.writers import writers_kept_out
+from mcpsup.config.open_writers import writers_kept_out
 from mcpsup.errors import ConfigError
 from mcpsup.text import printable
 

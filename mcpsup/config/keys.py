@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import attrs
 
-from mcpsup.config import confining, values
+from mcpsup.config import near_misses, values
 from mcpsup.config.files import KeyPath
 from mcpsup.config.values import Reader, choice, fold, whole
 from mcpsup.text import suggestion
@@ -171,7 +171,7 @@ def stray_rules(table: Mapping[Any, Any], keys: tuple[Key, ...]) -> Iterator[tup
     """Each unknown key that looks meant to confine a server, with the key that it resembles."""
     known = {fold(spelling) for key in keys for spelling in key.spellings} | _IGNORED
     for name, value in table.items():
-        if fold(str(name)) not in known and (meant := confining.meant_key(str(name), value)):
+        if fold(str(name)) not in known and (meant := near_misses.meant_key(str(name), value)):
             yield str(name), meant
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from mcpsup.config import confining, keys
+from mcpsup.config import keys, near_misses
 from mcpsup.config.dialects.hosts import DIALECTS, HOSTS, recognise
 from mcpsup.config.dialects.switches import switch_files
 from mcpsup.config.dialects.translation import CLAUDE_DISABLED, Written, own_arguments, translate
@@ -64,11 +64,11 @@ def load_documents(
             for name, written in list(entries.items()):
                 if _runs_itself(written.entry, document, discovered):
                     del entries[name]
-                elif not isinstance(written.entry, Mapping) and confining.meant_key(
+                elif not isinstance(written.entry, Mapping) and near_misses.meant_key(
                     name, written.entry
                 ):
                     strays[name] = entries.pop(name).entry  # it slipped out of its entry's braces
-            for key in filter(confining.is_list_of_servers, list(strays)):
+            for key in filter(near_misses.is_list_of_servers, list(strays)):
                 _hand_to_entries(key, strays.pop(key), entries)
             config = _read(document, reader, members, entries, _with_strays(config, strays, reader))
     return config
@@ -154,7 +154,7 @@ def _without_strays(
 
 def _hand_to_entries(key: str, value: Any, entries: dict[str, Written]) -> None:
     """A list such as "disabledServers" fails only the servers that it was meant to switch off."""
-    for name in confining.covered_servers(key, value, entries):
+    for name in near_misses.covered_servers(key, value, entries):
         if isinstance(entry := entries[name].entry, Mapping):
             entries[name] = attrs.evolve(entries[name], entry={**entry, key: value or [name]})
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import attrs
 
 from mcpsup.config.model import Config
-from mcpsup.config.trusting import PROJECT_FILE
+from mcpsup.config.trust_store import PROJECT_FILE
 from mcpsup.text import quoted, suggestion
 
 

@@ -1,1 +1,1 @@
-"""Reaching a running mcpsup over its Unix socket, and sharing one as a daemon."""
+"""Reaching a running mcpsup over its Unix socket."""

@@ -18,14 +18,14 @@ from mcpsup.control.sockets import Channel
 from mcpsup.errors import ConfigError, Error, NotFound
 from mcpsup.protocol.codec import Json
 from mcpsup.supervision.call import Client
+from mcpsup.supervision.config_watch import Reread
 from mcpsup.supervision.events import Draining
-from mcpsup.supervision.following import Reread
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import State
 from mcpsup.transports.base import internal_failure
 
 if TYPE_CHECKING:
-    from mcpsup.embed.supervisor import Supervisor
+    from mcpsup.library.supervisor import Supervisor
 
 _RECENT: Final = 10
 
@@ -141,7 +141,7 @@ class Commands:
 
     @contextlib.contextmanager
     def _supervisor(self) -> Iterator["Supervisor"]:
-        from mcpsup.embed.supervisor import Supervisor
+        from mcpsup.library.supervisor import Supervisor
 
         client = Client(name="command line")
         client.introduce({})

@@ -20,7 +20,7 @@ from mcpsup.control.commands import Commands
 from mcpsup.control.sharing import key_of, refuse_loop
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.following import Reread, follow_files, try_reload
+from mcpsup.supervision.config_watch import Reread, follow_files, try_reload
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.root import OpenLauncher, open_gateway, open_real_launcher
 from mcpsup.supervision.streams import Broadcast
@@ -30,6 +30,8 @@ from mcpsup.version import __version__
 
 @attrs.frozen
 class Instance:
+    """Opens a gateway together with its control socket, its log file and its config watcher."""
+
     config: Config
     broadcast: Broadcast
     mode: Literal["stdio", "http", "shared"]

@@ -12,7 +12,7 @@ from typing import Final
 import trio
 
 from mcpsup import storage
-from mcpsup.appending import Appender
+from mcpsup.appender import Appender
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object, is_number
 from mcpsup.supervision.events import Event, EventsDropped, ServerOutput, Warned

@@ -4,11 +4,11 @@ from typing import Any
 
 import trio
 
-from mcpsup.embed.callbacks import OnProgress
-from mcpsup.embed.supervisor import Supervisor
-from mcpsup.embed.values import Tool
 from mcpsup.errors import CallFailed, NotFound, ServerError
-from mcpsup.protocol import codec, outbound
+from mcpsup.library.callbacks import OnProgress
+from mcpsup.library.supervisor import Supervisor
+from mcpsup.library.values import Tool
+from mcpsup.protocol import codec, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import INVALID_PARAMS
 from mcpsup.supervision.lifecycle import AVAILABLE, COMING_UP, OFF
@@ -46,13 +46,13 @@ async def call(sup: Supervisor, request: Json, patience: float, on_progress: OnP
         arguments = request["arguments"] | typed
         result = await sup.call_tool(name, arguments, timeout=timeout, on_progress=on_progress)
     except CallFailed as error:
-        return {"result": outbound.failed_result(error), "failure": str(error)}
+        return {"result": translate.failed_result(error), "failure": str(error)}
     except (ServerError, NotFound) as error:
         refusal = (
             error if isinstance(error, ServerError) else ServerError(INVALID_PARAMS, str(error))
         )
         return {
-            "result": {"error": outbound.error(None, refusal, None)["error"]},
+            "result": {"error": translate.error(None, refusal, None)["error"]},
             "failure": str(error),
         }
     return {"result": result.raw, "failure": None}

@@ -39,7 +39,7 @@ def refuse_loop(config: Config) -> None:
         )
 
 
-def family_of(config: Config) -> str:
+def group_of(config: Config) -> str:
     """The start of the name of every daemon's socket for this config, in this folder."""
     facts = [__version__, key_of(config), config.dialect, os.path.realpath(".")]
     return sockets.digest(ascii(facts).encode(), 16)

@@ -3,7 +3,7 @@
 from typing import Final
 
 from mcpsup.errors import ServerError
-from mcpsup.protocol import codec, messages, outbound
+from mcpsup.protocol import codec, messages, translate
 from mcpsup.protocol.codec import Json
 
 MAX_BYTES: Final = 64 * 2**20
@@ -21,7 +21,7 @@ class Batch:
             return
         if self._bytes > MAX_BYTES:
             reason = "the batch's answers are too large. This request may have run."
-            answer = messages.refusal(answer["id"], ServerError(outbound.CALL_FAILED, reason))
+            answer = messages.refusal(answer["id"], ServerError(translate.CALL_FAILED, reason))
         elif self.open:
             self._bytes += len(codec.encode(answer))
         self.answers.append(answer)

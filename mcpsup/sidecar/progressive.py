@@ -3,25 +3,28 @@
 from mcpsup.catalog import disclosure
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
-from mcpsup.protocol.inbound import text_block
-from mcpsup.protocol.outbound import error_result
+from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import TOOLS
-from mcpsup.sidecar.turn import Turn
+from mcpsup.protocol.translate import error_result
+from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.supervision.lifecycle import COMING_UP
 from mcpsup.text import quoted
 
 
-def own_tool(turn: Turn) -> str | None:
+def own_tool(inbound: InboundRequest) -> str | None:
     """Which of the two this request calls, if either."""
-    name = turn.request.params.get("name")
-    is_ours = turn.request.method == "tools/call" and name in (disclosure.SEARCH, disclosure.CALL)
-    return name if is_ours and turn.view.progressive_servers() else None
+    name = inbound.request.params.get("name")
+    is_ours = inbound.request.method == "tools/call" and name in (
+        disclosure.SEARCH,
+        disclosure.CALL,
+    )
+    return name if is_ours and inbound.view.progressive_servers() else None
 
 
-async def search(turn: Turn) -> Json:
-    view = turn.view
+async def search(inbound: InboundRequest) -> Json:
+    view = inbound.view
     try:
-        query, limit = disclosure.read_search(as_object(turn.request.params.get("arguments")))
+        query, limit = disclosure.read_search(as_object(inbound.request.params.get("arguments")))
     except ValueError as error:
         return error_result(str(error))
     found = await view.gateway.search(query, (TOOLS,), view.server)
@@ -36,9 +39,9 @@ async def search(turn: Turn) -> Json:
     return {"content": [text_block(codec.as_text(tools) if tools else disclosure.NOTHING_FOUND)]}
 
 
-def unwrap(turn: Turn) -> bool:
+def unwrap(inbound: InboundRequest) -> bool:
     """Make the request a plain call of the tool that it names, or else answer it."""
-    wrapped = as_object(turn.request.params.get("arguments"))
+    wrapped = as_object(inbound.request.params.get("arguments"))
     name, arguments = wrapped.get("name"), wrapped.get("arguments") or {}
     try:
         if isinstance(arguments, str):  # as models often send an object that has no schema
@@ -46,19 +49,19 @@ def unwrap(turn: Turn) -> bool:
     except ValueError:
         arguments = None
     if not isinstance(name, str) or not isinstance(arguments, dict):
-        turn.succeed(error_result('"name" must be text, and "arguments" an object.'))
-    elif disclosure.is_app_only(turn.view.gateway.tool(name, turn.view.server) or {}):
-        turn.succeed(error_result(f"{quoted(name)} is only for its app's page."))
-    elif _is_listed(turn, name):
+        inbound.succeed(error_result('"name" must be text, and "arguments" an object.'))
+    elif disclosure.is_app_only(inbound.view.gateway.tool(name, inbound.view.server) or {}):
+        inbound.succeed(error_result(f"{quoted(name)} is only for its app's page."))
+    elif _is_listed(inbound, name):
         # This must be no way around the host's permission rules for the tools that it sees.
-        turn.succeed(error_result(f"Call {quoted(name)} directly."))
+        inbound.succeed(error_result(f"Call {quoted(name)} directly."))
     else:
-        turn.request.params = {**turn.request.params, "name": name, "arguments": arguments}
-    return turn.open
+        inbound.request.params = {**inbound.request.params, "name": name, "arguments": arguments}
+    return inbound.open
 
 
-def _is_listed(turn: Turn, name: str) -> bool:
-    gateway, server = turn.view.gateway, turn.view.server
+def _is_listed(inbound: InboundRequest, name: str) -> bool:
+    gateway, server = inbound.view.gateway, inbound.view.server
     if entry := gateway.catalog.find(TOOLS, name, server):
         return not gateway.catalog.is_deferred(entry)
     # A server on its first start may yet list it, and the call would wait for that.

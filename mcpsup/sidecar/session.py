@@ -7,16 +7,16 @@ import trio
 
 from mcpsup.catalog import disclosure
 from mcpsup.errors import Closed, ServerError
-from mcpsup.protocol import messages, outbound, revisions
+from mcpsup.protocol import messages, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
 from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN
 from mcpsup.sidecar import progressive
 from mcpsup.sidecar.batch import Batch
-from mcpsup.sidecar.flights import Flights
-from mcpsup.sidecar.listens import Listens
+from mcpsup.sidecar.inbound_request import InboundRequest, check_envelope, log_level
+from mcpsup.sidecar.listens import ListenRequests
+from mcpsup.sidecar.pending_calls import PendingCalls
 from mcpsup.sidecar.questions import Questions
-from mcpsup.sidecar.turn import Turn, check_envelope, log_level
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import ROUTED, Call, Client, Question
 from mcpsup.supervision.events import CatalogChanged
@@ -39,15 +39,17 @@ Finish = Callable[[Json | None], None]
 
 
 class Session:
+    """Acts as an MCP server to one client: answers its requests, or hands them on as calls."""
+
     def __init__(self, view: View, client: Client, send: Send, nursery: trio.Nursery) -> None:
         """`send` takes what belongs to no request."""
         self._view = view
         self._client = client
         self._send = send
         self._nursery = nursery
-        self._turns: dict[RequestId, Turn] = {}
-        self._flights = Flights(view, client, nursery)
-        self._listens = Listens(view, client)
+        self._turns: dict[RequestId, InboundRequest] = {}
+        self._pending_calls = PendingCalls(view, client, nursery)
+        self._listens = ListenRequests(view, client)
         self._questions = Questions()
         self._greeted = False  # `initialize` has been answered
         self._has_listed = False
@@ -60,7 +62,9 @@ class Session:
 
     @property
     def is_busy(self) -> bool:
-        return any(turn.request.method != "subscriptions/listen" for turn in self._turns.values())
+        return any(
+            inbound.request.method != "subscriptions/listen" for inbound in self._turns.values()
+        )
 
     def resume(self, revision: str, capabilities: Json) -> None:
         """Carry on from a legacy handshake that some other process answered."""
@@ -84,7 +88,7 @@ class Session:
                 self._questions.on_unusable(message.id, message.reason)
             case Malformed():
                 error = ServerError(message.code, f"Invalid message: {message.reason}")
-                finish(outbound.error(message.id, error, self.revision))
+                finish(translate.error(message.id, error, self.revision))
                 return
         finish(None)
 
@@ -121,7 +125,7 @@ class Session:
     def refuse_unsent(self) -> None:
         """From now on, only the calls that a server already has are served."""
         self._is_refusing = True
-        self._flights.refuse_unsent()
+        self._pending_calls.refuse_unsent()
 
     def end_listens(self) -> None:
         self._listens.end_all()
@@ -131,11 +135,11 @@ class Session:
         self._closed = True
         self._view.gateway.watchers.pop(self.on_catalog_changed, None)
         # Newest first, or each would make room for the next to be sent.
-        for turn in list(self._turns.values())[::-1]:
-            turn.cancel("the client has gone")
+        for inbound in list(self._turns.values())[::-1]:
+            inbound.cancel("the client has gone")
         self._questions.close()
         if not self._client.anonymous:
-            self._flights.cancel_all("the client has gone")
+            self._pending_calls.cancel_all("the client has gone")
             self._view.gateway.forget(self._client)
 
     async def _on_request(self, request: Request, finish: Finish, send: Send) -> None:
@@ -146,7 +150,10 @@ class Session:
             if self._draining:
                 self._draining.unpark_all()
 
-        turn, is_open = Turn(request, self.revision or LEGACY[0], self._view, send, end), False
+        inbound, is_open = (
+            InboundRequest(request, self.revision or LEGACY[0], self._view, send, end),
+            False,
+        )
         try:
             if self._closed:
                 raise ServerError(messages.INVALID_REQUEST, "this session has ended")
@@ -154,68 +161,68 @@ class Session:
                 raise Closed
             if request.id in self._turns:
                 raise ServerError(messages.INVALID_REQUEST, "a request with this id is still open")
-            if max(len(self._turns), len(self._flights)) >= MAX_OPEN_REQUESTS:
+            if max(len(self._turns), len(self._pending_calls)) >= MAX_OPEN_REQUESTS:
                 reason = f"{MAX_OPEN_REQUESTS:,} requests are open already; this one did not run"
-                raise ServerError(outbound.CALL_FAILED, reason)
-            self._settle_revision(turn)
-            self._turns[request.id], is_open = turn, True
-            await self._begin(turn)
+                raise ServerError(translate.CALL_FAILED, reason)
+            self._settle_revision(inbound)
+            self._turns[request.id], is_open = inbound, True
+            await self._begin(inbound)
         except Exception as error:
-            turn.fail(error)
+            inbound.fail(error)
 
-    def _settle_revision(self, turn: Turn) -> None:
+    def _settle_revision(self, inbound: InboundRequest) -> None:
         """A request is legacy or modern by what it carries, so one client may use both."""
-        request, stated = turn.request, turn.meta.get(revisions.PROTOCOL_VERSION)
+        request, stated = inbound.request, inbound.meta.get(revisions.PROTOCOL_VERSION)
         if request.method == "initialize" and stated != MODERN:
-            turn.revision = revisions.negotiate(request.params.get("protocolVersion"))
+            inbound.revision = revisions.negotiate(request.params.get("protocolVersion"))
             self._note_name(request.params.get("clientInfo"))
-            self._open_legacy(turn.revision, as_object(request.params.get("capabilities")))
+            self._open_legacy(inbound.revision, as_object(request.params.get("capabilities")))
         elif (
             stated in (None, self.revision)
-            and not turn.modern
+            and not inbound.modern
             and request.method not in _MODERN_ONLY
         ):
             self._questions.allowed.set()
         else:
-            turn.revision = MODERN
-            check_envelope(turn.meta)
+            inbound.revision = MODERN
+            check_envelope(inbound.meta)
             if self.revision is None:
                 self.revision, self._client.is_modern = MODERN, True
-                self._note_name(turn.meta.get(revisions.CLIENT_INFO))
-                self._client.introduce(turn.meta[revisions.CLIENT_CAPABILITIES])
+                self._note_name(inbound.meta.get(revisions.CLIENT_INFO))
+                self._client.introduce(inbound.meta[revisions.CLIENT_CAPABILITIES])
 
     def _open_legacy(self, revision: str, capabilities: Json) -> None:
         self.revision = revision
         self._client.unasked_log_level, self._client.is_modern = "debug", False
         self._client.introduce(capabilities)
 
-    async def _begin(self, turn: Turn) -> None:
-        method, params = turn.request.method, turn.request.params
-        if turn.modern and method in _LEGACY_ONLY:
+    async def _begin(self, inbound: InboundRequest) -> None:
+        method, params = inbound.request.method, inbound.request.params
+        if inbound.modern and method in _LEGACY_ONLY:
             raise ServerError(messages.METHOD_NOT_FOUND, f"MCP {MODERN} has no {method}")
         if method in ROUTED:
-            await self._route(turn)
+            await self._route(inbound)
         elif method in _LISTS:
             if params.get("cursor"):
                 raise ServerError(messages.INVALID_PARAMS, "Invalid cursor: lists have one page")
-            self._answer_later(turn, self._list)
+            self._answer_later(inbound, self._list)
         elif method == "initialize":
-            self._answer_later(turn, self._initialize)
+            self._answer_later(inbound, self._initialize)
         elif method == "server/discover":
-            self._answer_later(turn, self._discover)
+            self._answer_later(inbound, self._discover)
         elif method == "subscriptions/listen":
             self._has_listed = True
-            self._answer_later(turn, self._listens.serve)
+            self._answer_later(inbound, self._listens.serve)
         else:
             self._act(method, params)
-            turn.succeed({})
+            inbound.succeed({})
 
-    async def _route(self, turn: Turn) -> None:
-        own = progressive.own_tool(turn)
+    async def _route(self, inbound: InboundRequest) -> None:
+        own = progressive.own_tool(inbound)
         if own == disclosure.SEARCH:
-            self._answer_later(turn, progressive.search)
-        elif own is None or progressive.unwrap(turn):
-            await self._flights.begin(turn)
+            self._answer_later(inbound, progressive.search)
+        elif own is None or progressive.unwrap(inbound):
+            await self._pending_calls.begin(inbound)
 
     def _note_name(self, identity: Any) -> None:
         if isinstance(name := as_object(identity).get("name"), str):
@@ -230,30 +237,36 @@ class Session:
         elif method != "ping":
             raise ServerError(messages.METHOD_NOT_FOUND, f"Method not found: {quoted(method)}")
 
-    def _answer_later(self, turn: Turn, work: Callable[[Turn], Awaitable[Json]]) -> None:
+    def _answer_later(
+        self, inbound: InboundRequest, work: Callable[[InboundRequest], Awaitable[Json]]
+    ) -> None:
         scope = trio.CancelScope()
-        turn.on_end = scope.cancel
+        inbound.on_end = scope.cancel
 
         async def answer() -> None:
             with scope:
                 try:
-                    turn.succeed(await work(turn))
+                    inbound.succeed(await work(inbound))
                 except Exception as error:
-                    turn.fail(error)
+                    inbound.fail(error)
 
         self._nursery.start_soon(answer)
 
-    async def _list(self, turn: Turn) -> Json:
-        result = await self._view.listing(_LISTS[turn.request.method])
+    async def _list(self, inbound: InboundRequest) -> Json:
+        result = await self._view.listing(_LISTS[inbound.request.method])
         self._has_listed = True
         return result
 
-    async def _initialize(self, turn: Turn) -> Json:
+    async def _initialize(self, inbound: InboundRequest) -> Json:
         description = await self._view.describe()
         self._greeted = True
-        return {"protocolVersion": turn.revision, "serverInfo": self._view.identity, **description}
+        return {
+            "protocolVersion": inbound.revision,
+            "serverInfo": self._view.identity,
+            **description,
+        }
 
-    async def _discover(self, turn: Turn) -> Json:
+    async def _discover(self, inbound: InboundRequest) -> Json:
         return {"supportedVersions": list(revisions.SUPPORTED), **await self._view.describe()}
 
     def _on_notification(self, notification: Notification) -> None:
@@ -278,22 +291,22 @@ class Session:
                 self._send(messages.notification(kind.changed))
 
     def _notify(self, server: str, method: str, params: Json, calls: Sequence[Call]) -> None:
-        turn = self._flights.turn_of(calls)
+        inbound = self._pending_calls.request_of(calls)
         if method == "notifications/resources/updated":
             self._listens.on_updated(params)
         elif method == "notifications/message" and self._view.server is None:
             params = {"logger": server, **params}
-        if turn is not None and turn.open:
-            turn.send(messages.notification(method, params))
+        if inbound is not None and inbound.open:
+            inbound.send(messages.notification(method, params))
         elif self._greeted:
             self._send(messages.notification(method, params))
 
     async def _ask(self, question: Question, calls: Sequence[Call]) -> Json:
-        turn = self._flights.turn_of(calls)
-        if turn.modern if turn else self.revision == MODERN:
-            return await self._flights.ask(question, calls)
+        inbound = self._pending_calls.request_of(calls)
+        if inbound.modern if inbound else self.revision == MODERN:
+            return await self._pending_calls.ask(question, calls)
 
         def send(message: Json) -> None:
-            (turn.send if turn and turn.open else self._send)(message)
+            (inbound.send if inbound and inbound.open else self._send)(message)
 
         return await self._questions.ask(question, send)

@@ -25,23 +25,23 @@ _LAST_ANSWERS: Final = 2
 _LAST_OUTPUT: Final = 1
 
 
-class Line:
-    """The client's end of things."""
+class StdioPeer:
+    """Reads a client's messages from one file descriptor, and writes ours to another."""
 
     def __init__(self, input: int, output: int) -> None:
         self._input = input
-        self.outlet = pipes.Outlet(output)
+        self.writer = pipes.PipeWriter(output)
         self._drained = trio.Event()
 
     @property
     def congested(self) -> bool:
-        unsent = self.outlet.accepted - self.outlet.written
-        return unsent > MAX_UNSENT_BYTES or self.outlet.backlog > MAX_UNSENT_MESSAGES
+        unsent = self.writer.accepted - self.writer.written
+        return unsent > MAX_UNSENT_BYTES or self.writer.backlog > MAX_UNSENT_MESSAGES
 
     def send(self, message: Json | list[Json] | None) -> None:
         if not message or (self.congested and "method" in message and "id" not in message):
             return
-        self.outlet.write(codec.encode_line(message))
+        self.writer.write(codec.encode_line(message))
 
     async def read(self, session: Session, limit: int, answer: Callable[[Any], None]) -> None:
         splitter, chunk = LineSplitter(limit), b"."
@@ -56,20 +56,20 @@ class Line:
 
     async def _drains_before_hangup(self) -> bool:
         """A client that has closed its end, and goes on not reading, has left."""
-        while self.outlet.backlog:
-            written, has_hung_up = self.outlet.written, pipes.has_hung_up(self._input)
+        while self.writer.backlog:
+            written, has_hung_up = self.writer.written, pipes.has_hung_up(self._input)
             with trio.move_on_after(_LAST_OUTPUT):
                 await self.drained()
-            if has_hung_up and self.outlet.written == written:
+            if has_hung_up and self.writer.written == written:
                 return False
         return True
 
     async def write(self, ended: trio.CancelScope) -> None:
-        await self.outlet.run(lambda: self._drained.set())
+        await self.writer.run(lambda: self._drained.set())
         ended.cancel()
 
     async def drained(self) -> None:
-        while self.outlet.backlog:
+        while self.writer.backlog:
             self._drained = trio.Event()
             await self._drained.wait()
 
@@ -80,7 +80,7 @@ async def serve_stdio(
     """Serve until the client leaves or `stop` is cancelled. With `server`, only that one."""
     client = Client()
     with _own_streams():
-        line = Line(0, 1)
+        line = StdioPeer(0, 1)
         async with open_plain_nursery() as nursery:
             nursery.start_soon(line.write, stop)
             async with open_gateway(client) as gateway:

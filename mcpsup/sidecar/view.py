@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from mcpsup.catalog import disclosure
-from mcpsup.catalog.shelf import Entry
+from mcpsup.catalog.server_catalog import Entry
 from mcpsup.protocol import headers, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import KINDS, TOOLS, Kind
@@ -17,6 +17,8 @@ from mcpsup.supervision.replay import REPEATABLE, is_repeatable
 
 @attrs.frozen(eq=False)
 class View:
+    """The identity, capabilities and lists that a session presents to its client."""
+
     gateway: Gateway
     server: str | None = None
     # Calls that wait for a modern client's answer, by `requestState`. Any request may bring it.
@@ -37,10 +39,10 @@ class View:
 
     @property
     def identity(self) -> Json:
-        greeting = self.server is not None and self.gateway.greeting(self.server)
-        if not greeting:
+        server_info = self.server is not None and self.gateway.server_info(self.server)
+        if not server_info:
             return revisions.IDENTITY
-        stated = {key: value for key, value in greeting.identity.items() if value is not None}
+        stated = {key: value for key, value in server_info.identity.items() if value is not None}
         name, version = stated.get("name", self.server), stated.get("version", "")
         return {**stated, "name": str(name), "version": str(version)}
 
@@ -88,16 +90,16 @@ class View:
         """Any list can change with a restart, whatever its server says. No extension is offered."""
         offered: Json = {kind.capability: {"listChanged": True} for kind in KINDS}
         offered |= {"logging": {}, "completions": {}}
-        greeting = self.server is not None and self.gateway.greeting(self.server)
-        if not greeting or greeting.feature("resources", "subscribe"):
+        server_info = self.server is not None and self.gateway.server_info(self.server)
+        if not server_info or server_info.feature("resources", "subscribe"):
             offered["resources"]["subscribe"] = True
-        if not greeting:
+        if not server_info:
             return offered
-        listed = {kind.capability for kind in greeting.kinds}
+        listed = {kind.capability for kind in server_info.kinds}
         return {
-            name: as_object(greeting.capabilities.get(name)) | ours
+            name: as_object(server_info.capabilities.get(name)) | ours
             for name, ours in offered.items()
-            if name in listed or greeting.offers(name)
+            if name in listed or server_info.offers(name)
         }
 
     def _instructions(self) -> str:

@@ -1,4 +1,4 @@
-"""The owner of one server: its mailbox, its state, and one generation after another."""
+"""The owner of one server: its mailbox, its state, and one worker after another."""
 
 import copy
 import math
@@ -8,17 +8,15 @@ from typing import Final, Literal
 import attrs
 import trio
 
-from mcpsup.client.handshake import Detector, Greeting
+from mcpsup.client.handshake import ServerInfo, VersionNegotiator
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import Closed, Error
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import Kind
-from mcpsup.supervision import upkeep
+from mcpsup.supervision import monitors
 from mcpsup.supervision.call import Call
-from mcpsup.supervision.discovery import GAP, Round
+from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.events import Draining, ServerEnded, StateChanged
-from mcpsup.supervision.generation import Generation, Surroundings
-from mcpsup.supervision.ledger import Ledger
 from mcpsup.supervision.lifecycle import (
     AT_REST,
     COMING_UP,
@@ -28,12 +26,14 @@ from mcpsup.supervision.lifecycle import (
     TRANSITIONS,
     State,
 )
+from mcpsup.supervision.list_refresher import GAP, Refresh
 from mcpsup.supervision.restart import STEADY, Decision, History, decide
 from mcpsup.supervision.roots import RootsHabits
 from mcpsup.supervision.standby import Standby
-from mcpsup.supervision.standing import Standing
+from mcpsup.supervision.stats import CallStats
 from mcpsup.supervision.status import ServerStatus, explain
-from mcpsup.supervision.tally import Tally
+from mcpsup.supervision.subscriptions import Subscriptions
+from mcpsup.supervision.worker import Worker, WorkerContext
 from mcpsup.text import megabytes, printable
 from mcpsup.transports.base import (
     Failure,
@@ -51,39 +51,46 @@ _PAUSE_AFTER_BUG: Final = 1
 _LOGIN_POLL: Final = 0.5
 # Which calls a server that is leaving finishes first. "all" includes those that wait.
 Finish = Literal["none", "running", "all"]
-_LEAST_MAILBOX: Final = 8192  # the ledger keeps the configured limit, which a reload may raise
+_LEAST_MAILBOX: Final = 8192  # the queue keeps the configured limit, which a reload may raise
 
 
 class Actor:
+    """Supervises one configured server.
+
+    Calls arrive in its mailbox and wait in its `CallQueue`. Its `run` task starts a `Worker`, waits
+    for that to end, and asks the restart policy what comes next. A command such as `stop` changes
+    the state at once, and `run` then works towards that state.
+    """
+
     _nursery: trio.Nursery
 
     def __init__(
-        self, config: ServerConfig, surroundings: Surroundings, tally: Tally, habits: RootsHabits
+        self, config: ServerConfig, context: WorkerContext, stats: CallStats, habits: RootsHabits
     ) -> None:
         self.config = config
         self.habits = habits
-        self._surroundings = surroundings
+        self._context = context
         capacity = max(config.max_queue + config.max_concurrency, _LEAST_MAILBOX)
         self._mailbox, self._mail = trio.open_memory_channel[Call](capacity)
-        self.ledger = Ledger(
+        self.queue = CallQueue(
             config,
-            surroundings.audience,
-            surroundings.emit,
+            context.clients,
+            context.emit,
             self.why_not_ready,
-            surroundings.rules,
+            context.rules,
         )
-        self.standing = Standing(config.name, surroundings.audience)
-        self.tally = tally
-        self._detector = Detector(config.protocol)
+        self.subscriptions = Subscriptions(config.name, context.clients)
+        self.stats = stats
+        self._negotiator = VersionNegotiator(config.protocol)
         self._history = History()
-        self._generation: Generation | None = None
+        self._worker: Worker | None = None
         self._standby = Standby(
             lambda spare: self._nursery.start_soon(spare.live),
-            lambda: self._new_generation(attrs.evolve(self._detector)),
+            lambda: self._new_worker(attrs.evolve(self._negotiator)),
         )
         self._due = math.inf  # when the next start is
         self._waiting = trio.CancelScope()  # for that
-        self._tending = trio.CancelScope()
+        self._monitoring = trio.CancelScope()
         self._is_restart = False
         self._is_learning = False
         self._is_leaving = False  # it finishes the calls that it has, and then stops
@@ -95,7 +102,7 @@ class Actor:
         self.predecessors: list[trio.Event] = []  # the `ended` of those that it must not run beside
         self.state = self._resting_state
         self.first_start = False
-        self.known: Greeting | None = None  # from its latest start, or from a saved catalog
+        self.known: ServerInfo | None = None  # from its latest start, or from a saved catalog
         self.last_failure: Failure | None = None
 
     # Commands. They bypass the mailbox and change the state at once; `run` follows it.
@@ -108,12 +115,12 @@ class Actor:
         elif self.config.start != "manual" or self.config.problem:
             self.start(to_learn=is_lazy)
             if self.state is State.STARTING:
-                self._surroundings.pace.join(self)
+                self._context.start_limiter.join(self)
 
     def start(self, *, to_learn: bool = False) -> None:
         self.hurry()
         self._is_learning = to_learn
-        self._tending.cancel()
+        self._monitoring.cancel()
         if (
             not self.retired
             and not self.config.is_off
@@ -125,19 +132,19 @@ class Actor:
 
     def hurry(self) -> None:
         """Someone is waiting for it, so it need not wait for its turn."""
-        self._surroundings.pace.skip_line(self)
+        self._context.start_limiter.skip_line(self)
 
     def stop(self, *, drain: bool = False) -> None:
         """With `drain`, the calls that are running finish first. All others are refused."""
         if self.state not in AT_REST:
-            self._end_generation(drain=drain)
+            self._end_worker(drain=drain)
             self._move(State.STOPPING)
 
     def restart(self, *, drain: bool = False) -> None:
         """With `drain`, the calls that are running finish first. New ones wait either way."""
         self._standby.drop()
         if self.state not in RUNNING:
-            self._end_generation(drain=drain)  # which a stop may still be draining
+            self._end_worker(drain=drain)  # which a stop may still be draining
             self.start()
         elif not self._is_leaving:
             self._replace(drain=drain)
@@ -150,28 +157,28 @@ class Actor:
 
     def roots_changed(self, *, is_ours: bool) -> None:
         self._standby.roots_changed(is_ours=is_ours)
-        if self._generation is not None:
-            self._generation.roots_changed(is_ours=is_ours)
+        if self._worker is not None:
+            self._worker.roots_changed(is_ours=is_ours)
 
     @property
     def given_roots(self) -> list[Json] | None:
         """The roots of ours that it gets; None if it gets its client's."""
-        return self._surroundings.audience.given_roots(self.config.name)
+        return self._context.clients.given_roots(self.config.name)
 
     async def until_roots_apply(self) -> None:
         """A process that is yet to be ready gets no call before it has them, either."""
-        if (generation := self._generation) is not None and generation.ready_at is not None:
-            await generation.roots.until_open()
+        if (worker := self._worker) is not None and worker.ready_at is not None:
+            await worker.roots.until_open()
 
     def reconfigure(self, config: ServerConfig) -> None:
-        old, self.config, self.ledger.config = self.config, config, config
+        old, self.config, self.queue.config = self.config, config, config
         self._is_leaving = False
         self._is_learning &= config.start == "lazy"
         # One that someone has stopped stays so.
         was_waiting = old.start == "manual" or self.state is State.IDLE
         is_wanted = old.is_off or (was_waiting and old.start != config.start)
         if config.launch != old.launch:
-            self._detector = Detector(config.protocol)
+            self._negotiator = VersionNegotiator(config.protocol)
             self.habits.forget()
         if config.launch != old.launch or not config.standby:
             self._standby.drop()
@@ -187,57 +194,57 @@ class Actor:
             self.begin()
         elif config.launch != old.launch and self.state not in (State.STOPPING, State.STOPPED):
             self.start(to_learn=config.start == "lazy")
-        elif self._generation is not None and not self._generation.planned:
-            self._generation.reconfigure(config)
+        elif self._worker is not None and not self._worker.planned:
+            self._worker.reconfigure(config)
             self._standby.reconfigure(config)
-        self._tending.cancel()
+        self._monitoring.cancel()
 
     def post(self, call: Call) -> None:
         timeout = self.config.health.timeout if call.is_probe else self.config.timeout
-        call.hand_to(self.ledger, timeout=timeout, max_timeout=self.config.max_timeout)
+        call.hand_to(self.queue, timeout=timeout, max_timeout=self.config.max_timeout)
         if self._is_leaving:
             call.end(self.refusal())
             return
         try:
             self._mailbox.send_nowait(call)
         except trio.WouldBlock:
-            call.end(self.ledger.overloaded())
+            call.end(self.queue.overloaded())
         except trio.ClosedResourceError:
             call.end(self.refusal())
 
-    def use(self, kind: Kind, *, fresh_for: float = GAP) -> Round | None:
-        """The round that a user of this list may want to wait for."""
-        discovery = self._generation and self._generation.discovery
+    def use(self, kind: Kind, *, fresh_for: float = GAP) -> Refresh | None:
+        """The refresh that a user of this list may want to wait for."""
+        refresher = self._worker and self._worker.refresher
         ready = self.state is State.READY
-        return discovery.use(kind, fresh_for=fresh_for) if discovery and ready else None
+        return refresher.use(kind, fresh_for=fresh_for) if refresher and ready else None
 
-    def announced(self, kind: Kind) -> Round | None:
-        """The round that will bring in a change which the server has announced."""
-        discovery = self._generation and self._generation.discovery
-        return discovery.announced(kind) if discovery and self.state is State.READY else None
+    def announced(self, kind: Kind) -> Refresh | None:
+        """The refresh that will bring in a change which the server has announced."""
+        refresher = self._worker and self._worker.refresher
+        return refresher.announced(kind) if refresher and self.state is State.READY else None
 
-    def refresh(self) -> list[Round]:
-        discovery = self._generation and self._generation.discovery
-        return discovery.request_all() if discovery and self.state is State.READY else []
+    def refresh(self) -> list[Refresh]:
+        refresher = self._worker and self._worker.refresher
+        return refresher.request_all() if refresher and self.state is State.READY else []
 
     @property
     def generation(self) -> int:
-        """How many have been ready."""
-        return self.ledger.generation
+        """How many of its workers have been ready."""
+        return self.queue.generation
 
     @property
     def has_started(self) -> bool:
         return self._start_duration is not None
 
     @property
-    def greeting(self) -> Greeting | None:
+    def server_info(self) -> ServerInfo | None:
         """What the server said of itself in its latest handshake."""
-        return (self._generation and self._generation.greeting) or self.known
+        return (self._worker and self._worker.server_info) or self.known
 
     def refusal(self) -> Error:
         if self._closing:
             return Closed()
-        return self.ledger.did_not_run(
+        return self.queue.did_not_run(
             "needs_auth" if self.state is State.NEEDS_AUTH else "unavailable"
         )
 
@@ -246,27 +253,27 @@ class Actor:
         return explain(state, self.last_failure, self._due - trio.current_time())
 
     def status(self) -> ServerStatus:
-        generation, greeting = self._generation, self.greeting
-        transport = generation.transport if generation else None
-        ready_at = generation.ready_at if generation else None
+        worker, server_info = self._worker, self.server_info
+        transport = worker.transport if worker else None
+        ready_at = worker.ready_at if worker else None
         return ServerStatus(
             name=self.config.name,
             state=self.state,
             pid=transport.pid if transport else None,
             standby_pid=self._standby.pid,
-            detached_pids=self._surroundings.detached.pids(self.config.name),
-            restarts=self.tally.restarts,
+            detached_pids=self._context.detached.pids(self.config.name),
+            restarts=self.stats.restarts,
             uptime=None if ready_at is None else trio.current_time() - ready_at,
             start_duration=self._start_duration,
-            revision=greeting.revision if greeting else None,
-            identity=copy.deepcopy(greeting.identity) if greeting else {},
-            capabilities=copy.deepcopy(greeting.capabilities) if greeting else {},
-            instructions=greeting.instructions if greeting else "",
-            running=len(self.ledger.running),
-            waiting=self.ledger.waiting,
-            calls=self.tally.outcomes.total(),
-            failed_calls=self.tally.failures,
-            latency=self.tally.latency,
+            revision=server_info.revision if server_info else None,
+            identity=copy.deepcopy(server_info.identity) if server_info else {},
+            capabilities=copy.deepcopy(server_info.capabilities) if server_info else {},
+            instructions=server_info.instructions if server_info else "",
+            running=len(self.queue.running),
+            waiting=self.queue.waiting,
+            calls=self.stats.outcomes.total(),
+            failed_calls=self.stats.failures,
+            latency=self.stats.latency,
             stray_stdout=transport.stray_stdout if transport else (),
             last_failure=self.last_failure,
         )
@@ -274,14 +281,14 @@ class Actor:
     async def run(self) -> None:
         async with trio.open_nursery() as self._nursery:
             self._nursery.start_soon(self._take_mail)
-            tending = await self._nursery.start(self._tend)
+            monitoring = await self._nursery.start(self._run_monitors)
             while not (self.retired and self.state in AT_REST):
                 try:
                     await self._step()
                 except Exception as error:
                     self._recover(internal_failure(error))
             self._mailbox.close()
-            tending.cancel()
+            monitoring.cancel()
         self.ended.set()
 
     async def _take_mail(self) -> None:
@@ -292,7 +299,7 @@ class Actor:
                 elif not call.ended:
                     if self.state is not State.READY or self._is_learning:
                         self.start()
-                    self.ledger.admit(call)
+                    self.queue.admit(call)
             except Exception as error:
                 # The call stays wherever it got to, and its deadline still holds.
                 self.last_failure = internal_failure(error)
@@ -308,7 +315,7 @@ class Actor:
                 await trio.sleep_forever()
         elif self.state is State.NEEDS_AUTH:
             self._due = trio.current_time() + _LOGIN_POLL
-            if self._surroundings.launch.login_stamp(self.config) != self._login_stamp:
+            if self._context.launch.login_stamp(self.config) != self._login_stamp:
                 self.start()
         elif self.state is State.FAILED:
             self._is_restart = True
@@ -320,142 +327,140 @@ class Actor:
             with trio.CancelScope() as self._waiting:
                 await self.predecessors[-1].wait()
                 self.predecessors.pop()
-        elif self._surroundings.pace.is_waiting(self):
-            await self._surroundings.pace.wait(self)
+        elif self._context.start_limiter.is_waiting(self):
+            await self._context.start_limiter.wait(self)
         else:
-            await self._run_generation()
+            await self._run_worker()
 
-    def _new_generation(self, detector: Detector) -> Generation:
-        return Generation(
+    def _new_worker(self, negotiator: VersionNegotiator) -> Worker:
+        return Worker(
             self.config,
-            self._surroundings,
-            self.ledger,
-            self.standing,
-            detector,
+            self._context,
+            self.queue,
+            self.subscriptions,
+            negotiator,
             self.habits,
             self._on_ready,
             self._on_outdated,
         )
 
-    async def _run_generation(self) -> None:
-        self.tally.restarts += self._is_restart
+    async def _run_worker(self) -> None:
+        self.stats.restarts += self._is_restart
         self._is_restart = False
-        self._login_stamp = self._surroundings.launch.login_stamp(self.config)
+        self._login_stamp = self._context.launch.login_stamp(self.config)
         spare = self._standby.take()
-        generation = spare.generation if spare else self._new_generation(self._detector)
-        self._generation = generation
-        generation.go_on_duty()
-        failure = await (spare.end() if spare else generation.run())
-        self._generation = None
+        worker = spare.worker if spare else self._new_worker(self._negotiator)
+        self._worker = worker
+        worker.go_on_duty()
+        failure = await (spare.end() if spare else worker.run())
+        self._worker = None
         if self._is_leaving:
             self.stop()
         if (
-            generation.planned
-            or generation.choked_on_probe
+            worker.planned
+            or worker.choked_on_probe
             or isinstance(failure, WrongTransport)
             or self.state not in RUNNING
         ):
-            self.ledger.detach(failure)
+            self.queue.detach(failure)
             if self.state not in TAKES_CALLS:
-                self.ledger.refuse_waiting(self.refusal)
+                self.queue.refuse_waiting(self.refusal)
             return
-        decision = self._decide(failure, generation.ready_at)
+        decision = self._decide(failure, worker.ready_at)
         if decision.state is State.RESTARTING and self._standby.exists:
             # The standby takes over at once, and it is its successor that waits.
             self._standby.not_before = trio.current_time() + decision.delay
             decision = attrs.evolve(decision, delay=0)
         self._follow(decision, failure)
 
-    async def _tend(self, task_status: trio.TaskStatus[trio.CancelScope]) -> None:
-        """What is done beside a generation. It begins afresh whenever the state has changed."""
+    async def _run_monitors(self, task_status: trio.TaskStatus[trio.CancelScope]) -> None:
+        """Run the drain, idle, memory and standby monitors. Restart them on each state change."""
         with trio.CancelScope() as whole:
             task_status.started(whole)
             while True:
                 try:
-                    async with trio.open_nursery() as chores:
-                        self._tending = chores.cancel_scope
-                        self._start_chores(chores)
+                    async with trio.open_nursery() as nursery:
+                        self._monitoring = nursery.cancel_scope
+                        self._start_monitors(nursery)
                         await trio.sleep_forever()
                 except Exception as error:
                     self.last_failure = internal_failure(error)
                     self.stop() if self._is_leaving else self.restart()
                     await trio.sleep(_PAUSE_AFTER_BUG)
 
-    def _start_chores(self, chores: trio.Nursery) -> None:
-        config, generation = self.config, self._generation
-        if generation is None:
+    def _start_monitors(self, nursery: trio.Nursery) -> None:
+        config, worker = self.config, self._worker
+        if worker is None:
             return
-        if self._is_leaving or generation.planned:
-            chores.start_soon(self._drain, generation)
+        if self._is_leaving or worker.planned:
+            nursery.start_soon(self._drain, worker)
         elif self.state is State.READY:
             limit = None if config.stateful else config.idle_stop
             if self._is_learning:
                 limit = min(limit or LEARNING_STAY, LEARNING_STAY)
             if limit:
-                chores.start_soon(self._stop_when_idle, limit)
+                nursery.start_soon(self._stop_when_idle, limit)
             if config.max_memory:
-                chores.start_soon(self._replace_when_large, generation, config.max_memory)
+                nursery.start_soon(self._replace_when_large, worker, config.max_memory)
             if config.standby:
-                chores.start_soon(self._standby.keep, config.restart)
+                nursery.start_soon(self._standby.keep, config.restart)
 
-    async def _drain(self, generation: Generation) -> None:
-        ledger = self.ledger
+    async def _drain(self, worker: Worker) -> None:
+        queue = self.queue
         await trio.lowlevel.checkpoint()  # for the calls in the mailbox
         if self._is_leaving:
-            await ledger.until(
-                lambda: not ledger.running if generation.planned else ledger.is_empty
-            )
+            await queue.until(lambda: not queue.running if worker.planned else queue.is_empty)
             self.stop()
         else:
-            await ledger.until(lambda: not ledger.running)
-            generation.stop()
+            await queue.until(lambda: not queue.running)
+            worker.stop()
 
     async def _stop_when_idle(self, limit: float) -> None:
-        await upkeep.until_idle(self.ledger, self.standing, limit)
+        await monitors.until_idle(self.queue, self.subscriptions, limit)
         await trio.lowlevel.checkpoint_if_cancelled()
         self._move(State.IDLE)
-        self._stop_generation()
+        self._stop_worker()
 
-    async def _replace_when_large(self, generation: Generation, limit: int) -> None:
-        assert generation.transport is not None
-        size = await upkeep.until_too_large(self.ledger, generation.transport, limit)
+    async def _replace_when_large(self, worker: Worker, limit: int) -> None:
+        assert worker.transport is not None
+        size = await monitors.until_too_large(self.queue, worker.transport, limit)
         await trio.lowlevel.checkpoint_if_cancelled()
         cause = f'it grew to {megabytes(size)}, past its "maxMemory" of {megabytes(limit)}'
         self.last_failure = Failure(cause=cause)
-        generation.warn(f"{cause}; restarting it between calls")
+        worker.warn(f"{cause}; restarting it between calls")
         self._replace(drain=True)
 
     def _replace(self, *, drain: bool) -> None:
         self._history = History()
-        self._end_generation(drain=drain)
+        self._end_worker(drain=drain)
         self._move(State.RESTARTING, delay=0)
 
-    def _end_generation(self, *, drain: bool) -> None:
-        if drain and self._generation is not None and self._announce_drain():
-            self._generation.planned = True
-            self.ledger.pause()
+    def _end_worker(self, *, drain: bool) -> None:
+        if drain and self._worker is not None and self._announce_drain():
+            self._worker.planned = True
+            self.queue.pause()
         else:
-            self._stop_generation()
+            self._stop_worker()
 
     def _announce_drain(self) -> bool:
         """Whether there is anything to wait for."""
-        if calls := tuple(call.target for call in self.ledger.running):
-            self._surroundings.emit(Draining(server=self.config.name, calls=calls))
+        if calls := tuple(call.target for call in self.queue.running):
+            self._context.emit(Draining(server=self.config.name, calls=calls))
         return bool(calls)
 
     def _leave(self) -> None:
         self._standby.drop()
-        if self._generation is None or self.state not in RUNNING:
+        if self._worker is None or self.state not in RUNNING:
             self.stop(drain=True)
         else:
             self._announce_drain()
             self._is_leaving = True
-        self._tending.cancel()
+        self._monitoring.cancel()
         self._waiting.cancel()
 
-    def _stop_generation(self) -> None:
-        if self._generation is not None:
-            self._generation.stop()
+    def _stop_worker(self) -> None:
+        if self._worker is not None:
+            self._worker.stop()
 
     @property
     def _resting_state(self) -> State:
@@ -469,7 +474,7 @@ class Actor:
         if isinstance(failure, LoginNeeded):
             return Decision(State.NEEDS_AUTH, _LOGIN_POLL)
         # A session that was of some use has only expired. One that never is counts as a crash.
-        was_of_use = uptime is not None and (self.ledger.served or uptime >= STEADY)
+        was_of_use = uptime is not None and (self.queue.served or uptime >= STEADY)
         if isinstance(failure, SessionLost) and was_of_use:
             return Decision(State.RESTARTING, 0, self._history)
         return decide(
@@ -481,9 +486,9 @@ class Actor:
             chance=random.random(),
         )
 
-    def _on_ready(self, generation: Generation) -> None:
-        self.known = generation.greeting
-        self._start_duration = trio.current_time() - generation.launched
+    def _on_ready(self, worker: Worker) -> None:
+        self.known = worker.server_info
+        self._start_duration = trio.current_time() - worker.launched
         self._move(State.READY)
 
     def _on_outdated(self) -> None:
@@ -493,7 +498,7 @@ class Actor:
         self._history, self.last_failure = decision.history, failure
         self.first_start &= decision.delay < _HOPELESS_BACKOFF
         is_scheduled = decision.delay != math.inf and decision.state is not State.NEEDS_AUTH
-        self._surroundings.emit(
+        self._context.emit(
             ServerEnded(
                 server=self.config.name,
                 failure=failure,
@@ -501,19 +506,19 @@ class Actor:
                 gave_up=decision.state is State.FAILED,
             )
         )
-        self.ledger.detach(failure)
+        self.queue.detach(failure)
         self._move(decision.state, delay=decision.delay)
 
     def _recover(self, failure: Failure) -> None:
         """After a bug in this actor, carry on as after a crash of its server."""
-        self._generation = None
+        self._worker = None
         if self.state in RUNNING and not self._is_leaving:
             self._follow(Decision(State.RESTARTING, _PAUSE_AFTER_BUG), failure)
         else:
             if self._is_leaving:
                 self.stop()
-            self.ledger.detach(failure)
-            self.ledger.refuse_waiting(self.refusal)
+            self.queue.detach(failure)
+            self.queue.refuse_waiting(self.refusal)
 
     def _move(self, state: State, *, delay: float = math.inf) -> None:
         previous = self.state
@@ -523,16 +528,16 @@ class Actor:
         self.first_start &= state in COMING_UP
         self._is_leaving &= state in RUNNING
         self._waiting.cancel()
-        self._tending.cancel()
+        self._monitoring.cancel()
         if state is not State.STARTING:
-            self._surroundings.pace.leave(self)
+            self._context.start_limiter.leave(self)
         if state not in RUNNING:
             self._standby.drop()
         if state not in TAKES_CALLS:
-            self.ledger.refuse_waiting(self.refusal)
+            self.queue.refuse_waiting(self.refusal)
         if state is not previous:
-            transport = self._generation.transport if self._generation else None
+            transport = self._worker.transport if self._worker else None
             pid = transport.pid if transport else None
-            self._surroundings.emit(
+            self._context.emit(
                 StateChanged(server=self.config.name, state=state, previous=previous, pid=pid)
             )

@@ -7,7 +7,7 @@ from typing import Final
 
 import trio
 
-from mcpsup.appending import Appender
+from mcpsup.appender import Appender
 from mcpsup.config.model import AuditConfig
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
@@ -20,6 +20,8 @@ _SUBJECTS: Final = {"tools/call": "tool", "prompts/get": "prompt", "resources/re
 
 
 class Audit:
+    """Writes each call that has ended to the audit log, if one is configured."""
+
     def __init__(self, nursery: trio.Nursery, warn: Callable[[str], None]) -> None:
         self._nursery = nursery
         self._warn = warn

@@ -102,8 +102,8 @@ def answerable(capabilities: Json) -> Json:
     }
 
 
-class Holder(Protocol):
-    """Whoever has a call now: the router until its server is known, then that server's ledger."""
+class CallOwner(Protocol):
+    """Whoever has a call now: the router until its server is known, then that server's queue."""
 
     def last_progress(self, call: "Call") -> float:
         """When its server last got through something that this call was queued behind."""
@@ -142,10 +142,10 @@ class Call:
     read: Read | None = attrs.field(default=None, init=False)  # if its result may be cached
     undo: Callable[[], None] | None = attrs.field(default=None, init=False)  # if it fails
     attempts: int = attrs.field(default=0, init=False)
-    deliveries: int = attrs.field(default=0, init=False)  # to generations that have ended
+    deliveries: int = attrs.field(default=0, init=False)  # to workers that have ended
     not_before: float = attrs.field(default=-math.inf, init=False)  # of a replay
     restarted: bool = attrs.field(default=False, init=False)
-    holder: Holder | None = attrs.field(default=None, init=False)
+    owner: CallOwner | None = attrs.field(default=None, init=False)
     created: float = attrs.field(factory=trio.current_time, init=False)
     deadline: float = attrs.field(default=math.inf, init=False)
     # Of a shadow: until when its server, which may ignore a cancellation, may still ask for it.
@@ -220,14 +220,14 @@ class Call:
     ) -> None:
         if not self.ended:
             self.end(outcome())
-            if self.holder is not None:
-                self.holder.release(self, reason)
+            if self.owner is not None:
+                self.owner.release(self, reason)
 
     def expire(self) -> None:
         try:
-            assert self.holder is not None
+            assert self.owner is not None
             if not self.is_in_time():
-                self.end(self.holder.release(self, "timed out"))
+                self.end(self.owner.release(self, "timed out"))
             else:
                 self._set_deadline(self.deadline)
         except Exception as error:  # a bug, which must not stop the timer of all the others
@@ -237,8 +237,8 @@ class Call:
         """Whether its deadline is still ahead, once the progress of its queue is counted."""
         if self.deadline > (now := trio.current_time()):
             return True
-        if self.holder is not None:
-            self.renew_from(self.holder.last_progress(self))
+        if self.owner is not None:
+            self.renew_from(self.owner.last_progress(self))
         return self.deadline > now
 
     def renew_from(self, time: float) -> None:
@@ -254,9 +254,9 @@ class Call:
             finally:
                 self.cancel()
 
-    def hand_to(self, holder: Holder, *, timeout: float, max_timeout: float) -> None:
+    def hand_to(self, owner: CallOwner, *, timeout: float, max_timeout: float) -> None:
         """Set the clock, which has been running since the call was made."""
-        self.holder = holder
+        self.owner = owner
         self._renewal = self.timeout or timeout
         self._limit = self.created + max(max_timeout, self.timeout or 0)
         self._set_deadline(self.created + self._renewal)

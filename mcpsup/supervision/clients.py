@@ -45,8 +45,11 @@ class _OwnRoots:
     by_server: dict[str, list[Json]] = attrs.Factory(dict)
 
 
-class Audience:
-    """Those who use a server: one client that is known from the start, or any number."""
+class ClientRegistry:
+    """The clients of a server: either one that is known from the start, or any number.
+
+    It decides which capabilities and roots the server is given, and who is asked its questions.
+    """
 
     def __init__(self, sole: Client | None, roots: list[Json] | None) -> None:
         self.sole = sole
@@ -55,11 +58,11 @@ class Audience:
         self._patience = trio.current_time() + _INTRODUCTION_WAIT
         self._visits: dict[tuple[str, str], Client] = {}  # who was sent to a URL, by its id
 
-    def narrowed_to(self, client: Client) -> "Audience":
+    def narrowed_to(self, client: Client) -> "ClientRegistry":
         """That of a process which this client has to itself. It follows changes to our roots."""
-        audience = Audience(client, None)
-        audience._roots, audience.logging[client] = self._roots, None
-        return audience
+        clients = ClientRegistry(client, None)
+        clients._roots, clients.logging[client] = self._roots, None
+        return clients
 
     @property
     def offers_roots(self) -> bool:

@@ -17,23 +17,23 @@ from mcpsup.catalog.names import Naming
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, Closed, ConfigError, Error
 from mcpsup.protocol.revisions import Kind
-from mcpsup.supervision import saving
+from mcpsup.supervision import catalog_store
 from mcpsup.supervision.actor import Actor, Finish
 from mcpsup.supervision.call import Call, Client
-from mcpsup.supervision.clients import Audience
+from mcpsup.supervision.call_queue import CallQueue
+from mcpsup.supervision.clients import ClientRegistry
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.detached import DetachedProcesses
-from mcpsup.supervision.discovery import Round
 from mcpsup.supervision.events import CatalogChanged, Event, EventsDropped, ServerOutput, Warned
-from mcpsup.supervision.generation import Surroundings
-from mcpsup.supervision.ledger import Ledger
 from mcpsup.supervision.lifecycle import COMING_UP, RUNNING, TAKES_CALLS, State
-from mcpsup.supervision.pace import Pace
+from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.roots import RootsHabits
 from mcpsup.supervision.router import Router
+from mcpsup.supervision.start_limiter import StartLimiter
 from mcpsup.supervision.startup import Startup
+from mcpsup.supervision.stats import CallStats
 from mcpsup.supervision.streams import Broadcast
-from mcpsup.supervision.tally import Tally
+from mcpsup.supervision.worker import WorkerContext
 from mcpsup.text import quoted
 from mcpsup.transports.base import Launcher, internal_failure
 
@@ -43,22 +43,26 @@ _EVENTS_SIZE: Final = 8192
 
 
 class Dispatcher:
+    """Owns the set of actors and the catalog, and routes each call to an actor's mailbox."""
+
     def __init__(
         self,
         config: Config,
         launch: Launcher,
-        audience: Audience,
+        clients: ClientRegistry,
         broadcast: Broadcast,
         nursery: trio.Nursery,
     ) -> None:
         self._broadcast = broadcast
         self._nursery = nursery
-        self._inbox, self._mail = trio.open_memory_channel[Call | tuple[Ledger, Round]](_INBOX_SIZE)
+        self._inbox, self._mail = trio.open_memory_channel[Call | tuple[CallQueue, Refresh]](
+            _INBOX_SIZE
+        )
         self._events, self._event_mail = trio.open_memory_channel[Event](_EVENTS_SIZE)
         self._dropped = 0
         self._running: dict[Actor, None] = {}  # also clients' own, and those on their way out
         self._unsaved: dict[Actor, None] = {}
-        self._saver = saving.Saver(lambda message: self.warn(None, message))
+        self._store = catalog_store.CatalogStore(lambda message: self.warn(None, message))
         self.saves_catalogs = config.saved_catalog
         self.cache = ResourceCache(config.resource_cache)
         self._changed = trio.Event()
@@ -67,7 +71,7 @@ class Dispatcher:
         self.actors: dict[str, Actor] = {}
         # The processes of stateful servers, each for one of many clients.
         self._private: dict[Actor, dict[Client, Actor]] = {}
-        self.audience = audience
+        self.clients = clients
         self.launcher = launch
         self.startup_over = trio.current_time() + config.startup_wait
         self.catalog = Catalog(
@@ -75,14 +79,14 @@ class Dispatcher:
         )
         self.router = Router(self.catalog, self.cache, self.actors, self._serving)
         self.detached = DetachedProcesses(self.warn)
-        self._surroundings = Surroundings(
+        self._context = WorkerContext(
             launch,
-            audience,
+            clients,
             self.cache,
             self.emit,
             self._take_listing,
             self.router,
-            Pace(),
+            StartLimiter(),
             self.detached,
         )
         # Told of each change that clients can see. Unlike events, these are never dropped.
@@ -90,7 +94,7 @@ class Dispatcher:
         self.closed = False
         nursery.start_soon(self._dispatch)
         nursery.start_soon(self._relay_events)
-        nursery.start_soon(self._saver.run)
+        nursery.start_soon(self._store.run)
         nursery.start_soon(self._deadlines.run)
         nursery.start_soon(self.detached.run)
         nursery.start_soon(self._mark_end_of_startup)
@@ -123,7 +127,7 @@ class Dispatcher:
     def add(self, config: ServerConfig) -> Actor:
         if config.name in self.actors:
             raise ConfigError(f"there is already a server named {quoted(config.name)}")
-        actor = self.actors[config.name] = Actor(config, self._surroundings, Tally(), RootsHabits())
+        actor = self.actors[config.name] = Actor(config, self._context, CallStats(), RootsHabits())
         actor.predecessors = [
             one.ended for one in self._running if one.retired and _is_same(one.config, config)
         ]
@@ -154,7 +158,7 @@ class Dispatcher:
 
     def _refuse_forbidden(self, actor: Actor) -> None:
         for copy in self.copies(actor):
-            copy.ledger.refuse_forbidden()
+            copy.queue.refuse_forbidden()
 
     def remove(self, server: str, finish: Finish) -> list[Actor]:
         """Its name is free at once. Returns the actors that have yet to end."""
@@ -162,13 +166,13 @@ class Dispatcher:
         self._change(server, lambda: self.catalog.remove(server))
         self._private.pop(self.actors.pop(server), None)
         for actor in leaving:
-            actor.ledger.note_removal()
+            actor.queue.note_removal()
             actor.retire(finish)
         return leaving
 
     def delete_saved_catalog(self, server: str) -> None:
         if self.saves_catalogs:
-            self._saver.delete(self.actors[server].config)
+            self._store.delete(self.actors[server].config)
 
     def rename(self, naming: Naming) -> None:
         shown = [server for server in self.actors if not self.catalog.is_hidden(server)]
@@ -196,7 +200,7 @@ class Dispatcher:
     def _recall(self, actor: Actor) -> None:
         config = actor.config
         is_wanted = self.saves_catalogs and not config.is_off and not config.problem
-        if saved := is_wanted and saving.load(config):
+        if saved := is_wanted and catalog_store.load(config):
             actor.known, lists = saved
             self.catalog.hide(config.name, hidden=True)  # to be announced as one
             for kind, items in lists.items():
@@ -208,7 +212,7 @@ class Dispatcher:
             del self._unsaved[actor]
             name = actor.config.name
             if actor.state is State.READY and actor.known and self.actors.get(name) is actor:
-                self._saver.save(actor.config, actor.known, self.catalog.lists(name))
+                self._store.save(actor.config, actor.known, self.catalog.lists(name))
 
     def copies(self, actor: Actor) -> list[Actor]:
         """An actor, and those that run the same server for single clients."""
@@ -221,18 +225,18 @@ class Dispatcher:
     def forget(self, client: Client) -> None:
         """A client has gone: end its subscriptions and its own processes."""
         client.is_gone = True
-        self.audience.logging.pop(client, None)
+        self.clients.logging.pop(client, None)
         for actor in self.actors.values():
-            actor.standing.unsubscribe(client)
+            actor.subscriptions.unsubscribe(client)
             if client.log_levels:
-                actor.standing.update_log_level()
+                actor.subscriptions.update_log_level()
         for copies in self._private.values():
             if copy := copies.pop(client, None):
                 copy.retire()
 
     def _serving(self, actor: Actor, client: Client) -> Actor:
         name = actor.config.name
-        if not actor.config.stateful or self.audience.sole is client:
+        if not actor.config.stateful or self.clients.sole is client:
             return actor
         if client.anonymous:
             raise CallFailed(
@@ -250,8 +254,8 @@ class Dispatcher:
                     f"the call did not run: {MAX_COPIES} clients have a process of it already."
                 )
                 raise CallFailed("overloaded", name, message)
-            own = attrs.evolve(self._surroundings, audience=self.audience.narrowed_to(client))
-            copies[client] = Actor(_for_one_client(actor.config), own, actor.tally, actor.habits)
+            own = attrs.evolve(self._context, clients=self.clients.narrowed_to(client))
+            copies[client] = Actor(_for_one_client(actor.config), own, actor.stats, actor.habits)
             self._launch(copies[client])
             copies[client].start()
             # Or a saved catalog would never be brought up to date.
@@ -271,13 +275,13 @@ class Dispatcher:
         self.closed = True
         self.router.refuse_held(Closed)
         self._save_ready()
-        self._saver.close()
+        self._store.close()
         for actor in self._running:
             actor.retire(closing=True)
         self._wake()
         await self.until(lambda: not self._running)
         await self.detached.close()
-        await self._saver.ended.wait()
+        await self._store.ended.wait()
         self._deadlines.close()
         self._inbox.close()
         self._events.close()
@@ -287,8 +291,8 @@ class Dispatcher:
         del self._running[actor]
         self._wake()
 
-    async def _take_listing(self, ledger: Ledger, round: Round) -> None:
-        await self._inbox.send((ledger, round))
+    async def _take_listing(self, queue: CallQueue, refresh: Refresh) -> None:
+        await self._inbox.send((queue, refresh))
 
     async def _dispatch(self) -> None:
         async for message in self._mail:
@@ -296,7 +300,7 @@ class Dispatcher:
                 if isinstance(message, Call):
                     self._route(message)
                 else:
-                    self._shelve(*message)
+                    self._apply_listing(*message)
             except Exception as error:
                 failure = internal_failure(error)
                 self.warn(None, failure.cause)
@@ -308,16 +312,16 @@ class Dispatcher:
             call.end(Closed())
         self.router.route(call)
 
-    def _shelve(self, ledger: Ledger, round: Round) -> None:
-        server, actor = ledger.config.name, self.actors.get(ledger.config.name)
-        outdated = round.done.is_set()  # its generation has ended
-        round.done.set()
+    def _apply_listing(self, queue: CallQueue, refresh: Refresh) -> None:
+        server, actor = queue.config.name, self.actors.get(queue.config.name)
+        outdated = refresh.done.is_set()  # its worker has ended
+        refresh.done.set()
         # The catalog is the same for all clients, so a client's own process does not change it.
-        if (items := round.items) is not None and not outdated and actor and actor.ledger is ledger:
-            is_news = actor.state in COMING_UP or items != self.catalog.lists(server)[round.kind]
+        if (items := refresh.items) is not None and not outdated and actor and actor.queue is queue:
+            is_news = actor.state in COMING_UP or items != self.catalog.lists(server)[refresh.kind]
             if self.saves_catalogs and is_news:
                 self._unsaved[actor] = None
-            self._change(server, lambda: self.catalog.put(server, round.kind, items))
+            self._change(server, lambda: self.catalog.put(server, refresh.kind, items))
         self._wake()
 
     def _change(self, server: str, change: Callable[[], Iterable[Kind]]) -> None:

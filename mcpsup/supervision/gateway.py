@@ -8,8 +8,8 @@ from typing import Final
 
 import trio
 
-from mcpsup.catalog.shelf import Entry
-from mcpsup.client.handshake import Greeting
+from mcpsup.catalog.server_catalog import Entry
+from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, Closed, FailureKind
 from mcpsup.protocol.codec import Json
@@ -24,9 +24,9 @@ from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import CallEnded, ConfigReloaded
 from mcpsup.supervision.lifecycle import AT_REST, AVAILABLE, COMING_UP, State
 from mcpsup.supervision.reload import placed
+from mcpsup.supervision.stats import CallStats
 from mcpsup.supervision.status import ServerStatus, combined
 from mcpsup.supervision.streams import Broadcast
-from mcpsup.supervision.tally import Tally
 
 # How long after a list is known to be stale a listing waits for the new one. A server that is
 # blocked in a call must not hold up the list of all the others.
@@ -36,6 +36,8 @@ _ANNOUNCED_WAIT: Final = 5
 
 
 class Gateway:
+    """What the sidecar and the library use to make calls, read lists and give commands."""
+
     def __init__(
         self,
         config: Config,
@@ -96,7 +98,7 @@ class Gateway:
         if call.undo is not None and verdict != "ok":
             call.undo()
         if not call.is_probe and (actor := self._dispatcher.actors.get(call.server or "")):
-            actor.tally.count(verdict, duration)
+            actor.stats.count(verdict, duration)
         if verdict != "ok" or self.broadcast.has_debug_readers or self.config.audit_log:
             event = CallEnded(
                 server=call.server,
@@ -129,8 +131,8 @@ class Gateway:
         ]
         with trio.move_on_after(timeout or max((one.config.timeout for one in could), default=0)):
             for actor in could:
-                if (round := actor.use(TOOLS)) is not None:
-                    await round.done.wait()
+                if (refresh := actor.use(TOOLS)) is not None:
+                    await refresh.done.wait()
             await self.until(lambda: self.tool(name) or not any(one.first_start for one in could))
 
     async def wake(self, server: str, timeout: float | None) -> None:
@@ -147,9 +149,9 @@ class Gateway:
     async def catch_up(self, server: str) -> None:
         """Wait for the changes to its tools and prompts that a server has announced."""
         if (actor := self._dispatcher.actors.get(server)) is not None:
-            for round in filter(None, map(actor.announced, (TOOLS, PROMPTS))):
-                with trio.move_on_at(round.asked + _ANNOUNCED_WAIT):
-                    await round.done.wait()
+            for refresh in filter(None, map(actor.announced, (TOOLS, PROMPTS))):
+                with trio.move_on_at(refresh.asked + _ANNOUNCED_WAIT):
+                    await refresh.done.wait()
 
     def clear_cache(self, uri: str | None = None, server: str | None = None) -> None:
         entry = self.catalog.find(RESOURCES, uri, server) if uri else None
@@ -162,10 +164,10 @@ class Gateway:
 
     async def _freshen(self, kind: Kind, server: str | None) -> None:
         await self._await_news(server, lambda actor: not actor.first_start)
-        for round in [actor.use(kind) for actor in self._select(server)]:
-            if round is not None:
-                with trio.move_on_at(round.asked + _FRESHNESS_WAIT):
-                    await round.done.wait()
+        for refresh in [actor.use(kind) for actor in self._select(server)]:
+            if refresh is not None:
+                with trio.move_on_at(refresh.asked + _FRESHNESS_WAIT):
+                    await refresh.done.wait()
         self.check_open()
 
     async def started(self, server: str | None = None, *, deadline: float | None = None) -> None:
@@ -177,7 +179,7 @@ class Gateway:
     async def greeted(self, server: str | None = None) -> None:
         """Wait for handshakes only: a server may not list until the client has answered it."""
         await self._await_news(
-            server, lambda one: one.greeting is not one.known or not one.first_start
+            server, lambda one: one.server_info is not one.known or not one.first_start
         )
 
     async def _await_news(self, server: str | None, has_come: Callable[[Actor], bool]) -> None:
@@ -214,24 +216,24 @@ class Gateway:
         if server is not None:
             await self.ready(server)
         self.clear_cache(server=server)
-        rounds = [(one, round) for one in self._select(server) for round in one.refresh()]
-        for actor, round in rounds:
-            await round.done.wait()
-            if round.error and server is not None:
-                raise CallFailed("bad_reply", actor.config.name, round.error)
+        refreshes = [(one, refresh) for one in self._select(server) for refresh in one.refresh()]
+        for actor, refresh in refreshes:
+            await refresh.done.wait()
+            if refresh.error and server is not None:
+                raise CallFailed("bad_reply", actor.config.name, refresh.error)
 
     def unsubscribe(self, client: Client, uri: str, server: str | None = None) -> None:
         self._select(server)
         for actor in self._dispatcher.serving(client):
             if server in (None, actor.config.name):
-                actor.standing.unsubscribe(client, uri)
+                actor.subscriptions.unsubscribe(client, uri)
 
     def set_log_level(self, client: Client, level: str, server: str | None = None) -> None:
         self._select(server)
         client.log_levels = {None: level} if server is None else client.log_levels | {server: level}
-        self._dispatcher.audience.logging[client] = None
+        self._dispatcher.clients.logging[client] = None
         for actor in self._dispatcher.serving(client):
-            actor.standing.update_log_level()
+            actor.subscriptions.update_log_level()
 
     async def set_roots(self, roots: list[Json], server: str | None = None) -> None:
         """Replace the config's roots, for all servers or for one, and wait until they have them."""
@@ -242,7 +244,7 @@ class Gateway:
     def _change_roots(self, roots: list[Json], server: str | None = None) -> list[Actor]:
         copies = [copy for one in self._select(server) for copy in self._dispatcher.copies(one)]
         before = [copy.given_roots for copy in copies]
-        self._dispatcher.audience.set_roots(roots, server)
+        self._dispatcher.clients.set_roots(roots, server)
         self.clear_cache(server=server)
         for copy, old in zip(copies, before, strict=True):
             if copy.given_roots != old:
@@ -263,7 +265,7 @@ class Gateway:
 
     def roots_changed(self, client: Client) -> None:
         """Tell the servers that this client has to itself."""
-        alone, shared = self._dispatcher.audience.sole is client, self._dispatcher.actors.values()
+        alone, shared = self._dispatcher.clients.sole is client, self._dispatcher.actors.values()
         for actor in self._dispatcher.serving(client):
             if alone or actor not in shared:
                 self._dispatcher.cache.forget(actor.config.name)
@@ -296,16 +298,18 @@ class Gateway:
         return self._dispatcher.router.actor(server).has_started
 
     def offers(self, server: str, capability: str) -> bool:
-        return (greeting := self.greeting(server)) is not None and greeting.offers(capability)
+        return (server_info := self.server_info(server)) is not None and server_info.offers(
+            capability
+        )
 
     def instructions(self) -> dict[str, str]:
         """Those that are to be passed on, by server."""
         return {
-            name: actor.greeting.instructions
+            name: actor.server_info.instructions
             for name, actor in self._dispatcher.actors.items()
             if actor.config.expose_instructions
-            and actor.greeting
-            and actor.greeting.instructions.strip()
+            and actor.server_info
+            and actor.server_info.instructions.strip()
             and actor.state not in AT_REST
         }
 
@@ -315,12 +319,12 @@ class Gateway:
             for name, actor in self._dispatcher.actors.items()
         }
 
-    def tallies(self) -> dict[str, Tally]:
-        return {name: actor.tally for name, actor in self._dispatcher.actors.items()}
+    def call_stats(self) -> dict[str, CallStats]:
+        return {name: actor.stats for name, actor in self._dispatcher.actors.items()}
 
-    def greeting(self, server: str) -> Greeting | None:
+    def server_info(self, server: str) -> ServerInfo | None:
         actor = self._dispatcher.actors.get(server)
-        return actor.greeting if actor else None
+        return actor.server_info if actor else None
 
     def configs(self) -> list[ServerConfig]:
         return [actor.config for actor in self._dispatcher.actors.values()]
@@ -394,7 +398,7 @@ class Gateway:
     def running_calls(self, server: str) -> tuple[str, ...]:
         """What a stop would wait for, by tool, prompt or URI."""
         copies = self._dispatcher.copies(self._select(server)[0])
-        return tuple(call.target for copy in copies for call in copy.ledger.running)
+        return tuple(call.target for copy in copies for call in copy.queue.running)
 
     def _select(self, server: str | None) -> list[Actor]:
         self.check_open()

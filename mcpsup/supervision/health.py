@@ -41,7 +41,9 @@ def excuses(work: Mapping[int, Call], first_probe: int) -> list[Call]:
     return [call for id, call in work.items() if id < first_probe] or list(work.values())[:1]
 
 
-class Watch:
+class HealthMonitor:
+    """Probes one connection whenever it is silent, and returns when the server is hung."""
+
     def __init__(
         self,
         config: HealthConfig,

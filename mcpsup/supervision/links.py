@@ -14,15 +14,15 @@ _OPEN_SCHEMES: Final = (*WEB_SCHEMES, "file://")
 def expose(call: Call, result: Json, table: ResourceTable, *, has_resources: bool) -> None:
     """Rewrite the result in place."""
     server = str(call.server)
-    for holder in _holders(call.method, result):
-        if not isinstance(uri := holder.get("uri"), str):
+    for owner in _holders(call.method, result):
+        if not isinstance(uri := owner.get("uri"), str):
             continue
         if call.method == "resources/read" and uri == call.params["uri"]:
-            holder["uri"] = call.target
+            owner["uri"] = call.target
         elif call.method == "resources/read" and call.target != call.own:
-            holder["uri"] = alias(server, uri)  # a part of what was itself read by an alias
+            owner["uri"] = alias(server, uri)  # a part of what was itself read by an alias
         elif has_resources or not uri.startswith(_OPEN_SCHEMES):
-            holder["uri"] = table.link(server, uri)
+            owner["uri"] = table.link(server, uri)
 
 
 def _holders(method: str, result: Json) -> Iterator[Json]:

@@ -11,7 +11,7 @@ from mcpsup.catalog.patterns import matches
 from mcpsup.config.files import user_path
 from mcpsup.config.load import load_entry
 from mcpsup.config.model import Config, ServerConfig
-from mcpsup.config.trusting import PROJECT_FILE
+from mcpsup.config.trust_store import PROJECT_FILE
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import ConfigReloaded

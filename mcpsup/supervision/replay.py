@@ -3,7 +3,7 @@
 from typing import Final
 
 from mcpsup.catalog.patterns import matches
-from mcpsup.catalog.shelf import Entry
+from mcpsup.catalog.server_catalog import Entry
 from mcpsup.config.model import ServerConfig
 from mcpsup.supervision.call import Call
 
@@ -28,6 +28,6 @@ def is_repeatable(config: ServerConfig, method: str, entry: Entry) -> bool:
 
 
 def may_resend(call: Call, *, delivered: bool) -> bool:
-    """Whether a call that was cut off can go to the next generation."""
+    """Whether a call that was cut off can go to the next worker."""
     # A second delivery is the last, in case it is this call that brings the server down.
     return not delivered or (call.repeatable and call.deliveries == 0)

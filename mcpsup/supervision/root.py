@@ -13,7 +13,7 @@ from mcpsup.errors import Error
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.supervision.audit import Audit
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.clients import Audience, as_roots
+from mcpsup.supervision.clients import ClientRegistry, as_roots
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.streams import Broadcast
@@ -42,7 +42,9 @@ async def open_gateway(
 ) -> AsyncIterator[Gateway]:
     """Supervise the config's servers for the length of the block, for one client or for many."""
     folder = (project_dir or config.project_dir or Path()).absolute()
-    audience = Audience(client, None if config.roots is None else as_roots(config.roots, folder))
+    clients = ClientRegistry(
+        client, None if config.roots is None else as_roots(config.roots, folder)
+    )
     # Not `nursery.start`: cancelled while it waits, that would wait for ever for the shielded task.
     opened, opening = trio.open_memory_channel[Gateway](1)
     leaving = trio.Event()
@@ -53,7 +55,7 @@ async def open_gateway(
         with trio.CancelScope(shield=True):
             try:
                 async with open_launcher() as launch, open_plain_nursery() as nursery:
-                    dispatcher = Dispatcher(config, launch, audience, broadcast, nursery)
+                    dispatcher = Dispatcher(config, launch, clients, broadcast, nursery)
                     for warning in config.warnings:
                         dispatcher.warn(None, warning)
                     audit = Audit(nursery, partial(dispatcher.warn, None))

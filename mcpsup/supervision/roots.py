@@ -15,7 +15,7 @@ import trio
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
-from mcpsup.supervision.ledger import Ledger
+from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.text import seconds
 
 # How long a server gets to ask: if it is known to, if that is not known, and after a last ping.
@@ -47,12 +47,12 @@ class RootsGate:
     def __init__(
         self,
         connection: Connection,
-        ledger: Ledger,
+        queue: CallQueue,
         habits: RootsHabits,
         has_roots: Callable[[], bool],
     ) -> None:
         self._connection = connection
-        self._ledger = ledger
+        self._queue = queue
         self._habits = habits
         self._has_roots = has_roots
         self._changed = trio.lowlevel.ParkingLot()
@@ -132,7 +132,7 @@ class RootsGate:
             else:
                 self._is_settling = self._is_outdated = False
                 self._changed.unpark_all()
-                self._ledger.send_waiting()
+                self._queue.send_waiting()
                 while not self._is_settling:
                     self._asked = trio.Event()  # a question within a call is that call's affair
                     await self._changed.park()
@@ -161,7 +161,7 @@ class RootsGate:
         self._connection.notify("notifications/roots/list_changed")
         is_new = habits.at_start is None and trio.current_time() < self._ready_at + FIRST_WAIT
         is_likely = is_new or self._has_asked or bool(habits.at_start or habits.on_change)
-        if habits.on_change is not False and (is_likely or not self._ledger.running):
+        if habits.on_change is not False and (is_likely or not self._queue.running):
             await self._catch_up(past_calls=True)
             patience = SURE_WAIT if habits.on_change else FIRST_WAIT
             if await self._stays_silent(patience, usually_asks=bool(habits.on_change)):
@@ -170,7 +170,7 @@ class RootsGate:
     async def _see_through(self, needs_call: Callable[[], bool]) -> None:
         """Wait until the answer has been given and applied."""
         if needs_call():
-            await self._ledger.until(lambda: self._ledger.next_waiting)
+            await self._queue.until(lambda: self._queue.next_waiting)
             if self._was_refused and not self._unanswered and not self._was_told:
                 self._must_tell = True  # it gave up before there was a call
         self._asked = trio.Event()
@@ -188,7 +188,7 @@ class RootsGate:
 
     def _patience_left(self, since: float) -> float:
         """For the client's answer. It runs out only while a call is waiting."""
-        now, call = trio.current_time(), self._ledger.next_waiting
+        now, call = trio.current_time(), self._queue.next_waiting
         return max(since, call.created if call else now) + ANSWER_WAIT - now
 
     async def _stays_silent(self, patience: float, *, usually_asks: bool) -> bool:
@@ -212,7 +212,7 @@ class RootsGate:
         self._connection.start(ping := Exchange("ping", {}, lambda _: answered.set()))
         try:
             while not (answered.is_set() or is_free):
-                is_busy = past_calls and self._ledger.running and not self._asked.is_set()
+                is_busy = past_calls and self._queue.running and not self._asked.is_set()
                 is_free = self._connection.was_read(ping) and not is_busy
                 with trio.move_on_after(_PONG_WAIT):
                     await answered.wait()

@@ -10,15 +10,15 @@ import trio
 
 from mcpsup.catalog.cache import ResourceCache
 from mcpsup.catalog.catalog import Catalog
-from mcpsup.catalog.shelf import Entry
+from mcpsup.catalog.server_catalog import Entry
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, NotFound
-from mcpsup.pacing import Allowance
 from mcpsup.protocol.revisions import RESOURCES, TOOLS, TRACE_CONTEXT, Kind
+from mcpsup.rate_limit import RateLimit
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call, Client
-from mcpsup.supervision.discovery import Round
 from mcpsup.supervision.lifecycle import AVAILABLE, State
+from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.replay import is_repeatable
 from mcpsup.text import quoted, suggestion
 
@@ -29,18 +29,24 @@ _SMALL_CATALOG: Final = 300  # names, among which a suggestion is always worth i
 
 
 @attrs.frozen
-class _Hope:
+class _PendingRoute:
     """A reason to wait: a server on its first start, or a listing that is under way."""
 
     actor: Actor
-    round: Round | None
+    refresh: Refresh | None
 
     @property
-    def stands(self) -> bool:
-        return self.actor.first_start if self.round is None else not self.round.done.is_set()
+    def is_open(self) -> bool:
+        return self.actor.first_start if self.refresh is None else not self.refresh.done.is_set()
 
 
 class Router:
+    """Finds the actor for a call by its name or URI.
+
+    A name that is not in the catalog may be about to appear, because a server is still starting or
+    listing. Such a call is held here until the name appears, or nothing is left to wait for.
+    """
+
     def __init__(
         self,
         catalog: Catalog,
@@ -52,9 +58,9 @@ class Router:
         self._cache = cache
         self._actors = actors
         self._serving = serving
-        self._held: dict[Call, list[_Hope]] = {}
+        self._held: dict[Call, list[_PendingRoute]] = {}
         # Each "Did you mean" searches the whole catalog, while every other client's calls wait.
-        self._suggestions = Allowance(burst=5, rate=2)
+        self._suggestions = RateLimit(burst=5, rate=2)
 
     def actor(self, server: str) -> Actor:
         if server not in self._actors:
@@ -64,25 +70,25 @@ class Router:
     def route(self, call: Call) -> None:
         if call.ended or self._forward(call):
             return
-        hopes = self._hopes(call)
-        if not hopes:
+        pending_routes = self._pending_routes(call)
+        if not pending_routes:
             self._give_up(call)
         elif len(self._held) >= MAX_HELD:
             message = f"the call did not run: {MAX_HELD:,} calls already wait for servers to start."
-            call.end(CallFailed("overloaded", hopes[0].actor.config.name, message))
+            call.end(CallFailed("overloaded", pending_routes[0].actor.config.name, message))
         else:
-            self._held[call] = hopes
-            if len(hopes) == 1:
-                hopes[0].actor.hurry()
-            configs = [hope.actor.config for hope in hopes]
+            self._held[call] = pending_routes
+            if len(pending_routes) == 1:
+                pending_routes[0].actor.hurry()
+            configs = [pending.actor.config for pending in pending_routes]
             timeout = max(min(config.timeout, config.max_timeout) for config in configs)
             call.hand_to(self, timeout=timeout, max_timeout=timeout)
 
     def retry_held(self) -> None:
-        for call, hopes in list(self._held.items()):
+        for call, pending_routes in list(self._held.items()):
             if self._forward(call):
                 del self._held[call]
-            elif not any(hope.stands for hope in hopes):
+            elif not any(pending.is_open for pending in pending_routes):
                 del self._held[call]
                 self._give_up(call)
 
@@ -118,8 +124,10 @@ class Router:
             self._held.popitem()[0].end(error())
 
     def release(self, call: Call, reason: str) -> CallFailed:
-        hopes = self._held.pop(call)
-        actor = next((hope for hope in hopes if hope.stands), hopes[0]).actor
+        pending_routes = self._held.pop(call)
+        actor = next(
+            (pending for pending in pending_routes if pending.is_open), pending_routes[0]
+        ).actor
         message = f"the call did not run: {actor.why_not_ready()}"
         return CallFailed("unavailable", actor.config.name, message)
 
@@ -151,8 +159,8 @@ class Router:
             actor = self._serving(actor, call.client)
             if call.method == "resources/subscribe":
                 # Before it is sent, or another client's leaving could end it under this one.
-                actor.standing.subscribe(call.client, entry.own, call.target)
-                call.undo = partial(actor.standing.on_subscribe_failed, call.client, entry.own)
+                actor.subscriptions.subscribe(call.client, entry.own, call.target)
+                call.undo = partial(actor.subscriptions.on_subscribe_failed, call.client, entry.own)
         except CallFailed as refusal:
             call.end(refusal)
             return
@@ -184,13 +192,13 @@ class Router:
         actors = [one for name, one in self._actors.items() if call.client.sees(name)]
         return [one for one in actors if by_uri or naming.could_expose(one.config, call.target)]
 
-    def _hopes(self, call: Call) -> list[_Hope]:
-        hopes = []
+    def _pending_routes(self, call: Call) -> list[_PendingRoute]:
+        pending_routes = []
         for actor in self._candidates(call):
-            round = actor.use(call.kind) if call.kind else None
-            if round is not None or actor.first_start:
-                hopes.append(_Hope(actor, round))
-        return hopes
+            refresh = actor.use(call.kind) if call.kind else None
+            if refresh is not None or actor.first_start:
+                pending_routes.append(_PendingRoute(actor, refresh))
+        return pending_routes
 
     def _give_up(self, call: Call) -> None:
         if call.server is not None:
@@ -218,11 +226,11 @@ class Router:
         offering = [
             actor.config.name
             for actor in self._candidates(call)
-            if actor.greeting and actor.greeting.offers("resources")
+            if actor.server_info and actor.server_info.offers("resources")
         ]
         # The wrong server refuses a read, but may well accept a subscription, and then stay silent.
         is_too_early = call.method == "resources/subscribe" and any(
-            actor.greeting is None and not actor.config.is_off for actor in self._actors.values()
+            actor.server_info is None and not actor.config.is_off for actor in self._actors.values()
         )
         if len(offering) == 1 and not is_too_early:
             return Entry(offering[0], call.target, call.target)

@@ -1,4 +1,4 @@
-"""A second generation that waits, with its handshake done, to take over from the first."""
+"""A second worker that waits, with its handshake done, to take over from the first."""
 
 from collections.abc import Callable
 
@@ -6,19 +6,21 @@ import attrs
 import trio
 
 from mcpsup.config.model import RestartConfig, ServerConfig
-from mcpsup.supervision.generation import Generation
 from mcpsup.supervision.restart import STEADY
+from mcpsup.supervision.worker import Worker
 from mcpsup.transports.base import Failure
 
 
 @attrs.define(eq=False)
-class Spare:
-    generation: Generation
+class SpareWorker:
+    """A worker that runs in a task of its own, so that the actor can adopt it later."""
+
+    worker: Worker
     _ended: trio.Event = attrs.Factory(trio.Event)
     _failure: Failure = attrs.field(init=False)
 
     async def live(self) -> None:
-        self._failure = await self.generation.run()
+        self._failure = await self.worker.run()
         self._ended.set()
 
     async def end(self) -> Failure:
@@ -27,33 +29,33 @@ class Spare:
 
 
 class Standby:
-    def __init__(self, launch: Callable[[Spare], None], new: Callable[[], Generation]) -> None:
+    """Keeps one spare worker ready, and hands it to the actor when the serving one ends."""
+
+    def __init__(self, launch: Callable[[SpareWorker], None], new: Callable[[], Worker]) -> None:
         self._launch = launch
         self._new = new
-        self._spare: Spare | None = None
+        self._spare: SpareWorker | None = None
         self.not_before = 0.0  # a new one is not started before this
 
     @property
     def exists(self) -> bool:
-        return self._spare is not None and not self._spare.generation.is_ending
+        return self._spare is not None and not self._spare.worker.is_ending
 
     @property
     def pid(self) -> int | None:
-        generation = self._spare and self._spare.generation
-        is_ready = generation and generation.greeting and self.exists
-        return (
-            generation.transport.pid if is_ready and generation and generation.transport else None
-        )
+        worker = self._spare and self._spare.worker
+        is_ready = worker and worker.server_info and self.exists
+        return worker.transport.pid if is_ready and worker and worker.transport else None
 
     def reconfigure(self, config: ServerConfig) -> None:
         if self._spare is not None:
-            self._spare.generation.reconfigure(config)
+            self._spare.worker.reconfigure(config)
 
     def roots_changed(self, *, is_ours: bool) -> None:
         if self._spare is not None:
-            self._spare.generation.roots_changed(is_ours=is_ours)
+            self._spare.worker.roots_changed(is_ours=is_ours)
 
-    def take(self) -> Spare | None:
+    def take(self) -> SpareWorker | None:
         spare = self._spare if self.exists else None
         if spare is not None:
             self._spare = None
@@ -61,7 +63,7 @@ class Standby:
 
     def drop(self) -> None:
         if self._spare is not None:
-            self._spare.generation.stop()
+            self._spare.worker.stop()
             self._spare = None
 
     async def keep(self, config: RestartConfig) -> None:
@@ -70,13 +72,13 @@ class Standby:
         while True:
             if self._spare is None:
                 await trio.sleep_until(self.not_before)
-                self._spare = Spare(self._new())
+                self._spare = SpareWorker(self._new())
                 self._launch(self._spare)
-            generation = self._spare.generation
+            worker = self._spare.worker
             failure = await self._spare.end()
             self._spare = None
-            generation.warn(f"its standby ended: {failure.cause}")
-            was_steady = trio.current_time() - generation.launched >= STEADY and generation.greeting
+            worker.warn(f"its standby ended: {failure.cause}")
+            was_steady = trio.current_time() - worker.launched >= STEADY and worker.server_info
             pause = (
                 0 if was_steady else min(max(2 * pause, config.backoff, 0.1), config.max_backoff)
             )

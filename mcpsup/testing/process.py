@@ -12,7 +12,7 @@ from mcpsup.chaos.faults import JUNK
 from mcpsup.errors import ServerError
 from mcpsup.protocol import codec, messages, revisions
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.inbound import text_block
+from mcpsup.protocol.repair import text_block
 from mcpsup.transports.base import Failure, Receiver
 
 SILENCE: Final = object()  # a handler's result for no answer at all

@@ -10,13 +10,13 @@ import trio
 
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config, ServerConfig
-from mcpsup.embed.callbacks import invoke
 from mcpsup.errors import ConfigError, NotFound, ServerError
+from mcpsup.library.callbacks import invoke
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.inbound import text_block
 from mcpsup.protocol.messages import INVALID_PARAMS
-from mcpsup.protocol.outbound import error_result
+from mcpsup.protocol.repair import text_block
+from mcpsup.protocol.translate import error_result
 from mcpsup.supervision.call import ROUTED
 from mcpsup.testing.process import Process, Script
 from mcpsup.text import quoted, suggestion

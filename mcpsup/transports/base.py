@@ -88,7 +88,7 @@ class Receiver(Protocol):
 
 
 class Transport(Protocol):
-    """One generation of a server, as a way to exchange messages."""
+    """A way to exchange messages with one process of a server, or over one connection to it."""
 
     @property
     def pid(self) -> int | None: ...

@@ -70,7 +70,7 @@ async def read_chunk(fd: int, limit: int | None = None) -> bytes:
             return b""
 
 
-class Outlet:
+class PipeWriter:
     """Writes whole lines in order, and never makes its caller wait.
 
     What the descriptor takes at once is written at once. `run`, the one writer task, finishes the
@@ -160,7 +160,7 @@ class Pipe:
             os.close(fd)
 
 
-class Feed:
+class TrackedPipe:
     """Messages into a pipe of which we keep the read end too, and so know what was read.
 
     Whatever is still in it at the end was never read, and we take it back, so that not even a
@@ -169,24 +169,24 @@ class Feed:
 
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
-        self.outlet = Outlet(pipe.writing)
+        self.writer = PipeWriter(pipe.writing)
         self._line_starts: deque[int] = deque(maxlen=1024)  # of the latest messages
         self._consumed: int | None = None  # final, once the rest has been taken back
 
     def send(self, message: Json) -> int:
-        self._line_starts.append(self.outlet.accepted)
-        self.outlet.write(codec.encode_line(message))
+        self._line_starts.append(self.writer.accepted)
+        self.writer.write(codec.encode_line(message))
         # A message is whole at its closing brace, with or without the line break.
-        return self.outlet.accepted - 1
+        return self.writer.accepted - 1
 
     def was_read(self, receipt: int) -> bool:
         if self._consumed is not None:
             return receipt <= self._consumed
-        return receipt <= self.outlet.written - unread(self._pipe.reading)
+        return receipt <= self.writer.written - unread(self._pipe.reading)
 
     def take_back_line(self, receipt: int) -> bool:
         """Blank out one message, if none of it has been read. Other receipts stay as they are."""
-        if self._consumed is not None or not self.outlet.open or self.was_read(receipt):
+        if self._consumed is not None or not self.writer.open or self.was_read(receipt):
             return False
         try:
             # Opened anew, since the server shares the blocking mode of our own read end.
@@ -197,7 +197,7 @@ class Feed:
             data = read_waiting(fd)
         finally:
             os.close(fd)
-        consumed, is_blanked = self.outlet.written - len(data), False
+        consumed, is_blanked = self.writer.written - len(data), False
 
         def blank(unread: bytearray) -> None:
             nonlocal is_blanked
@@ -207,12 +207,12 @@ class Feed:
             if is_blanked:
                 unread[start:end] = _FILLER.ljust(end - start)
 
-        self.outlet.put_back(data, blank)
+        self.writer.put_back(data, blank)
         return is_blanked
 
     def take_back(self) -> None:
-        self.outlet.abandon()
+        self.writer.abandon()
         self._pipe.close(self._pipe.writing)
         # The reader shares this flag, which is why it is not set until there is no writer left.
         os.set_blocking(self._pipe.reading, False)
-        self._consumed = self.outlet.written - len(read_waiting(self._pipe.reading))
+        self._consumed = self.writer.written - len(read_waiting(self._pipe.reading))

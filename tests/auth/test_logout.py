@@ -6,7 +6,7 @@ import trio
 from mcpsup import LoginFailed, NotFound, load_config
 from mcpsup.auth.store import Login, Store
 from mcpsup.config.model import AuthConfig, ServerConfig
-from mcpsup.embed import logins
+from mcpsup.library import logins
 
 
 async def stored(remote, name="a", client="me"):

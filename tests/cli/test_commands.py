@@ -16,7 +16,8 @@ def test_the_demo_shows_both_faults_and_passes(bench):
 def test_the_demo_fails_when_callers_suffer(bench):
     # Without replay, the read that the kill cuts off, or the write left in the pipe, is lost.
     (bench.folder / "sitecustomize.py").write_text(
-        "from mcpsup.supervision import ledger\nledger.may_resend = lambda *args, **kwargs: False"
+        "from mcpsup.supervision import call_queue\n"
+        "call_queue.may_resend = lambda *args, **kwargs: False"
     )
     bench.env["PYTHONPATH"] = str(bench.folder)
     done = bench.run("demo", "--json")

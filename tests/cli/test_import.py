@@ -9,9 +9,9 @@ import attrs
 import pytest
 
 from mcpsup import ConfigError, load_config
-from mcpsup.adoption import installing
-from mcpsup.adoption.editing import edited
 from mcpsup.config.files import parse_document
+from mcpsup.importer import installation
+from mcpsup.importer.file_edit import edited
 from tests.cli.test_import_rules import run_import, scratch_home
 from tests.config.test_dialects import FOLDER, SAMPLES
 from tests.support.processes import Host
@@ -133,7 +133,7 @@ def test_an_edit_leaves_the_rest_of_toml_as_it_was(text):
 
 
 def test_an_edit_that_would_change_more_is_refused(monkeypatch):
-    monkeypatch.setattr("mcpsup.adoption.json_text.edited", lambda *_: "{}")
+    monkeypatch.setattr("mcpsup.importer.json_text.edited", lambda *_: "{}")
     with pytest.raises(ConfigError, match="without harm"):
         edited(Path("x.json"), b'{"z": 1}', ("s",), [], {"c": 1})
 
@@ -161,7 +161,7 @@ def test_an_undo_survives_a_missing_file_and_other_records(bench, home):
     run_import("--install", "-y")
     other = {"version": 1, "path": str(ours(bench)), "steps": [{}]}
     (bench.folder / "home/installs/newer.json").write_text('{"version": 3}')
-    installing._record_of(ours(bench)).write_text(json.dumps(other))
+    installation._record_of(ours(bench)).write_text(json.dumps(other))
     away = path.rename(path.with_suffix(".away"))
     refused = run_import("--undo")
     assert "is gone" in refused.stderr and "no usable record" in refused.stderr

@@ -9,7 +9,7 @@ import sys
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from mcpsup.appending import Appender
+from mcpsup.appender import Appender
 from mcpsup.control.sockets import folders
 from tests.support.processes import MCPSUP, PATIENCE, alive, send, until, wait_for
 
@@ -126,7 +126,7 @@ def test_metrics_count_calls_need_the_token_and_cannot_be_forged(bench):
         bench.run("call", "-c", "mcp.json", tool)
     assert httpx.get(f"{sidecar.url}/metrics").status_code == 401
     page = httpx.get(f"{sidecar.url}/metrics", headers={"authorization": "Bearer token"}).text
-    samples = [one for family in text_string_to_metric_families(page) for one in family.samples]
+    samples = [one for group in text_string_to_metric_families(page) for one in group.samples]
     values = {(one.name, *one.labels.values()): one.value for one in samples}
     expected = {
         ("mcpsup_restarts_total", "a"): 1,

@@ -16,7 +16,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mcpsup import ConfigError, load_config
-from mcpsup.adoption.editing import edited
 from mcpsup.auth.discovery import Challenge
 from mcpsup.catalog import templates
 from mcpsup.catalog.catalog import Catalog
@@ -26,8 +25,9 @@ from mcpsup.config.dialects.hosts import DIALECTS
 from mcpsup.config.files import parse_document
 from mcpsup.config.model import ServerConfig
 from mcpsup.config.variables import Unset, Variables, literal
-from mcpsup.embed.toolbox import schemas
-from mcpsup.protocol import codec, headers, inbound, messages, outbound, revisions
+from mcpsup.importer.file_edit import edited
+from mcpsup.library.toolbox import schemas
+from mcpsup.protocol import codec, headers, messages, repair, revisions, translate
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.connection import HttpConnection
@@ -165,11 +165,11 @@ def test_any_line_is_a_message_or_a_malformed_one(line):
 )
 def test_any_result_is_refused_or_fits_any_revision(method, revision, result):
     try:
-        mended = inbound.result(method, result)
+        mended = repair.result(method, result)
     except ValueError:
         return
     fitted = codec.decode(
-        codec.encode(outbound.result(method, mended, revision, revisions.IDENTITY))
+        codec.encode(translate.result(method, mended, revision, revisions.IDENTITY))
     )
     if method == "tools/call" and fitted.get("resultType", "complete") == "complete":
         assert all(isinstance(block["type"], str) for block in fitted["content"])
@@ -195,7 +195,7 @@ def test_any_result_is_refused_or_fits_any_revision(method, revision, result):
     ),
 )
 def test_any_listed_item_is_dropped_or_sound(kind, value):
-    if (item := inbound.item(kind, value)) is not None:
+    if (item := repair.item(kind, value)) is not None:
         assert isinstance(item[kind.key], str) and isinstance(item.get("description", ""), str)
         assert isinstance(item.get("annotations", {}), dict) and isinstance(
             item.get("_meta", {}), dict

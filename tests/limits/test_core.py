@@ -10,7 +10,7 @@ import trio
 from mcpsup import CallFailed, ConfigError, ServerOutput, Warned, load_config, open_supervisor
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol import messages
-from mcpsup.sidecar.stdio import Line
+from mcpsup.sidecar.stdio import StdioPeer
 from mcpsup.supervision.streams import Broadcast
 from mcpsup.transports.local.output import GAP, Output
 from mcpsup.transports.redaction import Redactor
@@ -83,16 +83,16 @@ async def test_open_requests_of_one_client(over, autojump_clock):
 @pytest.mark.parametrize("by_size", [False, True])
 async def test_output_that_a_stdio_client_has_not_read(by_size, over):
     reading, writing = os.pipe()
-    line = Line(reading, writing)
-    while not line.outlet.backlog:
-        line.outlet.write(b"x")
+    line = StdioPeer(reading, writing)
+    while not line.writer.backlog:
+        line.writer.write(b"x")
     if by_size:
-        line.outlet.write(b"x" * (64 * MIB - 1 + over))
+        line.writer.write(b"x" * (64 * MIB - 1 + over))
     for _ in range(0 if by_size else 20_000 - 1 + over):
         line.send({"id": 1})
-    before = line.outlet.backlog
+    before = line.writer.backlog
     line.send({"method": "notifications/progress"})
-    assert (line.congested and line.outlet.backlog == before) == over
+    assert (line.congested and line.writer.backlog == before) == over
     os.close(reading)
     os.close(writing)
 

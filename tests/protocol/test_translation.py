@@ -1,8 +1,8 @@
 import pytest
 
 from mcpsup import ServerError
-from mcpsup.protocol import inbound, outbound
-from mcpsup.protocol.inbound import text_block
+from mcpsup.protocol import repair, translate
+from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import IDENTITY, MODERN, SERVER_INFO
 
 AUDIO = {"type": "audio", "data": "AA==", "mimeType": "audio/wav"}
@@ -10,7 +10,7 @@ LINK = {"type": "resource_link", "name": "n", "uri": "x://y"}
 
 
 def fitted(method, result, revision):
-    return outbound.result(method, inbound.result(method, result), revision, IDENTITY)
+    return translate.result(method, repair.result(method, result), revision, IDENTITY)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_structured_content_that_a_legacy_client_cannot_take_is_not_lost():
         "inputSchema": {"properties": {"a": True}},
         "outputSchema": {"type": "array"},
     }
-    listed = outbound.result("tools/list", {"tools": [tool]}, "2025-11-25", IDENTITY)
+    listed = translate.result("tools/list", {"tools": [tool]}, "2025-11-25", IDENTITY)
     assert listed["tools"] == [{"name": "t", "inputSchema": {"properties": {"a": {}}}}]
 
 
@@ -70,12 +70,12 @@ def test_the_envelope_is_the_clients_era_and_unknown_fields_pass():
     ],
 )
 def test_sloppy_content_is_mended(result, texts):
-    assert inbound.result("tools/call", result)["content"] == [text_block(text) for text in texts]
+    assert repair.result("tools/call", result)["content"] == [text_block(text) for text in texts]
 
 
 def test_a_code_is_translated_only_where_the_revision_forbids_it():
     def code(number, revision):
-        return outbound.error(1, ServerError(number, "m"), revision)["error"]["code"]
+        return translate.error(1, ServerError(number, "m"), revision)["error"]["code"]
 
     assert [code(-32002, "2025-11-25"), code(-32002, MODERN), code(-32001, MODERN)] == [
         -32002,

@@ -8,16 +8,16 @@ import trio
 
 from mcpsup.chaos.checker import check
 from mcpsup.client.connection import Connection
-from mcpsup.sidecar.turn import Turn
-from mcpsup.supervision import actor, health, ledger
+from mcpsup.sidecar.inbound_request import InboundRequest
+from mcpsup.supervision import actor, call_queue, health
 from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import Audience
-from mcpsup.supervision.discovery import Discovery
+from mcpsup.supervision.clients import ClientRegistry
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import StateChanged
 from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.list_refresher import ListRefresher
 from mcpsup.supervision.roots import RootsGate
-from mcpsup.supervision.standing import Standing
+from mcpsup.supervision.subscriptions import Subscriptions
 from tests.simulation.world import complaints, simulate
 
 BUGS = {}
@@ -32,12 +32,12 @@ def bug(rule, owner, name):
     return register
 
 
-@bug("effects", ledger, "may_resend")
+@bug("effects", call_queue, "may_resend")
 def replay_every_call(real, call, *, delivered):
     return True
 
 
-@bug("effects", ledger.Ledger, "_cut_off")
+@bug("effects", call_queue.CallQueue, "_cut_off")
 def say_that_a_call_which_was_cut_off_did_not_run(real, self, why):
     return self.did_not_run()
 
@@ -49,7 +49,7 @@ def accept_an_old_generations_reply(real, self):
             exchange.on_done = lambda done, call=call: call.end(done.result)
 
 
-@bug("crossing", Audience, "answer")
+@bug("crossing", ClientRegistry, "answer")
 def guess_whose_question_it_is(real, self, question, calls, client, **options):
     return real(self, question, calls[-1:], calls[-1].client if calls else client, **options)
 
@@ -59,12 +59,12 @@ def call_before_the_roots_are_in_force(real, self):
     return False
 
 
-@bug("convergence", Standing, "restore")
+@bug("convergence", Subscriptions, "restore")
 async def forget_a_subscription(real, self, connection):
     self.connection = connection
 
 
-@bug("convergence", Discovery, "on_notification")
+@bug("convergence", ListRefresher, "on_notification")
 def ignore_list_changed(real, self, method):
     pass
 
@@ -80,7 +80,7 @@ def end_a_busy_server(real, work, first_probe):
     return []
 
 
-@bug("hung", health.Watch, "_shows_life")
+@bug("hung", health.HealthMonitor, "_shows_life")
 async def never_find_a_hang(real, self):
     await trio.sleep(1)
     return True
@@ -91,7 +91,7 @@ def start_the_clock_late(real, self, holder, *, timeout, max_timeout):
     real(self, holder, timeout=timeout + 1, max_timeout=max_timeout + 1)
 
 
-@bug("once", Turn, "fail")
+@bug("once", InboundRequest, "fail")
 def answer_twice(real, self, error):
     was_open = self.open
     real(self, error)
@@ -112,7 +112,7 @@ def skip_a_state(real, self, event):
     real(self, event)
 
 
-@bug("leftovers", Standing, "subscribe")
+@bug("leftovers", Subscriptions, "subscribe")
 def leak_a_task(real, self, *arguments):
     trio.lowlevel.spawn_system_task(trio.sleep, math.inf)
     real(self, *arguments)

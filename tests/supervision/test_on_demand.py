@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from mcpsup import Warned
-from mcpsup.supervision.pace import HOLD, SLOTS
+from mcpsup.supervision.start_limiter import HOLD, SLOTS
 from tests.support.memory import Server, names, outcome, supervise, together, tool
 from tests.support.processes import until
 

@@ -14,7 +14,7 @@ from mcpsup import (
     open_supervisor,
     trust,
 )
-from mcpsup.config import watching
+from mcpsup.config import file_watcher
 from tests.support.memory import Server, names, outcome, supervise, together
 from tests.support.processes import until
 
@@ -236,7 +236,7 @@ async def test_a_file_that_is_away_for_a_moment_is_not_taken_for_deleted(tmp_pat
     (path := tmp_path / "mcp.json").write_text("{}")
     seen = []
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(watching.follow, [path], on_change, math.inf)
+        nursery.start_soon(file_watcher.follow, [path], on_change, math.inf)
         await trio.sleep(1)
         path.unlink()
         await trio.sleep(1)

@@ -6,7 +6,7 @@ import trio
 from mcpsup import CallFailed, ServerEnded
 from mcpsup.config.model import RestartConfig
 from mcpsup.supervision import actor, restart
-from mcpsup.supervision.ledger import Ledger
+from mcpsup.supervision.call_queue import CallQueue
 from tests.support.memory import Server, names, outcome, supervise
 
 
@@ -105,7 +105,7 @@ async def test_a_failed_server_can_be_started_by_hand_without_waiting_for_the_co
         assert trio.current_time() == 0
 
 
-@pytest.mark.parametrize(("owner", "name"), [(Ledger, "_settle"), (actor, "decide")])
+@pytest.mark.parametrize(("owner", "name"), [(CallQueue, "_settle"), (actor, "decide")])
 async def test_a_bug_inside_an_actor_restarts_that_actor_alone(
     monkeypatch, owner, name, autojump_clock
 ):

@@ -5,7 +5,7 @@ import contextlib
 import trio
 
 from mcpsup import ServerError, Supervisor, load_config, testing
-from mcpsup.embed.callbacks import Answerer
+from mcpsup.library.callbacks import CallbackRunner
 from mcpsup.supervision.call import Client
 from mcpsup.supervision.root import open_gateway
 from mcpsup.supervision.streams import Broadcast
@@ -129,9 +129,9 @@ async def supervise(servers, *, wait=True, on_elicit=None, on_sample=None, **top
     broadcast, seen = Broadcast(), []
     publish, broadcast.has_debug_readers = broadcast.publish, True
     broadcast.publish = lambda event: (seen.append(event), publish(event))
-    answerer = Answerer(on_elicit, on_sample, broadcast)
-    client = Client(answerer, answerer.notify)
-    client.introduce(answerer.capabilities)
+    runner = CallbackRunner(on_elicit, on_sample, broadcast)
+    client = Client(runner, runner.notify)
+    client.introduce(runner.capabilities)
     async with open_memory_gateway(servers, client, broadcast, **top) as gateway:
         if wait:
             await gateway.started()

@@ -7,9 +7,9 @@ from pathlib import Path
 import httpx
 
 from mcpsup import discover_config, load_config, open_supervisor
-from mcpsup.adoption import installing
-from mcpsup.config import trusting
+from mcpsup.config import trust_store
 from mcpsup.control import journal
+from mcpsup.importer import installation
 from mcpsup.sidecar.http.session_ids import SignedSessionId, signing_key
 from tests.surface.describe import PATH, describe
 
@@ -57,10 +57,10 @@ def test_a_config_opens():
 def test_trust_opens(tmp_path):
     (project := tmp_path.resolve() / ".mcp.json").write_text('{"mcpServers": {}}\n')
     assert (
-        trusting.record_of(Path("/project/.mcp.json")).name
+        trust_store.record_of(Path("/project/.mcp.json")).name
         == "06f111848d8c61a1583230892a805cc4.json"
     )
-    place("trust.json", trusting.record_of(project))
+    place("trust.json", trust_store.record_of(project))
     assert discover_config(tmp_path).project_file.trusted
 
 
@@ -87,8 +87,8 @@ def test_a_log_opens():
 
 def test_an_install_is_undone(tmp_path):
     (host := tmp_path / "mcp.json").write_text('{"mcpServers": {"mcpsup": {"command": "x"}}}')
-    place("install.json", installing._record_of(host), project=tmp_path)
-    installing.undo(*installing.installed())
+    place("install.json", installation._record_of(host), project=tmp_path)
+    installation.undo(*installation.installed())
     assert json.loads(host.read_text()) == {"mcpServers": {"notes": {"command": "notes-server"}}}
 
 

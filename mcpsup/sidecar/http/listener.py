@@ -14,7 +14,7 @@ import trio
 from mcpsup.addresses import is_loopback
 from mcpsup.errors import ConfigError, Error, ServerError
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.protocol import codec, messages, outbound, revisions
+from mcpsup.protocol import codec, messages, revisions, translate
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HEAD_WAIT, IDLE_WAIT, HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
@@ -198,7 +198,7 @@ class _ConnectionServer:
                 await route(self._app, connection, head)
             except RequestRefused as refusal:
                 error = ServerError(messages.INVALID_REQUEST, str(refusal))
-                body = codec.encode(outbound.error(None, error, revisions.MODERN))
+                body = codec.encode(translate.error(None, error, revisions.MODERN))
                 await connection.respond(refusal.status, body, refusal.headers)
                 await connection.linger()
             if not connection.reuse():

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.lifecycle import State
-from mcpsup.supervision.tally import BUCKETS
+from mcpsup.supervision.stats import BUCKETS
 from mcpsup.text import printable
 
 HEADERS: Final = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}
@@ -36,16 +36,16 @@ class _ServerCollector(Collector):
         latency = HistogramMetricFamily("mcpsup_call_duration_seconds", "With waits.", labels=by)
         running = GaugeMetricFamily("mcpsup_calls_running", "Calls in flight.", labels=by)
         queue = GaugeMetricFamily("mcpsup_queue_depth", "Calls that wait.", labels=by)
-        tallies, bounds = self.gateway.tallies(), [*map(str, map(float, BUCKETS)), "+Inf"]
+        call_stats, bounds = self.gateway.call_stats(), [*map(str, map(float, BUCKETS)), "+Inf"]
         for name, status in self.gateway.status().items():
-            server, tally = [printable(name)], tallies[name]
+            server, stats = [printable(name)], call_stats[name]
             restarts.add_metric(server, status.restarts)
             running.add_metric(server, status.running)
             queue.add_metric(server, status.waiting)
             for state in State:
                 states.add_metric([*server, state], state is status.state)
-            for outcome, number in ({"ok": 0} | tally.outcomes).items():
+            for outcome, number in ({"ok": 0} | stats.outcomes).items():
                 calls.add_metric([*server, outcome], number)
-            buckets = list(zip(bounds, itertools.accumulate(tally.buckets), strict=True))
-            latency.add_metric(server, buckets, tally.seconds)
+            buckets = list(zip(bounds, itertools.accumulate(stats.buckets), strict=True))
+            latency.add_metric(server, buckets, stats.seconds)
         yield from (restarts, states, calls, latency, running, queue)

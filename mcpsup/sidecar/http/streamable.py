@@ -3,7 +3,7 @@
 from typing import Final
 
 from mcpsup.errors import ServerError
-from mcpsup.protocol import codec, headers, messages, outbound, revisions
+from mcpsup.protocol import codec, headers, messages, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Request
 from mcpsup.protocol.revisions import LEGACY, MODERN
@@ -14,8 +14,8 @@ from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
 from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.http.session_ids import SignedSessionId
+from mcpsup.sidecar.inbound_request import check_envelope
 from mcpsup.sidecar.session import Send, Session
-from mcpsup.sidecar.turn import check_envelope
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client, answerable
 
@@ -66,7 +66,7 @@ async def _post(app: HttpApp, view: View, connection: HttpConnection, head: Requ
     if isinstance(parsed, Malformed) and not parsed.is_response:
         error = ServerError(parsed.code, f"Invalid message: {parsed.reason}")
         await connection.respond(
-            400, codec.encode(outbound.error(parsed.id, error, head.headers.get(headers.VERSION)))
+            400, codec.encode(translate.error(parsed.id, error, head.headers.get(headers.VERSION)))
         )
     elif not _is_modern(parsed, head):
         await _post_legacy(app, view, connection, head, parsed)
@@ -124,7 +124,7 @@ async def _post_modern(
     try:
         await _check(view, head, request)
     except ServerError as error:
-        await connection.respond(400, codec.encode(outbound.error(request.id, error, MODERN)))
+        await connection.respond(400, codec.encode(translate.error(request.id, error, MODERN)))
         return
     reply = _PostResponse(head, request, lambda message: None)
     session = Session(view, Client(anonymous=True), reply.send, app.nursery)

@@ -15,15 +15,15 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.text import printable, quoted
 from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
 from mcpsup.transports.local import environment
-from mcpsup.transports.local.family import Family
 from mcpsup.transports.local.guardian import Guardian
 from mcpsup.transports.local.output import Output
 from mcpsup.transports.local.process import Process
+from mcpsup.transports.local.process_tree import ProcessTree
 from mcpsup.transports.local.stdio import Pipes
 from mcpsup.transports.pipes import Pipe
 from mcpsup.transports.redaction import Redactor
 
-NewTransport = Callable[[ServerConfig, Receiver, Family, Pipes, Output, Failure], Transport]
+NewTransport = Callable[[ServerConfig, Receiver, ProcessTree, Pipes, Output, Failure], Transport]
 
 
 @attrs.frozen
@@ -61,15 +61,15 @@ class ProcessLauncher:
                 remedy = "Run mcpsup in a UTF-8 locale, or with PYTHONUTF8=1."
                 raise LaunchFailed(attrs.evolve(place, cause=cause, remedy=remedy)) from None
             by_tree = config.kill_mode == "tree"
-            family = Family(leader, self.guardian, marker, receiver.warn, ends_tree=by_tree)
-            stack.push_async_callback(family.end)
+            tree = ProcessTree(leader, self.guardian, marker, receiver.warn, ends_tree=by_tree)
+            stack.push_async_callback(tree.end)
             if not by_tree:
                 self.guardian.forget(marker)
             for pipe in (ends.stdout, ends.stderr):
                 pipe.close(pipe.writing)
                 os.set_blocking(pipe.reading, False)
             output = Output(redact, receiver.on_output)
-            yield self.new_transport(config, receiver, family, ends, output, place)
+            yield self.new_transport(config, receiver, tree, ends, output, place)
 
 
 def obstacle(config: ServerConfig) -> Failure | None:

@@ -14,8 +14,8 @@ from mcpsup.protocol.messages import Malformed
 from mcpsup.transports import pipes
 from mcpsup.transports.base import Failure, Receiver
 from mcpsup.transports.local import memory
-from mcpsup.transports.local.family import Family
 from mcpsup.transports.local.output import Output
+from mcpsup.transports.local.process_tree import ProcessTree
 from mcpsup.transports.pipes import Pipe
 
 # A dying process closes its stdout a moment before it exits.
@@ -31,22 +31,24 @@ class Pipes:
 
 
 class StdioTransport:
+    """Exchanges lines of JSON with a child process, and knows how much of them it has read."""
+
     def __init__(
         self,
         config: ServerConfig,
         receiver: Receiver,
-        family: Family,
+        tree: ProcessTree,
         ends: Pipes,
         output: Output,
         place: Failure,
     ) -> None:
         self._config = config
         self._receiver = receiver
-        self._family = family
+        self._tree = tree
         self._ends = ends
         self._output = output
         self._place = place
-        self._feed = pipes.Feed(ends.stdin)
+        self._feed = pipes.TrackedPipe(ends.stdin)
         self.send, self.was_read = self._feed.send, self._feed.was_read
         self._splitter = LineSplitter(config.max_message_size)
         self._gently: bool | None = None  # set by stop()
@@ -56,15 +58,15 @@ class StdioTransport:
 
     @property
     def pid(self) -> int:
-        return self._family.leader.pid
+        return self._tree.leader.pid
 
     @property
     def marker(self) -> str | None:
-        return None if self._family.ends_tree else self._family.marker
+        return None if self._tree.ends_tree else self._tree.marker
 
     @property
     def backlog(self) -> int:
-        return self._feed.outlet.backlog
+        return self._feed.writer.backlog
 
     @property
     def stray_stdout(self) -> tuple[str, ...]:
@@ -94,7 +96,7 @@ class StdioTransport:
 
     async def run(self) -> Failure:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._feed.outlet.run, self._receiver.on_drained)
+            nursery.start_soon(self._feed.writer.run, self._receiver.on_drained)
             nursery.start_soon(self._read_stdout)
             nursery.start_soon(self._read_stderr)
             nursery.start_soon(self._watch_exit)
@@ -102,12 +104,12 @@ class StdioTransport:
                 await self._ending.wait()
                 by_itself = self._gently is None and await _within(_EXIT_GRACE, self._exited)
                 if not by_itself:
-                    await self._family.find_detached()
+                    await self._tree.find_detached()
             finally:
                 self._feed.take_back()
             if not by_itself:
                 await self._climb_ladder()
-            status = await self._family.end()
+            status = await self._tree.end()
             nursery.cancel_scope.cancel()
         # An answer written just before the exit still counts. Waiting for the end of the stream
         # instead could take for ever: a detached descendant may hold it open.
@@ -119,7 +121,7 @@ class StdioTransport:
         return self._describe(status, by_itself=by_itself)
 
     async def _watch_exit(self) -> None:
-        await self._family.leader.wait_exit()
+        await self._tree.leader.wait_exit()
         self._exited.set()
         self._ending.set()
 
@@ -161,7 +163,7 @@ class StdioTransport:
         wait = self._config.stop_timeout
         if self._gently:
             await _within(wait, self._exited)
-        self._family.signal(signal.SIGTERM, signal.SIGCONT)
+        self._tree.signal(signal.SIGTERM, signal.SIGCONT)
         # A wrapper such as sh dies at once, while the real server is still cleaning up.
         # The streams close when the last of them has gone.
         await _within(wait, self._exited, *self._closed.values())

@@ -17,7 +17,7 @@ STOPPED: Final = Failure(cause="the connection was closed")
 
 
 @attrs.define(eq=False)
-class Parcel:
+class OutboundMessage:
     """One outgoing message."""
 
     receipt: int
@@ -50,7 +50,7 @@ class RemoteTransport(abc.ABC):
         self._receiver = receiver
         self._receipts = itertools.count(1)
         # Those that are being sent, and those that the end of the connection has left unsent.
-        self._parcels: dict[int, Parcel] = {}
+        self._parcels: dict[int, OutboundMessage] = {}
         self._failure: Failure | None = None
         self._ending = trio.Event()
 
@@ -64,21 +64,21 @@ class RemoteTransport(abc.ABC):
     def send(self, message: Json) -> int:
         is_call = str(message.get("method")).endswith(("/call", "/get", "/read"))
         delivery = Delivery(self._receiver.on_life, is_call=is_call)
-        parcel = Parcel(next(self._receipts), message, codec.encode(message), delivery)
-        self._parcels[parcel.receipt] = parcel
+        outbound = OutboundMessage(next(self._receipts), message, codec.encode(message), delivery)
+        self._parcels[outbound.receipt] = outbound
         if not self._ending.is_set():
-            self._dispatch(parcel)
-        return parcel.receipt
+            self._dispatch(outbound)
+        return outbound.receipt
 
     def was_read(self, receipt: int) -> bool:
         return receipt not in self._parcels or self._parcels[receipt].delivery.accepted
 
     def withdraw(self, receipt: int) -> bool:
-        parcel = self._parcels.pop(receipt, None)
-        if parcel is None:
+        outbound = self._parcels.pop(receipt, None)
+        if outbound is None:
             return False
-        parcel.scope.cancel()
-        return not parcel.delivery.accepted
+        outbound.scope.cancel()
+        return not outbound.delivery.accepted
 
     def take_back(self, receipt: int) -> bool:
         return not self.was_read(receipt) and self.withdraw(receipt)
@@ -93,27 +93,27 @@ class RemoteTransport(abc.ABC):
         self._end(STOPPED)
 
     @abc.abstractmethod
-    def _dispatch(self, parcel: Parcel) -> None:
-        """Have the parcel sent, without waiting."""
+    def _dispatch(self, outbound: OutboundMessage) -> None:
+        """Have the message sent, without waiting."""
 
     def _end(self, failure: Failure) -> None:
         self._failure = self._failure or failure
         self._ending.set()
 
-    def _deliver(self, data: bytes, parcel: Parcel | None = None) -> None:
-        """Pass on what came, perhaps in answer to a parcel."""
+    def _deliver(self, data: bytes, outbound: OutboundMessage | None = None) -> None:
+        """Pass on what came, perhaps in answer to a message of ours."""
         parsed = messages.parse(data, from_server=True)
-        related = parcel.id if parcel else None
+        related = outbound.id if outbound else None
         for message in parsed if isinstance(parsed, list) else [parsed]:
             if (
-                parcel
+                outbound
                 and isinstance(message, Response | Malformed)
                 and getattr(message, "is_response", True)
             ):
                 # On a request's own stream, an error without an id can only be for that request.
                 message.id = related if message.id is None else message.id
-                parcel.answered |= str(message.id) == str(related)
-                self._on_answer(parcel, message)
+                outbound.answered |= str(message.id) == str(related)
+                self._on_answer(outbound, message)
             elif isinstance(message, Response | Malformed):
                 self._on_loose_answer(str(message.id))
             self._receiver.on_message(message, related)
@@ -121,5 +121,5 @@ class RemoteTransport(abc.ABC):
     def _on_loose_answer(self, id: str) -> None:  # noqa: B027
         """An answer has come on a stream that belongs to no request."""
 
-    def _on_answer(self, parcel: Parcel, answer: Response | Malformed) -> None:  # noqa: B027
+    def _on_answer(self, outbound: OutboundMessage, answer: Response | Malformed) -> None:  # noqa: B027
         """A chance to look at an answer before the connection does."""

@@ -76,6 +76,8 @@ class _Body(httpx.AsyncByteStream):
 
 
 class Endpoint:
+    """Makes HTTP requests to one server, with its headers, its TLS settings and its token."""
+
     def __init__(
         self,
         config: ServerConfig,

@@ -10,10 +10,10 @@ from mcpsup.addresses import origin
 from mcpsup.auth.web import read_some
 from mcpsup.protocol import headers
 from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
-from mcpsup.transports.remote.base import Parcel
+from mcpsup.transports.remote.base import OutboundMessage
 from mcpsup.transports.remote.endpoint import POST_HEADERS, Endpoint, Unreachable
 from mcpsup.transports.remote.events import TooLarge, is_event_stream, read_events
-from mcpsup.transports.remote.posting import BROKEN, PostingTransport
+from mcpsup.transports.remote.http_post import BROKEN, PostingTransport
 
 
 class SseTransport(PostingTransport):
@@ -67,27 +67,27 @@ class SseTransport(PostingTransport):
         elif event.event == "message" and data.strip():
             self._deliver(data)
 
-    async def _post(self, parcel: Parcel) -> None:
+    async def _post(self, outbound: OutboundMessage) -> None:
         """A request stays in the post until its answer has come."""
-        if parcel.id is None:
-            await self._hand_in(parcel)
+        if outbound.id is None:
+            await self._hand_in(outbound)
             return
-        answer = self._answers[str(parcel.id)] = trio.Event()
+        answer = self._answers[str(outbound.id)] = trio.Event()
         try:
-            await self._hand_in(parcel)
+            await self._hand_in(outbound)
             await answer.wait()
         finally:
-            del self._answers[str(parcel.id)]
+            del self._answers[str(outbound.id)]
 
-    async def _hand_in(self, parcel: Parcel) -> None:
-        sent = POST_HEADERS | headers.trace_context(parcel.meta)
+    async def _hand_in(self, outbound: OutboundMessage) -> None:
+        sent = POST_HEADERS | headers.trace_context(outbound.meta)
         async with self._endpoint.request(
-            "POST", sent, url=self._post_to, content=parcel.body, delivery=parcel.delivery
+            "POST", sent, url=self._post_to, content=outbound.body, delivery=outbound.delivery
         ) as response:
             refusal = await self._read_refusal(response)
         if not response.is_success:
-            await self._check_session(parcel, refusal, self._post_to, POST_HEADERS)
-            await self._check_moved(parcel, response, self._post_to, POST_HEADERS)
+            await self._check_session(outbound, refusal, self._post_to, POST_HEADERS)
+            await self._check_moved(outbound, response, self._post_to, POST_HEADERS)
             raise refusal.failure
 
     def _on_loose_answer(self, id: str) -> None:

@@ -15,10 +15,10 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Response
 from mcpsup.text import quoted
 from mcpsup.transports.base import Receiver, Unanswered, WrongTransport
-from mcpsup.transports.remote.base import Parcel
+from mcpsup.transports.remote.base import OutboundMessage
 from mcpsup.transports.remote.endpoint import POST_HEADERS, Endpoint, Unreachable
 from mcpsup.transports.remote.events import TooLarge, is_event_stream, read_events
-from mcpsup.transports.remote.posting import BROKEN, PostingTransport
+from mcpsup.transports.remote.http_post import BROKEN, PostingTransport
 
 _REOPEN_PAUSE: Final = 0.1
 _MAX_REOPEN_PAUSE: Final = 30
@@ -66,58 +66,60 @@ class StreamableTransport(PostingTransport):
     async def _begin(self) -> None:
         self._open.set()
 
-    def _headers(self, parcel: Parcel) -> dict[str, str]:
-        params = as_object(parcel.message.get("params"))
-        if parcel.id is not None:
-            self._modern = parcel.meta.get(revisions.PROTOCOL_VERSION) == revisions.MODERN
+    def _headers(self, outbound: OutboundMessage) -> dict[str, str]:
+        params = as_object(outbound.message.get("params"))
+        if outbound.id is not None:
+            self._modern = outbound.meta.get(revisions.PROTOCOL_VERSION) == revisions.MODERN
         if not self._modern:
             return self._session
-        marked = self._marks.get(params["name"], {}) if parcel.method == "tools/call" else {}
-        mirrored = headers.mirrored(parcel.method, params, marked)
+        marked = self._marks.get(params["name"], {}) if outbound.method == "tools/call" else {}
+        mirrored = headers.mirrored(outbound.method, params, marked)
         return {headers.VERSION: revisions.MODERN} | {
             k: headers.encode(v) for k, v in mirrored.items()
         }
 
-    async def _post(self, parcel: Parcel) -> None:
-        sent = POST_HEADERS | self._headers(parcel) | headers.trace_context(parcel.meta)
-        if self._modern and parcel.id is None:
+    async def _post(self, outbound: OutboundMessage) -> None:
+        sent = POST_HEADERS | self._headers(outbound) | headers.trace_context(outbound.meta)
+        if self._modern and outbound.id is None:
             return  # closing its stream has cancelled the request, and there is nothing else to say
         position = _Position()
         async with self._endpoint.request(
-            "POST", sent, content=parcel.body, delivery=parcel.delivery
+            "POST", sent, content=outbound.body, delivery=outbound.delivery
         ) as response:
             if not response.is_success:
-                await self._on_refusal(parcel, response, had_session=headers.SESSION in sent)
+                await self._on_refusal(outbound, response, had_session=headers.SESSION in sent)
                 return
-            if parcel.method == "initialize" and (session := response.headers.get(headers.SESSION)):
+            if outbound.method == "initialize" and (
+                session := response.headers.get(headers.SESSION)
+            ):
                 self._session = {headers.SESSION: session}
-            if parcel.id is not None:
-                await self._read_answer(parcel, response, position)
-        if parcel.method == "notifications/initialized":
+            if outbound.id is not None:
+                await self._read_answer(outbound, response, position)
+        if outbound.method == "notifications/initialized":
             listening = trio.Event()
             self._nursery.start_soon(self._listen, listening)
             with trio.move_on_after(_MOMENT):
                 await listening.wait()
-        elif parcel.id is not None and response.status_code != 202:
-            await self._resume(parcel, position)
+        elif outbound.id is not None and response.status_code != 202:
+            await self._resume(outbound, position)
 
     async def _read_answer(
-        self, parcel: Parcel, response: httpx.Response, position: _Position
+        self, outbound: OutboundMessage, response: httpx.Response, position: _Position
     ) -> None:
         if is_event_stream(response):
-            await self._follow(response, position, parcel)
+            await self._follow(response, position, outbound)
         elif response.status_code != 202 or self._modern:  # a 202's answer comes on the GET stream
             body = await read_some(response, self._limit)
             if len(body) > self._limit:
                 raise TooLarge(self._limit)
-            self._deliver(body, parcel)
-            if not parcel.answered:
+            self._deliver(body, outbound)
+            if not outbound.answered:
                 content_type = response.headers.get("content-type", "")
                 said = self._endpoint.describe(response.status_code, content_type, body)
                 raise Unanswered("bad_reply", said)
 
     async def _follow(
-        self, response: httpx.Response, position: _Position, parcel: Parcel | None
+        self, response: httpx.Response, position: _Position, outbound: OutboundMessage | None
     ) -> None:
         """Read a stream to its end, however that comes."""
 
@@ -127,18 +129,18 @@ class StreamableTransport(PostingTransport):
             if event.retry is not None:
                 position.pause = max(0, min(event.retry, 10**6)) / 1000
             if data.strip():
-                self._deliver(data, parcel)
-            if parcel and parcel.answered:
+                self._deliver(data, outbound)
+            if outbound and outbound.answered:
                 # The server should end it now, which lets the connection be used again.
                 reading.deadline = min(reading.deadline, trio.current_time() + _MOMENT)
 
         with trio.CancelScope() as reading, contextlib.suppress(*BROKEN):
             await read_events(response, self._limit, on_event)
 
-    async def _resume(self, parcel: Parcel, position: _Position) -> None:
+    async def _resume(self, outbound: OutboundMessage, position: _Position) -> None:
         """Take up a request's stream where it broke off, if the server made that possible."""
         fruitless = 0
-        while not parcel.answered:
+        while not outbound.answered:
             if self._modern or not position.event_id or fruitless >= _FRUITLESS_RESUMPTIONS:
                 raise Unanswered(
                     "outcome_unknown", f"{self._endpoint.shown} ended the stream without an answer"
@@ -150,7 +152,7 @@ class StreamableTransport(PostingTransport):
                     "GET", self._session | position.headers
                 ) as response:
                     if is_event_stream(response):
-                        await self._follow(response, position, parcel)
+                        await self._follow(response, position, outbound)
                     else:
                         position.event_id = ""
             except Unanswered:  # it speaks of the GET, and the call itself has been accepted
@@ -194,22 +196,22 @@ class StreamableTransport(PostingTransport):
             await trio.sleep(max(position.pause, backoff))
 
     async def _on_refusal(
-        self, parcel: Parcel, response: httpx.Response, *, had_session: bool
+        self, outbound: OutboundMessage, response: httpx.Response, *, had_session: bool
     ) -> None:
         status = response.status_code
         refusal = await self._read_refusal(response)
         answer, failure = refusal.answer, refusal.failure
         url, plain = self._endpoint.url, POST_HEADERS | self._session
         if had_session:
-            await self._check_session(parcel, refusal, url, plain)
-        await self._check_moved(parcel, response, url, plain)
+            await self._check_session(outbound, refusal, url, plain)
+        await self._check_moved(outbound, response, url, plain)
         is_wrong_way = status == 405 or (status in (400, 404) and answer is None)
-        if parcel.method == "initialize" and self._fall_back and is_wrong_way:
+        if outbound.method == "initialize" and self._fall_back and is_wrong_way:
             self._fall_back(str(failure))
             raise Unreachable(WrongTransport(cause=str(failure)))
-        if answer is None or parcel.id is None or (status >= 500 and answer.id is None):
+        if answer is None or outbound.id is None or (status >= 500 and answer.id is None):
             raise failure
-        answer.id, parcel.answered = parcel.id, True
+        answer.id, outbound.answered = outbound.id, True
         self._receiver.on_message(answer)
 
     def _probe(self) -> tuple[str, Json, dict[str, str]]:
@@ -219,8 +221,8 @@ class StreamableTransport(PostingTransport):
         mirrored = {headers.VERSION: revisions.MODERN, "mcp-method": "server/discover"}
         return "server/discover", {"_meta": meta}, mirrored
 
-    def _on_answer(self, parcel: Parcel, answer: Response | Malformed) -> None:
-        if parcel.method == "initialize" and isinstance(answer, Response):
+    def _on_answer(self, outbound: OutboundMessage, answer: Response | Malformed) -> None:
+        if outbound.method == "initialize" and isinstance(answer, Response):
             revision = as_object(answer.result).get("protocolVersion")
             if isinstance(revision, str) and headers.is_token(revision):
                 self._session[headers.VERSION] = revision

@@ -13,7 +13,7 @@ from mcpsup.addresses import proxy_for
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
 from mcpsup.transports.relay import Relay
-from mcpsup.transports.remote.base import STOPPED, Parcel, RemoteTransport
+from mcpsup.transports.remote.base import STOPPED, OutboundMessage, RemoteTransport
 from mcpsup.transports.remote.endpoint import Endpoint, Unreachable, basic_credentials
 from mcpsup.transports.remote.statuses import retry_after
 
@@ -66,7 +66,7 @@ class _Upgrading(Relay):
 class WebSocketTransport(RemoteTransport):
     def __init__(self, endpoint: Endpoint, receiver: Receiver) -> None:
         super().__init__(endpoint, receiver)
-        self._queue: deque[Parcel] = deque()
+        self._queue: deque[OutboundMessage] = deque()
         self._queued = trio.Event()
         self._socket: trio_websocket.WebSocketConnection | None = None
 
@@ -74,8 +74,8 @@ class WebSocketTransport(RemoteTransport):
     def backlog(self) -> int:
         return len(self._queue)
 
-    def _dispatch(self, parcel: Parcel) -> None:
-        self._queue.append(parcel)
+    def _dispatch(self, outbound: OutboundMessage) -> None:
+        self._queue.append(outbound)
         self._queued.set()
 
     async def run(self) -> Failure:
@@ -156,8 +156,8 @@ class WebSocketTransport(RemoteTransport):
                     self._queued = trio.Event()
                     self._receiver.on_drained()
                     await self._queued.wait()
-                elif parcel := self._parcels.pop(self._queue.popleft().receipt, None):
-                    await socket.send_message(parcel.body.decode())
+                elif outbound := self._parcels.pop(self._queue.popleft().receipt, None):
+                    await socket.send_message(outbound.body.decode())
 
     async def _open_stream(self, url: httpx.URL) -> trio.abc.Stream:
         proxy = proxy_for(str(url), self._endpoint.config.proxy)

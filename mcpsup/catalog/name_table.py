@@ -1,0 +1,89 @@
+"""The table of exposed names, for tools or for prompts.
+
+A name, once given, stays with its item, even after the server has dropped that. Otherwise a
+newcomer could take over a name that a model has already learned, and get its calls.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Final
+
+from mcpsup.catalog import disclosure
+from mcpsup.catalog.names import Naming
+from mcpsup.catalog.patterns import Patterns
+from mcpsup.catalog.server_catalog import Entry, ServerCatalog
+from mcpsup.config.model import ServerConfig
+from mcpsup.protocol.revisions import TOOLS, Kind
+from mcpsup.text import quoted
+
+_RETIRED_REMEMBERED: Final = 10_000
+
+
+class NameTable:
+    """Gives each tool or prompt a unique exposed name, and finds it again by that name."""
+
+    def __init__(self, kind: Kind, naming: Naming, warn: Callable[[str, str], None]) -> None:
+        self._kind = kind
+        self._naming = naming
+        self._warn = warn
+        self._retired: dict[str, tuple[str, str]] = {}  # by exposed name, oldest first
+        self.by_exposed: dict[str, Entry] = {}
+        self.by_server: dict[str, dict[str, Entry]] = {}
+
+    def update(self, offered: ServerCatalog) -> None:
+        config, items = offered.config, offered.items[self._kind]
+        old = self._remove(config.name)
+        new: dict[str, Entry] = {}
+        self._retired |= {
+            one.exposed: (config.name, own) for own, one in old.items() if own not in items
+        }
+        self._retired = dict(list(self._retired.items())[-_RETIRED_REMEMBERED:])
+
+        # Names already given go first, then those that need no mending: a_b before a.b.
+        def rank(own: str) -> tuple[bool, bool, str]:
+            return (
+                own not in old,
+                not own.isascii() or not own.replace("-", "_").isidentifier(),
+                own,
+            )
+
+        is_limited = self._kind is TOOLS and config.allow_tools is not None
+        allowed = Patterns(config.allow_tools or ())
+        for own in sorted(items, key=rank):
+            exposed = old[own].exposed if own in old else self._choose(config, own)
+            # Allowing "s__a_b" must not let in a.b as well, which would have liked that name.
+            if not is_limited or allowed.match(own, exposed, self._naming.written(config, own)):
+                new[own] = self.by_exposed[exposed] = Entry(config.name, own, exposed, items[own])
+        self.by_server[config.name] = {own: new[own] for own in items if own in new}
+
+    def forget(self, server: str) -> None:
+        self._remove(server)
+        self._retired = {name: owner for name, owner in self._retired.items() if owner[0] != server}
+
+    def _is_free(self, exposed: str, owner: tuple[str, str]) -> bool:
+        is_taken = exposed in self.by_exposed or exposed in (disclosure.SEARCH, disclosure.CALL)
+        return not is_taken and self._retired.get(exposed, owner) == owner
+
+    def _remove(self, server: str) -> dict[str, Entry]:
+        entries = self.by_server.pop(server, {})
+        for entry in entries.values():
+            del self.by_exposed[entry.exposed]
+        return entries
+
+    def _choose(self, config: ServerConfig, own: str) -> str:
+        plain, owner = self._naming.plain(config, own), (config.name, own)
+        if len(plain) <= self._naming.limit and self._is_free(plain, owner):
+            return plain
+        candidates = (self._naming.hashed(config, own, attempt) for attempt in itertools.count())
+        hashed = next(name for name in candidates if self._is_free(name, owner))
+        why = (
+            "is taken"
+            if len(plain) <= self._naming.limit
+            else f"is over {self._naming.limit} characters"
+        )
+        self._warn(
+            config.name,
+            f"the {self._kind.noun} {quoted(own)} is exposed as {quoted(hashed)}, "
+            f"because {quoted(plain)} {why}",
+        )
+        return hashed

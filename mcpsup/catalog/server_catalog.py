@@ -1,0 +1,37 @@
+"""What one server offers."""
+
+import attrs
+
+from mcpsup.config.model import ServerConfig
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import KINDS, Kind
+
+
+@attrs.define(eq=False)
+class ServerCatalog:
+    """One server's tools, prompts, resources and templates, as it last listed them."""
+
+    config: ServerConfig
+    # By the server's own name or URI, in the order first seen.
+    items: dict[Kind, dict[str, Json]] = attrs.Factory(lambda: {kind: {} for kind in KINDS})
+    all_tools: dict[str, Json] = attrs.Factory(dict)  # before the allow and deny lists
+    # A stopped server's items are not listed, but their names still lead to it.
+    hidden: bool = False
+
+    def replace(self, kind: Kind, items: dict[str, Json]) -> bool:
+        """Swap in a fresh listing, and say whether it differs in more than its order."""
+        old = self.items[kind]
+        if items == old:
+            return False
+        self.items[kind] = {key: items[key] for key in old if key in items} | items
+        return True
+
+
+@attrs.frozen
+class Entry:
+    """An item as clients see it, and where it leads."""
+
+    server: str
+    own: str  # the name or URI that the server knows
+    exposed: str
+    item: Json = attrs.Factory(dict)  # as the server listed it

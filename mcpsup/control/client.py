@@ -1,0 +1,67 @@
+"""Finding running instances, and giving one a command."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.control import sockets
+from mcpsup.errors import ConfigError, Error
+from mcpsup.protocol.codec import Json
+
+PATIENCE: Final = 5
+
+
+class Gone(Error):
+    """The instance ended before it had answered."""
+
+
+@attrs.frozen
+class InstanceClient:
+    """Sends control commands to one running instance, over its socket."""
+
+    path: Path
+
+    @property
+    def key(self) -> str:
+        return self.path.name.split("-")[0]
+
+    @property
+    def pid(self) -> int:
+        return int(self.path.name.split("-")[1])
+
+    async def about(self) -> Json:
+        """Raises if it is frozen, which no other command would ever notice."""
+        with trio.move_on_after(PATIENCE):
+            return await self.ask("about")
+        raise Error(f"the mcpsup with pid {self.pid} does not answer. It may be suspended.")
+
+    async def ask(
+        self, command: str, on_item: Callable[[Json], None] = lambda _: None, **fields: object
+    ) -> Json:
+        try:
+            channel = sockets.Channel(await trio.open_unix_socket(self.path))
+        except (FileNotFoundError, ConnectionRefusedError):
+            raise Gone(f"the mcpsup with pid {self.pid} has ended") from None
+        except OSError as error:
+            raise Gone(f"the mcpsup with pid {self.pid} cannot be reached: {error}") from None
+        with contextlib.closing(channel):
+            await channel.send({"command": command, **fields})
+            while (reply := await channel.receive()) and "item" in reply:
+                on_item(reply["item"])
+            if not reply:
+                raise Gone(f"the mcpsup with pid {self.pid} ended before it was done")
+            if "error" in reply:
+                raise (ConfigError if reply["usage"] else Error)(reply["error"])
+            if command == "shutdown":
+                await channel.receive()
+            return dict(reply["result"])
+
+
+async def running() -> list[InstanceClient]:
+    folders = filter(sockets.is_private, sockets.folders())
+    paths = [path for folder in folders for path in folder.glob("*-[0-9]*-*.sock")]
+    return [InstanceClient(path) for path in await sockets.sweep(paths)]

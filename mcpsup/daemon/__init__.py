@@ -1,0 +1,1 @@
+"""One set of servers for many hosts: the daemon, and how `connect` reaches it."""

@@ -1,0 +1,197 @@
+"""The daemon that `connect` starts. Each client hands it the ends of two pipes."""
+
+import contextlib
+import math
+import os
+import secrets
+import socket
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.config.discovery import reread
+from mcpsup.config.model import Config
+from mcpsup.config.selection import named_servers
+from mcpsup.control import sharing, sockets
+from mcpsup.control.instance import Instance
+from mcpsup.control.sharing import AGAIN, RETURNED, SHUTDOWN, WELCOME
+from mcpsup.daemon import succession
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.protocol import messages, translate
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.sidecar.inbound_request import SHUTTING_DOWN
+from mcpsup.sidecar.session import Session
+from mcpsup.sidecar.stdio import StdioPeer
+from mcpsup.sidecar.view import View
+from mcpsup.supervision.call import Client
+from mcpsup.supervision.events import CatalogChanged, StateChanged
+from mcpsup.supervision.lifecycle import State
+from mcpsup.supervision.streams import Broadcast, EventStream
+from mcpsup.transports.launcher import open_launcher
+from mcpsup.transports.local.guardian import NamedPipe
+
+_FIRST_CLIENT: Final = 5
+_LAST_ANSWERS: Final = 0.1
+
+
+@attrs.define(eq=False)
+class _Peer:
+    """One `connect` process, as the daemon sees it."""
+
+    stream: trio.SocketStream
+    environment: Mapping[str, str] | None = None  # once it is welcome
+    session: Session | None = None
+    leaving: trio.Event = attrs.Factory(trio.Event)
+
+    def dismiss(self) -> None:
+        """Its running calls may finish. The others are for the next daemon."""
+        self.leaving.set()
+        if self.session is not None:
+            self.session.refuse_unsent()
+
+
+class Daemon:
+    """Serves one set of servers to every `connect` of a config, and exits after the last."""
+
+    def __init__(self, config: Config, stop: trio.CancelScope, linger: float) -> None:
+        self._config = config
+        self._names = sharing.relevant_names(config)
+        self._stop = stop
+        self._linger = linger
+        self._peers: set[_Peer] = set()
+        self._has_hosted = False
+        name = f"{sharing.group_of(config)}-{secrets.token_hex(4)}.shared"
+        self._socket = sockets.make_folder() / name
+
+    async def run(self, lock: int) -> None:
+        """`lock` keeps clients from starting a second daemon until this one listens."""
+        broadcast, pipe = Broadcast(), succession.guardian_pipe(self._socket)
+        launcher = partial(
+            open_launcher,
+            guardian_pipe=NamedPipe(pipe, succession.taken_pipe(pipe), self._stop.cancel),
+        )
+        instance = Instance(
+            self._config, broadcast, "shared", self._shut_down, self._read, open_launcher=launcher
+        )
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(self._announce_first_listings, broadcast.subscribe("info"))
+            async with instance.open(None) as gateway:
+                view = View(gateway, marks_repeatable=True)
+                with self._stop:
+                    async with open_plain_nursery() as accepting:
+                        await accepting.start(
+                            sockets.serve,
+                            self._socket,
+                            lambda stream: nursery.start_soon(self._serve, view, _Peer(stream)),
+                        )
+                        os.close(lock)
+                        self._stop.deadline = trio.current_time() + max(self._linger, _FIRST_CLIENT)
+                for peer in self._peers:
+                    peer.dismiss()
+            await trio.sleep(_LAST_ANSWERS)
+            nursery.cancel_scope.cancel()
+
+    async def _announce_first_listings(self, events: EventStream) -> None:
+        """Tools from a saved catalog are not marked as repeatable, until a process lists them."""
+        listed = set()
+        async for event in events:
+            is_ready = isinstance(event, StateChanged) and event.state is State.READY
+            if is_ready and event.server not in listed:
+                listed.add(event.server)
+                for session in filter(None, (peer.session for peer in self._peers)):
+                    session.on_catalog_changed(CatalogChanged(server=event.server, kind="tools"))
+
+    def _shut_down(self) -> None:
+        for peer in self._peers:
+            _tell(peer, SHUTDOWN)
+        self._stop.cancel()
+
+    def _read(self, config: Config) -> Config:
+        """Clients that differ in a variable which has come to matter must find another daemon."""
+        names = sharing.relevant_names(config := reread(config))
+        # The old ones still count, since a broken entry goes on as it was.
+        self._names = None if names is None or self._names is None else names | self._names
+        for peer in self._peers:
+            if not sharing.agree(peer.environment or {}, os.environ, self._names):
+                peer.dismiss()
+        return config
+
+    async def _serve(self, view: View, peer: _Peer) -> None:
+        with contextlib.ExitStack() as stack:
+            link = stack.enter_context(peer.stream.socket)
+            await trio.lowlevel.wait_readable(link)
+            try:
+                with socket.socket(fileno=os.dup(link.fileno())) as plain:
+                    greeting, fds, _, _ = socket.recv_fds(plain, 1, 2)
+            except OSError:
+                return
+            for fd in fds:
+                stack.callback(os.close, fd)
+            hello = await sockets.Channel(peer.stream).receive() or {}
+            if len(fds) != 2 or "environment" not in hello:
+                return
+            peer.environment = as_object(hello["environment"])
+            is_welcome = sharing.agree(hello["environment"], os.environ, self._names)
+            if not is_welcome and self._has_hosted and not self._peers:
+                self._stop.cancel()  # its servers would only linger beside the next daemon's
+            if self._stop.cancel_called:
+                self._socket.unlink(missing_ok=True)  # before the client looks for what to wait for
+            elif is_welcome:
+                stack.enter_context(self._hosting(peer))
+                only = named_servers(view.gateway.config, hello["only"])
+                view = attrs.evolve(view, only=only if hello["only"] else None)
+                await self._converse(view, peer, Client(revived=greeting == AGAIN), StdioPeer(*fds))
+
+    async def _converse(self, view: View, peer: _Peer, client: Client, line: StdioPeer) -> None:
+        def send(message: Json) -> None:
+            if not message or not peer.leaving.is_set():
+                line.send(message)
+            elif as_object(message.get("error")).get("message") == SHUTTING_DOWN:
+                line.send(messages.notification(RETURNED, {"id": message["id"]}))
+            # `connect` settles what our own end cuts off, since it can replay a read.
+            elif not (self._stop.cancel_called and _is_cut_off(message)):
+                line.send(message)
+
+        async def read() -> None:
+            """Also while it leaves, since probes, cancellations and answers still come."""
+            await line.read(session, view.gateway.config.max_request_size, send)
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            session = peer.session = Session(view, client, line.send, nursery)
+            with contextlib.closing(session):
+                nursery.start_soon(line.write, nursery.cancel_scope)
+                nursery.start_soon(read)
+                await peer.leaving.wait()
+                await session.drained()
+                await line.drained()
+                if self._stop.cancel_called:  # or the next daemon's servers would run beside ours
+                    await trio.sleep_forever()
+            nursery.cancel_scope.cancel()
+
+    @contextlib.contextmanager
+    def _hosting(self, peer: _Peer) -> Iterator[None]:
+        self._peers.add(peer)
+        self._has_hosted = True
+        self._stop.deadline = math.inf
+        _tell(peer, WELCOME)
+        try:
+            yield
+        finally:
+            self._peers.remove(peer)
+            if not self._peers:
+                self._stop.deadline = trio.current_time() + self._linger
+
+
+def _tell(peer: _Peer, word: bytes) -> None:
+    with contextlib.suppress(OSError):
+        os.write(peer.stream.socket.fileno(), word)
+
+
+def _is_cut_off(answer: Json) -> bool:
+    meta = as_object(as_object(answer.get("result")).get("_meta"))
+    failure = meta.get(translate.FAILURE) or as_object(answer.get("error")).get("data")
+    return as_object(failure).get("kind") == "outcome_unknown"

@@ -1,0 +1,104 @@
+"""What the asyncio and the threaded library share: everything that is not async in trio's."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, Concatenate, Final, Generic, ParamSpec, Self, TypeVar
+
+from mcpsup.library.bridge.thread import TrioThread
+from mcpsup.library.supervisor import Supervisor
+from mcpsup.library.toolbox.toolbox import Toolbox
+from mcpsup.library.values import Tool
+from mcpsup.supervision.events import Event
+from mcpsup.supervision.streams import EventStream
+
+T = TypeVar("T")
+R = TypeVar("R")
+P = ParamSpec("P")
+
+_CALLBACKS: Final = ("approve", "on_elicit", "on_event", "on_progress", "on_sample", "on_url")
+
+
+def with_callbacks(options: Any, cross: Callable[[Any], object]) -> Any:
+    """The keyword arguments, with each callback made to run on the host's side."""
+    given = [name for name in _CALLBACKS if options.get(name) is not None]
+    return options | {name: cross(options[name]) for name in given}
+
+
+def thread_for(function: Callable[[], Awaitable[R]]) -> TrioThread[R]:
+    """A thread for one function, whose result is what it has `opened`."""
+
+    @contextlib.asynccontextmanager
+    async def run() -> AsyncIterator[R]:
+        yield await function()
+
+    return TrioThread(run)
+
+
+class Proxy(Generic[T]):
+    """The host's handle on an object that lives on the trio thread."""
+
+    def __init__(self, thread: TrioThread[Any], target: T) -> None:
+        self._thread = thread
+        self._target = target
+
+
+def plain(method: Callable[Concatenate[T, P], R]) -> Callable[Concatenate[Proxy[T], P], R]:
+    @functools.wraps(method)
+    def crossing(self: Proxy[T], /, *args: P.args, **options: P.kwargs) -> R:
+        return self._thread.call(lambda: method(self._target, *args, **options))
+
+    return crossing
+
+
+def wrapping(
+    method: Callable[Concatenate[Supervisor, P], T],
+    proxy: Callable[[TrioThread[Any], T], R],
+    cross: Callable[[Any], object],
+) -> Callable[Concatenate[Proxy[Supervisor], P], R]:
+    """For a plain method whose result needs a proxy of its own."""
+
+    @functools.wraps(method)
+    def crossing(self: Proxy[Supervisor], /, *args: P.args, **options: P.kwargs) -> R:
+        return proxy(self._thread, plain(method)(self, *args, **with_callbacks(options, cross)))
+
+    return crossing
+
+
+class ToolboxProxy(Proxy[Toolbox]):
+    tools = plain(Toolbox.tools)
+    definitions = plain(Toolbox.definitions)
+    instructions = plain(Toolbox.instructions)
+    load = plain(Toolbox.load)
+
+    @property
+    def loaded(self) -> list[str]:
+        return self._thread.call(lambda: self._target.loaded)
+
+    def __contains__(self, name: object) -> bool:
+        return self._thread.call(lambda: name in self._target)
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._thread.call(lambda: self._target[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return self._thread.call(lambda: iter(self._target))
+
+
+class StreamProxy(Proxy[EventStream]):
+    """Only the waiting is done on the trio thread, so a cancelled wait loses no event."""
+
+    close = plain(EventStream.close)
+
+    def _take(self, end: type[Exception]) -> Event | None:
+        """None if another reader was quicker."""
+        event, is_closed = self._thread.call(lambda: (self._target._take(), self._target._closed))
+        if event is None and is_closed:
+            raise end
+        return event
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,94 @@
+"""`open_supervisor`."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import attrs
+
+from mcpsup.config.discovery import discover_config
+from mcpsup.config.files import user_path
+from mcpsup.config.load import ConfigSource, load_config
+from mcpsup.config.model import Config
+from mcpsup.errors import CallFailed, ConfigError, FailureKind
+from mcpsup.library.callbacks import CallbackRunner, OnEvent, OnQuestion, relay_events
+from mcpsup.library.supervisor import Supervisor
+from mcpsup.nurseries import open_plain_nursery
+from mcpsup.supervision.call import Client
+from mcpsup.supervision.config_watch import follow_files
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.lifecycle import COMING_UP, State
+from mcpsup.supervision.root import open_gateway
+from mcpsup.supervision.streams import Broadcast
+
+
+@asynccontextmanager
+async def open_supervisor(
+    config: ConfigSource | None = None,
+    *,
+    project_dir: str | os.PathLike[str] | None = None,
+    wait: bool = True,
+    strict: bool = False,
+    watch: bool = False,
+    on_event: OnEvent | None = None,
+    on_elicit: OnQuestion | None = None,
+    on_sample: OnQuestion | None = None,
+) -> AsyncIterator[Supervisor]:
+    """Keep the servers of `config` (a path, a dict or a `Config`) running during the block.
+
+    Without `config`, it is what `discover_config` finds.
+
+    Args:
+        project_dir: Where servers run. The default is the current folder.
+        wait: Wait for the servers' first start, up to `startupWait`.
+        strict: Raise `ConfigError` for a bad entry. Wait for every first start, however long
+            its `connectTimeout`, and raise `CallFailed` as soon as one fails.
+        watch: Reload whenever the config's files change.
+        on_event: Called with each event of level "info" or above.
+        on_elicit: Answers a server's question for the user, with MCP's result as a dict.
+        on_sample: Answers a server's request for a model's completion, likewise.
+    """
+    if config is None:
+        loaded = discover_config(project_dir)
+    else:
+        loaded = load_config(config, project_dir=project_dir)
+    if strict:
+        _require_sound_entries(loaded)
+    # Roots are always offered, even if there are none yet, so that `set_roots` can follow.
+    loaded = attrs.evolve(loaded, roots=loaded.roots or ())
+    broadcast = Broadcast()
+    runner = CallbackRunner(on_elicit, on_sample, broadcast)
+    client = Client(runner, runner.notify, name="library")
+    client.introduce(runner.capabilities)
+    folder = None if project_dir is None else user_path(project_dir)
+    async with (
+        relay_events(on_event, broadcast),
+        open_gateway(loaded, client, broadcast, folder) as gateway,
+        open_plain_nursery() as nursery,
+    ):
+        if watch:
+            nursery.start_soon(follow_files, gateway)
+        if strict:
+            await _require_clean_start(gateway)
+        elif wait:
+            await gateway.started()
+        yield Supervisor(gateway, client)
+        nursery.cancel_scope.cancel()
+
+
+def _require_sound_entries(config: Config) -> None:
+    if problems := [one.problem.message for one in config.servers.values() if one.problem]:
+        raise ConfigError("\n".join([*problems, *config.warnings]))
+
+
+async def _require_clean_start(gateway: Gateway) -> None:
+    def is_decided() -> bool:
+        statuses = gateway.status().values()
+        coming = any(status.state in COMING_UP for status in statuses)
+        return not coming or any(status.last_failure for status in statuses)
+
+    await gateway.until(is_decided)
+    for name, status in gateway.status().items():
+        if status.last_failure is not None:
+            kind: FailureKind = "needs_auth" if status.state is State.NEEDS_AUTH else "unavailable"
+            raise CallFailed(kind, name, str(status.last_failure))

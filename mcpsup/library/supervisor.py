@@ -1,0 +1,392 @@
+"""The `Supervisor` that a trio host holds."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Final, Literal, TypeVar
+
+import trio
+
+from mcpsup.catalog.disclosure import is_app_only
+from mcpsup.catalog.server_catalog import Entry
+from mcpsup.config.discovery import reread
+from mcpsup.config.files import user_path
+from mcpsup.config.load import ConfigSource, load_config, load_entry
+from mcpsup.errors import CallFailed, ConfigError, ServerError
+from mcpsup.library import callbacks, logins
+from mcpsup.library.callbacks import OnProgress
+from mcpsup.library.logins import OnUrl
+from mcpsup.library.toolbox.extras import RESOURCE_TOOLS, SERVER_TOOLS
+from mcpsup.library.toolbox.toolbox import Approve, Options, Toolbox
+from mcpsup.library.values import (
+    Completion,
+    Prompt,
+    PromptResult,
+    Resource,
+    ResourceResult,
+    ResourceTemplate,
+    Tool,
+    ToolResult,
+)
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import LOG_LEVELS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
+from mcpsup.supervision.call import Call, Client, Conversation, check_timeout
+from mcpsup.supervision.clients import as_roots
+from mcpsup.supervision.events import ConfigReloaded, Level
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.lifecycle import COMING_UP, RUNNING
+from mcpsup.supervision.status import ServerStatus
+from mcpsup.supervision.streams import EventStream
+
+Listed = TypeVar("Listed", Tool, Prompt, Resource, ResourceTemplate)
+
+
+_CLASSES: Final[dict[Kind, Any]] = {TOOLS: Tool, RESOURCES: Resource, TEMPLATES: ResourceTemplate}
+_SEARCHED: Final = {None: tuple(_CLASSES), "tools": (TOOLS,), "resources": (RESOURCES, TEMPLATES)}
+
+
+class Supervisor:
+    """Many MCP servers as one. Get it from `open_supervisor`.
+
+    With `server=`, a listing or a call is for that server alone, by the server's own names.
+    """
+
+    def __init__(self, gateway: Gateway, client: Client) -> None:
+        self._gateway = gateway
+        self._client = client
+        self._conversation = Conversation()
+        self._has_toolbox = False
+
+    async def list_tools(self, *, server: str | None = None) -> list[Tool]:
+        return await self._list(Tool, TOOLS, server)
+
+    async def list_prompts(self, *, server: str | None = None) -> list[Prompt]:
+        return await self._list(Prompt, PROMPTS, server)
+
+    async def list_resources(self, *, server: str | None = None) -> list[Resource]:
+        return await self._list(Resource, RESOURCES, server)
+
+    async def list_resource_templates(self, *, server: str | None = None) -> list[ResourceTemplate]:
+        return await self._list(ResourceTemplate, TEMPLATES, server)
+
+    async def search(
+        self,
+        query: str,
+        *,
+        kind: Literal["tools", "resources"] | None = None,
+        limit: int | None = 10,
+        server: str | None = None,
+    ) -> list[Tool | Resource | ResourceTemplate]:
+        """The tools and resources that fit the query, best first. Typos are forgiven."""
+        if kind not in _SEARCHED:
+            raise ValueError('kind must be "tools", "resources" or None')
+        found = await self._gateway.search(_text(query), _SEARCHED[kind], server)
+        found = [one for one in found if not is_app_only(one[1].item)]
+        return [_listed(_CLASSES[kind], kind, entry, server) for kind, entry in found[:limit]]
+
+    def toolbox(
+        self,
+        *,
+        servers: Iterable[str] | None = None,
+        reserved: Iterable[str] = (),
+        approve: Approve | None = None,
+        max_chars: int = 50_000,
+        spill_dir: str | os.PathLike[str] | None = None,
+        prompts_as_tools: bool = False,
+        resources_as_tools: bool = False,
+        servers_as_tools: bool = False,
+        loaded: Iterable[str] = (),
+    ) -> Toolbox:
+        """The tools, as one agent's model sees them.
+
+        Args:
+            servers: Only these servers' tools.
+            reserved: The names of the host's own tools, which are kept free.
+            approve: Asked with the tool and the arguments before every call.
+            max_chars: The most that one output may hold.
+            spill_dir: Where longer outputs and binary data are saved.
+            prompts_as_tools: Add a tool for each prompt.
+            resources_as_tools: Add tools that list and read resources.
+            servers_as_tools: Add tools that show the servers, and start and stop `manual` ones.
+            loaded: An earlier toolbox's `loaded`, to resume its conversation.
+        """
+        if isinstance(servers, str) or isinstance(reserved, str):
+            raise TypeError("servers and reserved must be lists")
+        if max_chars < 1:
+            raise ValueError("max_chars must be above zero")
+        chosen = None if servers is None else [self._gateway.config_of(one).name for one in servers]
+        options = Options(
+            servers=None if chosen is None else frozenset(chosen),
+            reserved=frozenset(reserved),
+            max_chars=max_chars,
+            spill_dir=None if spill_dir is None else user_path(spill_dir).absolute(),
+            approve=approve,
+            prompts_as_tools=prompts_as_tools,
+            extras=RESOURCE_TOOLS * resources_as_tools + SERVER_TOOLS * servers_as_tools,
+        )
+        box, self._has_toolbox = Toolbox(self._gateway, self._client, options), True
+        box.load(loaded)
+        return box
+
+    async def refresh(self, server: str | None = None) -> None:
+        """Read the lists again, and return when the catalog has them."""
+        await self._gateway.refresh(server)
+
+    async def call_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        server: str | None = None,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> ToolResult:
+        """Call a tool. `timeout` replaces the server's setting, and progress renews it likewise."""
+        params = {"name": _text(name), "arguments": _mapping(arguments)}
+        call = self._new_call("tools/call", params, server, timeout, meta)
+        result = ToolResult(await self._run(call, on_progress), call.restarted)
+        if self._has_toolbox:  # whose `definitions` cannot wait for a new list
+            await self._gateway.catch_up(str(call.server))
+        return result
+
+    async def read_resource(
+        self,
+        uri: str,
+        *,
+        server: str | None = None,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+        fresh: bool = False,
+    ) -> ResourceResult:
+        """Read a resource. With `fresh`, the answer does not come from the cache."""
+        call = self._new_call("resources/read", {"uri": _text(uri)}, server, timeout, meta)
+        call.fresh = fresh
+        return ResourceResult(await self._run(call, on_progress))
+
+    async def clear_cache(self, uri: str | None = None, *, server: str | None = None) -> None:
+        """Forget what has been read of one resource, or of all."""
+        self._gateway.clear_cache(uri, server)
+        await trio.lowlevel.checkpoint()
+
+    async def get_prompt(
+        self,
+        name: str,
+        arguments: Mapping[str, str] | None = None,
+        *,
+        server: str | None = None,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> PromptResult:
+        params = {"name": _text(name), "arguments": _mapping(arguments)}
+        call = self._new_call("prompts/get", params, server, timeout, meta)
+        return PromptResult(await self._run(call, on_progress))
+
+    async def complete(
+        self,
+        argument: str,
+        value: str = "",
+        *,
+        prompt: str | None = None,
+        uri_template: str | None = None,
+        context: Mapping[str, str] | None = None,
+        server: str | None = None,
+        timeout: float | None = None,
+    ) -> Completion:
+        """Values for one argument of a prompt or a template. `context` has the other arguments."""
+        if (prompt is None) == (uri_template is None):
+            raise TypeError("give either prompt or uri_template")
+        ref = (
+            {"type": "ref/prompt", "name": prompt}
+            if prompt
+            else {"type": "ref/resource", "uri": uri_template}
+        )
+        params: Json = {"ref": ref, "argument": {"name": argument, "value": value}}
+        if context:
+            params["context"] = {"arguments": dict(context)}
+        call = self._new_call("completion/complete", params, server, timeout, None)
+        found = (await self._gateway.call(call))["completion"]
+        return Completion(found["values"], found.get("total"), bool(found.get("hasMore")))
+
+    async def subscribe(
+        self, uri: str, *, server: str | None = None, timeout: float | None = None
+    ) -> None:
+        """Get a `ResourceUpdated` event whenever the resource changes, across restarts."""
+        params = {"uri": _text(uri)}
+        await self._gateway.call(
+            self._new_call("resources/subscribe", params, server, timeout, None)
+        )
+
+    async def unsubscribe(self, uri: str, *, server: str | None = None) -> None:
+        self._gateway.check_open()
+        self._gateway.unsubscribe(self._client, uri, server)
+        await trio.lowlevel.checkpoint()
+
+    async def set_log_level(self, level: str, *, server: str | None = None) -> None:
+        """Get servers' log messages of this level and above, as `LogMessage` events."""
+        if level not in LOG_LEVELS:
+            raise ValueError(f"level must be one of {', '.join(LOG_LEVELS)}")
+        self._gateway.set_log_level(self._client, level, server)
+        await trio.lowlevel.checkpoint()
+
+    async def set_roots(
+        self, roots: Sequence[str | os.PathLike[str]], *, server: str | None = None
+    ) -> None:
+        """Replace the roots, given as paths or URIs. Returns when they are in force."""
+        if isinstance(roots, str):
+            raise TypeError("roots must be a list")
+        await self._gateway.set_roots(as_roots(roots, self._gateway.folder), server)
+
+    async def login(self, server: str, *, on_url: OnUrl | None = None) -> None:
+        """Log in to a remote server, and wait until it is ready. Raises `LoginFailed`.
+
+        `on_url` gets the address that the user must visit, in place of a browser being opened. If
+        that visit is on another machine, it returns the address at which the browser ended up.
+        """
+        await logins.login(self._gateway.config_of(server), on_url)
+        await self._gateway.start(server)
+
+    async def logout(self, server: str) -> None:
+        """Forget a server's tokens, also after its removal, and close their connection."""
+        status = self.status().get(server)
+        await logins.logout(self._gateway.config_of(server) if status else server)
+        if status and status.state in RUNNING and self._gateway.config_of(server).url:
+            with contextlib.suppress(CallFailed):
+                await self.restart(server)
+
+    async def ping(self, server: str | None = None, *, timeout: float | None = None) -> float:
+        """Seconds until the server answers; without a name, until all running servers have."""
+        began = trio.current_time()
+        self._gateway.check_open()
+        running = [name for name, one in self.status().items() if one.state in RUNNING]
+        names = running if server is None else [server]
+        calls = [self._new_call("ping", {}, name, timeout, None) for name in names]
+        try:
+            for call in calls:
+                await self._gateway.submit(call)
+            for call in calls:
+                with contextlib.suppress(ServerError):  # an error proves life too
+                    await self._gateway.outcome(call)
+        finally:
+            for call in calls:
+                call.cancel()
+        return trio.current_time() - began
+
+    def status(self) -> dict[str, ServerStatus]:
+        """A snapshot of each server, by name."""
+        return self._gateway.status()
+
+    def events(self, level: Level = "info") -> EventStream:
+        """What happens from now on. At "debug" there is also an event for every call."""
+        return self._gateway.broadcast.subscribe(level)
+
+    async def wait_ready(self, server: str | None = None, *, timeout: float | None = None) -> None:
+        """Wait for one server, or until none is starting or restarting.
+
+        Raises `CallFailed` if the time runs out, or if the one server fails or is stopped.
+        """
+        with trio.move_on_after(math.inf if timeout is None else timeout):
+            await (self._gateway.settled() if server is None else self._gateway.ready(server))
+            return
+        for name, status in self.status().items():
+            if server in (None, name) and status.state in COMING_UP:
+                raise CallFailed("unavailable", name, self._gateway.why_not_ready(name))
+
+    async def start(self, server: str) -> None:
+        """Start a stopped or failed server, and wait until it is ready. Raises if it fails."""
+        await self._gateway.start(server)
+
+    async def stop(self, server: str, *, now: bool = False) -> None:
+        """Stop a server and take its tools off the list. Returns when its processes are gone.
+
+        Its running calls finish first, within their deadlines, unless `now` is given.
+        """
+        await self._gateway.stop(server, now=now)
+
+    async def restart(self, server: str, *, now: bool = False) -> None:
+        """Replace a server's process while new calls wait. Raises if the new one fails.
+
+        Its running calls finish first, within their deadlines, unless `now` is given.
+        """
+        await self._gateway.restart(server, now=now)
+
+    async def add_server(
+        self, name: str, entry: Mapping[str, Any], *, wait: bool = True, expand: bool = False
+    ) -> None:
+        """Supervise one more server, given as in `mcpServers`. Raises `ConfigError` if it is bad.
+
+        The entry is data: `${VAR}` and `${file:PATH}` in it stay as they are, unless `expand`.
+        As on opening, this waits up to `startupWait`, and a failed start shows in `status()`.
+        """
+        config, warnings = load_entry(self._gateway.config, _text(name), entry, expand=expand)
+        if config.problem is not None:
+            raise ConfigError("\n".join([config.problem.message, *warnings]))
+        self._gateway.add(config)
+        for warning in warnings:
+            self._gateway.warn(None, warning)
+        if wait:
+            deadline = trio.current_time() + self._gateway.config.startup_wait
+            await self._gateway.started(name, deadline=deadline)
+
+    async def remove_server(self, name: str, *, now: bool = False) -> None:
+        """Stop a server, as `stop` does, and forget it."""
+        await self._gateway.remove(name, now=now)
+
+    async def reload(
+        self,
+        config: ConfigSource | None = None,
+        *,
+        project_dir: str | os.PathLike[str] | None = None,
+    ) -> ConfigReloaded:
+        """Take on another config, or else the same files as they are now, and wait for that.
+
+        With `project_dir`, servers move to that folder, and a discovered config is discovered
+        there. Raises `ConfigError`, and changes nothing, if the whole is unusable.
+        """
+        folder = None if project_dir is None else user_path(project_dir).absolute()
+        if folder is not None and not folder.is_dir():
+            raise ConfigError(f"the project folder {folder} does not exist")
+        if config is None:
+            loaded = reread(self._gateway.config, folder)
+        else:
+            loaded = load_config(config, project_dir=folder or self._gateway.folder)
+        return await self._gateway.reload(loaded, folder or loaded.project_dir)
+
+    async def _list(self, cls: type[Listed], kind: Kind, server: str | None) -> list[Listed]:
+        entries = await self._gateway.listing(kind, server)
+        return [_listed(cls, kind, entry, server) for entry in entries]
+
+    def _new_call(
+        self,
+        method: str,
+        params: Json,
+        server: str | None,
+        timeout: float | None,
+        meta: Mapping[str, Any] | None,
+    ) -> Call:
+        check_timeout(timeout)
+        if meta:
+            params["_meta"] = dict(meta)
+        return Call(self._client, method, params, server, timeout, conversation=self._conversation)
+
+    async def _run(self, call: Call, on_progress: OnProgress | None) -> Json:
+        return await callbacks.call_with_progress(self._gateway, call, on_progress)
+
+
+def _listed(cls: type[Listed], kind: Kind, entry: Entry, server: str | None) -> Listed:
+    return cls._from(entry, entry.item if server else {**entry.item, kind.key: entry.exposed})
+
+
+def _text(name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a name must be a str, not {type(name).__name__}")
+    return name
+
+
+def _mapping(arguments: object) -> Json:
+    if not isinstance(arguments, Mapping | None):
+        raise TypeError(f"arguments must be a dict, not {type(arguments).__name__}")
+    return dict(arguments or {})

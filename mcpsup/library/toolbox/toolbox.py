@@ -1,0 +1,306 @@
+"""The `Toolbox` that a host puts between a model and a supervisor."""
+
+import json
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from mcpsup.catalog import disclosure
+from mcpsup.catalog.search import Index, wording
+from mcpsup.errors import CallFailed, Declined, Error, NotFound, ServerError
+from mcpsup.library.callbacks import OnProgress, call_with_progress, invoke
+from mcpsup.library.toolbox import definitions, extras, offers, rendering
+from mcpsup.library.toolbox.definitions import Api
+from mcpsup.library.toolbox.offers import Offer
+from mcpsup.library.toolbox.rendering import Attachment, Outcome
+from mcpsup.library.toolbox.spill import Spill
+from mcpsup.library.values import PromptResult, Tool, ToolResult
+from mcpsup.protocol import translate
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.repair import text_block
+from mcpsup.protocol.revisions import RESOURCES
+from mcpsup.protocol.translate import error_result
+from mcpsup.supervision.call import Call, Client, Conversation, Withdrawn, check_timeout
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.supervision.lifecycle import AVAILABLE
+from mcpsup.text import quoted, suggestion, summary
+
+Approve = Callable[[Tool, dict[str, Any]], bool | Awaitable[bool]]
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    servers: frozenset[str] | None
+    reserved: frozenset[str]
+    max_chars: int
+    spill_dir: Path | None
+    approve: Approve | None
+    prompts_as_tools: bool
+    extras: tuple[Json, ...]
+
+
+class Toolbox:
+    """One agent's tools. Get it from `Supervisor.toolbox`.
+
+    It follows the catalog, so ask for `definitions` again before each request to the model.
+    """
+
+    def __init__(self, gateway: Gateway, client: Client, options: Options) -> None:
+        self._gateway = gateway
+        self._client = client
+        self._options = options
+        self._spill = Spill(options.spill_dir, lambda message: gateway.warn(None, message))
+        self._names = offers.Names(options.reserved)
+        self._basis: object = None  # what the table was made from
+        self._table: dict[str, Offer] = {}
+        self._index: Index[Tool] | None = None  # of the table's deferred tools
+        self._defined: dict[tuple[str, Api], bytes] = {}  # the table's definitions, as JSON
+        self._loaded: dict[str, None] = {}
+        self._conversation = Conversation()
+
+    def __contains__(self, name: object) -> bool:
+        """Whether this name is for `run`, even if its tool is not loaded or its server stopped."""
+        return name in self._offers()
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._offers()[name].tool
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([tool.name for tool in self.tools()])
+
+    def tools(self) -> list[Tool]:
+        """What the model is offered now. Found tools come last, which spares a prompt cache."""
+        table = self._offers()
+        self._gateway.note_use()
+        shown = [offer for offer in table.values() if not offer.is_deferred]
+        shown += [table[name] for name in self._loaded if name in table and table[name].is_deferred]
+        return [offer.tool for offer in shown if offer.is_listed]
+
+    def definitions(self, api: Api = "openai") -> list[dict[str, Any]]:
+        """`tools()` in the form that a model API takes, with schemas that it accepts."""
+        definitions.check_api(api)
+        tools = self.tools()
+        for tool in tools:
+            if (tool.name, api) not in self._defined:
+                self._defined[tool.name, api] = definitions.definition(tool, api)
+        return [json.loads(self._defined[tool.name, api]) for tool in tools]
+
+    def instructions(self) -> str:
+        """The servers' instructions as one block for a system prompt; empty if there are none."""
+        texts, servers = self._gateway.instructions(), set(self._servers())
+        return rendering.instructions_block({k: text for k, text in texts.items() if k in servers})
+
+    @property
+    def loaded(self) -> list[str]:
+        """The tools that have been found, to be saved with a conversation."""
+        return list(self._loaded)
+
+    def load(self, names: Iterable[str]) -> None:
+        """Add tools of `progressive` servers to the definitions, as a search does."""
+        if isinstance(names, str):
+            raise TypeError("names must be a list")
+        self._loaded |= dict.fromkeys(names)
+
+    async def run(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str | None = None,
+        *,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Outcome:
+        """Make a model's tool call. Every failure is an outcome, but for a closed supervisor."""
+        self._gateway.check_open()
+        limit = self._options.max_chars
+        try:
+            check_timeout(timeout)
+            offer = await self._find(str(name), timeout)
+            if self._options.approve is not None and offer.kind == "tool":
+                # What `approve` is shown must be the word of the process that will run the call.
+                await self._wake(offer, timeout)
+                offer = await self._find(str(name), timeout)
+            given = self._read(offer, arguments)
+            limit = self._servers_limit(offer, given) or limit
+            await self._approve(offer, given)
+            result = await self._call(offer, given, timeout, on_progress)
+        except (ValueError, TypeError) as error:
+            return await self._fail(Error(f"the call did not run: {error}"), limit)
+        except Error as error:
+            return await self._fail(error, limit)
+        return await self._present(result, offer.tool.server, limit)
+
+    def _servers(self) -> list[str]:
+        chosen = self._options.servers
+        return [one.name for one in self._gateway.configs() if chosen is None or one.name in chosen]
+
+    def _offers(self) -> dict[str, Offer]:
+        if self._basis != (basis := (self._gateway.catalog.version, self._gateway.configs())):
+            servers, own = self._servers(), list(self._options.extras)
+            if hiding := disclosure.progressive_servers(map(self._gateway.config_of, servers)):
+                own.insert(0, disclosure.search_tool(hiding, "What it finds can then be called."))
+            theirs = offers.servers_offers(self._gateway, servers, self._options.prompts_as_tools)
+            self._table = self._names.table([*map(offers.own_offer, own), *theirs])
+            self._basis, self._index, self._defined = basis, None, {}
+        return self._table
+
+    async def _find(self, name: str, timeout: float | None) -> Offer:
+        if name not in self._offers():
+            await self._gateway.expect_tool(name, timeout)
+        if name not in (table := self._offers()):
+            advice = suggestion(name, table) + self._likely_owner(name)
+            error = NotFound(f"Unknown tool {quoted(name)}.{advice}")
+            self._record(self._own_call(name, None, {}), error)
+            raise error
+        if table[name].is_deferred:
+            self.load([name])
+        return table[name]
+
+    async def _wake(self, offer: Offer, timeout: float | None) -> None:
+        try:
+            await self._gateway.wake(offer.tool.server, timeout)
+        except CallFailed as error:
+            self._record(self._own_call(offer.target, offer.tool.server, {}), error)
+            raise
+
+    def _read(self, offer: Offer, arguments: object) -> Json:
+        try:
+            return definitions.read_arguments(offer.tool, arguments)
+        except ValueError as error:
+            self._record(
+                self._own_call(offer.target, offer.tool.server, {}), error_result(str(error))
+            )
+            raise
+
+    def _servers_limit(self, offer: Offer, arguments: Json) -> int | None:
+        server = offer.tool.server
+        if offer.kind == "own":
+            uri = arguments.get("uri") if offer.target == extras.READ_RESOURCE else None
+            if not (entry := isinstance(uri, str) and self._gateway.catalog.find(RESOURCES, uri)):
+                return None
+            server = entry.server
+        return self._gateway.config_of(server).max_result_chars
+
+    def _likely_owner(self, name: str) -> str:
+        """A server that has never been up has no tools, though a model may remember them."""
+        gateway, statuses = self._gateway, self._gateway.status()
+        for server in self._servers():
+            could = gateway.catalog.naming.could_expose(gateway.config_of(server), name)
+            if could and statuses[server].state not in AVAILABLE:
+                return f" It may belong to {quoted(server)}: {gateway.why_not_ready(server)}"
+        return ""
+
+    async def _approve(self, offer: Offer, arguments: Json) -> None:
+        if (approve := self._options.approve) is None:
+            return
+        try:
+            if (verdict := await invoke(approve, offer.tool, arguments)) is True:
+                return
+            if verdict:
+                kind = type(verdict).__name__
+                self._gateway.warn(None, f"approve returned a {kind}, and only True approves")
+            refusal = Declined("the call did not run: it was not approved. Do not repeat it.")
+        except Exception as error:
+            self._gateway.warn(None, f"the approve callback failed: {error!r}")
+            refusal = Declined("the call did not run: asking for its approval failed.")
+        self._record(self._own_call(offer.target, offer.tool.server, arguments), refusal)
+        raise refusal
+
+    def _own_call(self, name: str, server: str | None, arguments: Json) -> Call:
+        """One that no server sees, which the events and the audit log must have all the same."""
+        return Call(self._client, "tools/call", {"name": name, "arguments": arguments}, server)
+
+    def _record(self, call: Call, outcome: Json | Error) -> None:
+        call.end(outcome)
+        self._gateway.record(call)
+
+    async def _call(
+        self, offer: Offer, arguments: Json, timeout: float | None, on_progress: OnProgress | None
+    ) -> ToolResult:
+        if offer.kind == "tool":
+            call = self._new_call("tools/call", offer, arguments, timeout)
+            if self._options.approve is not None:
+                call.approved_hints = offer.hints
+            return ToolResult(await self._send(call, on_progress), call.restarted)
+        if offer.kind == "prompt":
+            call = self._new_call("prompts/get", offer, offers.prompt_arguments(arguments), timeout)
+            prompt = PromptResult(await self._send(call, on_progress))
+            turns = [(text_block(f"[{one['role']}]"), one["content"]) for one in prompt.messages]
+            return ToolResult({"content": [block for turn in turns for block in turn]})
+        call = self._own_call(offer.target, offer.tool.server, arguments)
+        try:
+            result = await self._answer(offer.target, arguments, timeout, on_progress)
+            call.end(result.raw)
+        except (Error, ValueError) as error:
+            call.end(error_result(str(error)))
+            raise
+        finally:
+            self._record(call, Withdrawn())  # the first outcome stands
+        return result
+
+    def _new_call(self, method: str, offer: Offer, arguments: Json, timeout: float | None) -> Call:
+        params = {"name": offer.target, "arguments": arguments}
+        return Call(self._client, method, params, timeout=timeout, conversation=self._conversation)
+
+    async def _send(self, call: Call, on_progress: OnProgress | None) -> Json:
+        """It returns only when `definitions` has any change that the call has made."""
+        try:
+            result = await call_with_progress(self._gateway, call, on_progress)
+        except ServerError:
+            await self._gateway.catch_up(str(call.server))
+            raise
+        await self._gateway.catch_up(str(call.server))
+        return result
+
+    async def _answer(
+        self, name: str, arguments: Json, timeout: float | None, on_progress: OnProgress | None
+    ) -> ToolResult:
+        async def read(uri: str, server: str | None) -> Json:
+            call = Call(self._client, "resources/read", {"uri": uri}, server, timeout)
+            call.conversation = self._conversation
+            return await call_with_progress(self._gateway, call, on_progress)
+
+        if name == disclosure.SEARCH:
+            await self._gateway.started()
+            return self._search(*disclosure.read_search(arguments))
+        tools = extras.Extras(self._gateway, self._servers, read)
+        result: ToolResult = await getattr(tools, name.removeprefix(extras.PREFIX))(arguments)
+        return result
+
+    def _search(self, query: str, limit: int) -> ToolResult:
+        table = self._offers()
+        if self._index is None:
+            hidden = [one.tool for one in table.values() if one.is_deferred and one.is_listed]
+            self._index = Index(
+                (tool, wording(tool.name, tool.server, tool.raw)) for tool in hidden
+            )
+        found = self._index.search(query)[:limit]
+        self.load(tool.name for tool in found)
+        lines = [f"{tool.name}: {summary(tool.description, 200)}" for tool in found]
+        text = "\n".join(["These tools can be called now:", *lines])
+        return extras.said(text if found else disclosure.NOTHING_FOUND)
+
+    async def _present(self, result: ToolResult, server: str, limit: int) -> Outcome:
+        parts = [await self._saved(part) for part in rendering.parts(result)]
+        text = rendering.as_text(parts, is_error=result.is_error)
+        notice = f"\n{translate.restart_notice(server)}" if result.restarted else ""
+        attachments = tuple(part for part in parts if isinstance(part, Attachment))
+        whole = Outcome(ok=not result.is_error, output=text, result=result, attachments=attachments)
+        return await self._fitted(whole, notice, limit)
+
+    async def _fail(self, error: Error, limit: int) -> Outcome:
+        whole = Outcome(ok=False, output=rendering.error_text(error), error=error)
+        return await self._fitted(whole, "", limit)
+
+    async def _fitted(self, whole: Outcome, notice: str, limit: int) -> Outcome:
+        if len(whole.output) + len(notice) <= limit:
+            return attrs.evolve(whole, output=whole.output + notice)
+        path = await self._spill.save(whole.output.encode(), "text/plain")
+        output = rendering.cut(whole.output, notice, limit, path)
+        return attrs.evolve(whole, output=output, truncated=True, path=path)
+
+    async def _saved(self, part: str | Attachment) -> str | Attachment:
+        if isinstance(part, str):
+            return part
+        return attrs.evolve(part, path=await self._spill.save(part.data, part.mime_type))

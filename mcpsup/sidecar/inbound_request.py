@@ -1,0 +1,94 @@
+"""One request from a client, open until it is answered or cancelled."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+import attrs
+
+from mcpsup.errors import CallFailed, Closed, NotFound, ServerError
+from mcpsup.protocol import messages, revisions, translate
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.messages import Request
+from mcpsup.sidecar.view import View
+
+SHUTTING_DOWN: Final = "mcpsup is shutting down; nothing was run"
+
+
+@attrs.define(eq=False)
+class InboundRequest:
+    """A client's request, with the means to answer it once, in that client's revision."""
+
+    request: Request
+    revision: str
+    view: View
+    send: Callable[[Json], None]  # for what belongs to this request and comes before its answer
+    finish: Callable[[Json | None], None]  # called once: with the answer, or None if cancelled
+    on_cancel: Callable[[str], None] | None = None
+    on_end: Callable[[], None] | None = None
+    open: bool = True
+    meta: Json = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.meta = as_object(self.request.params.get("_meta"))
+
+    @property
+    def modern(self) -> bool:
+        return self.revision >= revisions.MODERN
+
+    def succeed(self, result: Json) -> None:
+        fitted = translate.result(self.request.method, result, self.revision, self.view.identity)
+        self._end(messages.success(self.request.id, fitted))
+
+    def fail(self, error: Exception) -> None:
+        if isinstance(error, CallFailed) and self.request.method == "tools/call":
+            self.succeed(translate.failed_result(error))
+        else:
+            self._end(translate.error(self.request.id, self._as_error(error), self.revision))
+
+    def cancel(self, reason: str) -> None:
+        if self.open:
+            self._end(None)
+            if self.on_cancel is not None:
+                self.on_cancel(reason)
+
+    def _end(self, answer: Json | None) -> None:
+        if self.open:
+            self.open = False
+            self.finish(answer)
+            if self.on_end is not None:
+                self.on_end()
+
+    def _as_error(self, error: Exception) -> ServerError:
+        match error:
+            case ServerError():
+                return error
+            case CallFailed():
+                return ServerError(translate.CALL_FAILED, str(error), translate.failure_data(error))
+            case NotFound() if self.request.method.startswith("resources/"):
+                data = {"uri": self.request.params.get("uri")}
+                return ServerError(revisions.RESOURCE_NOT_FOUND, str(error), data)
+            case NotFound():
+                return ServerError(messages.INVALID_PARAMS, str(error))
+            case Closed():
+                return ServerError(translate.CALL_FAILED, SHUTTING_DOWN)
+            case _:
+                message = f"an error inside mcpsup ({type(error).__name__}). Please report it."
+                return ServerError(messages.INTERNAL_ERROR, message)
+
+
+def check_envelope(meta: Json) -> None:
+    """Raise the error that a modern request with this `_meta` must get, if any."""
+    stated = meta.get(revisions.PROTOCOL_VERSION)
+    if isinstance(stated, str) and stated != revisions.MODERN:
+        data = {"supported": list(revisions.SUPPORTED), "requested": stated}
+        raise ServerError(revisions.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+    if stated != revisions.MODERN or not isinstance(meta.get(revisions.CLIENT_CAPABILITIES), dict):
+        needed = f"{revisions.PROTOCOL_VERSION} and {revisions.CLIENT_CAPABILITIES}"
+        raise ServerError(messages.INVALID_PARAMS, f"_meta must hold {needed}")
+
+
+def log_level(value: Any) -> str:
+    if value not in revisions.LOG_LEVELS:
+        levels = ", ".join(revisions.LOG_LEVELS)
+        raise ServerError(messages.INVALID_PARAMS, f"a log level must be one of {levels}")
+    return str(value)

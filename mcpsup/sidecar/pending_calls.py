@@ -1,0 +1,234 @@
+"""A client's calls in flight, and parking one while a modern client answers a question.
+
+A legacy server asks in the middle of a call and waits. A modern client can only be asked in a
+result, after which it sends the request again. So the call stays in flight, parked under a random
+`requestState`, and the repeated request takes it up again: the server sees one call.
+"""
+
+import itertools
+import secrets
+from collections.abc import Sequence
+from functools import partial
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.errors import Closed, ServerError
+from mcpsup.protocol import messages, revisions, translate
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.repair import text_block
+from mcpsup.sidecar.inbound_request import InboundRequest, log_level
+from mcpsup.sidecar.view import View
+from mcpsup.supervision.call import Call, Client, Question, answerable, kind_of
+
+PARKED_FOR: Final = 600
+MAX_PARKED: Final = 1024
+
+# What is between the client and us, and says nothing to a server.
+_OUR_META: Final = {
+    "progressToken",
+    revisions.PROTOCOL_VERSION,
+    revisions.CLIENT_CAPABILITIES,
+    revisions.CLIENT_INFO,
+    revisions.LOG_LEVEL,
+}
+
+
+@attrs.define
+class _OpenQuestion:
+    question: Question
+    answered: trio.Event = attrs.Factory(trio.Event)
+    answer: Json = attrs.Factory(dict)
+
+
+@attrs.define(eq=False)
+class _PendingCall:
+    call: Call
+    peers: dict[Call, "_PendingCall"]  # its client's, though another request may take it up
+    inbound: InboundRequest  # the latest request for it
+    asked: dict[str, _OpenQuestion] = attrs.Factory(dict)
+    state: str | None = None  # while it is parked
+    parking: trio.CancelScope | None = None
+    outcome: Json | Exception | None = None
+
+    def report_progress(self, progress: Json) -> None:
+        token = messages.as_id(self.inbound.meta.get("progressToken"))
+        if token is not None and self.inbound.open:
+            params = {**progress, "progressToken": token}
+            self.inbound.send(messages.notification("notifications/progress", params))
+
+
+class PendingCalls:
+    """Turns one client's requests into calls, and the calls' outcomes into answers."""
+
+    def __init__(self, view: View, client: Client, nursery: trio.Nursery) -> None:
+        self._gateway = view.gateway
+        self._server = view.server
+        self._client = client
+        self._nursery = nursery
+        self._pending_calls: dict[Call, _PendingCall] = {}
+        self._parked: dict[str, _PendingCall] = view.parked
+        self._keys = itertools.count(1)
+
+    def __len__(self) -> int:
+        return len(self._pending_calls)
+
+    async def begin(self, inbound: InboundRequest) -> None:
+        """Submit the call before returning, so that calls reach a server in the order sent."""
+        state = inbound.request.params.get("requestState")
+        if isinstance(state, str) and state in self._parked:
+            self._resume(self._parked[state], inbound)
+            return
+        call = Call(self._client, inbound.request.method, _forwarded(inbound), server=self._server)
+        if inbound.modern:
+            call.capabilities = answerable(inbound.meta[revisions.CLIENT_CAPABILITIES])
+        if inbound.meta.get(revisions.LOG_LEVEL) is not None:
+            call.log_level = log_level(inbound.meta[revisions.LOG_LEVEL])
+        pending = self._pending_calls[call] = _PendingCall(call, self._pending_calls, inbound)
+        call.on_progress, inbound.on_cancel = pending.report_progress, call.cancel
+        call.on_end = partial(self._land, pending)
+        try:
+            await self._gateway.submit(call)
+        except trio.Cancelled:
+            call.cancel()
+            raise
+
+    def cancel_all(self, reason: str) -> None:
+        for pending in list(self._pending_calls.values())[::-1]:
+            self._abandon(pending, reason)
+
+    def refuse_unsent(self) -> None:
+        for call in [call for call in self._pending_calls if not call.attempts]:
+            call.cancel(outcome=Closed)
+
+    def request_of(self, calls: Sequence[Call]) -> InboundRequest | None:
+        """The request that a question about these calls belongs to."""
+        pending_calls = [self._pending_calls[call] for call in calls if call in self._pending_calls]
+        return pending_calls[-1].inbound if pending_calls else None
+
+    async def ask(self, question: Question, calls: Sequence[Call]) -> Json:
+        """Put a question to a modern client, in the answer to one of these calls."""
+        pending_calls = [self._pending_calls[call] for call in calls if call in self._pending_calls]
+        pending_calls = [pending for pending in pending_calls if pending.inbound.modern]
+        if not pending_calls:
+            raise ServerError(
+                messages.INTERNAL_ERROR, "this client can be asked only during a call"
+            )
+        if len(self._parked) >= MAX_PARKED:
+            raise ServerError(messages.INTERNAL_ERROR, "too many calls are waiting for an answer")
+        pending = next((one for one in pending_calls if one.inbound.open), pending_calls[0])
+        key = f"q{next(self._keys)}"
+        asked = pending.asked[key] = _OpenQuestion(question)
+        try:
+            self._park(pending)
+            await asked.answered.wait()
+        finally:
+            pending.asked.pop(key, None)
+        if not asked.answer:
+            raise ServerError(messages.INTERNAL_ERROR, "the client did not answer")
+        return asked.answer
+
+    def _land(self, pending: _PendingCall) -> None:
+        """The call has ended. This runs in the task that ended it, so it must not raise."""
+        try:
+            pending.outcome = _noticed(pending.call, self._gateway.conclude(pending.call))
+            if pending.state is None:
+                self._answer(pending)
+        except Exception as error:
+            pending.peers.pop(pending.call, None)
+            pending.inbound.fail(error)
+        while pending.asked:
+            pending.asked.popitem()[1].answered.set()
+        self._gateway.record(pending.call)
+
+    def _answer(self, pending: _PendingCall) -> None:
+        del pending.peers[pending.call]
+        if isinstance(pending.outcome, Exception):
+            pending.inbound.fail(pending.outcome)
+        elif pending.outcome is not None:
+            pending.inbound.succeed(pending.outcome)
+
+    def _abandon(self, pending: _PendingCall, reason: str) -> None:
+        self._unpark(pending)
+        pending.call.cancel(reason)
+        pending.peers.pop(pending.call, None)
+
+    async def _expire(self, pending: _PendingCall, parking: trio.CancelScope) -> None:
+        with parking:
+            await trio.sleep(PARKED_FOR)
+        if not parking.cancel_called:
+            self._abandon(pending, "the client did not answer")
+
+    def _unpark(self, pending: _PendingCall) -> None:
+        if pending.state is not None and pending.parking is not None:
+            del self._parked[pending.state]
+            pending.state = None
+            pending.parking.cancel()
+
+    def _park(self, pending: _PendingCall) -> None:
+        if not pending.asked or not pending.inbound.open:
+            return
+        state = pending.state = secrets.token_urlsafe(24)
+        self._parked[state] = pending
+        pending.parking = trio.CancelScope()
+        self._nursery.start_soon(self._expire, pending, pending.parking)
+        requests = {key: _modern_request(asked.question) for key, asked in pending.asked.items()}
+        pending.inbound.succeed(
+            {"resultType": "input_required", "inputRequests": requests, "requestState": state}
+        )
+
+    def _resume(self, pending: _PendingCall, inbound: InboundRequest) -> None:
+        def subject(one: InboundRequest) -> list[object]:
+            params = one.request.params
+            return [
+                one.request.method,
+                params.get("name"),
+                params.get("uri"),
+                params.get("arguments") or {},
+            ]
+
+        if subject(inbound) != subject(pending.inbound):
+            raise ServerError(messages.INVALID_PARAMS, "this requestState is for another request")
+        self._unpark(pending)
+        pending.inbound, inbound.on_cancel = inbound, pending.call.cancel
+        if pending.outcome is not None:
+            self._answer(pending)
+        for key, answer in as_object(inbound.request.params.get("inputResponses")).items():
+            if key in pending.asked and as_object(answer):
+                asked = pending.asked.pop(key)
+                asked.answer = answer
+                asked.answered.set()
+        self._park(pending)
+
+
+def _forwarded(inbound: InboundRequest) -> Json:
+    """The request's parameters, checked, as the server should get them."""
+    params = dict(inbound.request.params)
+    kind = kind_of(inbound.request.method, params)
+    subject = (
+        as_object(params.get("ref")) if inbound.request.method == "completion/complete" else params
+    )
+    key = kind.key if kind else ""
+    if not isinstance(subject.get(key), str) or not subject[key]:
+        raise ServerError(messages.INVALID_PARAMS, f'"{key}" must be a string that is not empty')
+    if params.get("arguments") is None:
+        params.pop("arguments", None)
+    elif not isinstance(params["arguments"], dict):
+        raise ServerError(messages.INVALID_PARAMS, '"arguments" must be an object')
+    params.pop("task", None)  # tasks are not offered, so this is an ordinary call
+    params.pop("_meta", None)
+    if meta := {name: value for name, value in inbound.meta.items() if name not in _OUR_META}:
+        params["_meta"] = meta
+    return params
+
+
+def _noticed(call: Call, result: Json | Exception) -> Json | Exception:
+    if call.restarted and isinstance(result, dict):
+        result["content"].append(text_block(translate.restart_notice(call.server or "")))
+    return result
+
+
+def _modern_request(question: Question) -> Json:
+    params = {key: value for key, value in question.params.items() if key != "elicitationId"}
+    return {"method": question.method, "params": params}

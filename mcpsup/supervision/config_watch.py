@@ -1,0 +1,43 @@
+"""Reloading when the config's files change."""
+
+from collections.abc import Callable
+from functools import partial
+
+import trio
+
+from mcpsup.config import file_watcher
+from mcpsup.config.discovery import reread
+from mcpsup.config.model import Config
+from mcpsup.errors import Closed, ConfigError
+from mcpsup.supervision.gateway import Gateway
+from mcpsup.transports.base import internal_failure
+
+Reread = Callable[[Config], Config]
+
+
+async def follow_files(gateway: Gateway, read: Reread = reread) -> None:
+    """Any reload, also a switch of project, may bring other files."""
+    files = None
+
+    def has_others() -> bool:
+        return gateway.config.files != files
+
+    while True:
+        async with trio.open_nursery() as nursery:
+            if files := gateway.config.files:
+                reload = partial(try_reload, gateway, read)
+                nursery.start_soon(file_watcher.follow, files, reload, gateway.config.read_at)
+            await gateway.until(has_others)
+            nursery.cancel_scope.cancel()
+
+
+async def try_reload(gateway: Gateway, read: Reread = reread) -> None:
+    """For a reload that nobody waits for."""
+    try:
+        await gateway.reload(read(gateway.config), wait=False)
+    except ConfigError as error:
+        gateway.warn(None, f"the config was not reloaded, and what runs is unchanged: {error}")
+    except Closed:
+        pass
+    except Exception as error:
+        gateway.warn(None, f"a reload met {internal_failure(error).cause}")

@@ -1,0 +1,216 @@
+"""Many hosts, one daemon."""
+
+import json
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+import trio
+
+from mcpsup.control import client as control_client
+from mcpsup.control import sockets
+from tests.support.processes import MCPSUP, PATIENCE, Host, alive, send, wait_for
+
+
+def daemons():
+    return [handle.pid for handle in trio.run(control_client.running)]
+
+
+@pytest.fixture
+def connect(bench):
+    def start(*flags, greet=True, modern=False, linger="0", **variables):
+        bench.env |= variables
+        command = [*MCPSUP, "connect", "-c", "mcp.json", "--linger", linger, *flags]
+        host = Host(bench.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE), modern)
+        return (greet and host.greet(), host)[1]
+
+    yield start
+    bench.stack.close()
+    wait_for(lambda: not daemons() and not any(alive(one["pid"]) for one in bench.journal()))
+
+
+def test_a_race_starts_one_daemon_which_leaves_after_its_last_client(bench, connect):
+    bench.write(bench.config())
+    hosts = [connect(greet=False, modern=number == 0) for number in range(4)]
+    for host in hosts:
+        host.greet()
+    [pid] = {host.text("a__pid") for host in hosts}
+    assert bench.events().count("start") == len(daemons()) == 1
+    for host in hosts[1:]:
+        host.process.kill()
+    assert hosts[0].text("a__pid") == pid
+
+
+def test_calls_are_settled_by_the_usual_rules_when_the_daemon_dies(bench, connect):
+    bench.write({"mcpServers": {"a": bench.entry(replayTools="block"), "b": bench.entry("b")}})
+    host = connect()
+    read, write = (
+        host.start("tools/call", name=f"{one}__block", arguments={"seconds": 1}) for one in "ab"
+    )
+    wait_for(lambda: bench.calls("block") and bench.calls("block", "b"))
+    [daemon] = daemons()
+    send(daemon, signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(daemon).status() == psutil.STATUS_STOPPED)
+    unread = host.start("tools/call", name="b__write", arguments={"key": "k"})
+    host.request("ping")
+    send(daemon, signal.SIGKILL)
+    write, *others = answers(host, write, read, unread)
+    assert write["_meta"]["mcpsup/failure"]["kind"] == "outcome_unknown"
+    assert [one["content"][0]["text"] for one in others] == ["done", "k"]
+    assert len(bench.calls("block", "b")) == len(bench.calls("write", "b")) == 1
+
+
+def test_clients_with_other_credentials_never_share_a_process(bench, connect):
+    def key_of(host):
+        return json.loads(host.text("a__environment")).get("KEY")
+
+    bench.write(bench.config())
+    hosts = [connect(SECRET=secret, TERM=secret) for secret in ("one", "two")]
+    assert len({host.text("a__pid") for host in hosts}) == 1
+    bench.write(bench.config(env={"KEY": "${SECRET}"}))
+    assert [wait_for(lambda host=host: key_of(host)) for host in hosts] == ["one", "two"]
+    wait_for(lambda: len(daemons()) == 2)
+    assert connect(SECRET="two").text("a__pid") == hosts[1].text("a__pid")
+
+
+def test_edits_that_bring_or_drop_a_variable_touch_no_other_server(bench, connect):
+    bench.write(bench.config(inheritEnv=True))
+    host = connect(SECRET="one", **{"BASH_FUNC_module%%": "() { :; }"})
+    pid = host.text("a__pid")
+    for settings, status in [({}, 0), ({"timeout": "soon"}, 2), ({"disabled": True}, 0)]:
+        config = bench.config(inheritEnv=True)
+        config["mcpServers"]["b"] = bench.entry("b", env={"KEY": "${SECRET}"}, **settings)
+        bench.write(config)
+        assert bench.run("reload").returncode == status and host.text("a__pid") == pid
+
+
+def test_a_stopped_servers_names_and_a_shutdown_reach_the_host(bench, connect):
+    bench.write(bench.config())
+    host = connect(linger="20")
+    assert bench.run("stop", "a").returncode == 0
+    wait_for(lambda: host.request("tools/list")["result"]["tools"] == [])
+    result = host.request("tools/call", name="a__pid")["result"]
+    assert result["_meta"]["mcpsup/failure"] == {
+        "kind": "unavailable",
+        "server": "a",
+        "mayHaveRun": False,
+    }
+    assert bench.run("shutdown", "-c", "mcp.json").returncode == 0
+    assert host.process.wait(PATIENCE) == 0 and not daemons()
+
+
+def test_a_frozen_daemons_servers_end_before_the_next_ones_start(bench, connect):
+    (bench.folder / "sitecustomize.py").write_text(
+        "from mcpsup.daemon import client\nclient._PATIENCE = 2"
+    )
+    bench.write(bench.config())
+    first = connect()
+    old, [daemon] = first.text("a__pid"), daemons()
+    send(daemon, signal.SIGSTOP)
+    try:
+        second = connect(PYTHONPATH=str(bench.folder))
+        new = second.text("a__pid")
+        assert not alive(old)
+    finally:
+        send(daemon, signal.SIGCONT)
+    wait_for(lambda: not alive(daemon))  # once it has thawed, and without starting a server
+    assert {host.text("a__pid") for host in (first, second)} == {new}
+    assert bench.events().count("start") == 2
+
+
+def answers(host, *ids):
+    found = {}
+    while not found.keys() >= set(ids):
+        if "id" in (message := host.next()):
+            found[message["id"]] = message["result"]
+    return [found[id] for id in ids]
+
+
+def test_a_client_that_must_move_is_served_until_its_calls_have_ended(bench, connect):
+    (bench.folder / "sitecustomize.py").write_text(
+        "from mcpsup.supervision import health\n"
+        "from mcpsup.config.model import HealthConfig\n"
+        "import sys\n"
+        "if 'connect' in sys.orig_argv:\n"
+        "    init = health.Watch.__init__\n"
+        "    quick = HealthConfig(interval=0.1, timeout=1)\n"
+        "    health.Watch.__init__ = lambda self, _, *rest: init(self, quick, *rest)\n"
+    )
+    servers = {"a": bench.entry(), "b": bench.entry("b")}
+    bench.write({"mcpServers": servers})
+    _, host = (connect(SECRET=one, PYTHONPATH=str(bench.folder)) for one in ("one", "two"))
+    slow = host.start("tools/call", name="b__block", arguments={"seconds": 4})
+    wait_for(lambda: bench.calls("block", "b"))
+    bench.write({"mcpServers": servers | {"a": bench.entry(env={"KEY": "${SECRET}"})}})
+    assert bench.run("reload").returncode == 0
+    later = host.start("tools/call", name="a__environment", arguments={})
+    slow, later = (one["content"][0]["text"] for one in answers(host, slow, later))
+    assert slow == "done" and json.loads(later)["KEY"] == "two"
+    assert len(bench.calls("environment")) == 1
+
+
+def test_a_daemon_that_is_told_to_end_costs_no_read_and_no_waiting_write(bench, connect):
+    bench.write(bench.config(replayTools="block", maxConcurrency=1, stopTimeout=0.1))
+    host = connect()
+    read = host.start("tools/call", name="a__block", arguments={"seconds": 2})
+    write = host.start("tools/call", name="a__write", arguments={"key": "k"})
+    [handle] = trio.run(control_client.running)
+    wait_for(lambda: trio.run(handle.ask, "status")["servers"]["a"]["waiting"])
+    send(handle.pid, signal.SIGTERM)
+    assert [one["content"][0]["text"] for one in answers(host, read, write)] == ["done", "k"]
+    assert len(bench.calls("write")) == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+def test_the_next_daemon_starts_no_server_beside_the_last_ones(bench, connect, number):
+    bench.write(bench.config({"spin": True, "cleanup": 1}, stopTimeout=1.5))
+    connect().text("a__pid")
+    [daemon] = daemons()
+    send(daemon, number)
+    newcomer = connect(greet=False)
+    wait_for(lambda: bench.events().count("start") == 2)
+    assert bench.events()[:5] == ["start", "end of input", "term", "cleaned up", "start"]
+    assert newcomer.greet()
+
+
+def test_a_daemon_that_only_lingers_makes_way_for_one_with_other_credentials(bench, connect):
+    bench.write(bench.config(env={"KEY": "${SECRET}"}))
+    first = connect(SECRET="old", linger="60")
+    old = first.text("a__pid")
+    first.process.stdin.close()
+    first.process.wait(PATIENCE)
+    connect(SECRET="new").text("a__pid")
+    assert not alive(old)
+
+
+def test_hosts_share_a_daemon_without_gaining_each_others_servers(bench, connect):
+    bench.write({"mcpServers": {name: bench.entry(name) for name in "ab"}})
+    both, one = connect("--only=a", "--only=b"), connect("--only=a")
+    assert both.text("a__pid") == one.text("a__pid") and both.text("b__pid")
+    assert {tool["name"][0] for tool in one.request("tools/list")["result"]["tools"]} == {"a"}
+    refusal = one.request("tools/call", name="b__write")["error"]["message"]
+    assert refusal.startswith('Unknown tool "b__write"') and "b__" not in refusal[25:]
+    assert not bench.calls("write", "b")
+
+
+def test_a_saved_hint_does_not_make_a_call_repeatable(bench, connect):
+    def mark(host):
+        [echo, *_] = host.request("tools/list")["result"]["tools"]
+        return echo["_meta"]["mcpsup/repeatable"]
+
+    assert bench.run("tools", "-c", bench.write(bench.config(start="lazy"))).returncode == 0
+    host = connect()
+    assert mark(host) is False
+    host.text("a__pid")
+    wait_for(lambda: mark(host))
+
+
+def test_a_daemon_whose_state_folder_was_deleted_is_found_again(bench, connect):
+    bench.write(bench.config())
+    pid = connect().text("a__pid")
+    folder = sockets.make_folder()
+    shutil.rmtree(folder)
+    wait_for(lambda: daemons() and [*folder.glob("*.shared")])
+    assert connect().text("a__pid") == pid

@@ -5,12 +5,10 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Final
 
 import platformdirs
-import trio
 
 _KEPT_UNUSED: Final = 90 * 24 * 3600
 
@@ -62,25 +60,6 @@ def replace(path: Path, data: bytes, mode: int = 0o600) -> None:
         Path(scratch).replace(path)
     finally:
         Path(scratch).unlink(missing_ok=True)
-
-
-@contextlib.asynccontextmanager
-async def locked(path: Path) -> AsyncIterator[int]:
-    """Keep other tasks and processes from changing a file. The lock dies with its descriptor."""
-    import fcntl
-
-    make_folder(path.parent)
-    fd = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)
-    try:
-        while True:
-            try:
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                await trio.sleep(0.02)
-        yield fd
-    finally:
-        os.close(fd)
 
 
 def make_folder(folder: Path) -> None:

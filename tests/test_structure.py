@@ -27,6 +27,7 @@ LAYERS = [
     {"auth"},
     {"config"},
     {"protocol"},
+    {"platform"},
     {"appender"},
     {"addresses", "errors", "storage", "nurseries", "rate_limit", "text", "version"},
 ]
@@ -65,6 +66,19 @@ def test_no_files_import_each_other_in_a_circle_even_for_types():
     }
     assert any(graph.values())
     graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the files
+
+
+SYSTEM_SPECIFIC = re.compile(
+    r"\bimport (fcntl|termios|resource|ctypes|select|pwd)\b|sys\.platform|/proc/"
+    r"|AF_UNIX|(send|recv)_fds\("
+    r"|\bos\.(fork|kill|killpg|getpgid|gete?uid|mkfifo|waitid|pidfd_open|setsid)\b"
+)
+
+
+def test_only_the_platform_package_knows_the_operating_system():
+    sources = (ROOT / "mcpsup").rglob("*.py")
+    knowing = {path for path in sources if SYSTEM_SPECIFIC.search(path.read_text())}
+    assert {path.parent.name for path in knowing} == {"platform"}, knowing
 
 
 def test_the_public_names_are_in_the_reference():

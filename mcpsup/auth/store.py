@@ -13,6 +13,7 @@ import attrs
 from mcpsup import storage
 from mcpsup.addresses import shown
 from mcpsup.config.model import ServerConfig
+from mcpsup.platform.locks import locked
 
 VERSION: Final = 1
 
@@ -96,7 +97,7 @@ class Store:
     @contextlib.asynccontextmanager
     async def editing(self) -> AsyncIterator[Login]:
         """Read, change and write under the lock, so that a newer token is never erased."""
-        async with storage.locked(self.path):
+        async with locked(self.path):
             login = self.read()
             before = attrs.evolve(login)
             try:
@@ -107,7 +108,7 @@ class Store:
 
     async def replace(self, new: Login) -> Login:
         """Returns the login that was there."""
-        async with storage.locked(self.path):
+        async with locked(self.path):
             old = self.read()
             self._write(new)
         return old

@@ -1,7 +1,6 @@
 """Faults for a remote server, in a proxy on loopback. The server itself is never touched."""
 
 import contextlib
-import os
 import re
 import socket
 from typing import Final
@@ -13,8 +12,9 @@ from mcpsup.addresses import proxy_for
 from mcpsup.chaos.faults import JUNK
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ConfigError
+from mcpsup.platform.accounts import own_uid
+from mcpsup.platform.peers import PeerLookup
 from mcpsup.protocol import messages
-from mcpsup.sidecar.http.peers import PeerLookup
 from mcpsup.transports.base import Receiver
 
 _MAX_HEAD: Final = 2**20
@@ -64,7 +64,7 @@ class FaultyProxy:
                 peers = stack.enter_context(contextlib.closing(PeerLookup(door)))
             while True:
                 client = await listener.accept()
-                if peers is None or peers.uid(client.socket) == os.geteuid():
+                if peers is None or peers.uid(client.socket) == own_uid():
                     nursery.start_soon(self._serve, client)
                 else:
                     client.socket.close()

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final
@@ -20,6 +19,7 @@ from mcpsup.chaos.stage import Stage
 from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import process_groups
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS
 from mcpsup.supervision.call import Call, Client
@@ -256,14 +256,8 @@ def _resources() -> tuple[int, int]:
 
 async def _survivors(groups: list[int]) -> list[int]:
     """The live processes in these groups, once a SIGKILL has had its time."""
-    found, ours = list[int](), set(groups)
     for _ in range(20):
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(OSError, psutil.Error):
-                if os.getpgid(process.pid) in ours and process.status() != psutil.STATUS_ZOMBIE:
-                    found.append(process.pid)
-        if not found:
+        if not (found := process_groups.living_members(groups)):
             break
         await trio.sleep(0.05)
     return found

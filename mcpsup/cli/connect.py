@@ -1,7 +1,6 @@
 """`connect`, and the daemon that it starts."""
 
 import contextlib
-import os
 from collections.abc import AsyncIterator, Sequence
 from typing import Final
 
@@ -14,6 +13,7 @@ from mcpsup.cli.running import run
 from mcpsup.config.discovery import reread
 from mcpsup.config.values import duration
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import own_process
 from mcpsup.supervision.call import Client
 from mcpsup.supervision.config_watch import follow_files
 from mcpsup.supervision.events import Level
@@ -84,8 +84,7 @@ def connect(
 @click.option("--lock", type=int, required=True)
 def daemon(path: str | None, dialect: str | None, linger: float, lock: int) -> None:
     """Only for connect to run."""
-    if os.fork():
-        os._exit(0)
+    own_process.detach()
     stop = trio.CancelScope()
 
     async def main() -> int:

@@ -9,7 +9,6 @@ import datetime
 import os
 import queue
 import re
-import select
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -21,6 +20,7 @@ import trio
 
 from mcpsup.cli.running import F, options
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import own_process
 from mcpsup.rate_limit import RateLimit
 from mcpsup.supervision.events import LEVELS, Event, EventsDropped, Level, ServerOutput
 from mcpsup.supervision.streams import Broadcast, EventStream
@@ -162,14 +162,7 @@ class _Stderr:
     """Writes past `sys.stderr`, whose lock would block the exit if this thread were stuck in it."""
 
     def write(self, text: str) -> None:
-        data = text.encode(errors="backslashreplace")
-        while data:
-            try:
-                data = data[os.write(2, data) :]
-            except BlockingIOError:  # it shares a terminal with our non-blocking stdout
-                select.select([], [2], [])
-            except OSError:
-                return
+        own_process.write_stderr(text.encode(errors="backslashreplace"))
 
     def flush(self) -> None:
         """Nothing is buffered."""

@@ -1,6 +1,5 @@
 """What every command stands on: its options, signals, the log and the exit status."""
 
-import contextlib
 import json
 import os
 import signal
@@ -13,6 +12,7 @@ import trio
 
 from mcpsup.errors import ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import own_process
 from mcpsup.text import printable_lines
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,7 +20,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 FAILED: Final = 1
 BAD_USAGE: Final = 2
 
-_OPEN_FILES: Final = 8192
 
 json_option: Final = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -46,7 +45,7 @@ def say_json(value: Any) -> None:
 
 
 async def read_line(*, blank: bool = True) -> str:
-    from mcpsup.transports.pipes import read_chunk
+    from mcpsup.platform.pipes import read_chunk
 
     text = b""
     while not ((blank or text.strip()) and text.endswith(b"\n")):
@@ -72,30 +71,12 @@ def run(
     in order. A second one ends us at once, and leaves them to the guardian.
     """
     try:
-        _prepare_process()
+        own_process.prepare()
         status = trio.run(_interruptible, command, on_signal)
     except Error as error:
         say(f"mcpsup: {error}", err=True)
         status = BAD_USAGE if isinstance(error, ConfigError) else FAILED
     sys.exit(status)
-
-
-def _prepare_process() -> None:
-    if sys.platform == "win32":
-        raise Error("Windows is not supported. Run mcpsup under WSL.")
-    import resource
-
-    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each large
-    # message gets fresh pages from the kernel, which costs more than handling it.
-    bytes(4 * 2**20)
-    # A host that ignores SIGCHLD passes that on, and exit statuses would be lost.
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    # Each server takes five descriptors, and macOS allows 256 unless asked.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        with contextlib.suppress(ValueError, OSError):
-            wanted = _OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _interruptible(

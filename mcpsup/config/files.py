@@ -12,8 +12,8 @@ from typing import Any, Final
 
 import attrs
 
-from mcpsup.config.open_writers import writers_kept_out
 from mcpsup.errors import ConfigError
+from mcpsup.platform.open_writers import writers_kept_out
 from mcpsup.text import printable
 
 MAX_FILE_SIZE: Final = 16 * 2**20

@@ -10,6 +10,8 @@ import trio
 
 from mcpsup.control import sockets
 from mcpsup.errors import ConfigError, Error
+from mcpsup.platform import local_sockets
+from mcpsup.platform.accounts import is_private
 from mcpsup.protocol.codec import Json
 
 PATIENCE: Final = 5
@@ -62,6 +64,6 @@ class InstanceClient:
 
 
 async def running() -> list[InstanceClient]:
-    folders = filter(sockets.is_private, sockets.folders())
+    folders = filter(is_private, sockets.folders())
     paths = [path for folder in folders for path in folder.glob("*-[0-9]*-*.sock")]
-    return [InstanceClient(path) for path in await sockets.sweep(paths)]
+    return [InstanceClient(path) for path in await local_sockets.sweep(paths)]

@@ -99,7 +99,7 @@ class Commands:
         await act(server, now=now)
 
     async def _status(self) -> Json:
-        from mcpsup.transports.local import memory
+        from mcpsup.platform import process_groups
 
         statuses = self.gateway.status()
         groups = {
@@ -107,7 +107,7 @@ class Commands:
             for name, one in statuses.items()
         }
         every = [pid for pids in groups.values() for pid in pids]
-        sizes = await trio.to_thread.run_sync(memory.of_groups, every)
+        sizes = await trio.to_thread.run_sync(process_groups.memory, every)
         totals = {name: sum(sizes.get(pid, 0) for pid in pids) for name, pids in groups.items()}
         servers = {
             name: {**attrs.asdict(one), "memory": totals[name] or None}

@@ -19,6 +19,7 @@ from mcpsup.control import journal, sockets
 from mcpsup.control.commands import Commands
 from mcpsup.control.sharing import key_of, refuse_loop
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import local_sockets
 from mcpsup.supervision.call import Client
 from mcpsup.supervision.config_watch import Reread, follow_files, try_reload
 from mcpsup.supervision.gateway import Gateway
@@ -92,9 +93,9 @@ async def _control(key: str, commands: Commands) -> None:
     async with open_plain_nursery() as nursery:
         try:
             path = sockets.make_folder() / f"{key}-{os.getpid()}-{secrets.token_hex(2)}.sock"
-            await nursery.start(sockets.serve, path, on_client)
+            await nursery.start(local_sockets.serve, path, on_client)
         except OSError as error:
             commands.gateway.warn(None, f"`mcpsup status` cannot reach this process: {error}")
             return
         storage.prune(journal.file_of(key).parent, journal.VERSION)
-        await sockets.sweep(path.parent.glob(f"{key}-*.sock"))
+        await local_sockets.sweep(path.parent.glob(f"{key}-*.sock"))

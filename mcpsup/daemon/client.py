@@ -16,19 +16,20 @@ from typing import Final
 import attrs
 import trio
 
-from mcpsup import storage
 from mcpsup.config.model import Config, RestartConfig, ServerConfig
 from mcpsup.control import sockets
 from mcpsup.control.sharing import AGAIN, FIRST, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.daemon import succession
+from mcpsup.platform import local_sockets, pipes
+from mcpsup.platform.locks import locked
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter
 from mcpsup.protocol.messages import Notification, Response
 from mcpsup.text import printable
-from mcpsup.transports import pipes
 from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
 from mcpsup.transports.local.environment import MARKER_PREFIX
+from mcpsup.transports.tracked_pipe import TrackedPipe
 
 NAME: Final = "mcpsup"
 _SLACK: Final = 5  # the daemon's own limits come first, since it knows more of the cause
@@ -110,8 +111,8 @@ class DaemonLauncher:
         base, tried, has_started = sockets.make_folder() / self.group, set[Path](), False
         errors = base.with_suffix(".err")
         while not self._is_over:
-            async with storage.locked(base) as lock:
-                for path in await sockets.sweep(
+            async with locked(base) as lock:
+                for path in await local_sockets.sweep(
                     {*base.parent.glob(f"{base.name}-*.shared")} - tried
                 ):
                     tried.add(path)
@@ -130,13 +131,13 @@ class DaemonLauncher:
         """With pipes of its own, since a daemon that we give up on may yet wake and read them."""
         hello = {"environment": dict(os.environ), "only": list(self.only)}
         with contextlib.ExitStack() as stack, trio.move_on_after(_PATIENCE) as waiting:
-            link = stack.enter_context(socket.socket(socket.AF_UNIX))
+            link = stack.enter_context(local_sockets.new_socket())
             there, back = (stack.enter_context(contextlib.closing(pipes.Pipe())) for _ in "12")
             link.setblocking(False)
             os.set_blocking(there.reading, False)
             with contextlib.suppress(OSError, trio.BrokenResourceError):
                 link.connect(os.fspath(path))
-                socket.send_fds(link, [self._greeting], [there.reading, back.writing])
+                local_sockets.send_descriptors(link, self._greeting, [there.reading, back.writing])
                 async with trio.SocketStream(trio.socket.from_stdlib_socket(link.dup())) as stream:
                     await stream.send_all(json.dumps(hello).encode() + b"\n")
                     welcome = await stream.receive_some(1)
@@ -188,7 +189,7 @@ class _DaemonTransport:
     ) -> None:
         self._link = attached.link
         self._back = attached.back
-        self._feed = pipes.TrackedPipe(attached.there)
+        self._input = TrackedPipe(attached.there)
         self._splitter = LineSplitter(limit)
         self._receiver = receiver
         self._on_shutdown = on_shutdown
@@ -199,13 +200,13 @@ class _DaemonTransport:
 
     @property
     def backlog(self) -> int:
-        return self._feed.writer.backlog
+        return self._input.writer.backlog
 
     def redact(self, text: str) -> str:
         return text
 
     def send(self, message: Json) -> int:
-        receipt = self._feed.send(message)
+        receipt = self._input.send(message)
         if "method" in message and "id" in message:
             self._open[message["id"]] = receipt
         elif message.get("method") == "notifications/cancelled":
@@ -213,7 +214,7 @@ class _DaemonTransport:
         return receipt
 
     def was_read(self, receipt: int) -> bool:
-        return receipt not in self._returned and self._feed.was_read(receipt)
+        return receipt not in self._returned and self._input.was_read(receipt)
 
     def withdraw(self, receipt: int) -> bool:
         return receipt in self._returned
@@ -233,13 +234,13 @@ class _DaemonTransport:
     async def run(self) -> Failure:
         with self._scope:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._feed.writer.run, self._receiver.on_drained)
+                nursery.start_soon(self._input.writer.run, self._receiver.on_drained)
                 nursery.start_soon(self._read)
                 if await pipes.read_chunk(self._link.fileno()) == SHUTDOWN:
                     self._on_shutdown()
                     await pipes.read_chunk(self._link.fileno())
                 nursery.cancel_scope.cancel()
-        self._feed.take_back()
+        self._input.take_back()
         self._deliver(pipes.read_waiting(self._back.reading))
         return Failure(cause="the daemon has ended, or an edit has sent this client to another")
 

@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import secrets
-import socket
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Final
@@ -20,6 +19,8 @@ from mcpsup.control.instance import Instance
 from mcpsup.control.sharing import AGAIN, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.daemon import succession
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import local_sockets
+from mcpsup.platform.guardian import NamedPipe
 from mcpsup.protocol import messages, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.sidecar.inbound_request import SHUTTING_DOWN
@@ -31,7 +32,6 @@ from mcpsup.supervision.events import CatalogChanged, StateChanged
 from mcpsup.supervision.lifecycle import State
 from mcpsup.supervision.streams import Broadcast, EventStream
 from mcpsup.transports.launcher import open_launcher
-from mcpsup.transports.local.guardian import NamedPipe
 
 _FIRST_CLIENT: Final = 5
 _LAST_ANSWERS: Final = 0.1
@@ -83,7 +83,7 @@ class Daemon:
                 with self._stop:
                     async with open_plain_nursery() as accepting:
                         await accepting.start(
-                            sockets.serve,
+                            local_sockets.serve,
                             self._socket,
                             lambda stream: nursery.start_soon(self._serve, view, _Peer(stream)),
                         )
@@ -124,8 +124,7 @@ class Daemon:
             link = stack.enter_context(peer.stream.socket)
             await trio.lowlevel.wait_readable(link)
             try:
-                with socket.socket(fileno=os.dup(link.fileno())) as plain:
-                    greeting, fds, _, _ = socket.recv_fds(plain, 1, 2)
+                greeting, fds = local_sockets.receive_descriptors(link.fileno(), 2)
             except OSError:
                 return
             for fd in fds:

@@ -13,7 +13,7 @@ from typing import Final
 
 import trio
 
-from mcpsup.control import sockets
+from mcpsup.platform import local_sockets
 
 _ORDERLY_STOP: Final = 30  # after which a daemon that is exiting is taken for frozen
 _POLL: Final = 0.02
@@ -39,7 +39,9 @@ def depose(socket: Path) -> None:
 async def wait_for_predecessors(base: Path) -> None:
     """Until no server is left of this group's daemons that have stopped taking clients."""
     for pipe in [*base.parent.glob(f"{base.name}-*.guard")]:
-        if not await sockets.sweep([pipe.with_suffix(".shared")]):  # it may have died just now
+        if not await local_sockets.sweep(
+            [pipe.with_suffix(".shared")]
+        ):  # it may have died just now
             with trio.move_on_after(_ORDERLY_STOP):
                 await _until_unread(pipe)
             _end_servers(pipe)

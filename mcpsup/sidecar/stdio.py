@@ -8,6 +8,7 @@ from typing import Any, Final
 import trio
 
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import pipes
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter
@@ -15,7 +16,6 @@ from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client
 from mcpsup.supervision.root import OpenGateway
-from mcpsup.transports import pipes
 
 # Past either, the client has stopped reading: its requests wait and notifications are dropped.
 MAX_UNSENT_BYTES: Final = 64 * 2**20

@@ -36,7 +36,7 @@ class DetachedProcesses:
     def pids(self, server: str) -> tuple[int, ...]:
         if not self._found.get(server):
             return ()
-        from mcpsup.transports.local.reaper import is_alive
+        from mcpsup.platform.reaper import is_alive
 
         self._found[server] = set(filter(is_alive, self._found[server]))
         return tuple(sorted(process.pid for process in self._found[server]))
@@ -58,7 +58,7 @@ class DetachedProcesses:
         async with self._searching:
             if not self._wanted:
                 return
-            from mcpsup.transports.local.reaper import find_detached
+            from mcpsup.platform.reaper import find_detached
 
             wanted = dict(self._wanted)
             groups = {marker: group for marker, (_, group) in wanted.items()}

@@ -1,6 +1,5 @@
 """The nursery that holds the dispatcher and every actor, and its orderly end."""
 
-import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -9,8 +8,8 @@ from pathlib import Path
 import trio
 
 from mcpsup.config.model import Config
-from mcpsup.errors import Error
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import own_process
 from mcpsup.supervision.audit import Audit
 from mcpsup.supervision.call import Client
 from mcpsup.supervision.clients import ClientRegistry, as_roots
@@ -25,8 +24,7 @@ OpenGateway = Callable[[Client | None], AbstractAsyncContextManager[Gateway]]
 
 
 def open_real_launcher() -> AbstractAsyncContextManager[Launcher]:
-    if sys.platform == "win32":
-        raise Error("mcpsup does not support Windows. Run it under WSL.")
+    own_process.check_supported()
     from mcpsup.transports.launcher import open_launcher
 
     return open_launcher()

@@ -7,8 +7,8 @@ from typing import cast
 
 from mcpsup.auth.store import Store
 from mcpsup.config.model import ServerConfig
+from mcpsup.platform.guardian import NamedPipe, open_guardian
 from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
-from mcpsup.transports.local.guardian import NamedPipe, open_guardian
 from mcpsup.transports.local.launch import NewTransport, ProcessLauncher, obstacle
 from mcpsup.transports.local.stdio import StdioTransport
 

@@ -15,7 +15,8 @@ import pytest
 import trio
 
 from mcpsup import ConfigError
-from mcpsup.sidecar.http import listener, peers
+from mcpsup.platform import peers
+from mcpsup.sidecar.http import listener
 from mcpsup.supervision.streams import Broadcast
 from tests.support.memory import Server, open_memory_gateway
 

@@ -11,10 +11,10 @@ from typing import Final
 
 import trio
 
+from mcpsup.platform.pipes import read_chunk
 from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
 from mcpsup.sidecar.http.parser import MAX_HEAD, RequestHead, RequestParser
-from mcpsup.transports.pipes import read_chunk
 
 IDLE_WAIT: Final = 120
 HEAD_WAIT: Final = 10

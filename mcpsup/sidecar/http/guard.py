@@ -1,6 +1,5 @@
 """Who may come in: the Host and Origin checks, and the bearer token or the client's account."""
 
-import os
 import secrets
 from typing import Final
 
@@ -8,9 +7,10 @@ import attrs
 import trio
 
 from mcpsup.addresses import is_loopback, origin
+from mcpsup.platform.accounts import own_uid
+from mcpsup.platform.peers import PeerLookup
 from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.parser import RequestHead
-from mcpsup.sidecar.http.peers import PeerLookup
 
 _ANY: Final = "*"
 
@@ -30,7 +30,7 @@ class AccessGuard:
         return None if self.peers is None else self.peers.uid(connection)
 
     def check_account(self, uid: int | None) -> None:
-        if self.peers is not None and uid not in (0, os.geteuid()):
+        if self.peers is not None and uid not in (0, own_uid()):
             raise RequestRefused(
                 403,
                 "only the account that runs mcpsup is served. "

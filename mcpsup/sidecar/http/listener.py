@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import resource
 import socket
 import ssl
 from typing import Final
@@ -14,12 +13,13 @@ import trio
 from mcpsup.addresses import is_loopback
 from mcpsup.errors import ConfigError, Error, ServerError
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import own_process
+from mcpsup.platform.peers import PeerLookup
 from mcpsup.protocol import codec, messages, revisions, translate
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HEAD_WAIT, IDLE_WAIT, HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
 from mcpsup.sidecar.http.guard import AccessGuard
-from mcpsup.sidecar.http.peers import PeerLookup
 from mcpsup.sidecar.http.routes import route
 from mcpsup.sidecar.http.session_ids import signing_key
 from mcpsup.sidecar.http.sessions import HttpSessionStore
@@ -144,11 +144,9 @@ class _ConnectionServer:
 
     def _most_connections(self) -> int:
         """Servers must be left the descriptors that they need, also for a restart."""
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        limit = own_process.descriptor_limit()
         spare = limit - _OWN_DESCRIPTORS - _SERVERS_DESCRIPTORS * self._app.gateway.actor_count
-        return (
-            MAX_CONNECTIONS if limit < 0 else min(MAX_CONNECTIONS, max(spare * 8 // 9, limit // 8))
-        )
+        return int(min(MAX_CONNECTIONS, max(spare * 8 / 9, limit / 8)))
 
     def _close_one_idle(self) -> bool:
         if scope := next(iter(self._idle), None):

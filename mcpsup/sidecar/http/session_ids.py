@@ -16,6 +16,7 @@ from typing import Final
 import attrs
 
 from mcpsup import storage
+from mcpsup.platform.locks import locked
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 
@@ -70,7 +71,7 @@ async def signing_key(warn: Callable[[str], None]) -> bytes:
         return os.fsencode(secret)
     path, fresh = storage.state_folder() / "secret.json", secrets.token_urlsafe(32)
     try:
-        async with storage.locked(path):
+        async with locked(path):
             if isinstance(kept := storage.read(path, _VERSION).get("secret"), str) and kept:
                 return kept.encode()
             storage.write(path, _VERSION, {"secret": fresh})

@@ -12,15 +12,15 @@ import attrs
 
 from mcpsup.config.files import user_path
 from mcpsup.config.model import ServerConfig
+from mcpsup.platform.guardian import Guardian
+from mcpsup.platform.pipes import Pipe
+from mcpsup.platform.process import Process
+from mcpsup.platform.process_tree import ProcessTree
 from mcpsup.text import printable, quoted
 from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
 from mcpsup.transports.local import environment
-from mcpsup.transports.local.guardian import Guardian
 from mcpsup.transports.local.output import Output
-from mcpsup.transports.local.process import Process
-from mcpsup.transports.local.process_tree import ProcessTree
 from mcpsup.transports.local.stdio import Pipes
-from mcpsup.transports.pipes import Pipe
 from mcpsup.transports.redaction import Redactor
 
 NewTransport = Callable[[ServerConfig, Receiver, ProcessTree, Pipes, Output, Failure], Transport]

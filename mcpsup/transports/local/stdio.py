@@ -7,16 +7,16 @@ import attrs
 import trio
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.platform import pipes, process_groups
+from mcpsup.platform.pipes import Pipe
+from mcpsup.platform.process_tree import ProcessTree
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.protocol.messages import Malformed
-from mcpsup.transports import pipes
 from mcpsup.transports.base import Failure, Receiver
-from mcpsup.transports.local import memory
 from mcpsup.transports.local.output import Output
-from mcpsup.transports.local.process_tree import ProcessTree
-from mcpsup.transports.pipes import Pipe
+from mcpsup.transports.tracked_pipe import TrackedPipe
 
 # A dying process closes its stdout a moment before it exits.
 _EXIT_GRACE: Final = 0.5
@@ -48,8 +48,8 @@ class StdioTransport:
         self._ends = ends
         self._output = output
         self._place = place
-        self._feed = pipes.TrackedPipe(ends.stdin)
-        self.send, self.was_read = self._feed.send, self._feed.was_read
+        self._input = TrackedPipe(ends.stdin)
+        self.send, self.was_read = self._input.send, self._input.was_read
         self._splitter = LineSplitter(config.max_message_size)
         self._gently: bool | None = None  # set by stop()
         self._ending = trio.Event()
@@ -66,7 +66,7 @@ class StdioTransport:
 
     @property
     def backlog(self) -> int:
-        return self._feed.writer.backlog
+        return self._input.writer.backlog
 
     @property
     def stray_stdout(self) -> tuple[str, ...]:
@@ -79,14 +79,14 @@ class StdioTransport:
         return False  # it would take emptying the whole pipe, which `take_back` does
 
     def take_back(self, receipt: int) -> bool:
-        return self._feed.take_back_line(receipt)
+        return self._input.take_back_line(receipt)
 
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         return tools
 
     async def memory(self) -> int:
         alone = trio.CapacityLimiter(1)
-        sizes = await trio.to_thread.run_sync(memory.of_groups, [self.pid], limiter=alone)
+        sizes = await trio.to_thread.run_sync(process_groups.memory, [self.pid], limiter=alone)
         return sizes[self.pid]
 
     def stop(self, *, gently: bool) -> None:
@@ -96,7 +96,7 @@ class StdioTransport:
 
     async def run(self) -> Failure:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._feed.writer.run, self._receiver.on_drained)
+            nursery.start_soon(self._input.writer.run, self._receiver.on_drained)
             nursery.start_soon(self._read_stdout)
             nursery.start_soon(self._read_stderr)
             nursery.start_soon(self._watch_exit)
@@ -106,7 +106,7 @@ class StdioTransport:
                 if not by_itself:
                     await self._tree.find_detached()
             finally:
-                self._feed.take_back()
+                self._input.take_back()
             if not by_itself:
                 await self._climb_ladder()
             status = await self._tree.end()

@@ -13,13 +13,8 @@ from typing import Final
 
 import trio
 
-from mcpsup.protocol import codec
-from mcpsup.protocol.codec import Json
-
 CHUNK: Final = 64 * 1024
 _WIDE: Final = 2**20
-# In place of a call that was taken back. It is shorter than any, and its answer is dropped.
-_FILLER: Final = b'{"jsonrpc":"2.0","id":0,"method":"ping"}'
 
 
 def unread(fd: int) -> int:
@@ -42,6 +37,19 @@ def read_waiting(fd: int) -> bytes:
         return os.read(fd, min(unread(fd), 16 * _WIDE))  # a file may hold more than any pipe
     except OSError:
         return b""
+
+
+def drain_shared(fd: int) -> bytes | None:
+    """Empty a pipe that a child is reading too. None where that cannot be done safely."""
+    try:
+        # Opened anew, since the child shares the blocking mode of our own read end.
+        own = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return None
+    try:
+        return read_waiting(own)
+    finally:
+        os.close(own)
 
 
 def _widen(fd: int) -> None:
@@ -158,61 +166,3 @@ class Pipe:
             self._open.remove(fd)
             trio.lowlevel.notify_closing(fd)
             os.close(fd)
-
-
-class TrackedPipe:
-    """Messages into a pipe of which we keep the read end too, and so know what was read.
-
-    Whatever is still in it at the end was never read, and we take it back, so that not even a
-    surviving child can read it later. That is the proof that lets a write be sent again.
-    """
-
-    def __init__(self, pipe: Pipe) -> None:
-        self._pipe = pipe
-        self.writer = PipeWriter(pipe.writing)
-        self._line_starts: deque[int] = deque(maxlen=1024)  # of the latest messages
-        self._consumed: int | None = None  # final, once the rest has been taken back
-
-    def send(self, message: Json) -> int:
-        self._line_starts.append(self.writer.accepted)
-        self.writer.write(codec.encode_line(message))
-        # A message is whole at its closing brace, with or without the line break.
-        return self.writer.accepted - 1
-
-    def was_read(self, receipt: int) -> bool:
-        if self._consumed is not None:
-            return receipt <= self._consumed
-        return receipt <= self.writer.written - unread(self._pipe.reading)
-
-    def take_back_line(self, receipt: int) -> bool:
-        """Blank out one message, if none of it has been read. Other receipts stay as they are."""
-        if self._consumed is not None or not self.writer.open or self.was_read(receipt):
-            return False
-        try:
-            # Opened anew, since the server shares the blocking mode of our own read end.
-            fd = os.open(f"/proc/self/fd/{self._pipe.reading}", os.O_RDONLY | os.O_NONBLOCK)
-        except OSError:
-            return False
-        try:
-            data = read_waiting(fd)
-        finally:
-            os.close(fd)
-        consumed, is_blanked = self.writer.written - len(data), False
-
-        def blank(unread: bytearray) -> None:
-            nonlocal is_blanked
-            end = receipt - consumed
-            start = unread.rfind(b"\n", 0, max(end, 0)) + 1
-            is_blanked = end > 0 and (start > 0 or consumed in self._line_starts)
-            if is_blanked:
-                unread[start:end] = _FILLER.ljust(end - start)
-
-        self.writer.put_back(data, blank)
-        return is_blanked
-
-    def take_back(self) -> None:
-        self.writer.abandon()
-        self._pipe.close(self._pipe.writing)
-        # The reader shares this flag, which is why it is not set until there is no writer left.
-        os.set_blocking(self._pipe.reading, False)
-        self._consumed = self.writer.written - len(read_waiting(self._pipe.reading))

@@ -9,10 +9,10 @@ from typing import Final
 import psutil
 import trio
 
+from mcpsup.platform import reaper
+from mcpsup.platform.guardian import Guardian
+from mcpsup.platform.process import Process
 from mcpsup.text import printable
-from mcpsup.transports.local import reaper
-from mcpsup.transports.local.guardian import Guardian
-from mcpsup.transports.local.process import Process
 
 # A process in uninterruptible sleep ignores even SIGKILL, and must not hold up its successor.
 _KILL_WAIT: Final = 5

@@ -23,7 +23,7 @@ import trio
 
 from mcpsup import storage
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.transports.local.process import Process
+from mcpsup.platform.process import Process
 
 # The reaper is forked, not exec'd: its own start time tells it when we died.
 _SCRIPT: Final = """\

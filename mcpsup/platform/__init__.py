@@ -1,0 +1,1 @@
+"""All that depends on the operating system: processes, pipes, locks and local sockets."""

@@ -1,0 +1,94 @@
+"""Unix sockets, by which the processes of one account reach each other."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Final
+
+import trio
+
+from mcpsup import storage
+from mcpsup.platform.accounts import is_private
+
+_CHECK_EVERY: Final = 2
+
+
+def new_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX)
+
+
+def send_descriptors(link: socket.socket, byte: bytes, descriptors: list[int]) -> None:
+    socket.send_fds(link, [byte], descriptors)
+
+
+def receive_descriptors(link: int, count: int) -> tuple[bytes, list[int]]:
+    """What `send_descriptors` sent. The caller must close the descriptors."""
+    with socket.socket(fileno=os.dup(link)) as plain:
+        byte, descriptors, _, _ = socket.recv_fds(plain, 1, count)
+    return byte, descriptors
+
+
+async def serve(
+    path: Path, on_client: Callable[[trio.SocketStream], None], task_status: trio.TaskStatus[None]
+) -> None:
+    """Accept clients until cancelled. Raises OSError if it cannot begin to listen.
+
+    A cleaner, or the user, may delete the folder. The socket is then made again.
+    """
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(_listening(path))
+        task_status.started()
+        while True:
+            with trio.move_on_after(_CHECK_EVERY):
+                on_client(await _accept(listener))
+                continue
+            with contextlib.suppress(OSError):
+                if not path.exists():
+                    storage.make_folder(path.parent)
+                    if is_private(path.parent):
+                        stack.close()
+                        listener = stack.enter_context(_listening(path))
+
+
+@contextlib.contextmanager
+def _listening(path: Path) -> Iterator[trio.SocketListener]:
+    """It gets its name only once it listens, so a socket that refuses is always a stale one."""
+    scratch = path.with_suffix(".new")
+    with new_socket() as plain:
+        try:
+            scratch.unlink(missing_ok=True)
+            plain.bind(os.fspath(scratch))
+            scratch.chmod(0o600)
+            plain.listen(128)
+            scratch.replace(path)
+            with (own := trio.socket.from_stdlib_socket(plain)):
+                yield trio.SocketListener(own)
+        finally:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+async def sweep(paths: Iterable[Path]) -> list[Path]:
+    """Delete the sockets of processes that were killed, and return the others."""
+    live = []
+    for path in sorted(paths):
+        try:
+            await (await trio.open_unix_socket(path)).aclose()
+        except (ConnectionRefusedError, FileNotFoundError):
+            with contextlib.suppress(OSError):
+                path.unlink()
+            continue
+        except OSError:
+            pass  # its backlog is full
+        live.append(path)
+    return live
+
+
+async def _accept(listener: trio.SocketListener) -> trio.SocketStream:
+    while True:
+        try:
+            return await listener.accept()
+        except OSError:  # out of descriptors, for now
+            await trio.sleep(0.1)

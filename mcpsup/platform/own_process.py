@@ -1,0 +1,60 @@
+"""The process that mcpsup itself runs in: its system, its limits and its stderr."""
+
+import contextlib
+import math
+import os
+import select
+import signal
+import sys
+from typing import Final
+
+from mcpsup.errors import Error
+
+_OPEN_FILES: Final = 8192
+
+
+def check_supported() -> None:
+    if sys.platform == "win32":
+        raise Error("Windows is not supported. Run mcpsup under WSL.")
+
+
+def prepare() -> None:
+    """For a command. The library leaves its host's process as it is."""
+    check_supported()
+    import resource
+
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each large
+    # message gets fresh pages from the kernel, which costs more than handling it.
+    bytes(4 * 2**20)
+    # A host that ignores SIGCHLD passes that on, and exit statuses would be lost.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # Each server takes five descriptors, and macOS allows 256 unless asked.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        with contextlib.suppress(ValueError, OSError):
+            wanted = _OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def descriptor_limit() -> float:
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return math.inf if limit < 0 else limit
+
+
+def detach() -> None:
+    """Go on in a process that is nobody's child. Call it before any thread has started."""
+    if os.fork():
+        os._exit(0)
+
+
+def write_stderr(data: bytes) -> None:
+    """All of it, however long that takes, unless stderr has been closed."""
+    while data:
+        try:
+            data = data[os.write(2, data) :]
+        except BlockingIOError:  # it shares a terminal with our non-blocking stdout
+            select.select([], [2], [])
+        except OSError:
+            return

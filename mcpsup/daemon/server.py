@@ -23,7 +23,6 @@ from mcpsup.platform import local_sockets
 from mcpsup.platform.guardian import NamedPipe
 from mcpsup.protocol import messages, translate
 from mcpsup.protocol.codec import Json, as_object
-from mcpsup.sidecar.inbound_request import SHUTTING_DOWN
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.stdio import StdioPeer
 from mcpsup.sidecar.view import View
@@ -79,7 +78,7 @@ class Daemon:
         async with open_plain_nursery() as nursery:
             nursery.start_soon(self._announce_first_listings, broadcast.subscribe("info"))
             async with instance.open(None) as gateway:
-                view = View(gateway, marks_repeatable=True)
+                view = View(gateway, marks_repeatable=True, hand_back=_hand_back)
                 with self._stop:
                     async with open_plain_nursery() as accepting:
                         await accepting.start(
@@ -146,12 +145,11 @@ class Daemon:
 
     async def _converse(self, view: View, peer: _Peer, client: Client, line: StdioPeer) -> None:
         def send(message: Json) -> None:
-            if not message or not peer.leaving.is_set():
-                line.send(message)
-            elif as_object(message.get("error")).get("message") == SHUTTING_DOWN:
-                line.send(messages.notification(RETURNED, {"id": message["id"]}))
-            # `connect` settles what our own end cuts off, since it can replay a read.
-            elif not (self._stop.cancel_called and _is_cut_off(message)):
+            if (
+                not message
+                or not peer.leaving.is_set()
+                or not (self._stop.cancel_called and _is_cut_off(message))
+            ):
                 line.send(message)
 
         async def read() -> None:
@@ -194,3 +192,8 @@ def _is_cut_off(answer: Json) -> bool:
     meta = as_object(as_object(answer.get("result")).get("_meta"))
     failure = meta.get(translate.FAILURE) or as_object(answer.get("error")).get("data")
     return as_object(failure).get("kind") == "outcome_unknown"
+
+
+def _hand_back(id: messages.RequestId) -> Json:
+    """Tells `connect` that a request was not sent, and is for the next daemon."""
+    return messages.notification(RETURNED, {"id": id})

@@ -11,7 +11,7 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Request
 from mcpsup.sidecar.view import View
 
-SHUTTING_DOWN: Final = "mcpsup is shutting down; nothing was run"
+_SHUTTING_DOWN: Final = "mcpsup is shutting down; nothing was run"
 
 
 @attrs.define(eq=False)
@@ -42,6 +42,8 @@ class InboundRequest:
     def fail(self, error: Exception) -> None:
         if isinstance(error, CallFailed) and self.request.method == "tools/call":
             self.succeed(translate.failed_result(error))
+        elif isinstance(error, Closed) and self.view.hand_back is not None:
+            self._end(self.view.hand_back(self.request.id))
         else:
             self._end(translate.error(self.request.id, self._as_error(error), self.revision))
 
@@ -70,7 +72,7 @@ class InboundRequest:
             case NotFound():
                 return ServerError(messages.INVALID_PARAMS, str(error))
             case Closed():
-                return ServerError(translate.CALL_FAILED, SHUTTING_DOWN)
+                return ServerError(translate.CALL_FAILED, _SHUTTING_DOWN)
             case _:
                 message = f"an error inside mcpsup ({type(error).__name__}). Please report it."
                 return ServerError(messages.INTERNAL_ERROR, message)

@@ -87,7 +87,7 @@ class PendingCalls:
             call.log_level = log_level(inbound.meta[revisions.LOG_LEVEL])
         pending = self._pending_calls[call] = _PendingCall(call, self._pending_calls, inbound)
         call.on_progress, inbound.on_cancel = pending.report_progress, call.cancel
-        call.on_end = partial(self._land, pending)
+        call.on_end = partial(self._on_call_end, pending)
         try:
             await self._gateway.submit(call)
         except trio.Cancelled:
@@ -129,7 +129,7 @@ class PendingCalls:
             raise ServerError(messages.INTERNAL_ERROR, "the client did not answer")
         return asked.answer
 
-    def _land(self, pending: _PendingCall) -> None:
+    def _on_call_end(self, pending: _PendingCall) -> None:
         """The call has ended. This runs in the task that ended it, so it must not raise."""
         try:
             pending.outcome = _noticed(pending.call, self._gateway.conclude(pending.call))

@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -10,6 +11,7 @@ from mcpsup.catalog import disclosure
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.protocol import headers, revisions
 from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.messages import RequestId
 from mcpsup.protocol.revisions import KINDS, TOOLS, Kind
 from mcpsup.supervision.gateway import Gateway
 from mcpsup.supervision.replay import REPEATABLE, is_repeatable
@@ -24,6 +26,8 @@ class View:
     # Calls that wait for a modern client's answer, by `requestState`. Any request may bring it.
     parked: dict[str, Any] = attrs.Factory(dict)
     marks_repeatable: bool = False  # for `connect`, which settles calls if this process dies
+    # Likewise: what to send, in place of an error, for a request that closing has left unsent.
+    hand_back: Callable[[RequestId], Json] | None = None
     only: frozenset[str] | None = None  # the servers of a client that may not use all
 
     def shows(self, server: str | None) -> bool:

@@ -123,9 +123,9 @@ async def relay_events(on_event: OnEvent | None, broadcast: Broadcast) -> AsyncI
 
 async def call_with_progress(gateway: Gateway, call: Call, on_progress: OnProgress | None) -> Json:
     if on_progress is None:
-        return await gateway.call(call)
+        return codec.with_plain_floats(await gateway.call(call))
     async with _relay_progress(on_progress, gateway.broadcast) as call.on_progress:
-        return await gateway.call(call)
+        return codec.with_plain_floats(await gateway.call(call))
 
 
 @contextlib.asynccontextmanager

@@ -19,7 +19,8 @@ class _Listed:
 
     @classmethod
     def _from(cls, entry: Entry, item: Json) -> Self:
-        raw = codec.decode(codec.encode(item))  # a copy that the host may change
+        # A copy, which the host may change.
+        raw = codec.with_plain_floats(codec.decode(codec.encode(item)))
         return cls(
             name=raw["name"],
             server=entry.server,

@@ -2,24 +2,59 @@
 
 msgspec does the work. It refuses some things that peers really write (NaN, half a surrogate pair,
 bytes that are not UTF-8, a raw tab in a string), so the standard library takes over for those.
+A number that a float cannot hold keeps its digits, except in such a message.
 """
 
 import gc
+import itertools
 import json
 import math
-from typing import Any, Final
+from collections.abc import Iterator
+from decimal import Decimal, InvalidOperation
+from typing import Any, Final, TypeVar
 
 import msgspec
 
 from mcpsup.text import whole_characters
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 MAX_DEPTH: Final = 256
 
-_decode: Final = msgspec.json.Decoder().decode
-_encode: Final = msgspec.json.Encoder().encode
-_encode_into: Final = msgspec.json.Encoder().encode_into
+
+class _ExactNumber(float):
+    """The nearest float to a number such as 1e400, which is written again as it came."""
+
+    digits: str
+
+
+def _read_number(text: str) -> float:
+    number = float(text)
+    if (shortest := _encode(number).decode()) == text or _is_same_number(shortest, text):
+        return number
+    exact = _ExactNumber(number)
+    exact.digits = text
+    return exact
+
+
+def _is_same_number(one: str, other: str) -> bool:
+    try:
+        return Decimal(one) == Decimal(other)
+    except InvalidOperation:  # "null" for an infinity, or an exponent without bounds
+        return False
+
+
+def _write_number(value: Any) -> msgspec.Raw:
+    if not isinstance(value, _ExactNumber):
+        raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+    return msgspec.Raw(value.digits)
+
+
+_is_exact: Final = _ExactNumber.__instancecheck__
+_decode: Final = msgspec.json.Decoder(float_hook=_read_number).decode
+_encode: Final = msgspec.json.Encoder(enc_hook=_write_number).encode
+_encode_into: Final = msgspec.json.Encoder(enc_hook=_write_number).encode_into
 
 
 def decode(data: bytes, *, mend: bool = False) -> Any:
@@ -63,6 +98,13 @@ def encode_line(value: Any) -> bytes | bytearray:
     return line
 
 
+def with_plain_floats(value: T) -> T:
+    """For other serializers, which may refuse a subclass of float. 1e400 becomes None."""
+    if any(any(map(_is_exact, level)) for level in _levels(value)):
+        value = json.loads(encode(value), parse_float=_finite)
+    return value
+
+
 def as_text(value: Any) -> str:
     return encode(value).decode()
 
@@ -81,11 +123,13 @@ def _finite(text: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def _too_deep(value: Any) -> bool:
+def _levels(value: Any) -> Iterator[list[Any]]:
+    """The members of every list and dict, one level at a time. All the work is done in C."""
     level = [value]
-    for _ in range(MAX_DEPTH):
-        # The members of every list and dict of one level, gathered in C.
-        level = gc.get_referents(*level)
-        if not level:
-            return False
-    return any(isinstance(member, dict | list) for member in level)
+    while level := gc.get_referents(*itertools.filterfalse(_is_exact, level)):
+        yield level
+
+
+def _too_deep(value: Any) -> bool:
+    deepest = next(itertools.islice(_levels(value), MAX_DEPTH - 1, None), ())
+    return any(isinstance(member, dict | list) for member in deepest)

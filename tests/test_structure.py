@@ -75,7 +75,7 @@ SYSTEM_SPECIFIC = re.compile(
 )
 
 
-def test_only_the_platform_package_knows_the_operating_system():
+def test_system_specific_modules_and_calls_stay_in_the_platform_package():
     sources = (ROOT / "mcpsup").rglob("*.py")
     knowing = {path for path in sources if SYSTEM_SPECIFIC.search(path.read_text())}
     assert {path.parent.name for path in knowing} == {"platform"}, knowing

@@ -143,28 +143,26 @@ class Daemon:
                 view = attrs.evolve(view, only=only if hello["only"] else None)
                 await self._converse(view, peer, Client(revived=greeting == AGAIN), StdioPeer(*fds))
 
-    async def _converse(self, view: View, peer: _Peer, client: Client, line: StdioPeer) -> None:
+    async def _converse(self, view: View, peer: _Peer, client: Client, stdio: StdioPeer) -> None:
         def send(message: Json) -> None:
-            if (
-                not message
-                or not peer.leaving.is_set()
-                or not (self._stop.cancel_called and _is_cut_off(message))
-            ):
-                line.send(message)
+            # `connect` settles the calls that our own end cuts off, since it can replay a read.
+            is_ending = peer.leaving.is_set() and self._stop.cancel_called
+            if not (is_ending and message and _is_cut_off(message)):
+                stdio.send(message)
 
         async def read() -> None:
             """Also while it leaves, since probes, cancellations and answers still come."""
-            await line.read(session, view.gateway.config.max_request_size, send)
+            await stdio.read(session, view.gateway.config.max_request_size, send)
             nursery.cancel_scope.cancel()
 
         async with trio.open_nursery() as nursery:
-            session = peer.session = Session(view, client, line.send, nursery)
+            session = peer.session = Session(view, client, stdio.send, nursery)
             with contextlib.closing(session):
-                nursery.start_soon(line.write, nursery.cancel_scope)
+                nursery.start_soon(stdio.write, nursery.cancel_scope)
                 nursery.start_soon(read)
                 await peer.leaving.wait()
                 await session.drained()
-                await line.drained()
+                await stdio.drained()
                 if self._stop.cancel_called:  # or the next daemon's servers would run beside ours
                     await trio.sleep_forever()
             nursery.cancel_scope.cancel()

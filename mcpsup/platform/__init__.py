@@ -1,1 +1,1 @@
-"""All that depends on the operating system: processes, pipes, locks and local sockets."""
+"""The operating system's own interfaces: processes, pipes, locks and local sockets."""

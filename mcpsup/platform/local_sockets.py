@@ -3,7 +3,7 @@
 import contextlib
 import os
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Final
 
@@ -37,37 +37,37 @@ async def serve(
 
     A cleaner, or the user, may delete the folder. The socket is then made again.
     """
-    with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(_listening(path))
+    listener = _listen(path)
+    try:
         task_status.started()
         while True:
             with trio.move_on_after(_CHECK_EVERY):
                 on_client(await _accept(listener))
                 continue
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # the next check tries again
                 if not path.exists():
                     storage.make_folder(path.parent)
                     if is_private(path.parent):
-                        stack.close()
-                        listener = stack.enter_context(_listening(path))
+                        old, listener = listener, _listen(path)
+                        old.socket.close()
+    finally:
+        with contextlib.suppress(OSError):
+            path.unlink()
+        listener.socket.close()
 
 
-@contextlib.contextmanager
-def _listening(path: Path) -> Iterator[trio.SocketListener]:
+def _listen(path: Path) -> trio.SocketListener:
     """It gets its name only once it listens, so a socket that refuses is always a stale one."""
     scratch = path.with_suffix(".new")
-    with new_socket() as plain:
-        try:
-            scratch.unlink(missing_ok=True)
-            plain.bind(os.fspath(scratch))
-            scratch.chmod(0o600)
-            plain.listen(128)
-            scratch.replace(path)
-            with (own := trio.socket.from_stdlib_socket(plain)):
-                yield trio.SocketListener(own)
-        finally:
-            with contextlib.suppress(OSError):
-                path.unlink()
+    with contextlib.ExitStack() as on_failure:
+        plain = on_failure.enter_context(new_socket())
+        scratch.unlink(missing_ok=True)
+        plain.bind(os.fspath(scratch))
+        scratch.chmod(0o600)
+        plain.listen(128)
+        scratch.replace(path)
+        on_failure.pop_all()
+    return trio.SocketListener(trio.socket.from_stdlib_socket(plain))
 
 
 async def sweep(paths: Iterable[Path]) -> list[Path]:

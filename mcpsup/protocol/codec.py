@@ -51,7 +51,6 @@ def _write_number(value: Any) -> msgspec.Raw:
     return msgspec.Raw(value.digits)
 
 
-_is_exact: Final = _ExactNumber.__instancecheck__
 _decode: Final = msgspec.json.Decoder(float_hook=_read_number).decode
 _encode: Final = msgspec.json.Encoder(enc_hook=_write_number).encode
 _encode_into: Final = msgspec.json.Encoder(enc_hook=_write_number).encode_into
@@ -100,7 +99,7 @@ def encode_line(value: Any) -> bytes | bytearray:
 
 def with_plain_floats(value: T) -> T:
     """For other serializers, which may refuse a subclass of float. 1e400 becomes None."""
-    if any(any(map(_is_exact, level)) for level in _levels(value)):
+    if any(_ExactNumber in map(type, level) for level in _levels(value)):
         value = json.loads(encode(value), parse_float=_finite)
     return value
 
@@ -126,7 +125,9 @@ def _finite(text: str) -> float | None:
 def _levels(value: Any) -> Iterator[list[Any]]:
     """The members of every list and dict, one level at a time. All the work is done in C."""
     level = [value]
-    while level := gc.get_referents(*itertools.filterfalse(_is_exact, level)):
+    while level:
+        is_container = map({dict, list}.__contains__, map(type, level))
+        level = gc.get_referents(*itertools.compress(level, is_container))
         yield level
 
 

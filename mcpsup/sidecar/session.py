@@ -47,7 +47,7 @@ class Session:
         self._client = client
         self._send = send
         self._nursery = nursery
-        self._turns: dict[RequestId, InboundRequest] = {}
+        self._requests: dict[RequestId, InboundRequest] = {}
         self._pending_calls = PendingCalls(view, client, nursery)
         self._listens = ListenRequests(view, client)
         self._questions = Questions()
@@ -63,7 +63,7 @@ class Session:
     @property
     def is_busy(self) -> bool:
         return any(
-            inbound.request.method != "subscriptions/listen" for inbound in self._turns.values()
+            inbound.request.method != "subscriptions/listen" for inbound in self._requests.values()
         )
 
     def resume(self, revision: str, capabilities: Json) -> None:
@@ -135,7 +135,7 @@ class Session:
         self._closed = True
         self._view.gateway.watchers.pop(self.on_catalog_changed, None)
         # Newest first, or each would make room for the next to be sent.
-        for inbound in list(self._turns.values())[::-1]:
+        for inbound in list(self._requests.values())[::-1]:
             inbound.cancel("the client has gone")
         self._questions.close()
         if not self._client.anonymous:
@@ -145,7 +145,7 @@ class Session:
     async def _on_request(self, request: Request, finish: Finish, send: Send) -> None:
         def end(answer: Json | None) -> None:
             if is_open:
-                self._turns.pop(request.id, None)
+                self._requests.pop(request.id, None)
             finish(answer)
             if self._draining:
                 self._draining.unpark_all()
@@ -159,13 +159,13 @@ class Session:
                 raise ServerError(messages.INVALID_REQUEST, "this session has ended")
             if self._is_refusing and request.method != "ping":
                 raise Closed
-            if request.id in self._turns:
+            if request.id in self._requests:
                 raise ServerError(messages.INVALID_REQUEST, "a request with this id is still open")
-            if max(len(self._turns), len(self._pending_calls)) >= MAX_OPEN_REQUESTS:
+            if max(len(self._requests), len(self._pending_calls)) >= MAX_OPEN_REQUESTS:
                 reason = f"{MAX_OPEN_REQUESTS:,} requests are open already; this one did not run"
                 raise ServerError(translate.CALL_FAILED, reason)
             self._settle_revision(inbound)
-            self._turns[request.id], is_open = inbound, True
+            self._requests[request.id], is_open = inbound, True
             await self._begin(inbound)
         except Exception as error:
             inbound.fail(error)
@@ -277,9 +277,9 @@ class Session:
         elif notification.method == "notifications/cancelled":
             id = messages.as_id(notification.params.get("requestId"))
             reason = notification.params.get("reason")
-            if id is not None and id in self._turns:
+            if id is not None and id in self._requests:
                 stated = isinstance(reason, str) and shorten(reason, 1000)
-                self._turns[id].cancel(stated or "the client cancelled it")
+                self._requests[id].cancel(stated or "the client cancelled it")
 
     def on_catalog_changed(self, event: CatalogChanged) -> None:
         # What arrives during the start is no news to a client whose first listing will wait for it.

@@ -80,19 +80,19 @@ async def serve_stdio(
     """Serve until the client leaves or `stop` is cancelled. With `server`, only that one."""
     client = Client()
     with _own_streams():
-        line = StdioPeer(0, 1)
+        stdio = StdioPeer(0, 1)
         async with open_plain_nursery() as nursery:
-            nursery.start_soon(line.write, stop)
+            nursery.start_soon(stdio.write, stop)
             async with open_gateway(client) as gateway:
-                session = Session(View(gateway, server), client, line.send, nursery)
+                session = Session(View(gateway, server), client, stdio.send, nursery)
                 with stop:
-                    await line.read(session, gateway.config.max_request_size, line.send)
+                    await stdio.read(session, gateway.config.max_request_size, stdio.send)
                     with trio.move_on_after(_LAST_ANSWERS):
                         await session.drained()
                 session.end_listens()
             with trio.move_on_after(_LAST_OUTPUT):
                 await session.drained()
-                await line.drained()
+                await stdio.drained()
             nursery.cancel_scope.cancel()
 
 

@@ -26,7 +26,7 @@ class View:
     # Calls that wait for a modern client's answer, by `requestState`. Any request may bring it.
     parked: dict[str, Any] = attrs.Factory(dict)
     marks_repeatable: bool = False  # for `connect`, which settles calls if this process dies
-    # Likewise: what to send, in place of an error, for a request that closing has left unsent.
+    # For `connect`: makes the message that returns a request which a stopping daemon did not run.
     hand_back: Callable[[RequestId], Json] | None = None
     only: frozenset[str] | None = None  # the servers of a client that may not use all
 

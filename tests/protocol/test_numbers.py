@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from mcpsup import open_supervisor
+from mcpsup import State, open_supervisor
 from mcpsup.protocol import codec
 from tests.support.processes import MCPSUP
 
@@ -49,6 +49,12 @@ def test_they_cross_the_sidecar_both_ways(bench):
         answer = json.loads(sidecar.stdout.readline(), parse_float=str)
     content = answer["result"]["structuredContent"]
     assert (content["got"]["params"]["arguments"]["n"], content["own"]) == ("1e400", NUMBERS[2])
+
+
+def test_looking_for_such_numbers_goes_only_through_lists_and_dicts():
+    value = {"state": State.READY, "n": codec.decode(b"[1e400]")}
+    assert codec.with_plain_floats(value) == {"state": "ready", "n": [None]}
+    assert codec.with_plain_floats(plain := {"state": State.READY}) is plain
 
 
 async def test_a_host_of_the_library_gets_plain_floats():

@@ -360,7 +360,7 @@ class Worker:
         self._context.emit(ServerOutput(server=self._config.name, stream=stream, line=line))
 
     def on_late_result(self, id: int) -> None:
-        if self.ready_at is not None:
+        if self.ready_at is not None and not self.is_ending:  # the next worker uses the same ids
             self._queue.note_late_result(id)
 
     def on_drained(self) -> None:

@@ -154,7 +154,7 @@ class SimulatedClient:
             with trio.move_on_after(patience):
                 result = (await answers.receive()).get("result", {})
             if result is None:
-                is_open = id in self.session._turns
+                is_open = id in self.session._requests
                 await self.write(method="notifications/cancelled", params={"requestId": id})
                 if is_open and patience < 500:
                     record.end("cancelled", trio.current_time())

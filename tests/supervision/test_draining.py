@@ -106,3 +106,16 @@ async def test_an_answer_that_came_while_mcpsup_stood_still_is_delivered(pause, 
 
     async with supervise(Server(timeout=10, on={"tools/call": answer_unnoticed})) as sup:
         assert (await sup.call_tool("a__write")).content == []
+
+
+async def test_a_late_answer_from_an_ended_process_renews_no_call(autojump_clock):
+    async def answer_from_the_old_one():
+        given_up = server.calls("put")[0]["id"]
+        server.processes[0]._deliver({"id": given_up, "result": {"content": []}})
+
+    async with supervise(server := Server(timeout=10)) as sup:
+        await sup.restart("a")
+        await outcome(sup.call_tool("a__put", {"sleep": 99}, timeout=1))
+        began = trio.current_time()
+        await together(sup.call_tool("a__write", {"sleep": 99}), answer_from_the_old_one(), apart=5)
+        assert trio.current_time() - began == pytest.approx(10)

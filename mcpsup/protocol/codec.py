@@ -57,7 +57,7 @@ _encode_into: Final = msgspec.json.Encoder(enc_hook=_write_number).encode_into
 
 
 def decode(data: bytes, *, mend: bool = False) -> Any:
-    """The value in `data`. Raises ValueError if there is none, or it is nested too deeply.
+    """The value in `data`. Raises ValueError if there is none, or it is too deep or too wide.
 
     With `mend`, half a surrogate pair becomes U+FFFD.
     """
@@ -73,6 +73,8 @@ def decode(data: bytes, *, mend: bool = False) -> Any:
             return value
     except RecursionError:
         pass
+    except MemoryError:  # what had been built is free again, so the other clients can go on
+        raise ValueError("it does not fit into the memory that mcpsup may use") from None
     raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
 
 

@@ -96,3 +96,14 @@ def test_any_text_is_written_as_one_line_of_utf8():
     value = {"text": "a\nb\u2028\ud800é"}
     line = codec.encode(value)
     assert b"\n" not in line and json.loads(line.decode()) == value
+
+
+def test_a_message_that_exhausts_the_memory_is_refused_by_its_id(monkeypatch):
+    def decode(data, real=codec._decode):
+        if len(data) > 1000:
+            raise MemoryError
+        return real(data)
+
+    monkeypatch.setattr(codec, "_decode", decode)
+    refused = parse(b'{"id": 7, "method": "ping", "params": [%b{}]}' % (b"{}," * 1000))
+    assert refused.id == 7 and "memory" in refused.reason

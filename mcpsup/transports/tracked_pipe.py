@@ -57,6 +57,7 @@ class TrackedPipe:
 
     def take_back(self) -> None:
         self.writer.abandon()
+        self._line_starts.clear()  # an ended worker is freed only by a full collection
         self._pipe.close(self._pipe.writing)
         # The reader shares this flag, which is why it is not set until there is no writer left.
         os.set_blocking(self._pipe.reading, False)

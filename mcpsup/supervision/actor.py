@@ -228,11 +228,6 @@ class Actor:
         return refresher.request_all() if refresher and self.state is State.READY else []
 
     @property
-    def generation(self) -> int:
-        """How many of its workers have been ready."""
-        return self.queue.generation
-
-    @property
     def has_started(self) -> bool:
         return self._start_duration is not None
 

@@ -1,7 +1,7 @@
 """The one way in, for the sidecar and the library alike. It runs in the caller's task."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -23,6 +23,7 @@ from mcpsup.supervision.clients import as_roots
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.events import CallEnded, ConfigReloaded
 from mcpsup.supervision.lifecycle import AT_REST, AVAILABLE, COMING_UP, State
+from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.reload import placed
 from mcpsup.supervision.stats import CallStats
 from mcpsup.supervision.status import ServerStatus, combined
@@ -149,9 +150,7 @@ class Gateway:
     async def catch_up(self, server: str) -> None:
         """Wait for the changes to its tools and prompts that a server has announced."""
         if (actor := self._dispatcher.actors.get(server)) is not None:
-            for refresh in filter(None, map(actor.announced, (TOOLS, PROMPTS))):
-                with trio.move_on_at(refresh.asked + _ANNOUNCED_WAIT):
-                    await refresh.done.wait()
+            await _await_refreshes(map(actor.announced, (TOOLS, PROMPTS)), _ANNOUNCED_WAIT)
 
     def clear_cache(self, uri: str | None = None, server: str | None = None) -> None:
         entry = self.catalog.find(RESOURCES, uri, server) if uri else None
@@ -164,10 +163,7 @@ class Gateway:
 
     async def _freshen(self, kind: Kind, server: str | None) -> None:
         await self._await_news(server, lambda actor: not actor.first_start)
-        for refresh in [actor.use(kind) for actor in self._select(server)]:
-            if refresh is not None:
-                with trio.move_on_at(refresh.asked + _FRESHNESS_WAIT):
-                    await refresh.done.wait()
+        await _await_refreshes([actor.use(kind) for actor in self._select(server)], _FRESHNESS_WAIT)
         self.check_open()
 
     async def started(self, server: str | None = None, *, deadline: float | None = None) -> None:
@@ -409,3 +405,10 @@ class Gateway:
     def check_open(self) -> None:
         if self._dispatcher.closed:
             raise Closed
+
+
+async def _await_refreshes(refreshes: Iterable[Refresh | None], limit: float) -> None:
+    """Each is waited for until `limit` after it was asked for."""
+    for refresh in filter(None, refreshes):
+        with trio.move_on_at(refresh.asked + limit):
+            await refresh.done.wait()

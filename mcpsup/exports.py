@@ -30,8 +30,7 @@ from mcpsup.library.values import (
     Tool,
     ToolResult,
 )
-from mcpsup.supervision.call import Question
-from mcpsup.supervision.events import (
+from mcpsup.observe.events import (
     CallEnded,
     CallResent,
     CatalogChanged,
@@ -49,9 +48,10 @@ from mcpsup.supervision.events import (
     StateChanged,
     Warned,
 )
-from mcpsup.supervision.lifecycle import State
-from mcpsup.supervision.status import ServerStatus
-from mcpsup.supervision.streams import EventStream
+from mcpsup.observe.states import State
+from mcpsup.observe.status import ServerStatus
+from mcpsup.observe.streams import EventStream
+from mcpsup.supervision.call import Question
 from mcpsup.transports.base import Failure
 from mcpsup.version import __version__
 

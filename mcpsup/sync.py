@@ -18,7 +18,7 @@ from mcpsup.library.bridge import proxies
 from mcpsup.library.bridge.proxies import P, Proxy, R, T, with_callbacks
 from mcpsup.library.bridge.thread import TrioThread, deliver, from_host
 from mcpsup.library.toolbox import toolbox
-from mcpsup.supervision.events import Event
+from mcpsup.observe.events import Event
 
 __all__ = ["EventStream", "Supervisor", "Toolbox", "check_server", "open_supervisor"]
 

@@ -9,7 +9,7 @@ import pytest
 
 import mcpsup
 from mcpsup.config import keys
-from mcpsup.supervision.lifecycle import TRANSITIONS
+from mcpsup.observe.states import TRANSITIONS
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,7 +21,9 @@ LAYERS = [
     {"daemon"},
     {"control", "chaos"},
     {"sidecar", "library", "importer"},
+    {"routing"},
     {"supervision"},
+    {"observe"},
     {"client"},
     {"catalog", "transports"},
     {"auth"},

@@ -8,8 +8,8 @@ import attrs
 
 from mcpsup.chaos.history import CallRecord, History, Life
 from mcpsup.config.model import ServerConfig
-from mcpsup.supervision.events import CallEnded, CallResent, ServerEnded, StateChanged, Warned
-from mcpsup.supervision.lifecycle import COMING_UP, TRANSITIONS
+from mcpsup.observe.events import CallEnded, CallResent, ServerEnded, StateChanged, Warned
+from mcpsup.observe.states import COMING_UP, TRANSITIONS
 from mcpsup.text import seconds, shorten
 from mcpsup.transports.base import SessionLost
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 import attrs
 
 from mcpsup.config.model import ServerConfig
-from mcpsup.supervision.events import Event
+from mcpsup.observe.events import Event
 
 ANSWERED = frozenset({"ok", "tool_error", "server_error"})
 

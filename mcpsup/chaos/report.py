@@ -10,8 +10,8 @@ import attrs
 from mcpsup.chaos.checker import Violation, check
 from mcpsup.chaos.faults import FATAL
 from mcpsup.chaos.history import CallRecord, History
+from mcpsup.observe.events import ServerEnded
 from mcpsup.protocol.codec import Json
-from mcpsup.supervision.events import ServerEnded
 from mcpsup.text import count, seconds
 
 _SHOWN: Final = 100  # violations; a broken rule may be broken by every call

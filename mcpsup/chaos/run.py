@@ -19,17 +19,17 @@ from mcpsup.chaos.stage import Stage
 from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.events import Event, ServerHung
+from mcpsup.observe.states import State
+from mcpsup.observe.streams import Broadcast, EventStream
 from mcpsup.platform import process_groups
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS
+from mcpsup.routing.gateway import Gateway
+from mcpsup.routing.root import open_gateway
 from mcpsup.supervision.call import Call, Client
-from mcpsup.supervision.events import Event, ServerHung
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import State
 from mcpsup.supervision.list_refresher import GAP
 from mcpsup.supervision.replay import is_repeatable
-from mcpsup.supervision.root import open_gateway
-from mcpsup.supervision.streams import Broadcast, EventStream
 from mcpsup.text import quoted, suggestion
 
 _PAUSE: Final = 0.02

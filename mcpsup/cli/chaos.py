@@ -17,8 +17,8 @@ from mcpsup.cli.configs import config_options, load
 from mcpsup.cli.running import FAILED, json_option, run, say, say_json
 from mcpsup.config.values import positive_duration
 from mcpsup.errors import ConfigError, Error
+from mcpsup.observe.events import CallResent, Event, ServerEnded, StateChanged
 from mcpsup.protocol.codec import Json
-from mcpsup.supervision.events import CallResent, Event, ServerEnded, StateChanged
 from mcpsup.text import count, printable, quoted, seconds
 
 

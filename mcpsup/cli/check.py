@@ -15,7 +15,7 @@ from mcpsup.config.model import Config
 from mcpsup.library import checking
 from mcpsup.library.checking import Report
 from mcpsup.library.values import Prompt, Tool
-from mcpsup.supervision.lifecycle import State
+from mcpsup.observe.states import State
 from mcpsup.text import count, printable, seconds, shorten, summary
 
 _COLOURS: Final = {"ok": "green", "failed": "red", "disabled": "yellow", "untrusted": "yellow"}

@@ -13,12 +13,12 @@ from mcpsup.cli.running import run
 from mcpsup.config.discovery import reread
 from mcpsup.config.values import duration
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.events import Level
 from mcpsup.platform import own_process
+from mcpsup.routing.config_watch import follow_files
+from mcpsup.routing.gateway import Gateway
+from mcpsup.routing.root import open_gateway
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.config_watch import follow_files
-from mcpsup.supervision.events import Level
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.root import open_gateway
 
 _linger_option: Final = click.option(
     "--linger",

@@ -20,10 +20,10 @@ import trio
 
 from mcpsup.cli.running import F, options
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.events import LEVELS, Event, EventsDropped, Level, ServerOutput
+from mcpsup.observe.streams import Broadcast, EventStream
 from mcpsup.platform import own_process
 from mcpsup.rate_limit import RateLimit
-from mcpsup.supervision.events import LEVELS, Event, EventsDropped, Level, ServerOutput
-from mcpsup.supervision.streams import Broadcast, EventStream
 
 _QUEUE_SIZE: Final = 2048
 _REPEATS_AT_ONCE: Final = 5

@@ -19,7 +19,7 @@ from mcpsup.config.selection import selected
 from mcpsup.config.values import duration, fold
 from mcpsup.config.variables import literal
 from mcpsup.errors import ConfigError
-from mcpsup.supervision.events import Level
+from mcpsup.observe.events import Level
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -22,8 +22,8 @@ from mcpsup.control.client import PATIENCE, Gone, InstanceClient
 from mcpsup.errors import ConfigError, Error
 from mcpsup.library.checking import without_restarts
 from mcpsup.library.opening import open_supervisor
+from mcpsup.observe.events import Event, Warned
 from mcpsup.protocol.codec import Json, as_object
-from mcpsup.supervision.events import Event, Warned
 from mcpsup.text import printable, quoted, summary
 
 _shared_options: Final = options(

@@ -16,12 +16,12 @@ from mcpsup.control import journal, sharing
 from mcpsup.control.journal import Journal
 from mcpsup.control.sockets import Channel
 from mcpsup.errors import ConfigError, Error, NotFound
+from mcpsup.observe.events import Draining
+from mcpsup.observe.states import State
 from mcpsup.protocol.codec import Json
+from mcpsup.routing.config_watch import Reread
+from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.config_watch import Reread
-from mcpsup.supervision.events import Draining
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import State
 from mcpsup.transports.base import internal_failure
 
 if TYPE_CHECKING:

@@ -19,12 +19,12 @@ from mcpsup.control import journal, sockets
 from mcpsup.control.commands import Commands
 from mcpsup.control.sharing import key_of, refuse_loop
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.streams import Broadcast
 from mcpsup.platform import local_sockets
+from mcpsup.routing.config_watch import Reread, follow_files, try_reload
+from mcpsup.routing.gateway import Gateway
+from mcpsup.routing.root import OpenLauncher, open_gateway, open_real_launcher
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.config_watch import Reread, follow_files, try_reload
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.root import OpenLauncher, open_gateway, open_real_launcher
-from mcpsup.supervision.streams import Broadcast
 from mcpsup.transports.local.environment import INSIDE
 from mcpsup.version import __version__
 

@@ -13,10 +13,10 @@ import trio
 
 from mcpsup import storage
 from mcpsup.appender import Appender
+from mcpsup.observe.events import Event, EventsDropped, ServerOutput, Warned
+from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object, is_number
-from mcpsup.supervision.events import Event, EventsDropped, ServerOutput, Warned
-from mcpsup.supervision.streams import Broadcast
 
 ROTATE_AT: Final = 2 * 2**20
 VERSION: Final = 1

@@ -8,10 +8,10 @@ from mcpsup.errors import CallFailed, NotFound, ServerError
 from mcpsup.library.callbacks import OnProgress
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.library.values import Tool
+from mcpsup.observe.states import AVAILABLE, COMING_UP, OFF
 from mcpsup.protocol import codec, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import INVALID_PARAMS
-from mcpsup.supervision.lifecycle import AVAILABLE, COMING_UP, OFF
 
 
 async def tools(sup: Supervisor, query: str) -> Json:

@@ -8,7 +8,7 @@ from mcpsup.config.model import Config
 from mcpsup.control import sockets
 from mcpsup.errors import ConfigError
 from mcpsup.protocol.codec import Json
-from mcpsup.supervision.gateway import Gateway
+from mcpsup.routing.gateway import Gateway
 from mcpsup.transports.local import environment
 from mcpsup.version import __version__
 

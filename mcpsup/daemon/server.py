@@ -19,6 +19,9 @@ from mcpsup.control.instance import Instance
 from mcpsup.control.sharing import AGAIN, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.daemon import succession
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.events import CatalogChanged, StateChanged
+from mcpsup.observe.states import State
+from mcpsup.observe.streams import Broadcast, EventStream
 from mcpsup.platform import local_sockets
 from mcpsup.platform.guardian import NamedPipe
 from mcpsup.protocol import messages, translate
@@ -27,9 +30,6 @@ from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.stdio import StdioPeer
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.events import CatalogChanged, StateChanged
-from mcpsup.supervision.lifecycle import State
-from mcpsup.supervision.streams import Broadcast, EventStream
 from mcpsup.transports.launcher import open_launcher
 
 _FIRST_CLIENT: Final = 5

@@ -11,13 +11,13 @@ import trio
 from mcpsup.errors import ServerError
 from mcpsup.library.values import Progress
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.events import Event, LogMessage, ResourceUpdated, Warned
+from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import INTERNAL_ERROR
+from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.call import Call, Question
-from mcpsup.supervision.events import Event, LogMessage, ResourceUpdated, Warned
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.streams import Broadcast
 
 OnEvent = Callable[[Event], object]
 OnProgress = Callable[[Progress], object]

@@ -14,9 +14,9 @@ from mcpsup.errors import ConfigError
 from mcpsup.library.opening import open_supervisor
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.library.values import Prompt, Resource, ResourceTemplate, Tool
-from mcpsup.supervision.events import Event, StateChanged, Warned
-from mcpsup.supervision.lifecycle import COMING_UP, State
-from mcpsup.supervision.status import ServerStatus
+from mcpsup.observe.events import Event, StateChanged, Warned
+from mcpsup.observe.states import COMING_UP, State
+from mcpsup.observe.status import ServerStatus
 from mcpsup.text import quoted
 
 

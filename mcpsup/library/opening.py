@@ -14,12 +14,12 @@ from mcpsup.errors import CallFailed, ConfigError, FailureKind
 from mcpsup.library.callbacks import CallbackRunner, OnEvent, OnQuestion, relay_events
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.states import COMING_UP, State
+from mcpsup.observe.streams import Broadcast
+from mcpsup.routing.config_watch import follow_files
+from mcpsup.routing.gateway import Gateway
+from mcpsup.routing.root import open_gateway
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.config_watch import follow_files
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import COMING_UP, State
-from mcpsup.supervision.root import open_gateway
-from mcpsup.supervision.streams import Broadcast
 
 
 @asynccontextmanager

@@ -29,15 +29,15 @@ from mcpsup.library.values import (
     Tool,
     ToolResult,
 )
+from mcpsup.observe.events import ConfigReloaded, Level
+from mcpsup.observe.states import COMING_UP, RUNNING
+from mcpsup.observe.status import ServerStatus
+from mcpsup.observe.streams import EventStream
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import LOG_LEVELS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
+from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.call import Call, Client, Conversation, check_timeout
 from mcpsup.supervision.clients import as_roots
-from mcpsup.supervision.events import ConfigReloaded, Level
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import COMING_UP, RUNNING
-from mcpsup.supervision.status import ServerStatus
-from mcpsup.supervision.streams import EventStream
 
 Listed = TypeVar("Listed", Tool, Prompt, Resource, ResourceTemplate)
 

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
+from mcpsup.protocol import methods
 from mcpsup.protocol.codec import Json, as_object, as_text, is_number
 from mcpsup.protocol.revisions import TRACE_CONTEXT
 
 VERSION: Final = "mcp-protocol-version"
 SESSION: Final = "mcp-session-id"
 
-_NAMED_BY: Final = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _MARK: Final = "x-mcp-header"
 _ENCODED: Final = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 _NOT_SCHEMAS: Final = {"default", "const", "enum", "examples"}
@@ -61,8 +61,8 @@ def _marked(
 def mirrored(method: str, params: Json, marked: Marks) -> dict[str, Any]:
     """The headers that a request must have, each with its value in the body."""
     values: dict[str, Any] = {"mcp-method": method}
-    if method in _NAMED_BY:
-        values["mcp-name"] = params.get(_NAMED_BY[method])
+    if methods.lookup(method).is_use:
+        _, values["mcp-name"] = methods.subject(method, params)
     for header, path in marked.items():
         value = params.get("arguments")
         for step in path:

@@ -3,7 +3,7 @@
 from typing import Final
 
 from mcpsup.errors import CallFailed, ServerError
-from mcpsup.protocol import messages, revisions
+from mcpsup.protocol import messages, methods, revisions
 from mcpsup.protocol.codec import Json, as_object, as_text
 from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import MODERN
@@ -13,8 +13,6 @@ from mcpsup.text import quoted
 CALL_FAILED: Final = -31000
 NEEDS_USER: Final = -31001
 FAILURE: Final = "mcpsup/failure"  # in `_meta`
-
-_CACHEABLE: Final = {"server/discover", "resources/read", *(k.method for k in revisions.KINDS)}
 
 # The revision that introduced each type of content block.
 _SINCE: Final = {
@@ -27,16 +25,16 @@ _SINCE: Final = {
 
 
 def result(method: str, value: Json, revision: str, identity: Json) -> Json:
-    value = dict(value)
+    value, is_cacheable = dict(value), methods.lookup(method).is_cacheable
     if value.get("resultType") != "input_required":
         _fit_body(method, value, revision)
     if revision >= MODERN:
         value["_meta"] = {**value.get("_meta", {}), revisions.SERVER_INFO: identity}
-        if value.setdefault("resultType", "complete") == "complete" and method in _CACHEABLE:
+        if value.setdefault("resultType", "complete") == "complete" and is_cacheable:
             ttl = value.get("ttlMs")
             value["ttlMs"] = ttl if type(ttl) is int and ttl > 0 else 0
             value["cacheScope"] = "public" if value.get("cacheScope") == "public" else "private"
-    elif method in _CACHEABLE:
+    elif is_cacheable:
         value.pop("ttlMs", None)
         value.pop("cacheScope", None)
     return value

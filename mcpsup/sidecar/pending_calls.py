@@ -19,20 +19,12 @@ from mcpsup.protocol import messages, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.repair import text_block
 from mcpsup.sidecar.inbound_request import InboundRequest, log_level
+from mcpsup.sidecar.params import forwarded
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Call, Client, Question, answerable, kind_of
+from mcpsup.supervision.call import Call, Client, Question, answerable
 
 PARKED_FOR: Final = 600
 MAX_PARKED: Final = 1024
-
-# What is between the client and us, and says nothing to a server.
-_OUR_META: Final = {
-    "progressToken",
-    revisions.PROTOCOL_VERSION,
-    revisions.CLIENT_CAPABILITIES,
-    revisions.CLIENT_INFO,
-    revisions.LOG_LEVEL,
-}
 
 
 @attrs.define
@@ -80,7 +72,8 @@ class PendingCalls:
         if isinstance(state, str) and state in self._parked:
             self._resume(self._parked[state], inbound)
             return
-        call = Call(self._client, inbound.request.method, _forwarded(inbound), server=self._server)
+        params = forwarded(inbound.request.method, inbound.request.params)
+        call = Call(self._client, inbound.request.method, params, server=self._server)
         if inbound.modern:
             call.capabilities = answerable(inbound.meta[revisions.CLIENT_CAPABILITIES])
         if inbound.meta.get(revisions.LOG_LEVEL) is not None:
@@ -200,27 +193,6 @@ class PendingCalls:
                 asked.answer = answer
                 asked.answered.set()
         self._park(pending)
-
-
-def _forwarded(inbound: InboundRequest) -> Json:
-    """The request's parameters, checked, as the server should get them."""
-    params = dict(inbound.request.params)
-    kind = kind_of(inbound.request.method, params)
-    subject = (
-        as_object(params.get("ref")) if inbound.request.method == "completion/complete" else params
-    )
-    key = kind.key if kind else ""
-    if not isinstance(subject.get(key), str) or not subject[key]:
-        raise ServerError(messages.INVALID_PARAMS, f'"{key}" must be a string that is not empty')
-    if params.get("arguments") is None:
-        params.pop("arguments", None)
-    elif not isinstance(params["arguments"], dict):
-        raise ServerError(messages.INVALID_PARAMS, '"arguments" must be an object')
-    params.pop("task", None)  # tasks are not offered, so this is an ordinary call
-    params.pop("_meta", None)
-    if meta := {name: value for name, value in inbound.meta.items() if name not in _OUR_META}:
-        params["_meta"] = meta
-    return params
 
 
 def _noticed(call: Call, result: Json | Exception) -> Json | Exception:

@@ -1,13 +1,13 @@
 """The two tools by which a client reaches what `progressive` servers keep off the list."""
 
 from mcpsup.catalog import disclosure
+from mcpsup.observe.states import COMING_UP
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import TOOLS
 from mcpsup.protocol.translate import error_result
 from mcpsup.sidecar.inbound_request import InboundRequest
-from mcpsup.supervision.lifecycle import COMING_UP
 from mcpsup.text import quoted
 
 

@@ -7,6 +7,7 @@ import trio
 
 from mcpsup.catalog import disclosure
 from mcpsup.errors import Closed, ServerError
+from mcpsup.observe.events import CatalogChanged
 from mcpsup.protocol import messages, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
@@ -19,7 +20,6 @@ from mcpsup.sidecar.pending_calls import PendingCalls
 from mcpsup.sidecar.questions import Questions
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import ROUTED, Call, Client, Question
-from mcpsup.supervision.events import CatalogChanged
 from mcpsup.text import printable, quoted, shorten
 
 MAX_OPEN_REQUESTS: Final = 10_000

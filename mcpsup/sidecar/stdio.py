@@ -12,10 +12,10 @@ from mcpsup.platform import pipes
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter
+from mcpsup.routing.root import OpenGateway
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.root import OpenGateway
 
 # Past either, the client has stopped reading: its requests wait and notifications are dropped.
 MAX_UNSENT_BYTES: Final = 64 * 2**20

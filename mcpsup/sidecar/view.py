@@ -13,7 +13,7 @@ from mcpsup.protocol import headers, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import RequestId
 from mcpsup.protocol.revisions import KINDS, TOOLS, Kind
-from mcpsup.supervision.gateway import Gateway
+from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.replay import REPEATABLE, is_repeatable
 
 

@@ -11,13 +11,8 @@ import trio
 from mcpsup.client.handshake import ServerInfo, VersionNegotiator
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import Closed, Error
-from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import Kind
-from mcpsup.supervision import monitors
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.call_queue import CallQueue
-from mcpsup.supervision.events import Draining, ServerEnded, StateChanged
-from mcpsup.supervision.lifecycle import (
+from mcpsup.observe.events import Draining, ServerEnded, StateChanged
+from mcpsup.observe.states import (
     AT_REST,
     COMING_UP,
     OFF,
@@ -26,12 +21,17 @@ from mcpsup.supervision.lifecycle import (
     TRANSITIONS,
     State,
 )
+from mcpsup.observe.stats import CallStats
+from mcpsup.observe.status import ServerStatus, explain
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import Kind
+from mcpsup.supervision import monitors
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.list_refresher import GAP, Refresh
 from mcpsup.supervision.restart import STEADY, Decision, History, decide
 from mcpsup.supervision.roots import RootsHabits
 from mcpsup.supervision.standby import Standby
-from mcpsup.supervision.stats import CallStats
-from mcpsup.supervision.status import ServerStatus, explain
 from mcpsup.supervision.subscriptions import Subscriptions
 from mcpsup.supervision.worker import Worker, WorkerContext
 from mcpsup.text import megabytes, printable

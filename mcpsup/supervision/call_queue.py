@@ -11,12 +11,12 @@ from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, FailureKind, ServerError
+from mcpsup.observe.events import CallResent, Event
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import URL_ELICITATION_REQUIRED
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.callers import RecentCallers
 from mcpsup.supervision.clients import ClientRegistry
-from mcpsup.supervision.events import CallResent, Event
 from mcpsup.supervision.notices import RestartNotices
 from mcpsup.supervision.progress import QueueProgress
 from mcpsup.supervision.replay import may_resend

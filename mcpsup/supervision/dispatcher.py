@@ -16,6 +16,10 @@ from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.names import Naming
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, Closed, ConfigError, Error
+from mcpsup.observe.events import CatalogChanged, Event, EventsDropped, ServerOutput, Warned
+from mcpsup.observe.states import COMING_UP, RUNNING, TAKES_CALLS, State
+from mcpsup.observe.stats import CallStats
+from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol.revisions import Kind
 from mcpsup.supervision import catalog_store
 from mcpsup.supervision.actor import Actor, Finish
@@ -24,15 +28,11 @@ from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.clients import ClientRegistry
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.detached import DetachedProcesses
-from mcpsup.supervision.events import CatalogChanged, Event, EventsDropped, ServerOutput, Warned
-from mcpsup.supervision.lifecycle import COMING_UP, RUNNING, TAKES_CALLS, State
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.roots import RootsHabits
 from mcpsup.supervision.router import Router
 from mcpsup.supervision.start_limiter import StartLimiter
 from mcpsup.supervision.startup import Startup
-from mcpsup.supervision.stats import CallStats
-from mcpsup.supervision.streams import Broadcast
 from mcpsup.supervision.worker import WorkerContext
 from mcpsup.text import quoted
 from mcpsup.transports.base import Launcher, internal_failure

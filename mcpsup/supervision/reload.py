@@ -12,10 +12,10 @@ from mcpsup.config.files import user_path
 from mcpsup.config.load import load_entry
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.config.trust_store import PROJECT_FILE
+from mcpsup.observe.events import ConfigReloaded
+from mcpsup.observe.states import COMING_UP, OFF, TAKES_CALLS, State
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.dispatcher import Dispatcher
-from mcpsup.supervision.events import ConfigReloaded
-from mcpsup.supervision.lifecycle import COMING_UP, OFF, TAKES_CALLS, State
 from mcpsup.transports.base import Failure
 
 _SETTLED: Final = frozenset(State) - COMING_UP - {State.STOPPING}

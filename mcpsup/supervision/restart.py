@@ -6,7 +6,7 @@ from typing import Final
 import attrs
 
 from mcpsup.config.model import RestartConfig
-from mcpsup.supervision.lifecycle import State
+from mcpsup.observe.states import State
 
 # A server that stays ready this long was not in a crash loop, so its backoff starts afresh.
 STEADY: Final = 10

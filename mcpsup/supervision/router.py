@@ -13,11 +13,11 @@ from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, NotFound
+from mcpsup.observe.states import AVAILABLE, State
 from mcpsup.protocol.revisions import RESOURCES, TOOLS, TRACE_CONTEXT, Kind
 from mcpsup.rate_limit import RateLimit
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Call, Client
-from mcpsup.supervision.lifecycle import AVAILABLE, State
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.replay import is_repeatable
 from mcpsup.text import quoted, suggestion

@@ -1,7 +1,7 @@
 """Counting first starts, for a host's progress bar."""
 
+from mcpsup.observe.events import StartupProgress
 from mcpsup.supervision.actor import Actor
-from mcpsup.supervision.events import StartupProgress
 
 
 class Startup:

@@ -13,6 +13,14 @@ from mcpsup.client.exchange import Exchange
 from mcpsup.client.handshake import HandshakeFailed, ServerInfo, VersionNegotiator
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ServerError
+from mcpsup.observe.events import (
+    Event,
+    LogMessage,
+    ProbeMissed,
+    ServerHung,
+    ServerOutput,
+    Warned,
+)
 from mcpsup.protocol import repair
 from mcpsup.protocol.codec import Json, as_text
 from mcpsup.protocol.revisions import KINDS, RESOURCES
@@ -21,14 +29,6 @@ from mcpsup.supervision.call import Call, Client, Question
 from mcpsup.supervision.call_queue import CallQueue, SendRules
 from mcpsup.supervision.clients import NO_ADDRESSEE, ClientRegistry
 from mcpsup.supervision.detached import DetachedProcesses
-from mcpsup.supervision.events import (
-    Event,
-    LogMessage,
-    ProbeMissed,
-    ServerHung,
-    ServerOutput,
-    Warned,
-)
 from mcpsup.supervision.health import HealthMonitor, Work, no_work
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.roots import RootsGate, RootsHabits

@@ -9,9 +9,9 @@ import trio
 
 from mcpsup import CallFailed, ConfigError, ServerOutput, Warned, load_config, open_supervisor
 from mcpsup.config.model import ServerConfig
+from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import messages
 from mcpsup.sidecar.stdio import StdioPeer
-from mcpsup.supervision.streams import Broadcast
 from mcpsup.transports.local.output import GAP, Output
 from mcpsup.transports.redaction import Redactor
 from tests.support.memory import MODERN, Server, asking, ignore, outcome, supervise, text

@@ -10,6 +10,7 @@ import pytest
 import trio
 import trio.testing
 
+from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import codec
 from mcpsup.sidecar.batch import Batch
 from mcpsup.sidecar.http.body_budget import BodyBudget
@@ -20,7 +21,6 @@ from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.http.sessions import HttpSessionStore
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.streams import Broadcast
 from tests.support.memory import Server, open_memory_gateway, outcome
 from tests.support.sessions import share
 

@@ -15,9 +15,9 @@ import pytest
 import trio
 
 from mcpsup import ConfigError
+from mcpsup.observe.streams import Broadcast
 from mcpsup.platform import peers
 from mcpsup.sidecar.http import listener
-from mcpsup.supervision.streams import Broadcast
 from tests.support.memory import Server, open_memory_gateway
 
 OTHER = os.geteuid() + 1

@@ -17,9 +17,9 @@ import trustme
 
 from mcpsup import open_supervisor
 from mcpsup.config.model import Config
+from mcpsup.observe.streams import Broadcast
 from mcpsup.sidecar import batch
 from mcpsup.sidecar.http import connection, listener, outbox, session_ids, sessions
-from mcpsup.supervision.streams import Broadcast
 from tests.support.memory import (
     META,
     MODERN,

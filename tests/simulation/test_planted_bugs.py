@@ -8,13 +8,13 @@ import trio
 
 from mcpsup.chaos.checker import check
 from mcpsup.client.connection import Connection
+from mcpsup.observe.events import StateChanged
+from mcpsup.observe.states import State
 from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.supervision import actor, call_queue, health
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.clients import ClientRegistry
 from mcpsup.supervision.dispatcher import Dispatcher
-from mcpsup.supervision.events import StateChanged
-from mcpsup.supervision.lifecycle import State
 from mcpsup.supervision.list_refresher import ListRefresher
 from mcpsup.supervision.roots import RootsGate
 from mcpsup.supervision.subscriptions import Subscriptions

@@ -10,10 +10,10 @@ from trio.testing import MockClock
 from mcpsup import Error, testing
 from mcpsup.chaos.checker import check
 from mcpsup.chaos.history import Fault, History
+from mcpsup.observe.streams import Broadcast
+from mcpsup.routing.root import open_gateway
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.root import open_gateway
-from mcpsup.supervision.streams import Broadcast
 from tests.simulation.clients import SimulatedClient
 from tests.simulation.servers import SimulatedServer
 from tests.support.memory import tool

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from mcpsup import EventsDropped, NotFound, StateChanged, Warned
-from mcpsup.supervision.streams import CAPACITY, Broadcast
+from mcpsup.observe.streams import CAPACITY, Broadcast
 from tests.support.memory import Server, ignore, names, outcome, refuse, supervise, together
 
 

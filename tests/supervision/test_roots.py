@@ -3,10 +3,10 @@
 import pytest
 import trio
 
+from mcpsup.observe.streams import Broadcast
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.streams import Broadcast
 from tests.support.memory import (
     MODERN,
     Process,

@@ -6,9 +6,9 @@ import trio
 
 from mcpsup import ServerError, Supervisor, load_config, testing
 from mcpsup.library.callbacks import CallbackRunner
+from mcpsup.observe.streams import Broadcast
+from mcpsup.routing.root import open_gateway
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.root import open_gateway
-from mcpsup.supervision.streams import Broadcast
 from mcpsup.testing.process import SILENCE
 from mcpsup.testing.process import Process as PlainProcess
 

@@ -5,11 +5,11 @@ import itertools
 
 import trio
 
+from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import codec, messages
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.call import Client
-from mcpsup.supervision.streams import Broadcast
 from tests.support.memory import META, MODERN, Server, open_memory_gateway
 
 LEGACY = "2025-11-25"

@@ -9,8 +9,8 @@ from mcpsup.library.bridge.thread import TrioThread
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.library.toolbox.toolbox import Toolbox
 from mcpsup.library.values import Tool
-from mcpsup.supervision.events import Event
-from mcpsup.supervision.streams import EventStream
+from mcpsup.observe.events import Event
+from mcpsup.observe.streams import EventStream
 
 T = TypeVar("T")
 R = TypeVar("R")

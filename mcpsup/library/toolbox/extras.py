@@ -8,11 +8,11 @@ import attrs
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Error, NotFound
 from mcpsup.library.values import ResourceResult, ToolResult
+from mcpsup.observe.states import State
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, TOOLS, Kind
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import State
+from mcpsup.routing.gateway import Gateway
 from mcpsup.text import count, quoted, suggestion, summary
 
 PREFIX: Final = "mcpsup_"

@@ -12,7 +12,7 @@ from mcpsup.catalog.server_catalog import Entry
 from mcpsup.library.values import Tool
 from mcpsup.protocol.codec import Json, as_text
 from mcpsup.protocol.revisions import PROMPTS, TOOLS
-from mcpsup.supervision.gateway import Gateway
+from mcpsup.routing.gateway import Gateway
 
 OWN_SERVER: Final = "mcpsup"
 _MAX_NAME: Final = 64

@@ -17,14 +17,14 @@ from mcpsup.library.toolbox.offers import Offer
 from mcpsup.library.toolbox.rendering import Attachment, Outcome
 from mcpsup.library.toolbox.spill import Spill
 from mcpsup.library.values import PromptResult, Tool, ToolResult
+from mcpsup.observe.states import AVAILABLE
 from mcpsup.protocol import translate
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import RESOURCES
 from mcpsup.protocol.translate import error_result
+from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.call import Call, Client, Conversation, Withdrawn, check_timeout
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import AVAILABLE
 from mcpsup.text import quoted, suggestion, summary
 
 Approve = Callable[[Tool, dict[str, Any]], bool | Awaitable[bool]]

@@ -7,13 +7,13 @@ import attrs
 import trio
 
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.routing.gateway import Gateway
 from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.guard import AccessGuard
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.sessions import HttpSessionStore
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.gateway import Gateway
 
 
 @attrs.define

@@ -13,9 +13,11 @@ import trio
 from mcpsup.addresses import is_loopback
 from mcpsup.errors import ConfigError, Error, ServerError
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.events import Listening
 from mcpsup.platform import own_process
 from mcpsup.platform.peers import PeerLookup
 from mcpsup.protocol import codec, messages, revisions, translate
+from mcpsup.routing.root import OpenGateway
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HEAD_WAIT, IDLE_WAIT, HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
@@ -24,8 +26,6 @@ from mcpsup.sidecar.http.routes import route
 from mcpsup.sidecar.http.session_ids import signing_key
 from mcpsup.sidecar.http.sessions import HttpSessionStore
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.events import Listening
-from mcpsup.supervision.root import OpenGateway
 from mcpsup.transports.base import internal_failure
 
 MAX_CONNECTIONS: Final = 4096

@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.lifecycle import State
-from mcpsup.supervision.stats import BUCKETS
+from mcpsup.observe.states import State
+from mcpsup.observe.stats import BUCKETS
+from mcpsup.routing.gateway import Gateway
 from mcpsup.text import printable
 
 HEADERS: Final = {"content-type": "text/plain; version=0.0.4; charset=utf-8"}

@@ -4,12 +4,12 @@ import re
 from typing import Final
 from urllib.parse import unquote
 
+from mcpsup.observe.states import AVAILABLE
 from mcpsup.sidecar.http import sse, streamable, websocket
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.parser import RequestHead
-from mcpsup.supervision.lifecycle import AVAILABLE
 
 _ENDPOINT: Final = re.compile(r"(?:/servers/([^/]+))?/(mcp|sse)/?")
 _TEXT: Final = {"content-type": "text/plain", "cache-control": "no-store"}

@@ -9,14 +9,12 @@ import trio
 
 from mcpsup.appender import Appender
 from mcpsup.config.model import AuditConfig
-from mcpsup.protocol import codec
+from mcpsup.observe.events import CallEnded
+from mcpsup.protocol import codec, methods
 from mcpsup.protocol.codec import Json, as_object
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.events import CallEnded
 from mcpsup.text import shorten
 
 _VERSION: Final = 1
-_SUBJECTS: Final = {"tools/call": "tool", "prompts/get": "prompt", "resources/read": "uri"}
 
 
 class Audit:
@@ -44,23 +42,30 @@ class Audit:
             )
             self._nursery.start_soon(self._file.run)
 
-    def record(self, event: CallEnded, call: Call) -> None:
-        if self._config is None or self._file is None or event.method not in _SUBJECTS:
+    @property
+    def is_on(self) -> bool:
+        return self._file is not None
+
+    def record(self, event: CallEnded, client: int, params: Json, outcome: object) -> None:
+        """`client` is the caller's id, and `outcome` a result or an exception."""
+        method = methods.lookup(event.method)
+        if self._config is None or self._file is None or not (method.is_use and method.routed_by):
             return
+        subject = "uri" if method.routed_by.key == "uri" else method.routed_by.noun
         fields = {
             "client": event.client,
-            "client_id": call.client.id,
+            "client_id": client,
             "server": event.server,
             "method": event.method,
-            _SUBJECTS[event.method]: shorten(event.target, 2048),
+            subject: shorten(event.target, 2048),
             "outcome": event.outcome,
             "duration": round(event.duration, 6),
             "attempts": event.attempts,
         }
         if self._config.arguments:
-            fields["arguments"] = call.params.get("arguments", {})
+            fields["arguments"] = params.get("arguments", {})
         if self._config.output_chars:
-            fields["output"] = shorten(_output(call), self._config.output_chars)
+            fields["output"] = shorten(_output(outcome), self._config.output_chars)
         try:
             self._file.append(_line(event.time, fields))
         except TypeError:  # a host's arguments that are not JSON, and so were never sent
@@ -75,8 +80,8 @@ def _line(when: float, fields: Json) -> bytes:
     return line
 
 
-def _output(call: Call) -> str:
-    if not isinstance(result := call.outcome, dict):
+def _output(result: object) -> str:
+    if not isinstance(result, dict):
         return str(result)
     blocks = result.get("content") or result.get("contents") or []
     texts = [str(one["text"]) for one in blocks if "text" in as_object(one)]

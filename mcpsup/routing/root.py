@@ -9,13 +9,13 @@ import trio
 
 from mcpsup.config.model import Config
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.audit import Audit
+from mcpsup.observe.streams import Broadcast
 from mcpsup.platform import own_process
-from mcpsup.supervision.audit import Audit
+from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.call import Client
 from mcpsup.supervision.clients import ClientRegistry, as_roots
 from mcpsup.supervision.dispatcher import Dispatcher
-from mcpsup.supervision.gateway import Gateway
-from mcpsup.supervision.streams import Broadcast
 from mcpsup.transports.base import Launcher
 
 OpenLauncher = Callable[[], AbstractAsyncContextManager[Launcher]]

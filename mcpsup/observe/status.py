@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from mcpsup.supervision.lifecycle import State
+from mcpsup.observe.states import State
 from mcpsup.text import seconds
 from mcpsup.transports.base import Failure
 

@@ -6,7 +6,7 @@ from typing import Final, Self
 
 import trio
 
-from mcpsup.supervision.events import LEVELS, Event, EventsDropped, Level
+from mcpsup.observe.events import LEVELS, Event, EventsDropped, Level
 
 CAPACITY: Final = 1024
 

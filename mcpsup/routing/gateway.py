@@ -12,22 +12,23 @@ from mcpsup.catalog.server_catalog import Entry
 from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, Closed, FailureKind
+from mcpsup.observe.audit import Audit
+from mcpsup.observe.events import CallEnded, ConfigReloaded
+from mcpsup.observe.states import AT_REST, AVAILABLE, COMING_UP, State
+from mcpsup.observe.stats import CallStats
+from mcpsup.observe.status import ServerStatus, combined
+from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
 from mcpsup.protocol.revisions import MODERN, PROMPTS, RESOURCES, TOOLS, Kind
-from mcpsup.supervision import links, reload
+from mcpsup.routing import links
+from mcpsup.supervision import reload
 from mcpsup.supervision.actor import Actor
-from mcpsup.supervision.audit import Audit
 from mcpsup.supervision.call import Call, Client
 from mcpsup.supervision.clients import as_roots
 from mcpsup.supervision.dispatcher import Dispatcher
-from mcpsup.supervision.events import CallEnded, ConfigReloaded
-from mcpsup.supervision.lifecycle import AT_REST, AVAILABLE, COMING_UP, State
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.reload import placed
-from mcpsup.supervision.stats import CallStats
-from mcpsup.supervision.status import ServerStatus, combined
-from mcpsup.supervision.streams import Broadcast
 
 # How long after a list is known to be stale a listing waits for the new one. A server that is
 # blocked in a call must not hold up the list of all the others.
@@ -87,7 +88,8 @@ class Gateway:
                 self._dispatcher.cache.put(call.read, outcome)
             if not call.direct and "resultType" not in outcome:
                 table, offers = self.catalog.resources, self.offers(str(call.server), "resources")
-                links.expose(call, outcome, table, has_resources=offers)
+                entry = Entry(str(call.server), call.own, call.target)
+                links.expose(call.method, entry, outcome, table, has_resources=offers)
         elif (
             call.method == "completion/complete" and getattr(outcome, "code", 0) == METHOD_NOT_FOUND
         ):
@@ -111,7 +113,7 @@ class Gateway:
                 attempts=call.attempts,
             )
             self.broadcast.publish(event)
-            self.audit.record(event, call)
+            self.audit.record(event, call.client.id, call.params, call.outcome)
 
     async def search(
         self, query: str, kinds: tuple[Kind, ...], server: str | None

@@ -9,7 +9,7 @@ from mcpsup.config import file_watcher
 from mcpsup.config.discovery import reread
 from mcpsup.config.model import Config
 from mcpsup.errors import Closed, ConfigError
-from mcpsup.supervision.gateway import Gateway
+from mcpsup.routing.gateway import Gateway
 from mcpsup.transports.base import internal_failure
 
 Reread = Callable[[Config], Config]

@@ -7,7 +7,7 @@ from typing import Any, Final, Literal
 import attrs
 
 from mcpsup.errors import FAILURE_KINDS
-from mcpsup.supervision.lifecycle import State
+from mcpsup.observe.states import State
 from mcpsup.text import count, printable, seconds, shorten
 from mcpsup.transports.base import Failure, Stream
 

@@ -4,25 +4,26 @@ from collections.abc import Iterator
 from typing import Final
 
 from mcpsup.catalog.resources import WEB_SCHEMES, ResourceTable, alias
+from mcpsup.catalog.server_catalog import Entry
 from mcpsup.protocol.codec import Json
-from mcpsup.supervision.call import Call
 
 # A client can open these by itself. From a server without resources, that is what they are for.
 _OPEN_SCHEMES: Final = (*WEB_SCHEMES, "file://")
 
 
-def expose(call: Call, result: Json, table: ResourceTable, *, has_resources: bool) -> None:
-    """Rewrite the result in place."""
-    server = str(call.server)
-    for owner in _holders(call.method, result):
+def expose(
+    method: str, asked: Entry, result: Json, table: ResourceTable, *, has_resources: bool
+) -> None:
+    """Rewrite the result in place. `asked` has the request's item, as each side names it."""
+    for owner in _holders(method, result):
         if not isinstance(uri := owner.get("uri"), str):
             continue
-        if call.method == "resources/read" and uri == call.params["uri"]:
-            owner["uri"] = call.target
-        elif call.method == "resources/read" and call.target != call.own:
-            owner["uri"] = alias(server, uri)  # a part of what was itself read by an alias
+        if method == "resources/read" and uri == asked.own:
+            owner["uri"] = asked.exposed
+        elif method == "resources/read" and asked.exposed != asked.own:
+            owner["uri"] = alias(asked.server, uri)  # a part of what was itself read by an alias
         elif has_resources or not uri.startswith(_OPEN_SCHEMES):
-            owner["uri"] = table.link(server, uri)
+            owner["uri"] = table.link(asked.server, uri)
 
 
 def _holders(method: str, result: Json) -> Iterator[Json]:

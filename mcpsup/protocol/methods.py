@@ -1,0 +1,67 @@
+"""The table of requests that a client can send, with how mcpsup treats each."""
+
+from typing import Final, Literal
+
+import attrs
+
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.revisions import KINDS, PROMPTS, RESOURCES, TOOLS, Kind
+
+
+@attrs.frozen
+class Method:
+    """One row of the table."""
+
+    name: str
+    # The request names an item of this kind, and goes to the server that offers the item.
+    routed_by: Kind | None = None
+    # It lists this kind, and is answered from the catalog.
+    lists: Kind | None = None
+    # Whether it may be sent again after a server has read it. "tool" leaves that to the tool.
+    replay: Literal["safe", "tool", "never"] = "never"
+    # Its result may be kept for a time, which the modern era states in `ttlMs`.
+    is_cacheable: bool = False
+    # It uses its item: the audit log records it, and HTTP mirrors the item's name in a header.
+    is_use: bool = False
+    era: Literal["legacy", "modern", "both"] = "both"
+
+
+METHODS: Final = {
+    method.name: method
+    for method in (
+        Method("tools/call", TOOLS, replay="tool", is_use=True),
+        Method("prompts/get", PROMPTS, replay="safe", is_use=True),
+        Method("resources/read", RESOURCES, replay="safe", is_use=True, is_cacheable=True),
+        Method("resources/subscribe", RESOURCES, replay="safe", era="legacy"),
+        Method("completion/complete", RESOURCES, replay="safe"),
+        *(Method(kind.method, lists=kind, replay="safe", is_cacheable=True) for kind in KINDS),
+        Method("initialize", era="legacy"),
+        Method("ping", era="legacy"),
+        Method("logging/setLevel", era="legacy"),
+        Method("resources/unsubscribe", era="legacy"),
+        Method("server/discover", era="modern", is_cacheable=True),
+        Method("subscriptions/listen", era="modern"),
+    )
+}
+_UNKNOWN: Final = Method("")
+
+
+def lookup(name: str) -> Method:
+    """A method that is not in the table is never routed by name, replayed or cached."""
+    return METHODS.get(name, _UNKNOWN)
+
+
+def subject(method: str, params: Json) -> tuple[Kind | None, object]:
+    """The kind of item that a request is about, and the name or URI that it gives for it."""
+    kind = lookup(method).routed_by
+    if method == "completion/complete":
+        params = as_object(params.get("ref"))
+        kind = PROMPTS if params.get("type") == "ref/prompt" else kind
+    return kind, kind and params.get(kind.key)
+
+
+def with_subject(method: str, params: Json, kind: Kind, name: str) -> Json:
+    """A copy of `params` that is about another name or URI."""
+    if method == "completion/complete":
+        return {**params, "ref": {**params["ref"], kind.key: name}}
+    return {**params, kind.key: name}

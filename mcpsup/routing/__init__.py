@@ -1,0 +1,1 @@
+"""A request's way to an actor, and the gateway through which the sidecar and library send it."""

@@ -1,0 +1,35 @@
+"""Checking the parameters of a client's request, and preparing them for a server."""
+
+from typing import Final
+
+from mcpsup.errors import ServerError
+from mcpsup.protocol import messages, methods, revisions
+from mcpsup.protocol.codec import Json, as_object
+
+# What is between the client and us, and says nothing to a server.
+_OUR_META: Final = {
+    "progressToken",
+    revisions.PROTOCOL_VERSION,
+    revisions.CLIENT_CAPABILITIES,
+    revisions.CLIENT_INFO,
+    revisions.LOG_LEVEL,
+}
+
+
+def forwarded(method: str, params: Json) -> Json:
+    """The parameters as the server should get them. Raises ServerError if they are invalid."""
+    params = dict(params)
+    kind, name = methods.subject(method, params)
+    if kind is not None and not (isinstance(name, str) and name):
+        raise ServerError(
+            messages.INVALID_PARAMS, f'"{kind.key}" must be a string that is not empty'
+        )
+    if params.get("arguments") is None:
+        params.pop("arguments", None)
+    elif not isinstance(params["arguments"], dict):
+        raise ServerError(messages.INVALID_PARAMS, '"arguments" must be an object')
+    params.pop("task", None)  # tasks are not offered, so this is an ordinary call
+    given = as_object(params.pop("_meta", None))
+    if meta := {name: value for name, value in given.items() if name not in _OUR_META}:
+        params["_meta"] = meta
+    return params

@@ -51,7 +51,7 @@ from mcpsup.observe.events import (
 from mcpsup.observe.states import State
 from mcpsup.observe.status import ServerStatus
 from mcpsup.observe.streams import EventStream
-from mcpsup.supervision.call import Question
+from mcpsup.supervision.caller import Question
 from mcpsup.transports.base import Failure
 from mcpsup.version import __version__
 

@@ -25,11 +25,12 @@ from mcpsup.observe.streams import Broadcast, EventStream
 from mcpsup.platform import process_groups
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS
-from mcpsup.routing.gateway import Gateway
-from mcpsup.routing.root import open_gateway
-from mcpsup.supervision.call import Call, Client
+from mcpsup.routing.gateway import Gateway, open_gateway
+from mcpsup.supervision.caller import Client
 from mcpsup.supervision.list_refresher import GAP
 from mcpsup.supervision.replay import is_repeatable
+from mcpsup.supervision.reply import Reply
+from mcpsup.supervision.request import Request
 from mcpsup.text import quoted, suggestion
 
 _PAUSE: Final = 0.02
@@ -93,7 +94,7 @@ class _Run:
     _is_over: bool = False
 
     async def perform(self) -> None:
-        await self.gateway.until(self._has_started)
+        await self.gateway.waits.until(self._has_started)
         loads = list(self._loads())
         self.history.began = trio.current_time()
         async with open_plain_nursery() as callers:
@@ -108,7 +109,7 @@ class _Run:
                 nursery.start_soon(self._expect_true_catalog, server)
 
     def _has_started(self) -> bool:
-        statuses = self.gateway.status()
+        statuses = self.gateway.servers.status()
         for name, status in statuses.items():
             if status.last_failure:
                 is_unreached = self.stage.is_out_of_reach(name)
@@ -128,7 +129,7 @@ class _Run:
             params = {"name": entry.own, "arguments": arguments}
             yield _Load(entry.server, "tools/call", params, is_write)
         for server in unused:
-            server_info = self.gateway.server_info(server)
+            server_info = self.gateway.servers.server_info(server)
             yield _Load(server, server_info.kinds[0].method if server_info else TOOLS.method, {})
 
     async def _keep_calling(self, load: _Load) -> None:
@@ -145,11 +146,11 @@ class _Run:
             )
             history.calls.append(record)
             params = json.loads(template.replace("{n}", str(number))) | {"_meta": {TAG: number}}
-            call = Call(self.client, load.method, params, server=load.server)
+            request, reply = Request(self.client, load.method, params, load.server), Reply()
             with trio.move_on_at(deadline + 2 * _SLACK), contextlib.suppress(Error):
-                await self.gateway.call(call)
-            record.end(call.verdict, trio.current_time())
-            self._latest[load.server] = call.outcome
+                await self.gateway.calls.call(request, reply)
+            record.end(reply.verdict, trio.current_time())
+            self._latest[load.server] = reply.outcome
             if record.is_answered:
                 self._answered[load.server] = max(began, self._answered.get(load.server, began))
             await trio.sleep(_PAUSE)
@@ -207,12 +208,12 @@ class _Run:
             await trio.sleep(_PAUSE)
 
     def _is_given_up(self, server: str) -> bool:
-        is_down = self.gateway.status()[server].state in (State.FAILED, State.STOPPED)
+        is_down = self.gateway.servers.status()[server].state in (State.FAILED, State.STOPPED)
         return is_down and self.history.configs[server].restart.policy != "always"
 
     def _patience(self, server: str) -> float:
         """How long a recovery may take."""
-        config, status = self.history.configs[server], self.gateway.status()[server]
+        config, status = self.history.configs[server], self.gateway.servers.status()[server]
         waits = config.restart.max_backoff + config.restart.cooldown
         return hang_bound(config, had_work=True) + waits + 5 * (status.start_duration or 0)
 
@@ -221,24 +222,26 @@ class _Run:
         with trio.move_on_after(self._patience(server)):
             await self._recovery(server)
         if self._answered.get(server, 0) <= since:
-            is_up = self.gateway.status()[server].state is State.READY
-            why = (is_up and self._latest.get(server)) or self.gateway.why_not_ready(server)
+            is_up = self.gateway.servers.status()[server].state is State.READY
+            why = (is_up and self._latest.get(server)) or self.gateway.servers.actor(
+                server
+            ).why_not_ready()
             found = str(why).partition("\n")[0]
         self.history.expect("recovery", server, "after the last fault", "an answer", found)
 
     async def _expect_true_catalog(self, server: str) -> None:
         """Of a server that announces its changes, once no call can cause any more."""
-        server_info, lists = self.gateway.server_info(server), self.gateway.catalog.lists
+        server_info, lists = self.gateway.servers.server_info(server), self.gateway.catalog.lists
         if not (server_info and server_info.feature("tools", "listChanged")):
             return
         await trio.sleep(2 * GAP)
-        if self.gateway.status()[server].state is not State.READY:
+        if self.gateway.servers.status()[server].state is not State.READY:
             return
         with trio.move_on_after(self._patience(server)):  # it may crash again, for good
-            await self.gateway.listing(TOOLS, server)
+            await self.gateway.lists.entries(TOOLS, server)
             listed = set(lists(server)[TOOLS])
             with contextlib.suppress(Error):
-                await self.gateway.refresh(server)
+                await self.gateway.lists.refresh(server)
             wrong = sorted(listed ^ set(lists(server)[TOOLS]))
             self.history.expect("convergence", server, "tools listed wrongly", [], wrong)
 

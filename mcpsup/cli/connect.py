@@ -16,9 +16,8 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import Level
 from mcpsup.platform import own_process
 from mcpsup.routing.config_watch import follow_files
-from mcpsup.routing.gateway import Gateway
-from mcpsup.routing.root import open_gateway
-from mcpsup.supervision.call import Client
+from mcpsup.routing.gateway import Gateway, open_gateway
+from mcpsup.supervision.caller import Client
 
 _linger_option: Final = click.option(
     "--linger",
@@ -52,6 +51,7 @@ def connect(
     async def main() -> int:
         from mcpsup.control.sharing import group_of, refuse_loop
         from mcpsup.daemon.client import NAME, DaemonLauncher, as_one_server
+        from mcpsup.daemon.replay import DAEMON_POLICY
         from mcpsup.sidecar.stdio import serve_stdio
 
         refuse_loop(config := load(path, dialect))
@@ -63,7 +63,7 @@ def connect(
         async def open_daemon(client: Client | None) -> AsyncIterator[Gateway]:
             async with (
                 open_gateway(
-                    as_one_server(config), client, broadcast, None, lambda: launcher
+                    as_one_server(config), client, broadcast, None, lambda: launcher, DAEMON_POLICY
                 ) as gateway,
                 open_plain_nursery() as nursery,
             ):

@@ -4,7 +4,6 @@ The transport's reader calls in here, and nothing here awaits on its behalf.
 """
 
 from collections import deque
-from collections.abc import Callable
 from typing import Any, Final, Protocol
 
 import trio
@@ -42,7 +41,7 @@ class Owner(Protocol):
 class Connection:
     """An MCP client for one transport. It gives requests their ids and matches the answers."""
 
-    transport: Transport  # set as soon as the launch has returned
+    transport: Transport
 
     def __init__(self, owner: Owner, nursery: trio.Nursery) -> None:
         self._owner = owner
@@ -54,12 +53,17 @@ class Connection:
         self.modern = False
         self.offered: Json = {}  # our capabilities, as the handshake stated them
         self.last_heard = trio.current_time()
-        self.heard = trio.Event()  # set by any message; whoever waits for one replaces it
+        self._heard = trio.Event()
+        self.is_closed = False
         self.latest_answered = 0  # the highest id that has had an answer
         self.answered_late: deque[int] = deque(maxlen=64)  # ids that had been abandoned
         self.on_output = owner.on_output
         self.on_drained = owner.on_drained
         self.warn = owner.warn
+
+    def open(self, transport: Transport) -> None:
+        """The launch has returned."""
+        self.transport = transport
 
     def start(self, exchange: Exchange, *, modern: bool | None = None) -> None:
         """Send a request. Raises TypeError if its parameters are not JSON."""
@@ -119,17 +123,9 @@ class Connection:
             self._pending.pop(exchange.id, None)
         return is_taken
 
-    def call_later(self, seconds: float, callback: Callable[[], None]) -> None:
-        """Unless the connection has ended by then."""
-
-        async def wait() -> None:
-            await trio.sleep(seconds)
-            callback()
-
-        self._nursery.start_soon(wait)
-
     def close(self) -> None:
         """Its calls now belong to the next worker, whatever may still come from this one."""
+        self.is_closed = True
         self._pending.clear()
 
     def was_read(self, exchange: Exchange) -> bool:
@@ -160,7 +156,12 @@ class Connection:
 
     def on_life(self) -> None:
         self.last_heard = trio.current_time()
-        self.heard.set()
+        self._heard.set()
+
+    def listen_for_life(self) -> trio.Event:
+        """An event that the server's next sign of life sets."""
+        self._heard = trio.Event()
+        return self._heard
 
     def on_unanswered(self, id: RequestId, error: Unanswered) -> None:
         if exchange := self._pending.pop(_our_id(id), None):
@@ -205,7 +206,7 @@ class Connection:
             except ValueError as error:
                 exchange.error = BadReply(str(error))
         if exchange.error or "resultType" not in exchange.result or exchange.relays_input:
-            exchange.on_done(exchange)
+            exchange.finish()
         else:
             self._questions.on_input_required(exchange)
 
@@ -237,7 +238,7 @@ class Connection:
         if as_object(params.get("notifications")).get("resourceSubscriptions"):
             self._claim(id)
             self.subscriptions.keep(exchange)
-            exchange.on_done(exchange)
+            exchange.finish()
         else:
             self.abandon(exchange, reason="nothing was agreed")
             exchange.fail(ServerError(messages.METHOD_NOT_FOUND, "it offers no subscriptions"))

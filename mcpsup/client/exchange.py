@@ -28,7 +28,7 @@ class Exchange:
     method: str
     params: Json
     on_done: Callable[["Exchange"], None]
-    on_progress: Callable[[Json], None] | None = None
+    on_progress: Callable[[Json], object] | None = None
     # What the caller can be asked, for a server that takes this with each request.
     capabilities: Json | None = None
     log_level: str | None = None
@@ -42,10 +42,15 @@ class Exchange:
     rounds: int = 0
     result: Json = attrs.Factory(dict)
     error: ServerError | Unanswered | None = None
+    is_done: bool = False
+
+    def finish(self) -> None:
+        self.is_done = True
+        self.on_done(self)
 
     def fail(self, error: ServerError | Unanswered) -> None:
         self.error = error
-        self.on_done(self)
+        self.finish()
 
     def unwrap(self) -> Json:
         if self.error is not None:

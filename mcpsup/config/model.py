@@ -79,7 +79,6 @@ class ServerConfig:
     disabled: bool = False
     untrusted: bool = False
     in_memory: Any = attrs.field(default=None, repr=False)  # a `mcpsup.testing.Server`
-    is_daemon: bool = False  # it is another mcpsup, which `connect` talks to
     start: Literal["eager", "lazy", "manual"] = "eager"
     idle_stop: float | None = None
     standby: bool = False

@@ -21,7 +21,7 @@ from mcpsup.observe.states import State
 from mcpsup.protocol.codec import Json
 from mcpsup.routing.config_watch import Reread
 from mcpsup.routing.gateway import Gateway
-from mcpsup.supervision.call import Client
+from mcpsup.supervision.caller import Client
 from mcpsup.transports.base import internal_failure
 
 if TYPE_CHECKING:
@@ -70,13 +70,17 @@ class Commands:
             case "logs":
                 await self._logs(request, channel)
             case "start":
-                await gateway.start(request["server"])
+                await gateway.commands.start(request["server"])
             case "stop" | "restart":
                 await self._end_process(request, channel)
             case "reload":
-                report = await gateway.reload(self.read(gateway.config))
-                down = [name for name, one in gateway.status().items() if one.state is State.FAILED]
-                failed = {name: gateway.why_not_ready(name) for name in down}
+                report = await gateway.commands.reload(self.read(gateway.servers.config))
+                down = [
+                    name
+                    for name, one in gateway.servers.status().items()
+                    if one.state is State.FAILED
+                ]
+                failed = {name: gateway.servers.actor(name).why_not_ready() for name in down}
                 return {**attrs.asdict(report), "message": str(report), "failed": failed}
             case "shutdown":
                 os.dup(channel.stream.socket.fileno())  # so that it closes when this process ends
@@ -93,15 +97,19 @@ class Commands:
 
     async def _end_process(self, request: Json, channel: Channel) -> None:
         server, now = request["server"], bool(request.get("now"))
-        if not now and (calls := self.gateway.running_calls(server)):
+        if not now and (calls := self.gateway.servers.actor(server).running_calls):
             await channel.send({"item": {"message": str(Draining(server=server, calls=calls))}})
-        act = self.gateway.stop if request["command"] == "stop" else self.gateway.restart
+        act = (
+            self.gateway.commands.stop
+            if request["command"] == "stop"
+            else self.gateway.commands.restart
+        )
         await act(server, now=now)
 
     async def _status(self) -> Json:
         from mcpsup.platform import process_groups
 
-        statuses = self.gateway.status()
+        statuses = self.gateway.servers.status()
         groups = {
             name: [pid for pid in (one.pid, *one.client_pids) if pid]
             for name, one in statuses.items()
@@ -119,7 +127,7 @@ class Commands:
     async def _logs(self, request: Json, channel: Channel) -> None:
         server = request["server"]
         if server is not None and not self.journal.latest(server, 1):
-            self.gateway.config_of(server)  # which raises for an unknown one
+            self.gateway.servers.config_of(server)  # which raises for an unknown one
         with self.gateway.broadcast.subscribe("info") as events:
             for record in self.journal.latest(server, request["lines"]):
                 await channel.send({"item": record})
@@ -134,7 +142,9 @@ class Commands:
         with self._supervisor() as sup:
             if request["command"] == "tools":
                 return await operations.tools(sup, request["query"])
-            patience = max((one.timeout for one in self.gateway.configs()), default=1)
+            patience = max(
+                (one.timeout for one in self.gateway.servers.configs.values()), default=1
+            )
             return await operations.call(
                 sup, request, patience, lambda one: channel.send({"item": attrs.asdict(one)})
             )
@@ -148,4 +158,4 @@ class Commands:
         try:
             yield Supervisor(self.gateway, client)
         finally:
-            self.gateway.forget(client)
+            self.gateway.clients.forget(client)

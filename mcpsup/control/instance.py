@@ -22,9 +22,8 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.streams import Broadcast
 from mcpsup.platform import local_sockets
 from mcpsup.routing.config_watch import Reread, follow_files, try_reload
-from mcpsup.routing.gateway import Gateway
-from mcpsup.routing.root import OpenLauncher, open_gateway, open_real_launcher
-from mcpsup.supervision.call import Client
+from mcpsup.routing.gateway import Gateway, OpenLauncher, open_gateway, open_real_launcher
+from mcpsup.supervision.caller import Client
 from mcpsup.transports.local.environment import INSIDE
 from mcpsup.version import __version__
 
@@ -72,10 +71,10 @@ class Instance:
             "version": __version__,
             "mode": self.mode,
             "port": self.port,
-            "folder": str(gateway.folder),
+            "folder": str(gateway.servers.folder),
             "config": str(place) if place else f"wrap {', '.join(self.config.servers)}",
             "client": client and client.name,
-            "servers": [one.name for one in gateway.configs()],
+            "servers": [one.name for one in gateway.servers.configs.values()],
             "started": self._started,
         }
 

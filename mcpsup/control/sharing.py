@@ -72,16 +72,17 @@ def mismatch(gateway: Gateway, request: Json) -> str | None:
     The request has the caller's `folder` and `environment`, and the `tool` that it will call.
     `lacks_variables` says that the caller could not start that tool's server.
     """
-    config, tool, theirs = gateway.config, request["tool"], request["environment"]
+    config, tool, theirs = gateway.servers.config, request["tool"], request["environment"]
     naming = gateway.catalog.naming
-    owners = [one.name for one in gateway.configs() if tool and naming.could_expose(one, tool)]
+    configs = gateway.servers.configs.values()
+    owners = [one.name for one in configs if tool and naming.could_expose(one, tool)]
     if config.is_selection and not owners:
         return "has only some of the servers"
     if tool is None:  # a listing does nothing anywhere
         return None
-    if os.path.realpath(gateway.folder) != request["folder"]:
-        return f"works in {gateway.folder}"
-    if any(map(gateway.follows_clients_roots, owners)):
+    if os.path.realpath(gateway.servers.folder) != request["folder"]:
+        return f"works in {gateway.servers.folder}"
+    if any(gateway.servers.actor(name).follows_clients_roots for name in owners):
         return "works in its host's roots"
     names = config.variables.union(*map(environment.named, config.servers.values()))
     compared = names & theirs.keys() if request["lacks_variables"] else names

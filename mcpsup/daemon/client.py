@@ -41,7 +41,6 @@ def as_one_server(config: Config) -> Config:
     servers = [ServerConfig(name=""), *config.servers.values()]
     daemon = ServerConfig(
         name=NAME,
-        is_daemon=True,
         prefix="",
         protocol="legacy",
         timeout=max(one.timeout for one in servers) + _SLACK,

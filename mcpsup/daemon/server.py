@@ -16,20 +16,21 @@ from mcpsup.config.model import Config
 from mcpsup.config.selection import named_servers
 from mcpsup.control import sharing, sockets
 from mcpsup.control.instance import Instance
-from mcpsup.control.sharing import AGAIN, RETURNED, SHUTDOWN, WELCOME
+from mcpsup.control.sharing import AGAIN, SHUTDOWN, WELCOME
 from mcpsup.daemon import succession
+from mcpsup.daemon.replay import DaemonView
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import CatalogChanged, StateChanged
 from mcpsup.observe.states import State
 from mcpsup.observe.streams import Broadcast, EventStream
 from mcpsup.platform import local_sockets
 from mcpsup.platform.guardian import NamedPipe
-from mcpsup.protocol import messages, translate
+from mcpsup.protocol import translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.stdio import StdioPeer
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Client
+from mcpsup.supervision.caller import Client
 from mcpsup.transports.launcher import open_launcher
 
 _FIRST_CLIENT: Final = 5
@@ -78,7 +79,7 @@ class Daemon:
         async with open_plain_nursery() as nursery:
             nursery.start_soon(self._announce_first_listings, broadcast.subscribe("info"))
             async with instance.open(None) as gateway:
-                view = View(gateway, marks_repeatable=True, hand_back=_hand_back)
+                view = DaemonView(gateway)
                 with self._stop:
                     async with open_plain_nursery() as accepting:
                         await accepting.start(
@@ -139,7 +140,7 @@ class Daemon:
                 self._socket.unlink(missing_ok=True)  # before the client looks for what to wait for
             elif is_welcome:
                 stack.enter_context(self._hosting(peer))
-                only = named_servers(view.gateway.config, hello["only"])
+                only = named_servers(view.gateway.servers.config, hello["only"])
                 view = attrs.evolve(view, only=only if hello["only"] else None)
                 await self._converse(view, peer, Client(revived=greeting == AGAIN), StdioPeer(*fds))
 
@@ -152,7 +153,7 @@ class Daemon:
 
         async def read() -> None:
             """Also while it leaves, since probes, cancellations and answers still come."""
-            await stdio.read(session, view.gateway.config.max_request_size, send)
+            await stdio.read(session, view.gateway.servers.config.max_request_size, send)
             nursery.cancel_scope.cancel()
 
         async with trio.open_nursery() as nursery:
@@ -190,8 +191,3 @@ def _is_cut_off(answer: Json) -> bool:
     meta = as_object(as_object(answer.get("result")).get("_meta"))
     failure = meta.get(translate.FAILURE) or as_object(answer.get("error")).get("data")
     return as_object(failure).get("kind") == "outcome_unknown"
-
-
-def _hand_back(id: messages.RequestId) -> Json:
-    """Tells `connect` that a request was not sent, and is for the next daemon."""
-    return messages.notification(RETURNED, {"id": id})

@@ -17,7 +17,9 @@ from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import INTERNAL_ERROR
 from mcpsup.routing.gateway import Gateway
-from mcpsup.supervision.call import Call, Question
+from mcpsup.supervision.caller import Question
+from mcpsup.supervision.reply import Reply
+from mcpsup.supervision.request import Request
 
 OnEvent = Callable[[Event], object]
 OnProgress = Callable[[Progress], object]
@@ -50,7 +52,7 @@ class CallbackRunner:
         elicitation: Json = {"elicitation": {"form": {}, "url": {}}} if self.on_elicit else {}
         return elicitation | ({"sampling": {}} if self.on_sample else {})
 
-    async def __call__(self, question: Question, calls: Sequence[Call]) -> Json:
+    async def __call__(self, question: Question, calls: Sequence[Reply]) -> Json:
         option = "on_elicit" if question.method == "elicitation/create" else "on_sample"
         try:
             answer = codec.decode(codec.encode(await invoke(getattr(self, option), question)))
@@ -63,7 +65,7 @@ class CallbackRunner:
             raise ServerError(INTERNAL_ERROR, "the client could not answer") from None
         return _with_defaults(answer, question) if answer.get("action") == "accept" else answer
 
-    def notify(self, server: str, method: str, params: Json, calls: Sequence[Call]) -> None:
+    def notify(self, server: str, method: str, params: Json, calls: Sequence[Reply]) -> None:
         if method == "notifications/resources/updated":
             self.broadcast.publish(ResourceUpdated(server=server, uri=params["uri"]))
         elif method == "notifications/message":
@@ -121,11 +123,14 @@ async def relay_events(on_event: OnEvent | None, broadcast: Broadcast) -> AsyncI
             yield
 
 
-async def call_with_progress(gateway: Gateway, call: Call, on_progress: OnProgress | None) -> Json:
+async def call_with_progress(
+    gateway: Gateway, request: Request, reply: Reply, on_progress: OnProgress | None
+) -> Json:
     if on_progress is None:
-        return codec.with_plain_floats(await gateway.call(call))
-    async with _relay_progress(on_progress, gateway.broadcast) as call.on_progress:
-        return codec.with_plain_floats(await gateway.call(call))
+        return codec.with_plain_floats(await gateway.calls.call(request, reply))
+    async with _relay_progress(on_progress, gateway.broadcast) as report:
+        reply.follow_progress(report)
+        return codec.with_plain_floats(await gateway.calls.call(request, reply))
 
 
 @contextlib.asynccontextmanager

@@ -17,9 +17,9 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.observe.streams import Broadcast
 from mcpsup.routing.config_watch import follow_files
-from mcpsup.routing.gateway import Gateway
-from mcpsup.routing.root import open_gateway
-from mcpsup.supervision.call import Client
+from mcpsup.routing.gateway import Gateway, open_gateway
+from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.caller import Client
 
 
 @asynccontextmanager
@@ -71,7 +71,7 @@ async def open_supervisor(
         if strict:
             await _require_clean_start(gateway)
         elif wait:
-            await gateway.started()
+            await gateway.waits.started()
         yield Supervisor(gateway, client)
         nursery.cancel_scope.cancel()
 
@@ -82,13 +82,18 @@ def _require_sound_entries(config: Config) -> None:
 
 
 async def _require_clean_start(gateway: Gateway) -> None:
-    def is_decided() -> bool:
-        statuses = gateway.status().values()
-        coming = any(status.state in COMING_UP for status in statuses)
-        return not coming or any(status.last_failure for status in statuses)
+    """Wait for every first start, and raise as soon as one fails."""
+    actors = list(gateway.servers.actors.values())
 
-    await gateway.until(is_decided)
-    for name, status in gateway.status().items():
-        if status.last_failure is not None:
-            kind: FailureKind = "needs_auth" if status.state is State.NEEDS_AUTH else "unavailable"
-            raise CallFailed(kind, name, str(status.last_failure))
+    async def watch(actor: Actor) -> None:
+        await gateway.waits.until(lambda: actor.last_failure or actor.state not in COMING_UP, actor)
+        if actor.last_failure is not None:
+            nursery.cancel_scope.cancel()
+
+    async with open_plain_nursery() as nursery:
+        for actor in actors:
+            nursery.start_soon(watch, actor)
+    for actor in actors:
+        if actor.last_failure is not None:
+            kind: FailureKind = "needs_auth" if actor.state is State.NEEDS_AUTH else "unavailable"
+            raise CallFailed(kind, actor.name, str(actor.last_failure))

@@ -36,8 +36,10 @@ from mcpsup.observe.streams import EventStream
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import LOG_LEVELS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
 from mcpsup.routing.gateway import Gateway
-from mcpsup.supervision.call import Call, Client, Conversation, check_timeout
-from mcpsup.supervision.clients import as_roots
+from mcpsup.supervision.caller import Client, Conversation
+from mcpsup.supervision.own_roots import as_roots
+from mcpsup.supervision.reply import Reply
+from mcpsup.supervision.request import Request, check_timeout
 
 Listed = TypeVar("Listed", Tool, Prompt, Resource, ResourceTemplate)
 
@@ -81,7 +83,7 @@ class Supervisor:
         """The tools and resources that fit the query, best first. Typos are forgiven."""
         if kind not in _SEARCHED:
             raise ValueError('kind must be "tools", "resources" or None')
-        found = await self._gateway.search(_text(query), _SEARCHED[kind], server)
+        found = await self._gateway.lists.search(_text(query), _SEARCHED[kind], server)
         found = [one for one in found if not is_app_only(one[1].item)]
         return [_listed(_CLASSES[kind], kind, entry, server) for kind, entry in found[:limit]]
 
@@ -115,7 +117,11 @@ class Supervisor:
             raise TypeError("servers and reserved must be lists")
         if max_chars < 1:
             raise ValueError("max_chars must be above zero")
-        chosen = None if servers is None else [self._gateway.config_of(one).name for one in servers]
+        chosen = (
+            None
+            if servers is None
+            else [self._gateway.servers.config_of(one).name for one in servers]
+        )
         options = Options(
             servers=None if chosen is None else frozenset(chosen),
             reserved=frozenset(reserved),
@@ -131,7 +137,7 @@ class Supervisor:
 
     async def refresh(self, server: str | None = None) -> None:
         """Read the lists again, and return when the catalog has them."""
-        await self._gateway.refresh(server)
+        await self._gateway.lists.refresh(server)
 
     async def call_tool(
         self,
@@ -145,10 +151,11 @@ class Supervisor:
     ) -> ToolResult:
         """Call a tool. `timeout` replaces the server's setting, and progress renews it likewise."""
         params = {"name": _text(name), "arguments": _mapping(arguments)}
-        call = self._new_call("tools/call", params, server, timeout, meta)
-        result = ToolResult(await self._run(call, on_progress), call.restarted)
-        if self._has_toolbox:  # whose `definitions` cannot wait for a new list
-            await self._gateway.catch_up(str(call.server))
+        request, reply = self._request("tools/call", params, server, timeout, meta), Reply()
+        raw = await callbacks.call_with_progress(self._gateway, request, reply, on_progress)
+        result = ToolResult(raw, reply.restarted)
+        if self._has_toolbox and reply.route:  # `definitions` cannot wait for a new list
+            await self._gateway.lists.catch_up(reply.route.server)
         return result
 
     async def read_resource(
@@ -162,13 +169,12 @@ class Supervisor:
         fresh: bool = False,
     ) -> ResourceResult:
         """Read a resource. With `fresh`, the answer does not come from the cache."""
-        call = self._new_call("resources/read", {"uri": _text(uri)}, server, timeout, meta)
-        call.fresh = fresh
-        return ResourceResult(await self._run(call, on_progress))
+        request = self._request("resources/read", {"uri": _text(uri)}, server, timeout, meta, fresh)
+        return ResourceResult(await self._run(request, on_progress))
 
     async def clear_cache(self, uri: str | None = None, *, server: str | None = None) -> None:
         """Forget what has been read of one resource, or of all."""
-        self._gateway.clear_cache(uri, server)
+        self._gateway.lists.clear_cache(uri, server)
         await trio.lowlevel.checkpoint()
 
     async def get_prompt(
@@ -182,8 +188,8 @@ class Supervisor:
         meta: Mapping[str, Any] | None = None,
     ) -> PromptResult:
         params = {"name": _text(name), "arguments": _mapping(arguments)}
-        call = self._new_call("prompts/get", params, server, timeout, meta)
-        return PromptResult(await self._run(call, on_progress))
+        request = self._request("prompts/get", params, server, timeout, meta)
+        return PromptResult(await self._run(request, on_progress))
 
     async def complete(
         self,
@@ -207,8 +213,8 @@ class Supervisor:
         params: Json = {"ref": ref, "argument": {"name": argument, "value": value}}
         if context:
             params["context"] = {"arguments": dict(context)}
-        call = self._new_call("completion/complete", params, server, timeout, None)
-        found = (await self._gateway.call(call))["completion"]
+        request = self._request("completion/complete", params, server, timeout, None)
+        found = (await self._gateway.calls.call(request))["completion"]
         return Completion(found["values"], found.get("total"), bool(found.get("hasMore")))
 
     async def subscribe(
@@ -216,20 +222,20 @@ class Supervisor:
     ) -> None:
         """Get a `ResourceUpdated` event whenever the resource changes, across restarts."""
         params = {"uri": _text(uri)}
-        await self._gateway.call(
-            self._new_call("resources/subscribe", params, server, timeout, None)
+        await self._gateway.calls.call(
+            self._request("resources/subscribe", params, server, timeout, None)
         )
 
     async def unsubscribe(self, uri: str, *, server: str | None = None) -> None:
-        self._gateway.check_open()
-        self._gateway.unsubscribe(self._client, uri, server)
+        self._gateway.servers.check_open()
+        self._gateway.clients.unsubscribe(self._client, uri, server)
         await trio.lowlevel.checkpoint()
 
     async def set_log_level(self, level: str, *, server: str | None = None) -> None:
         """Get servers' log messages of this level and above, as `LogMessage` events."""
         if level not in LOG_LEVELS:
             raise ValueError(f"level must be one of {', '.join(LOG_LEVELS)}")
-        self._gateway.set_log_level(self._client, level, server)
+        self._gateway.clients.set_log_level(self._client, level, server)
         await trio.lowlevel.checkpoint()
 
     async def set_roots(
@@ -238,7 +244,9 @@ class Supervisor:
         """Replace the roots, given as paths or URIs. Returns when they are in force."""
         if isinstance(roots, str):
             raise TypeError("roots must be a list")
-        await self._gateway.set_roots(as_roots(roots, self._gateway.folder), server)
+        await self._gateway.commands.set_roots(
+            as_roots(roots, self._gateway.servers.folder), server
+        )
 
     async def login(self, server: str, *, on_url: OnUrl | None = None) -> None:
         """Log in to a remote server, and wait until it is ready. Raises `LoginFailed`.
@@ -246,38 +254,38 @@ class Supervisor:
         `on_url` gets the address that the user must visit, in place of a browser being opened. If
         that visit is on another machine, it returns the address at which the browser ended up.
         """
-        await logins.login(self._gateway.config_of(server), on_url)
-        await self._gateway.start(server)
+        await logins.login(self._gateway.servers.config_of(server), on_url)
+        await self._gateway.commands.start(server)
 
     async def logout(self, server: str) -> None:
         """Forget a server's tokens, also after its removal, and close their connection."""
         status = self.status().get(server)
-        await logins.logout(self._gateway.config_of(server) if status else server)
-        if status and status.state in RUNNING and self._gateway.config_of(server).url:
+        await logins.logout(self._gateway.servers.config_of(server) if status else server)
+        if status and status.state in RUNNING and self._gateway.servers.config_of(server).url:
             with contextlib.suppress(CallFailed):
                 await self.restart(server)
 
     async def ping(self, server: str | None = None, *, timeout: float | None = None) -> float:
         """Seconds until the server answers; without a name, until all running servers have."""
         began = trio.current_time()
-        self._gateway.check_open()
+        self._gateway.servers.check_open()
         running = [name for name, one in self.status().items() if one.state in RUNNING]
         names = running if server is None else [server]
-        calls = [self._new_call("ping", {}, name, timeout, None) for name in names]
+        calls = [(self._request("ping", {}, name, timeout, None), Reply()) for name in names]
         try:
-            for call in calls:
-                await self._gateway.submit(call)
-            for call in calls:
+            for request, reply in calls:
+                self._gateway.calls.submit(request, reply)
+            for request, reply in calls:
                 with contextlib.suppress(ServerError):  # an error proves life too
-                    await self._gateway.outcome(call)
+                    await self._gateway.calls.result(request, reply)
         finally:
-            for call in calls:
-                call.cancel()
+            for _, reply in calls:
+                reply.cancel()
         return trio.current_time() - began
 
     def status(self) -> dict[str, ServerStatus]:
         """A snapshot of each server, by name."""
-        return self._gateway.status()
+        return self._gateway.servers.status()
 
     def events(self, level: Level = "info") -> EventStream:
         """What happens from now on. At "debug" there is also an event for every call."""
@@ -289,29 +297,35 @@ class Supervisor:
         Raises `CallFailed` if the time runs out, or if the one server fails or is stopped.
         """
         with trio.move_on_after(math.inf if timeout is None else timeout):
-            await (self._gateway.settled() if server is None else self._gateway.ready(server))
+            await (
+                self._gateway.waits.settled()
+                if server is None
+                else self._gateway.waits.ready(server)
+            )
             return
         for name, status in self.status().items():
             if server in (None, name) and status.state in COMING_UP:
-                raise CallFailed("unavailable", name, self._gateway.why_not_ready(name))
+                raise CallFailed(
+                    "unavailable", name, self._gateway.servers.actor(name).why_not_ready()
+                )
 
     async def start(self, server: str) -> None:
         """Start a stopped or failed server, and wait until it is ready. Raises if it fails."""
-        await self._gateway.start(server)
+        await self._gateway.commands.start(server)
 
     async def stop(self, server: str, *, now: bool = False) -> None:
         """Stop a server and take its tools off the list. Returns when its processes are gone.
 
         Its running calls finish first, within their deadlines, unless `now` is given.
         """
-        await self._gateway.stop(server, now=now)
+        await self._gateway.commands.stop(server, now=now)
 
     async def restart(self, server: str, *, now: bool = False) -> None:
         """Replace a server's process while new calls wait. Raises if the new one fails.
 
         Its running calls finish first, within their deadlines, unless `now` is given.
         """
-        await self._gateway.restart(server, now=now)
+        await self._gateway.commands.restart(server, now=now)
 
     async def add_server(
         self, name: str, entry: Mapping[str, Any], *, wait: bool = True, expand: bool = False
@@ -321,19 +335,21 @@ class Supervisor:
         The entry is data: `${VAR}` and `${file:PATH}` in it stay as they are, unless `expand`.
         As on opening, this waits up to `startupWait`, and a failed start shows in `status()`.
         """
-        config, warnings = load_entry(self._gateway.config, _text(name), entry, expand=expand)
+        config, warnings = load_entry(
+            self._gateway.servers.config, _text(name), entry, expand=expand
+        )
         if config.problem is not None:
             raise ConfigError("\n".join([config.problem.message, *warnings]))
-        self._gateway.add(config)
+        await self._gateway.commands.add(config)
         for warning in warnings:
             self._gateway.warn(None, warning)
         if wait:
-            deadline = trio.current_time() + self._gateway.config.startup_wait
-            await self._gateway.started(name, deadline=deadline)
+            deadline = trio.current_time() + self._gateway.servers.config.startup_wait
+            await self._gateway.waits.started(name, deadline=deadline)
 
     async def remove_server(self, name: str, *, now: bool = False) -> None:
         """Stop a server, as `stop` does, and forget it."""
-        await self._gateway.remove(name, now=now)
+        await self._gateway.commands.remove(name, now=now)
 
     async def reload(
         self,
@@ -350,30 +366,39 @@ class Supervisor:
         if folder is not None and not folder.is_dir():
             raise ConfigError(f"the project folder {folder} does not exist")
         if config is None:
-            loaded = reread(self._gateway.config, folder)
+            loaded = reread(self._gateway.servers.config, folder)
         else:
-            loaded = load_config(config, project_dir=folder or self._gateway.folder)
-        return await self._gateway.reload(loaded, folder or loaded.project_dir)
+            loaded = load_config(config, project_dir=folder or self._gateway.servers.folder)
+        return await self._gateway.commands.reload(loaded, folder or loaded.project_dir)
 
     async def _list(self, cls: type[Listed], kind: Kind, server: str | None) -> list[Listed]:
-        entries = await self._gateway.listing(kind, server)
+        entries = await self._gateway.lists.entries(kind, server)
         return [_listed(cls, kind, entry, server) for entry in entries]
 
-    def _new_call(
+    def _request(
         self,
         method: str,
         params: Json,
         server: str | None,
         timeout: float | None,
         meta: Mapping[str, Any] | None,
-    ) -> Call:
+        fresh: bool = False,
+    ) -> Request:
         check_timeout(timeout)
         if meta:
             params["_meta"] = dict(meta)
-        return Call(self._client, method, params, server, timeout, conversation=self._conversation)
+        return Request(
+            self._client,
+            method,
+            params,
+            server,
+            timeout,
+            fresh=fresh,
+            conversation=self._conversation,
+        )
 
-    async def _run(self, call: Call, on_progress: OnProgress | None) -> Json:
-        return await callbacks.call_with_progress(self._gateway, call, on_progress)
+    async def _run(self, request: Request, on_progress: OnProgress | None) -> Json:
+        return await callbacks.call_with_progress(self._gateway, request, Reply(), on_progress)
 
 
 def _listed(cls: type[Listed], kind: Kind, entry: Entry, server: str | None) -> Listed:

@@ -1,9 +1,8 @@
-"""The states of a server, and every move between them.
+"""The states in which users see a server, and the moves between them.
 
-A state says what the actor is working towards, so commands change it at once and the actor's loop
-follows. `starting` is a start that somebody asked for, or the retry after a cooldown. `restarting`
-lasts from a crash until the server is ready again or is given up, however many attempts that takes.
-In both, calls wait. `failed` is left after the cooldown, unless the policy is never to restart.
+`starting` is a start that somebody asked for, or the retry after a cooldown. `restarting` lasts
+from a crash until the server is ready again or is given up, however many attempts that takes. In
+both, calls wait. `failed` is left after the cooldown, unless the policy is never to restart.
 `needs_auth` is left when someone has logged in, from this process or another. `idle` has no
 process, but its tools are listed and a call starts it. Only a reload leads to or from `disabled`
 and `untrusted`.
@@ -47,3 +46,15 @@ AVAILABLE: Final = frozenset({State.READY, State.IDLE})
 TAKES_CALLS: Final = RUNNING | AVAILABLE
 OFF: Final = frozenset({State.DISABLED, State.UNTRUSTED})
 AT_REST: Final = OFF | {State.STOPPED}
+
+
+def path(start: State, end: State) -> list[State]:
+    """The states after `start` on the way to `end`. A stop that takes no time still shows."""
+    if start is end:
+        return []
+    if end in TRANSITIONS[start]:
+        return [end]
+    if start is State.STOPPED:
+        raise ValueError(f"there is no way to {end}")
+    via = State.STOPPING if State.STOPPING in TRANSITIONS[start] else State.STOPPED
+    return [via, *path(via, end)]

@@ -36,18 +36,6 @@ class ServerStatus:
     last_failure: Failure | None
 
 
-def combined(shared: ServerStatus, *own: ServerStatus) -> ServerStatus:
-    """A server's status, given that of the processes that it has for single clients too."""
-    every = [shared, *own]
-    return attrs.evolve(
-        shared,
-        client_pids=tuple(one.pid for one in own if one.pid),
-        running=sum(one.running for one in every),
-        waiting=sum(one.waiting for one in every),
-        last_failure=next(filter(None, (one.last_failure for one in reversed(every))), None),
-    )
-
-
 def explain(state: State, failure: Failure | None, next_start: float) -> str:
     """Why a call was not served. `next_start` is in seconds from now."""
     evidence = f" Last failure: {failure}" if failure else ""

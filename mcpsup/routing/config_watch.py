@@ -20,21 +20,23 @@ async def follow_files(gateway: Gateway, read: Reread = reread) -> None:
     files = None
 
     def has_others() -> bool:
-        return gateway.config.files != files
+        return gateway.servers.config.files != files
 
     while True:
         async with trio.open_nursery() as nursery:
-            if files := gateway.config.files:
+            if files := gateway.servers.config.files:
                 reload = partial(try_reload, gateway, read)
-                nursery.start_soon(file_watcher.follow, files, reload, gateway.config.read_at)
-            await gateway.until(has_others)
+                nursery.start_soon(
+                    file_watcher.follow, files, reload, gateway.servers.config.read_at
+                )
+            await gateway.waits.until(has_others)
             nursery.cancel_scope.cancel()
 
 
 async def try_reload(gateway: Gateway, read: Reread = reread) -> None:
     """For a reload that nobody waits for."""
     try:
-        await gateway.reload(read(gateway.config), wait=False)
+        await gateway.commands.reload(read(gateway.servers.config), wait=False)
     except ConfigError as error:
         gateway.warn(None, f"the config was not reloaded, and what runs is unchanged: {error}")
     except Closed:

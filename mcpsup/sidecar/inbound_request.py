@@ -1,7 +1,7 @@
 """One request from a client, open until it is answered or cancelled."""
 
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any
 
 import attrs
 
@@ -10,8 +10,6 @@ from mcpsup.protocol import messages, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Request
 from mcpsup.sidecar.view import View
-
-_SHUTTING_DOWN: Final = "mcpsup is shutting down; nothing was run"
 
 
 @attrs.define(eq=False)
@@ -42,8 +40,8 @@ class InboundRequest:
     def fail(self, error: Exception) -> None:
         if isinstance(error, CallFailed) and self.request.method == "tools/call":
             self.succeed(translate.failed_result(error))
-        elif isinstance(error, Closed) and self.view.hand_back is not None:
-            self._end(self.view.hand_back(self.request.id))
+        elif isinstance(error, Closed):
+            self._end(self.view.refuse_unsent(self.request.id, self.revision))
         else:
             self._end(translate.error(self.request.id, self._as_error(error), self.revision))
 
@@ -71,8 +69,6 @@ class InboundRequest:
                 return ServerError(revisions.RESOURCE_NOT_FOUND, str(error), data)
             case NotFound():
                 return ServerError(messages.INVALID_PARAMS, str(error))
-            case Closed():
-                return ServerError(translate.CALL_FAILED, _SHUTTING_DOWN)
             case _:
                 message = f"an error inside mcpsup ({type(error).__name__}). Please report it."
                 return ServerError(messages.INTERNAL_ERROR, message)

@@ -11,7 +11,8 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import KINDS, Kind
 from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Call, Client
+from mcpsup.supervision.caller import Client
+from mcpsup.supervision.request import Request
 
 MAX_URIS: Final = 1000
 _URIS: Final = "resourceSubscriptions"
@@ -48,7 +49,7 @@ class ListenRequests:
             del self._wanted[inbound]
             self._agreed.pop(inbound, None)
             for uri in set(uris).difference(*self._wanted.values()):
-                self._view.gateway.unsubscribe(self._client, uri, self._view.server)
+                self._view.gateway.clients.unsubscribe(self._client, uri, self._view.server)
 
     def on_changed(self, kind: Kind) -> None:
         for inbound, agreed in self._agreed.items():
@@ -65,9 +66,11 @@ class ListenRequests:
             inbound.succeed({"_meta": {revisions.SUBSCRIPTION_ID: inbound.request.id}})
 
     async def _subscribe(self, uri: str) -> bool:
-        call = Call(self._client, "resources/subscribe", {"uri": uri}, server=self._view.server)
+        request = Request(
+            self._client, "resources/subscribe", {"uri": uri}, server=self._view.server
+        )
         with contextlib.suppress(Error):
-            await self._view.gateway.call(call)
+            await self._view.gateway.calls.call(request)
             return True
         return False
 

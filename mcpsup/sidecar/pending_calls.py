@@ -7,7 +7,7 @@ result, after which it sends the request again. So the call stays in flight, par
 
 import itertools
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final
 
@@ -21,7 +21,9 @@ from mcpsup.protocol.repair import text_block
 from mcpsup.sidecar.inbound_request import InboundRequest, log_level
 from mcpsup.sidecar.params import forwarded
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Call, Client, Question, answerable
+from mcpsup.supervision.caller import Client, Question, answerable
+from mcpsup.supervision.reply import Outcome, Reply
+from mcpsup.supervision.request import Request
 
 PARKED_FOR: Final = 600
 MAX_PARKED: Final = 1024
@@ -34,15 +36,25 @@ class _OpenQuestion:
     answer: Json = attrs.Factory(dict)
 
 
-@attrs.define(eq=False)
 class _PendingCall:
-    call: Call
-    peers: dict[Call, "_PendingCall"]  # its client's, though another request may take it up
-    inbound: InboundRequest  # the latest request for it
-    asked: dict[str, _OpenQuestion] = attrs.Factory(dict)
-    state: str | None = None  # while it is parked
-    parking: trio.CancelScope | None = None
-    outcome: Json | Exception | None = None
+    """A call, with the request of the client's that is to get its answer."""
+
+    def __init__(
+        self,
+        request: Request,
+        inbound: InboundRequest,
+        peers: dict[Reply, "_PendingCall"],
+        on_done: Callable[["_PendingCall"], None],
+    ) -> None:
+        self.request = request
+        self.reply = Reply(partial(on_done, self))
+        self.reply.follow_progress(self.report_progress)
+        self.inbound = inbound  # the latest request for it
+        self.peers = peers  # its client's, though another request may take it up
+        self.asked: dict[str, _OpenQuestion] = {}
+        self.state: str | None = None  # while it is parked
+        self.parking: trio.CancelScope | None = None
+        self.outcome: Outcome | None = None
 
     def report_progress(self, progress: Json) -> None:
         token = messages.as_id(self.inbound.meta.get("progressToken"))
@@ -55,52 +67,52 @@ class PendingCalls:
     """Turns one client's requests into calls, and the calls' outcomes into answers."""
 
     def __init__(self, view: View, client: Client, nursery: trio.Nursery) -> None:
-        self._gateway = view.gateway
+        self._router = view.gateway.calls
         self._server = view.server
         self._client = client
         self._nursery = nursery
-        self._pending_calls: dict[Call, _PendingCall] = {}
+        self._pending_calls: dict[Reply, _PendingCall] = {}
         self._parked: dict[str, _PendingCall] = view.parked
         self._keys = itertools.count(1)
 
     def __len__(self) -> int:
         return len(self._pending_calls)
 
-    async def begin(self, inbound: InboundRequest) -> None:
-        """Submit the call before returning, so that calls reach a server in the order sent."""
+    def begin(self, inbound: InboundRequest) -> None:
         state = inbound.request.params.get("requestState")
         if isinstance(state, str) and state in self._parked:
             self._resume(self._parked[state], inbound)
             return
-        params = forwarded(inbound.request.method, inbound.request.params)
-        call = Call(self._client, inbound.request.method, params, server=self._server)
-        if inbound.modern:
-            call.capabilities = answerable(inbound.meta[revisions.CLIENT_CAPABILITIES])
-        if inbound.meta.get(revisions.LOG_LEVEL) is not None:
-            call.log_level = log_level(inbound.meta[revisions.LOG_LEVEL])
-        pending = self._pending_calls[call] = _PendingCall(call, self._pending_calls, inbound)
-        call.on_progress, inbound.on_cancel = pending.report_progress, call.cancel
-        call.on_end = partial(self._on_call_end, pending)
-        try:
-            await self._gateway.submit(call)
-        except trio.Cancelled:
-            call.cancel()
-            raise
+        method, meta = inbound.request.method, inbound.meta
+        level = meta.get(revisions.LOG_LEVEL)
+        request = Request(
+            self._client,
+            method,
+            forwarded(method, inbound.request.params),
+            self._server,
+            capabilities=answerable(meta[revisions.CLIENT_CAPABILITIES])
+            if inbound.modern
+            else None,
+            log_level=None if level is None else log_level(level),
+        )
+        pending = _PendingCall(request, inbound, self._pending_calls, self._on_done)
+        self._pending_calls[pending.reply], inbound.on_cancel = pending, pending.reply.cancel
+        self._router.submit(request, pending.reply)
 
     def cancel_all(self, reason: str) -> None:
-        for pending in list(self._pending_calls.values())[::-1]:
+        for pending in list(self._pending_calls.values()):
             self._abandon(pending, reason)
 
     def refuse_unsent(self) -> None:
-        for call in [call for call in self._pending_calls if not call.attempts]:
-            call.cancel(outcome=Closed)
+        for reply in [reply for reply in self._pending_calls if not reply.attempts]:
+            reply.cancel(outcome=Closed)
 
-    def request_of(self, calls: Sequence[Call]) -> InboundRequest | None:
+    def request_of(self, calls: Sequence[Reply]) -> InboundRequest | None:
         """The request that a question about these calls belongs to."""
         pending_calls = [self._pending_calls[call] for call in calls if call in self._pending_calls]
         return pending_calls[-1].inbound if pending_calls else None
 
-    async def ask(self, question: Question, calls: Sequence[Call]) -> Json:
+    async def ask(self, question: Question, calls: Sequence[Reply]) -> Json:
         """Put a question to a modern client, in the answer to one of these calls."""
         pending_calls = [self._pending_calls[call] for call in calls if call in self._pending_calls]
         pending_calls = [pending for pending in pending_calls if pending.inbound.modern]
@@ -122,21 +134,23 @@ class PendingCalls:
             raise ServerError(messages.INTERNAL_ERROR, "the client did not answer")
         return asked.answer
 
-    def _on_call_end(self, pending: _PendingCall) -> None:
+    def _on_done(self, pending: _PendingCall) -> None:
         """The call has ended. This runs in the task that ended it, so it must not raise."""
         try:
-            pending.outcome = _noticed(pending.call, self._gateway.conclude(pending.call))
+            pending.outcome = _noticed(
+                pending.reply, self._router.conclude(pending.request, pending.reply)
+            )
             if pending.state is None:
                 self._answer(pending)
         except Exception as error:
-            pending.peers.pop(pending.call, None)
+            pending.peers.pop(pending.reply, None)
             pending.inbound.fail(error)
         while pending.asked:
             pending.asked.popitem()[1].answered.set()
-        self._gateway.record(pending.call)
+        self._router.record(pending.request, pending.reply)
 
     def _answer(self, pending: _PendingCall) -> None:
-        del pending.peers[pending.call]
+        del pending.peers[pending.reply]
         if isinstance(pending.outcome, Exception):
             pending.inbound.fail(pending.outcome)
         elif pending.outcome is not None:
@@ -144,8 +158,8 @@ class PendingCalls:
 
     def _abandon(self, pending: _PendingCall, reason: str) -> None:
         self._unpark(pending)
-        pending.call.cancel(reason)
-        pending.peers.pop(pending.call, None)
+        pending.reply.cancel(reason)
+        pending.peers.pop(pending.reply, None)
 
     async def _expire(self, pending: _PendingCall, parking: trio.CancelScope) -> None:
         with parking:
@@ -184,7 +198,7 @@ class PendingCalls:
         if subject(inbound) != subject(pending.inbound):
             raise ServerError(messages.INVALID_PARAMS, "this requestState is for another request")
         self._unpark(pending)
-        pending.inbound, inbound.on_cancel = inbound, pending.call.cancel
+        pending.inbound, inbound.on_cancel = inbound, pending.reply.cancel
         if pending.outcome is not None:
             self._answer(pending)
         for key, answer in as_object(inbound.request.params.get("inputResponses")).items():
@@ -195,9 +209,9 @@ class PendingCalls:
         self._park(pending)
 
 
-def _noticed(call: Call, result: Json | Exception) -> Json | Exception:
-    if call.restarted and isinstance(result, dict):
-        result["content"].append(text_block(translate.restart_notice(call.server or "")))
+def _noticed(reply: Reply, result: Outcome) -> Outcome:
+    if reply.restarted and reply.route is not None and isinstance(result, dict):
+        result["content"].append(text_block(translate.restart_notice(reply.route.server)))
     return result
 
 

@@ -27,7 +27,7 @@ async def search(inbound: InboundRequest) -> Json:
         query, limit = disclosure.read_search(as_object(inbound.request.params.get("arguments")))
     except ValueError as error:
         return error_result(str(error))
-    found = await view.gateway.search(query, (TOOLS,), view.server)
+    found = await view.gateway.lists.search(query, (TOOLS,), view.server)
     hidden = [
         entry
         for _, entry in found
@@ -50,7 +50,7 @@ def unwrap(inbound: InboundRequest) -> bool:
         arguments = None
     if not isinstance(name, str) or not isinstance(arguments, dict):
         inbound.succeed(error_result('"name" must be text, and "arguments" an object.'))
-    elif disclosure.is_app_only(inbound.view.gateway.tool(name, inbound.view.server) or {}):
+    elif disclosure.is_app_only(inbound.view.tool(name) or {}):
         inbound.succeed(error_result(f"{quoted(name)} is only for its app's page."))
     elif _is_listed(inbound, name):
         # This must be no way around the host's permission rules for the tools that it sees.
@@ -65,9 +65,9 @@ def _is_listed(inbound: InboundRequest, name: str) -> bool:
     if entry := gateway.catalog.find(TOOLS, name, server):
         return not gateway.catalog.is_deferred(entry)
     # A server on its first start may yet list it, and the call would wait for that.
-    could_expose, statuses = gateway.catalog.naming.could_expose, gateway.status()
+    could_expose, actors = gateway.catalog.naming.could_expose, gateway.servers.actors
     return server is None and any(
         could_expose(config, name) and not disclosure.is_deferred(config, name)
-        for config in gateway.configs()
-        if statuses[config.name].state in COMING_UP and statuses[config.name].start_duration is None
+        for config in gateway.servers.configs.values()
+        if actors[config.name].state in COMING_UP and not actors[config.name].has_started
     )

@@ -9,7 +9,7 @@ from mcpsup.errors import ServerError
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import RequestId, Response
-from mcpsup.supervision.call import Question
+from mcpsup.supervision.caller import Question
 
 
 class Questions:

@@ -1,6 +1,7 @@
 """One client's conversation, in either era, apart from how its bytes travel."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, Final
 
 import trio
@@ -8,10 +9,10 @@ import trio
 from mcpsup.catalog import disclosure
 from mcpsup.errors import Closed, ServerError
 from mcpsup.observe.events import CatalogChanged
-from mcpsup.protocol import messages, revisions, translate
+from mcpsup.protocol import messages, methods, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
-from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN
+from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN, Kind
 from mcpsup.sidecar import progressive
 from mcpsup.sidecar.batch import Batch
 from mcpsup.sidecar.inbound_request import InboundRequest, check_envelope, log_level
@@ -19,20 +20,11 @@ from mcpsup.sidecar.listens import ListenRequests
 from mcpsup.sidecar.pending_calls import PendingCalls
 from mcpsup.sidecar.questions import Questions
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import ROUTED, Call, Client, Question
+from mcpsup.supervision.caller import Client, Question
+from mcpsup.supervision.reply import Reply
 from mcpsup.text import printable, quoted, shorten
 
 MAX_OPEN_REQUESTS: Final = 10_000
-
-_LISTS: Final = {kind.method: kind for kind in KINDS}
-_MODERN_ONLY: Final = {"server/discover", "subscriptions/listen"}
-_LEGACY_ONLY: Final = {
-    "initialize",
-    "ping",
-    "logging/setLevel",
-    "resources/subscribe",
-    "resources/unsubscribe",
-}
 
 Send = Callable[[Json], None]
 Finish = Callable[[Json | None], None]
@@ -58,7 +50,7 @@ class Session:
         self._draining = trio.lowlevel.ParkingLot()
         self.revision: str | None = None
         client.ask, client.notify, client.servers = self._ask, self._notify, view.only
-        view.gateway.watchers[self.on_catalog_changed] = None
+        view.gateway.servers.watchers[self.on_catalog_changed] = None
 
     @property
     def is_busy(self) -> bool:
@@ -71,14 +63,14 @@ class Session:
         self._open_legacy(revision, capabilities)
         self._client.revived = self._greeted = self._has_listed = True
 
-    async def receive(self, message: Message, finish: Finish, send: Send | None = None) -> None:
+    def receive(self, message: Message, finish: Finish, send: Send | None = None) -> None:
         """Take a message. `finish` is called once, with its answer or with None.
 
         `send` takes what belongs to it and comes before that answer.
         """
         match message:
             case Request():
-                await self._on_request(message, finish, send or self._send)
+                self._on_request(message, finish, send or self._send)
                 return
             case Notification():
                 self._on_notification(message)
@@ -92,9 +84,7 @@ class Session:
                 return
         finish(None)
 
-    async def receive_any(
-        self, parsed: Message | list[Message], send: Callable[[Any], None]
-    ) -> None:
+    def receive_any(self, parsed: Message | list[Message], send: Callable[[Any], None]) -> None:
         """Take what came on one line or in one frame, where all answers go the same way.
 
         Only one revision has batches. A client of any other gets its answers one by one.
@@ -111,7 +101,7 @@ class Session:
                 send(batch.answers)
 
         for message in members:
-            await self.receive(message, finish, send)
+            self.receive(message, finish, send)
 
     def undeliverable(self, id: RequestId) -> None:
         """One of our questions has no way to the client."""
@@ -133,16 +123,15 @@ class Session:
     def close(self) -> None:
         """The client has gone. A parked call stays, since it may be taken up by a new request."""
         self._closed = True
-        self._view.gateway.watchers.pop(self.on_catalog_changed, None)
-        # Newest first, or each would make room for the next to be sent.
-        for inbound in list(self._requests.values())[::-1]:
+        self._view.gateway.servers.watchers.pop(self.on_catalog_changed, None)
+        for inbound in list(self._requests.values()):
             inbound.cancel("the client has gone")
         self._questions.close()
         if not self._client.anonymous:
             self._pending_calls.cancel_all("the client has gone")
-            self._view.gateway.forget(self._client)
+            self._view.gateway.clients.forget(self._client)
 
-    async def _on_request(self, request: Request, finish: Finish, send: Send) -> None:
+    def _on_request(self, request: Request, finish: Finish, send: Send) -> None:
         def end(answer: Json | None) -> None:
             if is_open:
                 self._requests.pop(request.id, None)
@@ -166,7 +155,7 @@ class Session:
                 raise ServerError(translate.CALL_FAILED, reason)
             self._settle_revision(inbound)
             self._requests[request.id], is_open = inbound, True
-            await self._begin(inbound)
+            self._begin(inbound)
         except Exception as error:
             inbound.fail(error)
 
@@ -180,7 +169,7 @@ class Session:
         elif (
             stated in (None, self.revision)
             and not inbound.modern
-            and request.method not in _MODERN_ONLY
+            and methods.lookup(request.method).era != "modern"
         ):
             self._questions.allowed.set()
         else:
@@ -196,16 +185,17 @@ class Session:
         self._client.unasked_log_level, self._client.is_modern = "debug", False
         self._client.introduce(capabilities)
 
-    async def _begin(self, inbound: InboundRequest) -> None:
+    def _begin(self, inbound: InboundRequest) -> None:
         method, params = inbound.request.method, inbound.request.params
-        if inbound.modern and method in _LEGACY_ONLY:
+        row = methods.lookup(method)
+        if inbound.modern and row.era == "legacy":
             raise ServerError(messages.METHOD_NOT_FOUND, f"MCP {MODERN} has no {method}")
-        if method in ROUTED:
-            await self._route(inbound)
-        elif method in _LISTS:
+        if row.routed_by is not None:
+            self._route(inbound)
+        elif row.lists is not None:
             if params.get("cursor"):
                 raise ServerError(messages.INVALID_PARAMS, "Invalid cursor: lists have one page")
-            self._answer_later(inbound, self._list)
+            self._answer_later(inbound, partial(self._list, row.lists))
         elif method == "initialize":
             self._answer_later(inbound, self._initialize)
         elif method == "server/discover":
@@ -217,12 +207,12 @@ class Session:
             self._act(method, params)
             inbound.succeed({})
 
-    async def _route(self, inbound: InboundRequest) -> None:
+    def _route(self, inbound: InboundRequest) -> None:
         own = progressive.own_tool(inbound)
         if own == disclosure.SEARCH:
             self._answer_later(inbound, progressive.search)
         elif own is None or progressive.unwrap(inbound):
-            await self._pending_calls.begin(inbound)
+            self._pending_calls.begin(inbound)
 
     def _note_name(self, identity: Any) -> None:
         if isinstance(name := as_object(identity).get("name"), str):
@@ -231,9 +221,9 @@ class Session:
     def _act(self, method: str, params: Json) -> None:
         gateway, server = self._view.gateway, self._view.server
         if method == "resources/unsubscribe":
-            gateway.unsubscribe(self._client, str(params.get("uri")), server)
+            gateway.clients.unsubscribe(self._client, str(params.get("uri")), server)
         elif method == "logging/setLevel":
-            gateway.set_log_level(self._client, log_level(params.get("level")), server)
+            gateway.clients.set_log_level(self._client, log_level(params.get("level")), server)
         elif method != "ping":
             raise ServerError(messages.METHOD_NOT_FOUND, f"Method not found: {quoted(method)}")
 
@@ -252,8 +242,8 @@ class Session:
 
         self._nursery.start_soon(answer)
 
-    async def _list(self, inbound: InboundRequest) -> Json:
-        result = await self._view.listing(_LISTS[inbound.request.method])
+    async def _list(self, kind: Kind, inbound: InboundRequest) -> Json:
+        result = await self._view.listing(kind)
         self._has_listed = True
         return result
 
@@ -273,7 +263,7 @@ class Session:
         if notification.method == "notifications/initialized":
             self._questions.allowed.set()
         elif notification.method == "notifications/roots/list_changed":
-            self._view.gateway.roots_changed(self._client)
+            self._view.gateway.clients.roots_changed(self._client)
         elif notification.method == "notifications/cancelled":
             id = messages.as_id(notification.params.get("requestId"))
             reason = notification.params.get("reason")
@@ -283,14 +273,14 @@ class Session:
 
     def on_catalog_changed(self, event: CatalogChanged) -> None:
         # What arrives during the start is no news to a client whose first listing will wait for it.
-        is_news = self._has_listed or not self._view.gateway.is_starting
+        is_news = self._has_listed or not self._view.gateway.servers.is_starting
         if is_news and self._view.shows(event.server):
             kind = next(kind for kind in KINDS if kind.capability == event.kind)
             self._listens.on_changed(kind)
             if self._greeted:
                 self._send(messages.notification(kind.changed))
 
-    def _notify(self, server: str, method: str, params: Json, calls: Sequence[Call]) -> None:
+    def _notify(self, server: str, method: str, params: Json, calls: Sequence[Reply]) -> None:
         inbound = self._pending_calls.request_of(calls)
         if method == "notifications/resources/updated":
             self._listens.on_updated(params)
@@ -301,7 +291,7 @@ class Session:
         elif self._greeted:
             self._send(messages.notification(method, params))
 
-    async def _ask(self, question: Question, calls: Sequence[Call]) -> Json:
+    async def _ask(self, question: Question, calls: Sequence[Reply]) -> Json:
         inbound = self._pending_calls.request_of(calls)
         if inbound.modern if inbound else self.revision == MODERN:
             return await self._pending_calls.ask(question, calls)

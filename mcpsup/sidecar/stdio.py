@@ -12,10 +12,10 @@ from mcpsup.platform import pipes
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter
-from mcpsup.routing.root import OpenGateway
+from mcpsup.routing.gateway import OpenGateway
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Client
+from mcpsup.supervision.caller import Client
 
 # Past either, the client has stopped reading: its requests wait and notifications are dropped.
 MAX_UNSENT_BYTES: Final = 64 * 2**20
@@ -52,7 +52,7 @@ class StdioPeer:
                     await trio.lowlevel.cancel_shielded_checkpoint()
                 if self.congested and not await self._drains_before_hangup():
                     return
-                await session.receive_any(messages.parse(text), answer)
+                session.receive_any(messages.parse(text), answer)
 
     async def _drains_before_hangup(self) -> bool:
         """A client that has closed its end, and goes on not reading, has left."""
@@ -86,7 +86,7 @@ async def serve_stdio(
             async with open_gateway(client) as gateway:
                 session = Session(View(gateway, server), client, stdio.send, nursery)
                 with stop:
-                    await stdio.read(session, gateway.config.max_request_size, stdio.send)
+                    await stdio.read(session, gateway.servers.config.max_request_size, stdio.send)
                     with trio.move_on_after(_LAST_ANSWERS):
                         await session.drained()
                 session.end_listens()

@@ -2,19 +2,18 @@
 
 import html
 import re
-from collections.abc import Callable
 from typing import Any
 
 import attrs
 
 from mcpsup.catalog import disclosure
 from mcpsup.catalog.server_catalog import Entry
-from mcpsup.protocol import headers, revisions
+from mcpsup.errors import ServerError
+from mcpsup.protocol import headers, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import RequestId
 from mcpsup.protocol.revisions import KINDS, TOOLS, Kind
 from mcpsup.routing.gateway import Gateway
-from mcpsup.supervision.replay import REPEATABLE, is_repeatable
 
 
 @attrs.frozen(eq=False)
@@ -25,9 +24,6 @@ class View:
     server: str | None = None
     # Calls that wait for a modern client's answer, by `requestState`. Any request may bring it.
     parked: dict[str, Any] = attrs.Factory(dict)
-    marks_repeatable: bool = False  # for `connect`, which settles calls if this process dies
-    # For `connect`: makes the message that returns a request which a stopping daemon did not run.
-    hand_back: Callable[[RequestId], Json] | None = None
     only: frozenset[str] | None = None  # the servers of a client that may not use all
 
     def shows(self, server: str | None) -> bool:
@@ -35,7 +31,7 @@ class View:
 
     async def describe(self) -> Json:
         """Capabilities and instructions, once the servers have had their time to start."""
-        await self.gateway.greeted(self.server)
+        await self.gateway.waits.greeted(self.server)
         description: Json = {"capabilities": self._capabilities()}
         if instructions := self._instructions():
             description["instructions"] = instructions
@@ -43,7 +39,7 @@ class View:
 
     @property
     def identity(self) -> Json:
-        server_info = self.server is not None and self.gateway.server_info(self.server)
+        server_info = self.server is not None and self.gateway.servers.server_info(self.server)
         if not server_info:
             return revisions.IDENTITY
         stated = {key: value for key, value in server_info.identity.items() if value is not None}
@@ -52,7 +48,7 @@ class View:
 
     async def listing(self, kind: Kind) -> Json:
         """The whole list on one page, since some hosts never ask for a second."""
-        entries = await self.gateway.listing(kind, self.server)
+        entries = await self.gateway.lists.entries(kind, self.server)
         entries = [entry for entry in entries if self.only is None or entry.server in self.only]
         if kind is not TOOLS or not (hiding := self.progressive_servers()):
             return {kind.field: [self.item(kind, entry) for entry in entries]}
@@ -64,29 +60,29 @@ class View:
         return {kind.field: own + [self.item(kind, entry) for entry in shown]}
 
     def item(self, kind: Kind, entry: Entry) -> Json:
-        item = entry.item if self.server is not None else {**entry.item, kind.key: entry.exposed}
-        if self.marks_repeatable:
-            method = "tools/call" if kind is TOOLS else ""
-            # The hints in a saved catalog may be an earlier version's.
-            known = entry if self.gateway.has_listed(entry.server) else attrs.evolve(entry, item={})
-            is_safe = is_repeatable(self.gateway.config_of(entry.server), method, known)
-            return {**item, "_meta": as_object(item.get("_meta")) | {REPEATABLE: is_safe}}
-        return item
+        return entry.item if self.server is not None else {**entry.item, kind.key: entry.exposed}
+
+    def refuse_unsent(self, id: RequestId, revision: str) -> Json:
+        """The answer to a request that was not run, since mcpsup is shutting down."""
+        error = ServerError(translate.CALL_FAILED, "mcpsup is shutting down; nothing was run")
+        return translate.error(id, error, revision)
+
+    def tool(self, name: str) -> Json | None:
+        entry = self.gateway.catalog.find(TOOLS, name, self.server)
+        return entry.item if entry else None
 
     def progressive_servers(self) -> list[str]:
-        configs = self.gateway.configs()
+        configs = self.gateway.servers.configs.values()
         return disclosure.progressive_servers(c for c in configs if self.shows(c.name))
 
     async def header_marks(self, tool: object) -> headers.Marks:
         """The arguments of a tool that a modern HTTP client must mirror in headers."""
         if not isinstance(tool, str):
             return {}
-        if self.gateway.is_starting and not self.gateway.tool(tool, self.server):
-            await self.gateway.started(self.server)
+        if self.gateway.servers.is_starting and not self.tool(tool):
+            await self.gateway.waits.started(self.server)
         try:
-            return headers.marks(
-                as_object(self.gateway.tool(tool, self.server)).get("inputSchema", {})
-            )
+            return headers.marks(as_object(self.tool(tool)).get("inputSchema", {}))
         except ValueError:
             return {}
 
@@ -94,7 +90,7 @@ class View:
         """Any list can change with a restart, whatever its server says. No extension is offered."""
         offered: Json = {kind.capability: {"listChanged": True} for kind in KINDS}
         offered |= {"logging": {}, "completions": {}}
-        server_info = self.server is not None and self.gateway.server_info(self.server)
+        server_info = self.server is not None and self.gateway.servers.server_info(self.server)
         if not server_info or server_info.feature("resources", "subscribe"):
             offered["resources"]["subscribe"] = True
         if not server_info:
@@ -107,7 +103,7 @@ class View:
         }
 
     def _instructions(self) -> str:
-        texts = self.gateway.instructions()
+        texts = self.gateway.servers.instructions()
         if self.server is not None:
             return texts.get(self.server, "")
         return "\n\n".join(

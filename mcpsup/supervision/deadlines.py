@@ -8,9 +8,12 @@ deadline. If it wakes late, then or at the deadline, the readers get a moment fi
 import heapq
 import itertools
 import math
-from typing import Final, Protocol
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
 
 import trio
+
+T = TypeVar("T")
 
 _LEAST_TO_COMPACT: Final = 1024
 _LOOKOUT: Final = 0.25  # how long before a deadline the timer wakes
@@ -19,38 +22,30 @@ GRACE: Final = 1
 _READERS_TURNS: Final = 3
 
 
-class Timed(Protocol):
-    """What the timer needs of a call."""
-
-    deadline: float
-
-    def expire(self) -> None: ...
-
-
 class Deadlines:
-    """Ends the calls that are overdue."""
+    """Sends each message to its mailbox when its time has come."""
 
     def __init__(self) -> None:
-        # An entry counts only while its number is in `_calls`, so ended calls are not kept alive.
+        # An entry counts only while its number is in `_timers`, so ended calls are not kept alive.
         self._heap: list[tuple[float, int]] = []
-        self._calls: dict[int, Timed] = {}
+        self._timers: dict[int, tuple[Callable[[Any], object], object]] = {}
         self._numbers = itertools.count(1)
         self._sleep = trio.CancelScope()
         self._wake_at = math.inf
         self._is_closed = False
 
-    def add(self, call: Timed) -> int:
+    def add(self, deadline: float, send: Callable[[T], object], message: T) -> int:
         """Returns what `discard` takes."""
-        if len(self._heap) > _LEAST_TO_COMPACT + 2 * len(self._calls):
-            self._heap = sorted(entry for entry in self._heap if entry[1] in self._calls)
-        self._calls[number := next(self._numbers)] = call
-        heapq.heappush(self._heap, (call.deadline, number))
-        if call.deadline - _LOOKOUT < self._wake_at:
-            self._plan(call.deadline)
+        if len(self._heap) > _LEAST_TO_COMPACT + 2 * len(self._timers):
+            self._heap = sorted(entry for entry in self._heap if entry[1] in self._timers)
+        self._timers[number := next(self._numbers)] = send, message
+        heapq.heappush(self._heap, (deadline, number))
+        if deadline - _LOOKOUT < self._wake_at:
+            self._plan(deadline)
         return number
 
     def discard(self, number: int) -> None:
-        self._calls.pop(number, None)
+        self._timers.pop(number, None)
 
     def close(self) -> None:
         self._is_closed = True
@@ -68,10 +63,14 @@ class Deadlines:
             for _ in range(_READERS_TURNS):
                 await trio.lowlevel.checkpoint()
             while self._is_due(trio.current_time()):
-                self._calls.pop(heapq.heappop(self._heap)[1]).expire()
+                self._send(heapq.heappop(self._heap)[1])
             self._wake_at = math.inf
             if self._heap:
                 self._plan(self._heap[0][0])
+
+    def _send(self, number: int) -> None:
+        send, message = self._timers.pop(number)
+        send(message)
 
     def _plan(self, deadline: float) -> None:
         now = trio.current_time()
@@ -79,6 +78,6 @@ class Deadlines:
         self._wake_at = self._sleep.deadline = min(wake, self._wake_at)
 
     def _is_due(self, time: float) -> bool:
-        while self._heap and self._heap[0][1] not in self._calls:
+        while self._heap and self._heap[0][1] not in self._timers:
             heapq.heappop(self._heap)
         return bool(self._heap) and self._heap[0][0] <= time

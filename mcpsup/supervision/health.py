@@ -7,7 +7,7 @@ unless it has read a call that it has not answered: then it has until that call'
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Final
 
 import trio
@@ -15,16 +15,16 @@ import trio
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange, ignore
 from mcpsup.config.model import HealthConfig
-from mcpsup.supervision.call import Call
 
 # A wait is cut into slices, and one that takes twice its time shows that we stood still.
 _SLICES: Final = 4
 _GRID: Final = 15
 
-Work = Callable[[], Mapping[int, Call]]
+# Gives the deadlines of the calls that may be keeping the server busy, by request id.
+Work = Callable[[], Mapping[int, float]]
 
 
-def no_work() -> Mapping[int, Call]:
+def no_work() -> Mapping[int, float]:
     return {}
 
 
@@ -32,13 +32,13 @@ def probes(config: HealthConfig, ping: str, listing: str) -> list[str]:
     return [ping] * max(config.failures - 1, 1) + [listing]
 
 
-def excuses(work: Mapping[int, Call], first_probe: int) -> list[Call]:
+def excuses(work: Collection[int], first_probe: int) -> list[int]:
     """The calls that may explain a silence, given their request ids and the first probe's.
 
     Of the calls that came after it, only the first can count. Otherwise a hung server that still
     reads its input would be spared for as long as calls keep coming.
     """
-    return [call for id, call in work.items() if id < first_probe] or list(work.values())[:1]
+    return [id for id in work if id < first_probe] or list(work)[:1]
 
 
 class HealthMonitor:
@@ -71,7 +71,7 @@ class HealthMonitor:
 
     async def _shows_life(self) -> bool:
         connection, timeout = self._connection, self._config.timeout
-        connection.heard = trio.Event()
+        heard = connection.listen_for_life()
         ids = []
         with contextlib.ExitStack() as sent:
             for method in probes(self._config, connection.probe_method, self._listing):
@@ -79,24 +79,28 @@ class HealthMonitor:
                 connection.start(probe)
                 ids.append(probe.id)
                 sent.callback(connection.abandon, probe)
-                if await self._hears_within(timeout):
+                if await self._hears_within(heard, timeout):
                     return True
                 self._on_miss(method)
             calls = excuses(self._work(), ids[0])
-            while calls and (left := max(one.deadline for one in calls) - trio.current_time()) > 0:
-                if await self._hears_within(min(left, timeout)):
+            while (left := self._last_deadline(calls) - trio.current_time()) > 0:
+                if await self._hears_within(heard, min(left, timeout)):
                     return True
         return False
 
-    async def _hears_within(self, seconds: float) -> bool:
+    def _last_deadline(self, ids: list[int]) -> float:
+        work = self._work()
+        return max((work[id] for id in ids if id in work), default=-math.inf)
+
+    async def _hears_within(self, heard: trio.Event, seconds: float) -> bool:
         """If mcpsup itself stands still meanwhile, the wait is void and starts again."""
         timeout = self._config.timeout
         deadline = trio.current_time() + seconds
         while (now := trio.current_time()) < deadline:
             wake = min(deadline, now + timeout / _SLICES)
             with trio.move_on_at(wake):
-                await self._connection.heard.wait()
-            if self._connection.heard.is_set():
+                await heard.wait()
+            if heard.is_set():
                 return True
             if trio.current_time() - wake > timeout / _SLICES:
                 deadline = trio.current_time() + timeout

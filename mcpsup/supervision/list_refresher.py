@@ -5,7 +5,7 @@ Whoever wants a fresh list only asks for a refresh, and all who ask before it be
 """
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Final
 
 import attrs
@@ -58,7 +58,7 @@ class ListRefresher:
         connection: Connection,
         server_info: ServerInfo,
         timeout: float,
-        publish: Callable[[Refresh], Awaitable[None]],
+        publish: Callable[[Refresh], None],
     ) -> None:
         self._connection = connection
         self._server_info = server_info
@@ -130,7 +130,7 @@ class ListRefresher:
             refresh = state.current = self.request(kind)
             state.upcoming, state.wanted = None, trio.Event()
             await self._read(refresh, state)
-            await self._publish(refresh)
+            self._publish(refresh)
             await refresh.done.wait()
             state.current, state.listed = None, trio.current_time()
             if refresh.error is None or not self._server_info.offers(kind.capability):

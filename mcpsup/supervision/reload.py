@@ -1,24 +1,25 @@
-"""Making what runs agree with a changed config, and touching nothing else."""
+"""Working out what must change so that the servers agree with a new config, and nothing else."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Final
 
 import attrs
 
-from mcpsup.catalog.names import Naming
 from mcpsup.catalog.patterns import matches
 from mcpsup.config.files import user_path
 from mcpsup.config.load import load_entry
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.config.trust_store import PROJECT_FILE
 from mcpsup.observe.events import ConfigReloaded
-from mcpsup.observe.states import COMING_UP, OFF, TAKES_CALLS, State
-from mcpsup.supervision.actor import Actor
-from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.transports.base import Failure
 
-_SETTLED: Final = frozenset(State) - COMING_UP - {State.STOPPING}
+
+@attrs.frozen
+class Plan:
+    remove: list[str]
+    apply: list[ServerConfig]  # each is added, or replaces the one of its name
+    order: list[str]
+    report: ConfigReloaded
 
 
 def placed(config: ServerConfig, folder: Path) -> ServerConfig:
@@ -28,54 +29,45 @@ def placed(config: ServerConfig, folder: Path) -> ServerConfig:
     return attrs.evolve(config, cwd=str(folder / user_path(config.cwd)))
 
 
-def apply(
-    dispatcher: Dispatcher,
-    old: Config,
+def plan(
+    running: Mapping[str, ServerConfig],
     new: Config,
     extra: Mapping[str, ServerConfig],
     folder: Path,
     *,
     has_moved: bool,
-) -> tuple[ConfigReloaded, list[Actor]]:
-    """The `extra` servers, added at run time, stay. Also returns the actors that have work to do.
+    obstacle: Callable[[ServerConfig], Failure | None],
+) -> Plan:
+    """The `extra` servers, added at run time, stay.
 
     A broken entry leaves its server running, unless a rule of it is in doubt, or its project was
-    left or is not trusted.
+    left or is not trusted. So does one with an `obstacle`, which is sure not to start.
     """
-    _apply_top_level(dispatcher, old, new)
-    actors, touched = dispatcher.actors, []
     wanted = {**new.servers, **{name: _under_defaults(one, new) for name, one in extra.items()}}
-    removed = [name for name in old.servers if name in actors and name not in wanted]
-    for name in removed:
-        touched += dispatcher.remove(name, "all")
-    added, relaunched, updated, problems = list[str](), list[str](), [], []
+    gone = [name for name in running if name not in wanted]
+    removed, added, relaunched, updated = list(gone), list[str](), list[str](), list[str]()
+    problems, apply = [], []
     for name, server in wanted.items():
         server = placed(server, folder)
         problems += [server.problem.message] if server.problem else []
-        if name not in actors:
+        if (before := running.get(name)) is None:
             added.append(name)
-            touched.append(dispatcher.add(server))
+            apply.append(server)
             continue
-        before = actors[name].config
         may_stay = not has_moved and not _has_lost_trust(before, new)
+        is_new_launch = server.launch != before.launch and not (server.is_off or server.problem)
         if may_stay and server.problem and not server.problem.confines and not before.problem:
             server = _with_filters_of(server, before)
-        elif may_stay and (obstacle := _obstacle(dispatcher, actors[name], server)):
-            problems.append(f"{name}: left as it was, since {obstacle.cause}")
+        elif may_stay and is_new_launch and (failure := obstacle(server)):
+            problems.append(f"{name}: left as it was, since {failure.cause}")
             server = _with_filters_of(server, before)
         if server == before:
             continue
+        apply.append(server)
         if server.launch == before.launch:
             updated.append(name)
         else:
-            kind = removed if server.is_off else added if before.is_off else relaunched
-            kind.append(name)
-            touched.append(actors[name])
-        dispatcher.reconfigure(server)
-    dispatcher.reorder(list(wanted))
-    for warning in new.warnings:
-        if warning not in old.warnings:
-            dispatcher.warn(None, warning)
+            (removed if server.is_off else added if before.is_off else relaunched).append(name)
     report = ConfigReloaded(
         added=tuple(added),
         removed=tuple(removed),
@@ -83,14 +75,7 @@ def apply(
         updated=tuple(updated),
         problems=tuple(problems),
     )
-    dispatcher.emit(report)
-    return report, touched
-
-
-def is_done(dispatcher: Dispatcher, actor: Actor) -> bool:
-    if actor.retired:
-        return not dispatcher.is_running(actor)
-    return actor.state in (OFF if actor.config.is_off else _SETTLED)
+    return Plan(gone, apply, list(wanted), report)
 
 
 def _under_defaults(added: ServerConfig, config: Config) -> ServerConfig:
@@ -118,20 +103,3 @@ def _has_lost_trust(server: ServerConfig, config: Config) -> bool:
         config.project_dir is not None and server.file == config.project_dir / PROJECT_FILE
     )
     return is_projects and not (config.project_file and config.project_file.trusted)
-
-
-def _obstacle(dispatcher: Dispatcher, actor: Actor, new: ServerConfig) -> Failure | None:
-    works = (
-        actor.known is not None and actor.state in TAKES_CALLS and new.launch != actor.config.launch
-    )
-    return dispatcher.launcher.obstacle(new) if works and not (new.is_off or new.problem) else None
-
-
-def _apply_top_level(dispatcher: Dispatcher, old: Config, new: Config) -> None:
-    if (naming := Naming(new.name_template, new.max_name_length)) != dispatcher.catalog.naming:
-        dispatcher.rename(naming)
-    if new.resource_cache != old.resource_cache:
-        dispatcher.cache.config = new.resource_cache
-        for server in dispatcher.actors:
-            dispatcher.cache.forget(server)
-    dispatcher.saves_catalogs = new.saved_catalog

@@ -1,111 +1,93 @@
 """One process of a server, or one connection to it, from its start to its end."""
 
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Callable
 from typing import Final
 
 import attrs
 import trio
 
-from mcpsup.catalog.cache import ResourceCache
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
 from mcpsup.client.handshake import HandshakeFailed, ServerInfo, VersionNegotiator
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ServerError
-from mcpsup.observe.events import (
-    Event,
-    LogMessage,
-    ProbeMissed,
-    ServerHung,
-    ServerOutput,
-    Warned,
-)
-from mcpsup.protocol import repair
-from mcpsup.protocol.codec import Json, as_text
+from mcpsup.observe.events import ProbeMissed, ServerHung, ServerOutput, Warned
+from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, RESOURCES
-from mcpsup.rate_limit import RateLimit
-from mcpsup.supervision.call import Call, Client, Question
-from mcpsup.supervision.call_queue import CallQueue, SendRules
-from mcpsup.supervision.clients import NO_ADDRESSEE, ClientRegistry
-from mcpsup.supervision.detached import DetachedProcesses
+from mcpsup.supervision import messages, worker_failures
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.call_queue import CallQueue
+from mcpsup.supervision.caller import Question
+from mcpsup.supervision.client_registry import ClientRegistry
+from mcpsup.supervision.context import Context
 from mcpsup.supervision.health import HealthMonitor, Work, no_work
+from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
-from mcpsup.supervision.roots import RootsGate, RootsHabits
-from mcpsup.supervision.start_limiter import StartLimiter
-from mcpsup.supervision.subscriptions import Subscriptions
+from mcpsup.supervision.roots_gate import RootsGate, RootsHabits
 from mcpsup.text import printable, quoted, seconds, shorten
 from mcpsup.transports.base import (
     Failure,
-    Launcher,
     LaunchFailed,
     LoginNeeded,
     Stream,
     Transport,
     Unanswered,
+    WrongTransport,
     internal_failure,
 )
 
 BEFORE_STOP_WAIT: Final = 10
+_RESTORE_WAIT: Final = 5
 
 
 @attrs.frozen
-class WorkerContext:
-    """What an actor and its workers need from the supervisor."""
+class WorkerLinks:
+    """What a child gives to each of its workers."""
 
-    launch: Launcher
-    clients: ClientRegistry
-    cache: ResourceCache
-    emit: Callable[[Event], None]
-    publish: Callable[[CallQueue, Refresh], Awaitable[None]]  # the queue tells whose it is
-    rules: SendRules
-    start_limiter: StartLimiter
-    detached: DetachedProcesses
+    post: messages.Post  # to the actor's mailbox
+    publish: Callable[[Refresh], None]  # a listing, to the dispatcher
+    queue: CallQueue  # to read
+    clients: ClientRegistry  # to read
+    habits: RootsHabits
 
 
 class Worker:
     """Launches a server, makes the handshake, reads its lists, and watches its health.
 
-    A worker is used once: a restart makes a new one. It also takes all that its server sends
-    unasked, such as questions and log messages, and finds the client that each is for.
+    A worker is used once: a restart makes a new one. It runs in a task of its own, and tells the
+    actor of all that happens by messages. The actor sends the calls, on the worker's connection.
     """
-
-    roots: RootsGate  # set as soon as it runs
 
     def __init__(
         self,
+        number: int,
         config: ServerConfig,
-        context: WorkerContext,
-        queue: CallQueue,
-        subscriptions: Subscriptions,
+        context: Context,
+        links: WorkerLinks,
         negotiator: VersionNegotiator,
-        habits: RootsHabits,
-        on_ready: Callable[["Worker"], None],
-        on_outdated: Callable[[], None],
     ) -> None:
+        self.number = number
         self._config = config
         self._context = context
-        self._queue = queue
-        self._subscriptions = subscriptions
+        self._links = links
         self._negotiator = negotiator
-        self._habits = habits
-        self._own_logs = RateLimit(burst=100, rate=10)
-        self._refusals = RateLimit(burst=5, rate=1 / 30)
-        self._on_ready = on_ready
-        self._on_outdated = on_outdated
         self._serving = trio.CancelScope()
-        self._verdict: Failure | None = None  # why we ended it, if it was not planned
-        self._on_duty = trio.Event()  # until then it is a standby, and touches nothing shared
         self._watching = trio.CancelScope()
+        self._on_duty = trio.Event()  # until then it is a standby, and touches nothing shared
+        self._verdict: Failure | None = None  # why it ended its server itself
+        self._roots: RootsGate | None = None  # from its handshake on
+        self._takes_calls = False
         self.launched = trio.current_time()
+        self.login_stamp = context.launch.login_stamp(config)
         self.ready_at: float | None = None
+        self.connection: Connection | None = None
         self.transport: Transport | None = None
         self.server_info: ServerInfo | None = None
         self.refresher: ListRefresher | None = None
-        self.planned = False
         self.is_ending = False
-        self.choked_on_probe = False
-        self._has_offered = False  # its capabilities
+        self.has_other_way = False  # it has failed, but another era or transport may work
+
+    # What the actor can tell it.
 
     def go_on_duty(self) -> None:
         self._on_duty.set()
@@ -120,69 +102,78 @@ class Worker:
 
     def roots_changed(self, *, is_ours: bool) -> None:
         """One that has not begun its handshake will get the new ones anyway."""
-        if self._has_offered:
-            self.roots.on_change(is_ours=is_ours)
+        if self._roots is not None:
+            self._roots.on_change(is_ours=is_ours)
 
     def stop(self) -> None:
-        self.planned = self.is_ending = True
-        self._leave_duty()
         self._serving.cancel()
+        self._leave_duty()
 
-    def _leave_duty(self) -> None:
-        if self._on_duty.is_set():
-            self._queue.pause()
-            self._context.cache.forget(self._config.name)
+    # What others can ask of it.
 
-    async def run(self) -> Failure:
-        """Returns how it ended, once nothing of it is left. A bug in here is one more way."""
+    @property
+    def pid(self) -> int | None:
+        return self.transport.pid if self.transport else None
+
+    def accepts_calls(self) -> bool:
+        return self._takes_calls and self._roots is not None and not self._roots.is_closed()
+
+    async def until_roots_apply(self) -> None:
+        """A process that is yet to be ready gets no call before it has them, either."""
+        if self._roots is not None and self.ready_at is not None:
+            await self._roots.until_open()
+
+    def warn(self, message: str) -> None:
+        self._context.emit(Warned(server=self._config.name, message=self.quote(message)))
+
+    def quote(self, text: str) -> str:
+        """Text that holds a server's own words, made fit for a log."""
+        text = printable(text[:10_000])
+        return shorten(self.transport.redact(text) if self.transport else text, 1000)
+
+    # Its life.
+
+    async def run(self) -> None:
+        """Reports how it ended, once nothing of it is left. A bug in here is one more way."""
         try:
             async with trio.open_nursery() as nursery:
                 failure = await self._live(nursery)
                 nursery.cancel_scope.cancel()
         except Exception as error:
             failure = internal_failure(error)
-        self.is_ending = True
         self._leave_duty()
-        if self._on_duty.is_set():
-            self._subscriptions.connection = None
         if self.refresher is not None:
             self.refresher.close()
         if (transport := self.transport) and transport.marker and transport.pid:
             self._context.detached.look_for(self._config.name, transport.marker, transport.pid)
-        if isinstance(self._verdict, LoginNeeded):
-            failure = self._verdict
-        elif self._verdict is not None:
-            cause, remedy = self._verdict.cause, self._verdict.remedy
-            failure = attrs.evolve(
-                failure, cause=cause, remedy=remedy, exit_status=None, signal=None
-            )
-        if self.ready_at is None and not self.planned:
-            advice = "Run its command in a terminal to see what it needs."
-            remedy = failure.remedy or (advice if self._config.command else "")
-            failure = attrs.evolve(
-                failure, cause=f"could not start: {failure.cause}", remedy=remedy
-            )
-        return failure
+        self.has_other_way |= isinstance(failure, WrongTransport) and self._verdict is None
+        failure = worker_failures.with_verdict(failure, self._verdict)
+        if self.ready_at is None and not self._serving.cancel_called:
+            failure = worker_failures.could_not_start(failure, self._config)
+        self.refresher = self._roots = None  # they refer back to it
+        self._report(messages.Ended(failure))
 
     async def _live(self, nursery: trio.Nursery) -> Failure:
         connection = Connection(self, nursery)
-        has_roots = partial(self._context.clients.has_roots, self._config.name)
-        self.roots = RootsGate(connection, self._queue, self._habits, has_roots)
         try:
             async with self._context.launch(self._config, connection) as transport:
-                self.transport = connection.transport = transport
+                self.connection, self.transport = connection, transport
+                connection.open(transport)
                 nursery.start_soon(self._serve, connection)
                 failure = await transport.run()
                 nursery.cancel_scope.cancel()
-                if not self.planned:
+                self._takes_calls = False
+                if not self._serving.cancel_called:
                     choked = self._negotiator.reconsider(connection)
-                    self.choked_on_probe = choked and self._verdict is None
+                    self.has_other_way = choked and self._verdict is None
                 return failure
         except LaunchFailed as error:
             return error.failure
         finally:
+            self._takes_calls = False
             connection.close()
-            self.roots.release()
+            if self._roots is not None:
+                self._roots.release()
 
     async def _serve(self, connection: Connection) -> None:
         with self._serving:
@@ -193,7 +184,6 @@ class Worker:
                     or await self._list(connection, nursery)
                     or await self._work(connection, nursery)
                 )
-                self.is_ending = True
                 self._leave_duty()
                 nursery.cancel_scope.cancel()
         is_up = self.ready_at is not None or (self.server_info and not self._on_duty.is_set())
@@ -203,62 +193,59 @@ class Worker:
         connection.transport.stop(gently=gently)
 
     async def _negotiate(self, connection: Connection) -> Failure | None:
+        links = self._links
         with trio.move_on_at(self.launched + self._config.connect_timeout):
             try:
-                capabilities = await self._context.clients.capabilities()
-                self._has_offered = True
+                capabilities = await links.clients.capabilities()
+                self._roots = RootsGate(
+                    connection, links.queue, links.habits, links.clients.has_roots, self.on_drained
+                )
                 self.server_info = await self._negotiator.negotiate(connection, capabilities)
             except HandshakeFailed as error:
                 cause = f"it refused the handshake ({error})"
-                return LoginNeeded(cause=cause) if error.needs_auth else self._refusal(cause)
+                return self._refusal(cause, needs_auth=error.needs_auth)
             return None
-        return self._too_slow("the handshake")
+        return worker_failures.too_slow("the handshake", self._config)
 
     async def _stand_by(self, connection: Connection) -> Failure | None:
-        if self._on_duty.is_set():
-            return None
         while not self._on_duty.is_set():
             if (silence := await self._watch(connection, no_work)) is not None:
-                return _hung(silence)
+                return worker_failures.hung(silence)
         return None
 
     async def _list(self, connection: Connection, nursery: trio.Nursery) -> Failure | None:
         assert self.server_info is not None
-        timeout = self._config.connect_timeout
+        timeout, publish = self._config.connect_timeout, self._links.publish
         with trio.move_on_at(self.launched + timeout):
             # This clears what only an earlier worker offered, and makes the server info known.
             for kind in KINDS:
-                await self._publish(
-                    Refresh(kind, items=None if kind in self.server_info.kinds else {})
-                )
-            self.refresher = ListRefresher(connection, self.server_info, timeout, self._publish)
+                publish(Refresh(kind, items=None if kind in self.server_info.kinds else {}))
+            self.refresher = ListRefresher(connection, self.server_info, timeout, publish)
             if failed := await self.refresher.start(nursery):
-                cause = str(failed.error)
-                return LoginNeeded(cause=cause) if failed.needs_auth else self._refusal(cause)
-            await self._subscriptions.restore(connection)
+                return self._refusal(str(failed.error), needs_auth=failed.needs_auth)
+            self._report(messages.Listed(connection, restored := trio.Event()))
+            with trio.move_on_after(_RESTORE_WAIT):
+                await restored.wait()
             return None
-        return self._too_slow("the first listing")
+        return worker_failures.too_slow("the first listing", self._config)
 
     async def _work(self, connection: Connection, nursery: trio.Nursery) -> Failure:
         await trio.lowlevel.checkpoint_if_cancelled()
-        self.ready_at = trio.current_time()
-        self._on_ready(self)
-        self._queue.attach(connection, self.roots.is_closed)
+        self.ready_at, self._takes_calls = trio.current_time(), True
+        self._report(messages.BecameReady())
         nursery.start_soon(self._keep_roots)
-        # A daemon is never too busy for a probe.
-        work = no_work if self._config.is_daemon else self._queue.work
+        work = no_work if self._context.policy.times_own_calls else self._calls_at_work
         while (silence := await self._watch(connection, work)) is None:
             pass
         self._context.emit(ServerHung(server=self._config.name, silence=silence))
-        return _hung(silence)
+        return worker_failures.hung(silence)
 
     async def _keep_roots(self) -> None:
-        await self.roots.run(lambda: self._context.clients.asks_roots_in_calls)
-        self._queue.pause()
-        self.roots.release()
-        if not self.planned:
-            self.warn("it takes its roots only at its start; restarting it between calls")
-            self._on_outdated()
+        assert self._roots is not None
+        await self._roots.run(lambda: self._links.clients.asks_roots_in_calls)
+        self._takes_calls = False
+        self._report(messages.RootsOutdated())
+        self._roots.release()
 
     async def _watch(self, connection: Connection, work: Work) -> float | None:
         """For how long it was silent, once it is hung. None if the watch is to begin afresh."""
@@ -281,113 +268,77 @@ class Worker:
         if problem:
             self.warn(f"the beforeStop tool {quoted(tool)} {problem}")
 
-    async def _publish(self, refresh: Refresh) -> None:
-        await self._context.publish(self._queue, refresh)
+    def _leave_duty(self) -> None:
+        self.is_ending, self._takes_calls = True, False
+        if self._on_duty.is_set():
+            self._context.cache.forget(self._config.name)
+
+    def _calls_at_work(self) -> dict[int, float]:
+        return sent.work() if (sent := self._links.queue.sent) else {}
 
     def _on_miss(self, method: str) -> None:
         self._context.emit(ProbeMissed(server=self._config.name, method=method))
 
-    # What the connection needs from its owner.
+    def _refusal(self, cause: str, *, needs_auth: bool) -> Failure:
+        return (
+            LoginNeeded(cause=cause) if needs_auth else worker_failures.refused(self.quote(cause))
+        )
+
+    def _report(self, news: messages.WorkerNews) -> None:
+        self._links.post(messages.FromWorker(self.number, news))
+
+    # What its connection reports.
 
     async def answer(self, method: str, params: Json, about: Exchange | None) -> Json:
         question = Question(self._config.name, method, params)
-        per_request = about is not None and about.rounds > 0
-        clients, calls = self._context.clients, self._causes(about)
-        if method == "roots/list" and not per_request:
-            with self.roots.asking(in_call=bool(calls)):
-                calls = calls or await self._call_to_ask_in()
-                return await clients.answer(question, calls, None, per_request=False)
-        client = clients.addressee(self._suspects(about, calls))
-        if client is None and self._refusals.take(trio.current_time()):
-            self.warn(f"its {method} was refused: {NO_ADDRESSEE}")
-        return await clients.answer(question, calls, client, per_request=per_request)
+        if method == "roots/list":
+            return await self._answer_roots(question, about)
+        self._report(messages.Asked(asked := InputRequest(question, about)))
+        try:
+            return await asked.answer()
+        finally:
+            self._report(messages.AskEnded(asked))
+
+    async def _answer_roots(self, question: Question, about: Exchange | None) -> Json:
+        clients, sent = self._links.clients, self._links.queue.sent
+        calls: list[Call] = [about.caller] if about is not None and about.caller else []
+        if (about is not None and about.rounds > 0) or self._roots is None:
+            return await clients.roots(question, calls, per_request=True)
+        in_call = bool(calls)
+        if not in_call and sent is not None and self._on_duty.is_set():
+            causes = sent.causes()
+            calls, in_call = causes.calls, bool(causes.clients)
+        with self._roots.asking(in_call=in_call):
+            calls = calls if in_call else await self._call_to_ask_in()
+            return await clients.roots(question, calls, per_request=False)
 
     async def _call_to_ask_in(self) -> list[Call]:
         """A modern client is asked for its roots in the answer to a call that waits for them."""
-        clients = self._context.clients
+        clients, queue = self._links.clients, self._links.queue
         if clients.sole is not None:
             await clients.sole.introduced.wait()
         if not clients.asks_roots_in_calls:
             return []
         await self._on_duty.wait()
-        await self._queue.until(lambda: self._queue.next_waiting)
-        return list(filter(None, [self._queue.next_waiting]))
+        await queue.until(lambda: queue.next_waiting)
+        return list(filter(None, [queue.next_waiting]))
 
     def on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
         if not self._on_duty.is_set():
             return
         if method == "notifications/resources/updated":
             self._context.cache.forget(self._config.name, str(params.get("uri")))
-            self._subscriptions.on_updated(params)
-        elif method == "notifications/message" and self.server_info is not None:
-            self._on_log(repair.log_message(params), about, self.server_info.logs_per_request)
-        elif method == "notifications/elicitation/complete":
-            self._context.clients.on_visit_complete(self._config.name, params)
-        elif self.refresher is not None:
-            if method == RESOURCES.changed:
-                self._context.cache.forget(self._config.name)
+        elif method == RESOURCES.changed:
+            self._context.cache.forget(self._config.name)
+        if self.refresher is not None:
             self.refresher.on_notification(method)
-
-    def _on_log(self, message: Json, about: Exchange | None, per_request: bool) -> None:
-        suspects = self._suspects(about, calls := self._causes(about))
-        if len(suspects) < 2:
-            caller = self._context.clients.addressee(suspects)
-            self._subscriptions.on_log(message, caller, calls, per_request=per_request)
-        elif self._own_logs.take(trio.current_time()):
-            data, logger = message["data"], message.get("logger")
-            self._context.emit(
-                LogMessage(
-                    server=self._config.name,
-                    severity=message["level"],
-                    logger=logger and self._quote(logger),
-                    data=self._quote(data if isinstance(data, str) else as_text(data)),
-                )
-            )
-
-    def _suspects(self, about: Exchange | None, calls: list[Call]) -> set[Client]:
-        """The clients that something from the server may concern."""
-        if (about is not None and about.caller is not None) or not self._on_duty.is_set():
-            return {call.client for call in calls}
-        return self._queue.callers.suspects(calls)
-
-    def _causes(self, about: Exchange | None) -> list[Call]:
-        """The calls that may have caused something that the server sent."""
-        if about is not None and about.caller is not None:
-            return [about.caller]
-        return self._queue.causes() if self._on_duty.is_set() else []
+        self._report(messages.Notified(method, params, about))
 
     def on_output(self, stream: Stream, line: str) -> None:
         self._context.emit(ServerOutput(server=self._config.name, stream=stream, line=line))
 
     def on_late_result(self, id: int) -> None:
-        if self.ready_at is not None and not self.is_ending:  # the next worker uses the same ids
-            self._queue.note_late_result(id)
+        self._report(messages.AnsweredLate(id))
 
     def on_drained(self) -> None:
-        self._queue.send_waiting()
-
-    def warn(self, message: str) -> None:
-        message = self._quote(message)
-        self._context.emit(Warned(server=self._config.name, message=message))
-
-    def _quote(self, text: str) -> str:
-        """Text that holds a server's own words, made fit for a log."""
-        text = printable(text[:10_000])
-        return shorten(self.transport.redact(text) if self.transport else text, 1000)
-
-    def _too_slow(self, what: str) -> Failure:
-        return Failure(
-            cause=f"{what} was not done within {seconds(self._config.connect_timeout)}",
-            remedy='Check that it is an MCP server, or raise "connectTimeout".',
-        )
-
-    def _refusal(self, cause: str) -> Failure:
-        remedy = 'Check its settings and its version. If "protocol" is set, try "auto".'
-        return Failure(cause=self._quote(cause), remedy=remedy)
-
-
-def _hung(silence: float) -> Failure:
-    return Failure(
-        cause=f"it hung: nothing from it for {seconds(silence)}, and no answer to probes",
-        remedy='If it is only slow, raise "health.timeout", or "timeout" for its long calls.',
-    )
+        self._report(messages.Unblocked())

@@ -12,12 +12,11 @@ from mcpsup.config.load import load_config
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import ConfigError, NotFound, ServerError
 from mcpsup.library.callbacks import invoke
-from mcpsup.protocol import codec
+from mcpsup.protocol import codec, methods
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import INVALID_PARAMS
 from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.translate import error_result
-from mcpsup.supervision.call import ROUTED
 from mcpsup.testing.process import Process, Script
 from mcpsup.text import quoted, suggestion
 from mcpsup.transports.base import Receiver
@@ -103,7 +102,7 @@ class Server(Script):
 
     def tear(self) -> None:
         """It dies halfway through its next answer to a call, with the work done."""
-        self._inject(lambda process: setattr(process, "tears", ROUTED.__contains__))
+        self._inject(lambda process: setattr(process, "tears", _is_call))
 
     def pollute(self) -> None:
         """It writes things that are no messages, and answers that nobody asked for."""
@@ -159,6 +158,10 @@ class Server(Script):
             function()
         else:
             trio.from_thread.run_sync(function, trio_token=self._token)
+
+
+def _is_call(method: str) -> bool:
+    return methods.lookup(method).routed_by is not None
 
 
 def _check_name(tool: str, known: list[str]) -> None:

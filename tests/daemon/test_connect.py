@@ -134,9 +134,9 @@ def test_a_client_that_must_move_is_served_until_its_calls_have_ended(bench, con
         "from mcpsup.config.model import HealthConfig\n"
         "import sys\n"
         "if 'connect' in sys.orig_argv:\n"
-        "    init = health.Watch.__init__\n"
+        "    init = health.HealthMonitor.__init__\n"
         "    quick = HealthConfig(interval=0.1, timeout=1)\n"
-        "    health.Watch.__init__ = lambda self, _, *rest: init(self, quick, *rest)\n"
+        "    health.HealthMonitor.__init__ = lambda self, _, *rest: init(self, quick, *rest)\n"
     )
     servers = {"a": bench.entry(), "b": bench.entry("b")}
     bench.write({"mcpServers": servers})

@@ -42,18 +42,20 @@ async def test_a_late_question_goes_to_the_only_client_that_has_called(nursery, 
 
 
 async def test_a_log_message_goes_to_its_only_possible_cause_or_else_to_our_log(autojump_clock):
-    def log(data):
+    async def log(data):
+        await trio.sleep(0.1)
         server.process.write(method="notifications/message", params={"level": "info", "data": data})
+        await trio.sleep(0.1)
 
     async with share(server := Server()) as join:
         peers = [await join() for _ in range(2)]
         events = peers[0].gateway.broadcast.subscribe("info")
         for peer in peers:
             await peer.request("logging/setLevel", level="info")
-        log("of nobody")
+        await log("of nobody")
         for peer, data in zip(peers, ("of the first", "of either"), strict=True):
             await peer.call("a__read")
-            log(data)
+            await log(data)
         heard = [[one["data"] for one in peer.notifications("message")] for peer in peers]
     assert heard == [["of nobody", "of the first"], ["of nobody"]]
     assert [one.data async for one in events if isinstance(one, LogMessage)] == ["of either"]

@@ -45,12 +45,12 @@ async def test_a_modern_client_hears_only_what_it_listens_for(autojump_clock):
         id = await peer.start("subscriptions/listen", notifications={"toolsListChanged": True})
         await peer.expect(method="notifications/subscriptions/acknowledged")
         server.tools, server.prompts = [tool("new")], []
-        await peer.gateway.refresh()
+        await peer.gateway.lists.refresh()
         told = await peer.expect(method="notifications/tools/list_changed")
         assert told["params"]["_meta"] == {META + "subscriptionId": id}
         await peer.write(method="notifications/cancelled", params={"requestId": id})
         server.tools = [tool("newer")]
-        await peer.gateway.refresh()
+        await peer.gateway.lists.refresh()
         assert not peer.heard
 
 
@@ -69,7 +69,7 @@ async def test_a_failed_call_is_a_result_and_the_next_result_ends_with_the_notic
         answer, notice = (await peer.call("a__read"))["content"]
         assert answer["text"] == "read" and "restarted" in notice["text"]
         assert len((await peer.call("a__read"))["content"]) == 1
-        await peer.gateway.stop("a")
+        await peer.gateway.commands.stop("a")
         error = (await peer.request("prompts/get", name="a__greet"))["error"]
         assert error["data"] == {"kind": "unavailable", "server": "a", "mayHaveRun": False}
         assert not -32768 <= error["code"] <= -32000
@@ -206,4 +206,4 @@ async def test_a_parked_call_expires_and_the_server_is_told(autojump_clock):
         await peer.call("a__write")
         await trio.sleep(601)
         assert server.received("notifications/cancelled")
-        assert peer.gateway.status()["a"].running == 0
+        assert peer.gateway.servers.status()["a"].running == 0

@@ -2,6 +2,7 @@
 
 import pytest
 import trio
+from trio.testing import wait_all_tasks_blocked
 
 from mcpsup import LogMessage, ResourceUpdated
 from tests.support.memory import META, MODERN, Server, asking, outcome, refuse, supervise, text
@@ -69,6 +70,7 @@ async def test_subscriptions_are_each_clients_own_and_outlive_a_restart(
         server.process.exit()
         await bystander.call("a__read")
         assert server.process.touch("x://1")
+        await wait_all_tasks_blocked()
         assert [one["uri"] for one in second.notifications("resources/updated")] == ["x://1"] * 2
         assert not first.heard and not bystander.heard
         second.session.close()
@@ -82,7 +84,7 @@ async def test_a_refused_subscription_is_neither_acknowledged_nor_restored(autoj
         await peer.start("subscriptions/listen", notifications={"resourceSubscriptions": ["x://1"]})
         agreed = await peer.expect(method="notifications/subscriptions/acknowledged")
         assert agreed["params"]["notifications"] == {}
-        await peer.gateway.restart("a", now=True)
+        await peer.gateway.commands.restart("a", now=True)
     assert len(server.received("resources/subscribe")) == 1
 
 
@@ -165,6 +167,7 @@ async def test_a_url_question_needs_that_mode_and_its_end_reaches_the_client_tha
         server.process.write(
             method="notifications/elicitation/complete", params={"elicitationId": "v"}
         )
+        await wait_all_tasks_blocked()
         assert able.notifications("elicitation/complete") and not forms.heard
 
 
@@ -210,10 +213,10 @@ async def test_a_stateful_servers_status_counts_its_clients_processes(autojump_c
         peer = await join()
         await peer.call("a__read", crash=1)
         await trio.sleep(1)
-        status = peer.gateway.status()["a"]
+        status = peer.gateway.servers.status()["a"]
         peer.session.close()
         await trio.sleep(1)
-        assert peer.gateway.status()["a"].restarts == 1
+        assert peer.gateway.servers.status()["a"].restarts == 1
     assert (status.pid, status.client_pids, status.restarts) == (1, (3,), 1)
     assert status.last_failure.exit_status == 1
 
@@ -236,6 +239,7 @@ async def test_the_library_subscribes_logs_completes_and_sets_roots(modern, auto
         await sup.restart("a")
         await sup.call_tool("a__read")
         server.process.touch("x://1")
+        await wait_all_tasks_blocked()
         assert sup.seen(ResourceUpdated) == [ResourceUpdated(server="a", uri="x://1")]
         assert sup.seen(LogMessage) == [
             LogMessage(server="a", severity="error", logger=None, data=1)

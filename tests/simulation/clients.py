@@ -23,15 +23,17 @@ class SimulatedClient:
         self.outbox, self.ids = Outbox(), itertools.count(1)
         self.session = Session(world.view, client, self.outbox.put, world.nursery)
         self.waiting, self.records, self.numbers = {}, {}, set()
+        self.answered = set()
         self.subscribed, self.updated, self.tools, self.is_stale = set(), set(), None, True
         self.lag = self.chance.choice([0, 0.2, 1]) if is_rough else 0
 
     async def write(self, **message):
         parsed = messages.parse(codec.encode({"jsonrpc": "2.0", **message}))
-        await self.session.receive(parsed, self.finish)
+        self.session.receive(parsed, self.finish)
 
     def finish(self, answer):
         """Calls are judged here, since a slow reader's delay is its own."""
+        self.answered.add(answer and answer["id"])
         if answer and (record := self.records.get(answer["id"])):
             result = answer.get("result", {})
             if result.get("resultType") != "input_required":
@@ -154,7 +156,7 @@ class SimulatedClient:
             with trio.move_on_after(patience):
                 result = (await answers.receive()).get("result", {})
             if result is None:
-                is_open = id in self.session._requests
+                is_open = id not in self.answered
                 await self.write(method="notifications/cancelled", params={"requestId": id})
                 if is_open and patience < 500:
                     record.end("cancelled", trio.current_time())

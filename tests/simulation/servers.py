@@ -25,6 +25,7 @@ class SimulatedServer(testing.Server):
         self.capabilities["resources"] = {"subscribe": True}
         self.asks_roots = world.chance.choice(list(ROOTS_CUES)) if self.is_faulty else "never"
         self.answer_times = []  # of calls
+        self.hang_reports = []  # their times
         self.start_delay = world.chance.choice([0.001, 0.1, 1])
 
     @property
@@ -94,12 +95,16 @@ class SimulatedProcess(Process):
 
     def stop(self, *, gently):
         # Blocking past a call's deadline, or for one call after another, does count as a hang.
-        verdict = self.receiver._owner._verdict
-        is_hung = self.is_alive and verdict is not None and verdict.cause.startswith("it hung")
+        is_hung = self.is_alive and not gently and self._was_just_reported_hung()
         recent = [due for time, due in self.blocks if time > trio.current_time() - 12]
         is_fair = len(recent) > 1 or any(due <= trio.current_time() for due in recent)
         self.life.was_found_hung = is_hung and not is_fair
         super().stop(gently=gently)
+
+    def _was_just_reported_hung(self):
+        """The report does not say which process is meant, so each is matched with one stop."""
+        reports = self.server.hang_reports
+        return bool(reports) and reports.pop() == trio.current_time()
 
     def pollute(self):
         if not self.deaf:  # or that would be a sign of life

@@ -1,6 +1,7 @@
 """The checker must notice each of these, under the rule that it breaks."""
 
 import math
+import weakref
 
 import attrs
 import pytest
@@ -8,19 +9,22 @@ import trio
 
 from mcpsup.chaos.checker import check
 from mcpsup.client.connection import Connection
-from mcpsup.observe.events import StateChanged
+from mcpsup.observe import states
 from mcpsup.observe.states import State
 from mcpsup.sidecar.inbound_request import InboundRequest
-from mcpsup.supervision import actor, call_queue, health
-from mcpsup.supervision.call import Call
-from mcpsup.supervision.clients import ClientRegistry
-from mcpsup.supervision.dispatcher import Dispatcher
+from mcpsup.supervision import call_failures, call_queue, health
+from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.call import Timeout
+from mcpsup.supervision.lifecycle import transitions
 from mcpsup.supervision.list_refresher import ListRefresher
-from mcpsup.supervision.roots import RootsGate
+from mcpsup.supervision.messages import Submit
+from mcpsup.supervision.recent_callers import RecentCallers
+from mcpsup.supervision.roots_gate import RootsGate
 from mcpsup.supervision.subscriptions import Subscriptions
 from tests.simulation.world import complaints, simulate
 
 BUGS = {}
+ACTORS = weakref.WeakSet()
 
 
 def bug(rule, owner, name):
@@ -33,25 +37,32 @@ def bug(rule, owner, name):
 
 
 @bug("effects", call_queue, "may_resend")
-def replay_every_call(real, call, *, delivered):
+def replay_every_call(real, **facts):
     return True
 
 
-@bug("effects", call_queue.CallQueue, "_cut_off")
-def say_that_a_call_which_was_cut_off_did_not_run(real, self, why):
-    return self.did_not_run()
+@bug("effects", call_failures, "cut_off")
+def say_that_a_call_which_was_cut_off_did_not_run(real, server, why):
+    return call_failures.did_not_run(server, why)
 
 
-@bug("crossing", Connection, "close")
-def accept_an_old_generations_reply(real, self):
-    for exchange in self._pending.values():
-        if call := exchange.caller:
-            exchange.on_done = lambda done, call=call: call.end(done.result)
+@bug("crossing", Connection, "start")
+def accept_an_old_generations_reply(real, self, exchange, **options):
+    real(self, exchange, **options)
+    if call := exchange.caller:
+        deliver = self.on_message
+
+        def on_message(message, related=None):
+            if self.is_closed and getattr(message, "id", None) == exchange.id:
+                call.reply.set(message.result)
+            return deliver(message, related)
+
+        self.on_message = on_message
 
 
-@bug("crossing", ClientRegistry, "answer")
-def guess_whose_question_it_is(real, self, question, calls, client, **options):
-    return real(self, question, calls[-1:], calls[-1].client if calls else client, **options)
+@bug("crossing", RecentCallers, "suspects")
+def guess_whose_question_it_is(real, self, waiting):
+    return set(sorted(waiting, key=lambda client: client.id)[-1:])
 
 
 @bug("roots", RootsGate, "is_closed")
@@ -60,8 +71,8 @@ def call_before_the_roots_are_in_force(real, self):
 
 
 @bug("convergence", Subscriptions, "restore")
-async def forget_a_subscription(real, self, connection):
-    self.connection = connection
+def forget_a_subscription(real, self, connection, restored):
+    restored.set()
 
 
 @bug("convergence", ListRefresher, "on_notification")
@@ -69,7 +80,7 @@ def ignore_list_changed(real, self, method):
     pass
 
 
-@bug("backoff", actor, "decide")
+@bug("backoff", transitions, "decide")
 def restart_without_backoff(real, *arguments, **options):
     decision = real(*arguments, **options)
     return attrs.evolve(decision, delay=0) if decision.state is State.RESTARTING else decision
@@ -80,15 +91,14 @@ def end_a_busy_server(real, work, first_probe):
     return []
 
 
-@bug("hung", health.HealthMonitor, "_shows_life")
+@bug("hung", health.HealthMonitor, "until_hung")
 async def never_find_a_hang(real, self):
-    await trio.sleep(1)
-    return True
+    await trio.sleep_forever()
 
 
-@bug("deadline", Call, "hand_to")
-def start_the_clock_late(real, self, holder, *, timeout, max_timeout):
-    real(self, holder, timeout=timeout + 1, max_timeout=max_timeout + 1)
+@bug("deadline", Timeout, "of")
+def start_the_clock_late(real, request, timeout, max_timeout):
+    return real(request, timeout + 1, max_timeout + 1)
 
 
 @bug("once", InboundRequest, "fail")
@@ -99,17 +109,23 @@ def answer_twice(real, self, error):
     real(self, error)
 
 
-@bug("isolation", Dispatcher, "submit")
-async def hold_all_calls_while_one_server_restarts(real, self, call):
-    await self.until(lambda: all(one.state != "restarting" for one in self.actors.values()))
-    await real(self, call)
+@bug("isolation", Actor, "send")
+def hold_all_calls_while_one_server_restarts(real, self, message):
+    async def send_later():
+        while any(one.state is State.RESTARTING for one in ACTORS):
+            await trio.sleep(0.1)
+        real(self, message)
+
+    ACTORS.add(self)
+    if isinstance(message, Submit):
+        trio.lowlevel.spawn_system_task(send_later)
+    else:
+        real(self, message)
 
 
-@bug("transition", Dispatcher, "emit")
-def skip_a_state(real, self, event):
-    if isinstance(event, StateChanged) and event.previous is State.STOPPING:
-        event = attrs.evolve(event, previous=State.RESTARTING, state=State.STOPPED)
-    real(self, event)
+@bug("transition", states, "path")
+def skip_a_state(real, start, end):
+    return real(start, end)[-1:]
 
 
 @bug("leftovers", Subscriptions, "subscribe")

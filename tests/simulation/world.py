@@ -7,13 +7,13 @@ import trio
 from trio._core import _run as scheduler
 from trio.testing import MockClock
 
-from mcpsup import Error, testing
+from mcpsup import Error, ServerHung, testing
 from mcpsup.chaos.checker import check
 from mcpsup.chaos.history import Fault, History
 from mcpsup.observe.streams import Broadcast
-from mcpsup.routing.root import open_gateway
+from mcpsup.routing.gateway import open_gateway
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Client
+from mcpsup.supervision.caller import Client
 from tests.simulation.clients import SimulatedClient
 from tests.simulation.servers import SimulatedServer
 from tests.support.memory import tool
@@ -69,7 +69,7 @@ class World:
             Broadcast(),
             trio.lowlevel.current_statistics().tasks_living,
         )
-        broadcast.publish = lambda event: history.events.append((trio.current_time(), event))
+        broadcast.publish = self.note
         sole = Client() if self.chance.random() < 0.3 else None
         async with trio.open_nursery() as self.nursery:
             async with open_gateway(self.config(), sole, broadcast) as self.gateway:
@@ -92,6 +92,11 @@ class World:
         history.ended = trio.current_time()
         self.renew_deadlines()
 
+    def note(self, event):
+        self.history.events.append((trio.current_time(), event))
+        if isinstance(event, ServerHung):
+            self.servers[event.server].hang_reports.append(trio.current_time())
+
     def renew_deadlines(self):
         """A call may have been queued behind any other that its server answered meanwhile."""
         for call in (one for one in self.history.calls if not one.must_succeed):
@@ -105,7 +110,7 @@ class World:
         async def live(client):
             self.nursery.start_soon(client.read)
             await client.greet()
-            await self.gateway.ready("calm")
+            await self.gateway.waits.ready("calm")
             await client.keep_busy(STORM)
 
         async with trio.open_nursery() as nursery:
@@ -154,7 +159,7 @@ class World:
         async def reload(**changes):
             note()
             server.settings |= changes
-            await self.gateway.reload(self.config(), wait=False)
+            await self.gateway.commands.reload(self.config(), wait=False)
 
         def note():
             self.history.commands.append((trio.current_time(), server.name))
@@ -163,12 +168,12 @@ class World:
         with contextlib.suppress(Error):
             match command:
                 case "restart":
-                    await self.gateway.restart(server.name, now=self.chance.random() < 0.5)
+                    await self.gateway.commands.restart(server.name, now=self.chance.random() < 0.5)
                 case "stop_and_start":
-                    await self.gateway.stop(server.name, now=self.chance.random() < 0.5)
+                    await self.gateway.commands.stop(server.name, now=self.chance.random() < 0.5)
                     await trio.sleep(self.chance.choice([0, 2]))
                     note()
-                    await self.gateway.start(server.name)
+                    await self.gateway.commands.start(server.name)
                 case "relaunch":
                     await reload(args=[len(self.history.commands)])
                 case "reconfigure":
@@ -180,9 +185,9 @@ class World:
                 case "set_roots" if self.has_roots:
                     self.roots += 1
                     self.history.commands += [(trio.current_time(), name) for name in "ab"]
-                    await self.gateway.set_roots([{"uri": f"root:///{self.roots}"}])
+                    await self.gateway.commands.set_roots([{"uri": f"root:///{self.roots}"}])
                 case "refresh":
-                    await self.gateway.refresh()
+                    await self.gateway.lists.refresh()
 
     async def expect_convergence(self):
         expect = self.history.expect

@@ -1,10 +1,12 @@
 """Work in progress: commands let it finish, and a queue that moves is no hang."""
 
+import pickle
+
 import pytest
 import trio
 
 from mcpsup import Draining
-from mcpsup.supervision.progress import QueueProgress
+from mcpsup.supervision.queue_progress import QueueProgress
 from tests.support.memory import Server, names, outcome, supervise, together
 
 COMMANDS = ["stop", "restart", "remove_server"]
@@ -90,11 +92,11 @@ async def test_answers_to_later_calls_do_not_keep_a_stuck_one_alive(autojump_clo
 
 
 def test_the_record_of_answers_stays_small_and_true():
-    progress = QueueProgress(lambda: [501])
+    progress = QueueProgress()
     for id in [*range(1, 501), *range(502, 5000)]:
-        progress.note_answer(id, now=id)
+        progress.note_answer(id, id, open_places=lambda: [501])
     assert [progress.ahead_of(id, is_read=True) for id in (501, 9999)] == [500, 4999]
-    assert len(progress._answers) < 300
+    assert len(pickle.dumps(progress)) < 3000
 
 
 @pytest.mark.parametrize("pause", [9.9, 10, 500])

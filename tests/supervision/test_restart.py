@@ -5,8 +5,9 @@ import trio
 
 from mcpsup import CallFailed, ServerEnded
 from mcpsup.config.model import RestartConfig
-from mcpsup.supervision import actor, restart
-from mcpsup.supervision.call_queue import CallQueue
+from mcpsup.supervision import restart
+from mcpsup.supervision.lifecycle import transitions
+from mcpsup.supervision.restart_notices import RestartNotices
 from tests.support.memory import Server, names, outcome, supervise
 
 
@@ -105,7 +106,7 @@ async def test_a_failed_server_can_be_started_by_hand_without_waiting_for_the_co
         assert trio.current_time() == 0
 
 
-@pytest.mark.parametrize(("owner", "name"), [(CallQueue, "_settle"), (actor, "decide")])
+@pytest.mark.parametrize(("owner", "name"), [(RestartNotices, "tell"), (transitions, "decide")])
 async def test_a_bug_inside_an_actor_restarts_that_actor_alone(
     monkeypatch, owner, name, autojump_clock
 ):

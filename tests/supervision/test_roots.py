@@ -6,7 +6,7 @@ import trio
 from mcpsup.observe.streams import Broadcast
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Client
+from mcpsup.supervision.caller import Client
 from tests.support.memory import (
     MODERN,
     Process,
@@ -142,7 +142,7 @@ async def test_roots_that_a_reload_brings_reach_shared_and_private_processes(aut
         peer = await join()
         assert (await peer.call("a__read"))["content"][0]["text"] == "file:///default"
         for uri in ("file:///one", "file:///two"):
-            await peer.gateway.set_roots([{"uri": uri}])
+            await peer.gateway.commands.set_roots([{"uri": uri}])
             results = [await peer.call("a__read") for _ in range(2)]
             assert results[-1]["content"][0]["text"] == uri
             assert results[0].get("isError") or results[0] == results[1]  # told of lost state

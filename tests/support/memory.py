@@ -7,8 +7,8 @@ import trio
 from mcpsup import ServerError, Supervisor, load_config, testing
 from mcpsup.library.callbacks import CallbackRunner
 from mcpsup.observe.streams import Broadcast
-from mcpsup.routing.root import open_gateway
-from mcpsup.supervision.call import Client
+from mcpsup.routing.gateway import open_gateway
+from mcpsup.supervision.caller import Client
 from mcpsup.testing.process import SILENCE
 from mcpsup.testing.process import Process as PlainProcess
 
@@ -134,7 +134,7 @@ async def supervise(servers, *, wait=True, on_elicit=None, on_sample=None, **top
     client.introduce(runner.capabilities)
     async with open_memory_gateway(servers, client, broadcast, **top) as gateway:
         if wait:
-            await gateway.started()
+            await gateway.waits.started()
         sup = Supervisor(gateway, client)
         sup.rewrite = lambda entries, **more: sup.reload(config_of(servers, entries, **top | more))
         sup.seen = lambda kind: [event for event in seen if isinstance(event, kind)]

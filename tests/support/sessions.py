@@ -9,7 +9,7 @@ from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import codec, messages
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Client
+from mcpsup.supervision.caller import Client
 from tests.support.memory import META, MODERN, Server, open_memory_gateway
 
 LEGACY = "2025-11-25"
@@ -29,7 +29,7 @@ class Peer:
 
     async def write(self, **message):
         parsed = messages.parse(codec.encode({"jsonrpc": "2.0", **message}))
-        await self.session.receive(parsed, self.take)
+        self.session.receive(parsed, self.take)
 
     async def start(self, method, /, **params):
         if self.revision == MODERN:
@@ -107,6 +107,6 @@ async def share(server, **top):
         open_memory_gateway({"a": server}, None, Broadcast(), **top) as gateway,
     ):
         view = View(gateway)
-        await gateway.started()
+        await gateway.waits.started()
         yield join
         nursery.cancel_scope.cancel()

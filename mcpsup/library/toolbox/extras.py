@@ -72,19 +72,23 @@ class Extras:
     async def list_resources(self, arguments: Json) -> ToolResult:
         kinds = RESOURCES, TEMPLATES
         if query := str(arguments.get("query") or "").strip():
-            found = await self.gateway.search(query, kinds, None)
+            found = await self.gateway.lists.search(query, kinds, None)
         else:
-            found = [(kind, entry) for kind in kinds for entry in await self.gateway.listing(kind)]
+            found = [
+                (kind, entry) for kind in kinds for entry in await self.gateway.lists.entries(kind)
+            ]
         servers = set(self.servers())
         lines = [_resource_line(kind, entry) for kind, entry in found if entry.server in servers]
         return said("\n".join(lines) or "There are none.")
 
     async def read_resource(self, arguments: Json) -> ToolResult:
         uri, servers = _text(arguments, "uri"), self.servers()
-        await self.gateway.started()
+        await self.gateway.waits.started()
         entry = self.gateway.catalog.find(RESOURCES, uri)
-        offering = [name for name in servers if self.gateway.offers(name, "resources")]
-        if (entry and entry.server in servers) or len(servers) == len(self.gateway.configs()):
+        offering = [name for name in servers if self.gateway.servers.offers(name, "resources")]
+        if (entry and entry.server in servers) or len(servers) == len(
+            self.gateway.servers.configs.values()
+        ):
             server = None
         elif len(offering) == 1:
             server = offering[0]
@@ -95,7 +99,7 @@ class Extras:
         return ToolResult({"content": blocks})
 
     async def list_servers(self, arguments: Json) -> ToolResult:
-        lines, statuses = [], self.gateway.status()
+        lines, statuses = [], self.gateway.servers.status()
         for name in self.servers():
             status = statuses[name]
             facts = [status.state, count(len(self.gateway.catalog.entries(TOOLS, name)), "tool")]
@@ -107,16 +111,16 @@ class Extras:
         return said("\n".join(lines) or "There are none.")
 
     async def start_server(self, arguments: Json) -> ToolResult:
-        await self.gateway.start(name := self._manual_server(arguments))
-        tools = count(len(await self.gateway.listing(TOOLS, name)), "tool")
+        await self.gateway.commands.start(name := self._manual_server(arguments))
+        tools = count(len(await self.gateway.lists.entries(TOOLS, name)), "tool")
         return said(f"{name} is ready, with {tools}.")
 
     async def stop_server(self, arguments: Json) -> ToolResult:
-        await self.gateway.stop(name := self._manual_server(arguments))
+        await self.gateway.commands.stop(name := self._manual_server(arguments))
         return said(f"{name} is stopped.")
 
     def _is_manual(self, server: str) -> bool:
-        return self.gateway.config_of(server).start == "manual"
+        return self.gateway.servers.config_of(server).start == "manual"
 
     def _manual_server(self, arguments: Json) -> str:
         name, servers = _text(arguments, "server"), self.servers()

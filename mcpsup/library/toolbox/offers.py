@@ -34,7 +34,7 @@ def own_offer(item: Json) -> Offer:
 
 
 def servers_offers(gateway: Gateway, servers: Collection[str], prompts: bool) -> Iterator[Offer]:
-    configs = {name: gateway.config_of(name) for name in servers}
+    configs = {name: gateway.servers.config_of(name) for name in servers}
     for kind in (TOOLS, PROMPTS):
         for entry in gateway.catalog.entries(kind, hidden=True):
             if (config := configs.get(entry.server)) is None or disclosure.is_app_only(entry.item):

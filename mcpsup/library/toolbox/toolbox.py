@@ -24,7 +24,9 @@ from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import RESOURCES
 from mcpsup.protocol.translate import error_result
 from mcpsup.routing.gateway import Gateway
-from mcpsup.supervision.call import Call, Client, Conversation, Withdrawn, check_timeout
+from mcpsup.supervision.caller import Client, Conversation
+from mcpsup.supervision.reply import Reply, Withdrawn
+from mcpsup.supervision.request import Request, check_timeout
 from mcpsup.text import quoted, suggestion, summary
 
 Approve = Callable[[Tool, dict[str, Any]], bool | Awaitable[bool]]
@@ -73,7 +75,7 @@ class Toolbox:
     def tools(self) -> list[Tool]:
         """What the model is offered now. Found tools come last, which spares a prompt cache."""
         table = self._offers()
-        self._gateway.note_use()
+        self._gateway.lists.note_use()
         shown = [offer for offer in table.values() if not offer.is_deferred]
         shown += [table[name] for name in self._loaded if name in table and table[name].is_deferred]
         return [offer.tool for offer in shown if offer.is_listed]
@@ -89,7 +91,7 @@ class Toolbox:
 
     def instructions(self) -> str:
         """The servers' instructions as one block for a system prompt; empty if there are none."""
-        texts, servers = self._gateway.instructions(), set(self._servers())
+        texts, servers = self._gateway.servers.instructions(), set(self._servers())
         return rendering.instructions_block({k: text for k, text in texts.items() if k in servers})
 
     @property
@@ -112,7 +114,7 @@ class Toolbox:
         on_progress: OnProgress | None = None,
     ) -> Outcome:
         """Make a model's tool call. Every failure is an outcome, but for a closed supervisor."""
-        self._gateway.check_open()
+        self._gateway.servers.check_open()
         limit = self._options.max_chars
         try:
             check_timeout(timeout)
@@ -133,12 +135,18 @@ class Toolbox:
 
     def _servers(self) -> list[str]:
         chosen = self._options.servers
-        return [one.name for one in self._gateway.configs() if chosen is None or one.name in chosen]
+        return [
+            one.name
+            for one in self._gateway.servers.configs.values()
+            if chosen is None or one.name in chosen
+        ]
 
     def _offers(self) -> dict[str, Offer]:
-        if self._basis != (basis := (self._gateway.catalog.version, self._gateway.configs())):
+        if self._basis != (basis := self._gateway.catalog.version):
             servers, own = self._servers(), list(self._options.extras)
-            if hiding := disclosure.progressive_servers(map(self._gateway.config_of, servers)):
+            if hiding := disclosure.progressive_servers(
+                map(self._gateway.servers.config_of, servers)
+            ):
                 own.insert(0, disclosure.search_tool(hiding, "What it finds can then be called."))
             theirs = offers.servers_offers(self._gateway, servers, self._options.prompts_as_tools)
             self._table = self._names.table([*map(offers.own_offer, own), *theirs])
@@ -147,7 +155,7 @@ class Toolbox:
 
     async def _find(self, name: str, timeout: float | None) -> Offer:
         if name not in self._offers():
-            await self._gateway.expect_tool(name, timeout)
+            await self._gateway.lists.expect_tool(name, timeout)
         if name not in (table := self._offers()):
             advice = suggestion(name, table) + self._likely_owner(name)
             error = NotFound(f"Unknown tool {quoted(name)}.{advice}")
@@ -159,7 +167,7 @@ class Toolbox:
 
     async def _wake(self, offer: Offer, timeout: float | None) -> None:
         try:
-            await self._gateway.wake(offer.tool.server, timeout)
+            await self._gateway.lists.wake(offer.tool.server, timeout)
         except CallFailed as error:
             self._record(self._own_call(offer.target, offer.tool.server, {}), error)
             raise
@@ -180,15 +188,15 @@ class Toolbox:
             if not (entry := isinstance(uri, str) and self._gateway.catalog.find(RESOURCES, uri)):
                 return None
             server = entry.server
-        return self._gateway.config_of(server).max_result_chars
+        return self._gateway.servers.config_of(server).max_result_chars
 
     def _likely_owner(self, name: str) -> str:
         """A server that has never been up has no tools, though a model may remember them."""
-        gateway, statuses = self._gateway, self._gateway.status()
+        gateway = self._gateway
         for server in self._servers():
-            could = gateway.catalog.naming.could_expose(gateway.config_of(server), name)
-            if could and statuses[server].state not in AVAILABLE:
-                return f" It may belong to {quoted(server)}: {gateway.why_not_ready(server)}"
+            could = gateway.catalog.naming.could_expose(gateway.servers.config_of(server), name)
+            if could and (actor := gateway.servers.actor(server)).state not in AVAILABLE:
+                return f" It may belong to {quoted(server)}: {actor.why_not_ready()}"
         return ""
 
     async def _approve(self, offer: Offer, arguments: Json) -> None:
@@ -207,62 +215,78 @@ class Toolbox:
         self._record(self._own_call(offer.target, offer.tool.server, arguments), refusal)
         raise refusal
 
-    def _own_call(self, name: str, server: str | None, arguments: Json) -> Call:
+    def _own_call(self, name: str, server: str | None, arguments: Json) -> Request:
         """One that no server sees, which the events and the audit log must have all the same."""
-        return Call(self._client, "tools/call", {"name": name, "arguments": arguments}, server)
+        return Request(self._client, "tools/call", {"name": name, "arguments": arguments}, server)
 
-    def _record(self, call: Call, outcome: Json | Error) -> None:
-        call.end(outcome)
-        self._gateway.record(call)
+    def _record(self, request: Request, outcome: Json | Error) -> None:
+        (reply := Reply()).set(outcome)
+        self._gateway.calls.record(request, reply)
 
     async def _call(
         self, offer: Offer, arguments: Json, timeout: float | None, on_progress: OnProgress | None
     ) -> ToolResult:
         if offer.kind == "tool":
-            call = self._new_call("tools/call", offer, arguments, timeout)
-            if self._options.approve is not None:
-                call.approved_hints = offer.hints
-            return ToolResult(await self._send(call, on_progress), call.restarted)
+            request, reply = self._request("tools/call", offer, arguments, timeout), Reply()
+            return ToolResult(await self._send(request, reply, on_progress), reply.restarted)
         if offer.kind == "prompt":
-            call = self._new_call("prompts/get", offer, offers.prompt_arguments(arguments), timeout)
-            prompt = PromptResult(await self._send(call, on_progress))
+            request = self._request(
+                "prompts/get", offer, offers.prompt_arguments(arguments), timeout
+            )
+            prompt = PromptResult(await self._send(request, Reply(), on_progress))
             turns = [(text_block(f"[{one['role']}]"), one["content"]) for one in prompt.messages]
             return ToolResult({"content": [block for turn in turns for block in turn]})
-        call = self._own_call(offer.target, offer.tool.server, arguments)
+        request = self._own_call(offer.target, offer.tool.server, arguments)
+        outcome: Json | Error = Withdrawn()
         try:
             result = await self._answer(offer.target, arguments, timeout, on_progress)
-            call.end(result.raw)
+            outcome = result.raw
         except (Error, ValueError) as error:
-            call.end(error_result(str(error)))
+            outcome = error_result(str(error))
             raise
         finally:
-            self._record(call, Withdrawn())  # the first outcome stands
+            self._record(request, outcome)
         return result
 
-    def _new_call(self, method: str, offer: Offer, arguments: Json, timeout: float | None) -> Call:
-        params = {"name": offer.target, "arguments": arguments}
-        return Call(self._client, method, params, timeout=timeout, conversation=self._conversation)
+    def _request(
+        self, method: str, offer: Offer, arguments: Json, timeout: float | None
+    ) -> Request:
+        is_approved = offer.kind == "tool" and self._options.approve is not None
+        return Request(
+            self._client,
+            method,
+            {"name": offer.target, "arguments": arguments},
+            timeout=timeout,
+            conversation=self._conversation,
+            approved_hints=offer.hints if is_approved else None,
+        )
 
-    async def _send(self, call: Call, on_progress: OnProgress | None) -> Json:
+    async def _send(self, request: Request, reply: Reply, on_progress: OnProgress | None) -> Json:
         """It returns only when `definitions` has any change that the call has made."""
         try:
-            result = await call_with_progress(self._gateway, call, on_progress)
+            result = await call_with_progress(self._gateway, request, reply, on_progress)
         except ServerError:
-            await self._gateway.catch_up(str(call.server))
+            await self._catch_up(reply)
             raise
-        await self._gateway.catch_up(str(call.server))
+        await self._catch_up(reply)
         return result
+
+    async def _catch_up(self, reply: Reply) -> None:
+        if reply.route is not None:
+            await self._gateway.lists.catch_up(reply.route.server)
 
     async def _answer(
         self, name: str, arguments: Json, timeout: float | None, on_progress: OnProgress | None
     ) -> ToolResult:
         async def read(uri: str, server: str | None) -> Json:
-            call = Call(self._client, "resources/read", {"uri": uri}, server, timeout)
-            call.conversation = self._conversation
-            return await call_with_progress(self._gateway, call, on_progress)
+            client, conversation = self._client, self._conversation
+            request = Request(
+                client, "resources/read", {"uri": uri}, server, timeout, conversation=conversation
+            )
+            return await call_with_progress(self._gateway, request, Reply(), on_progress)
 
         if name == disclosure.SEARCH:
-            await self._gateway.started()
+            await self._gateway.waits.started()
             return self._search(*disclosure.read_search(arguments))
         tools = extras.Extras(self._gateway, self._servers, read)
         result: ToolResult = await getattr(tools, name.removeprefix(extras.PREFIX))(arguments)

@@ -17,7 +17,7 @@ from mcpsup.observe.events import Listening
 from mcpsup.platform import own_process
 from mcpsup.platform.peers import PeerLookup
 from mcpsup.protocol import codec, messages, revisions, translate
-from mcpsup.routing.root import OpenGateway
+from mcpsup.routing.gateway import OpenGateway
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HEAD_WAIT, IDLE_WAIT, HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
@@ -145,7 +145,9 @@ class _ConnectionServer:
     def _most_connections(self) -> int:
         """Servers must be left the descriptors that they need, also for a restart."""
         limit = own_process.descriptor_limit()
-        spare = limit - _OWN_DESCRIPTORS - _SERVERS_DESCRIPTORS * self._app.gateway.actor_count
+        spare = (
+            limit - _OWN_DESCRIPTORS - _SERVERS_DESCRIPTORS * self._app.gateway.servers.child_count
+        )
         return int(min(MAX_CONNECTIONS, max(spare * 8 / 9, limit / 8)))
 
     def _close_one_idle(self) -> bool:

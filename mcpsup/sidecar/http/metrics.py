@@ -36,9 +36,9 @@ class _ServerCollector(Collector):
         latency = HistogramMetricFamily("mcpsup_call_duration_seconds", "With waits.", labels=by)
         running = GaugeMetricFamily("mcpsup_calls_running", "Calls in flight.", labels=by)
         queue = GaugeMetricFamily("mcpsup_queue_depth", "Calls that wait.", labels=by)
-        call_stats, bounds = self.gateway.call_stats(), [*map(str, map(float, BUCKETS)), "+Inf"]
-        for name, status in self.gateway.status().items():
-            server, stats = [printable(name)], call_stats[name]
+        actors, bounds = self.gateway.servers.actors, [*map(str, map(float, BUCKETS)), "+Inf"]
+        for name, status in self.gateway.servers.status().items():
+            server, stats = [printable(name)], actors[name].stats
             restarts.add_metric(server, status.restarts)
             running.add_metric(server, status.running)
             queue.add_metric(server, status.waiting)

@@ -38,7 +38,7 @@ async def route(app: HttpApp, connection: HttpConnection, head: RequestHead) -> 
     found = _ENDPOINT.fullmatch(head.path)
     if found is None:
         raise RequestRefused(404, "MCP is at /mcp, and each server at /servers/NAME/mcp")
-    if found[1] and not app.gateway.has(unquote(found[1])):
+    if found[1] and unquote(found[1]) not in app.gateway.servers.actors:
         raise RequestRefused(404, "there is no server of that name")
     view = app.view(unquote(found[1])) if found[1] else app.main
     if found[2] == "sse":
@@ -64,6 +64,6 @@ def _require_get(head: RequestHead) -> None:
 
 
 def _is_ready(app: HttpApp) -> bool:
-    if app.draining.is_set() or app.gateway.is_starting:
+    if app.draining.is_set() or app.gateway.servers.is_starting:
         return False
-    return any(status.state in AVAILABLE for status in app.gateway.status().values())
+    return any(actor.state in AVAILABLE for actor in app.gateway.servers.actors.values())

@@ -11,7 +11,7 @@ from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Client
+from mcpsup.supervision.caller import Client
 
 MAX_SESSIONS: Final = 10_000
 IDLE_FOR: Final = 1800

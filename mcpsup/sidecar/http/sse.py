@@ -11,7 +11,7 @@ from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.http.streamable import read_messages
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Client
+from mcpsup.supervision.caller import Client
 
 
 async def serve(app: HttpApp, view: View, connection: HttpConnection, head: RequestHead) -> None:
@@ -45,5 +45,5 @@ async def _post(app: HttpApp, connection: HttpConnection, head: RequestHead) -> 
     if isinstance(parsed, Malformed) and parsed.id is None:
         raise RequestRefused(400, f"Invalid message: {parsed.reason}")
     session, outbox = app.sse_sessions[head.query]
-    await session.receive_any(parsed, outbox.put)
+    session.receive_any(parsed, outbox.put)
     await connection.respond(202)

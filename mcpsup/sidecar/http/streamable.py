@@ -17,7 +17,7 @@ from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.inbound_request import check_envelope
 from mcpsup.sidecar.session import Send, Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Client, answerable
+from mcpsup.supervision.caller import Client, answerable
 
 # Most answers come within this time, and are spared the task that watches for a disconnect.
 _QUICK: Final = 0.02
@@ -36,7 +36,7 @@ async def read_messages(
     # A web page can send other types without asking the browser's leave.
     if head.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise RequestRefused(415, "the Content-Type must be application/json")
-    limit = app.gateway.config.max_request_size
+    limit = app.gateway.servers.config.max_request_size
     parsed = messages.parse(await connection.read_body(head, limit, app.body_budget))
     if isinstance(parsed, Request) and (context := headers.trace_context(head.headers)):
         meta = as_object(parsed.params.get("_meta"))
@@ -114,7 +114,7 @@ async def _post_legacy(
     with http_session:
         reply = _PostResponse(head, parsed, http_session.reroute)
         for message in parsed if isinstance(parsed, list) else [parsed]:
-            await http_session.session.receive(message, reply.finish, reply.send)
+            http_session.session.receive(message, reply.finish, reply.send)
         await reply.write(connection, extra, {})
 
 
@@ -129,7 +129,7 @@ async def _post_modern(
     reply = _PostResponse(head, request, lambda message: None)
     session = Session(view, Client(anonymous=True), reply.send, app.nursery)
     try:
-        await session.receive(request, reply.finish)
+        session.receive(request, reply.finish)
         if request.method == "subscriptions/listen":
             async with app.ending_on_drain(session, reply.outbox):
                 await reply.write(connection, {}, _MODERN_STATUS)

@@ -15,7 +15,7 @@ from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
 from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
-from mcpsup.supervision.call import Client
+from mcpsup.supervision.caller import Client
 from mcpsup.transports.relay import Relay
 
 _GOING_AWAY: Final = 1001
@@ -64,7 +64,7 @@ async def serve(app: HttpApp, view: View, connection: HttpConnection, head: Requ
             request = await trio_websocket.wrap_server_stream(
                 nursery,
                 stream,
-                max_message_size=app.gateway.config.max_request_size,
+                max_message_size=app.gateway.servers.config.max_request_size,
                 receive_buffer_size=64 * 1024,
             )
             with contextlib.suppress(ConnectionClosed):
@@ -76,7 +76,7 @@ async def serve(app: HttpApp, view: View, connection: HttpConnection, head: Requ
                 while True:
                     data = await socket.get_message()
                     parsed = messages.parse(data.encode() if isinstance(data, str) else data)
-                    await session.receive_any(parsed, outbox.put)
+                    session.receive_any(parsed, outbox.put)
             outbox.drop()
 
 

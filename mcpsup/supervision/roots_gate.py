@@ -50,11 +50,13 @@ class RootsGate:
         queue: CallQueue,
         habits: RootsHabits,
         has_roots: Callable[[], bool],
+        on_open: Callable[[], None],
     ) -> None:
         self._connection = connection
         self._queue = queue
         self._habits = habits
         self._has_roots = has_roots
+        self._on_open = on_open
         self._changed = trio.lowlevel.ParkingLot()
         self._is_settling = True
         self._is_released = False
@@ -132,7 +134,7 @@ class RootsGate:
             else:
                 self._is_settling = self._is_outdated = False
                 self._changed.unpark_all()
-                self._queue.send_waiting()
+                self._on_open()
                 while not self._is_settling:
                     self._asked = trio.Event()  # a question within a call is that call's affair
                     await self._changed.park()
@@ -189,7 +191,7 @@ class RootsGate:
     def _patience_left(self, since: float) -> float:
         """For the client's answer. It runs out only while a call is waiting."""
         now, call = trio.current_time(), self._queue.next_waiting
-        return max(since, call.created if call else now) + ANSWER_WAIT - now
+        return max(since, call.request.created if call else now) + ANSWER_WAIT - now
 
     async def _stays_silent(self, patience: float, *, usually_asks: bool) -> bool:
         """Whether it has shown that it does not ask. One that merely stands still has not."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import trio
 
-from mcpsup.supervision.call import Call, Client
+from mcpsup.supervision.caller import Client
 
 
 class RecentCallers:
@@ -24,9 +24,9 @@ class RecentCallers:
             if not self._counts(oldest := next(iter(self._until)), now):
                 del self._until[oldest]
 
-    def suspects(self, unanswered: Iterable[Call]) -> set[Client]:
-        """The clients that a message may concern. If there are several, it may not be all."""
-        now, found, past = trio.current_time(), {call.client for call in unanswered}, []
+    def suspects(self, waiting: Iterable[Client]) -> set[Client]:
+        """These and the recent callers. If there are several, it may not be all."""
+        now, found, past = trio.current_time(), set(waiting), []
         for client in self._until:
             if len(found) > 1:
                 break

@@ -3,7 +3,8 @@
 import weakref
 from collections.abc import Iterable
 
-from mcpsup.supervision.call import Call, Conversation
+from mcpsup.supervision.caller import Conversation
+from mcpsup.supervision.request import Request
 
 
 class RestartNotices:
@@ -17,29 +18,29 @@ class RestartNotices:
         self._server = server
         self._known: weakref.WeakKeyDictionary[Conversation, int] = weakref.WeakKeyDictionary()
 
-    def note_use(self, call: Call, generation: int) -> None:
-        for one in _parties(call):
+    def note_use(self, request: Request, generation: int) -> None:
+        for one in _parties(request):
             if one not in self._known:
-                self._known[one] = self._last_known(call, generation)
+                self._known[one] = self._last_known(request, generation)
 
-    def tell(self, call: Call, generation: int, *, is_wary: bool = False) -> bool:
+    def tell(self, request: Request, generation: int, *, is_wary: bool = False) -> bool:
         """Whether there is a restart to tell of, which is so once for each conversation.
 
         With `is_wary`, a client from another process is taken to have used an older generation.
         """
-        first = 0 if is_wary and call.client.revived else generation
-        is_news = self._last_known(call, first) != generation
-        for one in _parties(call):
+        first = 0 if is_wary and request.client.revived else generation
+        is_news = self._last_known(request, first) != generation
+        for one in _parties(request):
             self._known[one] = generation
         return is_news
 
-    def note_removal(self, running: Iterable[Call]) -> None:
+    def note_removal(self, running: Iterable[Request]) -> None:
         """Should the server be added again, that is a restart to those who have used it."""
-        for one in {*self._known, *(party for call in running for party in _parties(call))}:
+        for one in {*self._known, *(party for request in running for party in _parties(request))}:
             one.outlived.add(self._server)
 
-    def _last_known(self, call: Call, otherwise: int) -> int:
-        for one in _parties(call):
+    def _last_known(self, request: Request, otherwise: int) -> int:
+        for one in _parties(request):
             if (known := self._known.get(one)) is not None:
                 return known
             if self._server in one.outlived:
@@ -47,6 +48,6 @@ class RestartNotices:
         return otherwise
 
 
-def _parties(call: Call) -> tuple[Conversation, ...]:
-    own = call.client.conversation
-    return (own,) if call.conversation is None else (call.conversation, own)
+def _parties(request: Request) -> tuple[Conversation, ...]:
+    own = request.client.conversation
+    return (own,) if request.conversation is None else (request.conversation, own)

@@ -16,19 +16,21 @@ class QueueProgress:
     server runs calls side by side, and this one is slow by itself.
     """
 
-    def __init__(self, open_places: Callable[[], Iterable[float]]) -> None:
-        self._open_places = open_places
+    def __init__(self) -> None:
         # Both places and times rise, since an answer outdates those to later requests.
         self._answers: list[tuple[float, float]] = []
         self._room = _LEAST_TO_COMPACT
         self._reported = -math.inf
 
-    def note_answer(self, place: float, now: float) -> None:
+    def note_answer(
+        self, place: float, now: float, open_places: Callable[[], Iterable[float]]
+    ) -> None:
+        """`open_places()` gives the places of the requests that have no answer yet."""
         while self._answers and self._answers[-1][0] > place:
             self._answers.pop()
         self._answers.append((place, now))
         if len(self._answers) > self._room:
-            needed = {self._count_before(one) - 1 for one in [*self._open_places(), math.inf]}
+            needed = {self._count_before(one) - 1 for one in [*open_places(), math.inf]}
             self._answers = [self._answers[index] for index in sorted(needed - {-1})]
             self._room = _LEAST_TO_COMPACT + 2 * len(self._answers)
 

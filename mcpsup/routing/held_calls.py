@@ -1,0 +1,146 @@
+"""Holding the calls whose name may be about to appear."""
+
+import itertools
+from collections.abc import Callable
+from typing import Final
+
+import attrs
+
+from mcpsup.catalog.server_catalog import Entry
+from mcpsup.errors import Closed, Error
+from mcpsup.routing.resolver import PendingRoute, Resolver
+from mcpsup.supervision import call_failures
+from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.call import Timeout
+from mcpsup.supervision.deadlines import Deadlines
+from mcpsup.supervision.lifecycle.events import Wake
+from mcpsup.supervision.mailbox import Mailbox
+from mcpsup.supervision.reply import Reply
+from mcpsup.supervision.request import Request
+from mcpsup.supervision.table import ServerTable
+from mcpsup.transports.base import internal_failure
+
+MAX_HELD: Final = 4096
+
+
+@attrs.define(eq=False)
+class _Held:
+    request: Request
+    reply: Reply
+    routes: list[PendingRoute] = attrs.Factory(list)
+    timer: int = 0
+    number: int = attrs.Factory(itertools.count().__next__)
+
+
+@attrs.frozen
+class _GivenUp:
+    """It has been cancelled, or is overdue."""
+
+    held: _Held
+
+
+@attrs.frozen
+class _Changed:
+    actor: Actor | None
+
+
+class HeldCalls:
+    """A task that keeps a call while a server that may own its name is starting or listing.
+
+    It sends the call on when the name appears, and fails it when nothing is left to wait for.
+    """
+
+    def __init__(
+        self,
+        table: ServerTable,
+        resolver: Resolver,
+        deadlines: Deadlines,
+        forward: Callable[[Request, Reply, Entry], None],
+    ) -> None:
+        self._table = table
+        self._resolver = resolver
+        self._deadlines = deadlines
+        self._forward = forward
+        self._mailbox = Mailbox[_Held | _GivenUp | _Changed]()
+        self._held: set[_Held] = set()
+        self._by_actor: dict[Actor, set[_Held]] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._held and self._mailbox.is_empty
+
+    def send(self, request: Request, reply: Reply) -> None:
+        if not self._mailbox.send(_Held(request, reply)):
+            reply.set(Closed())
+
+    def on_change(self, actor: Actor | None) -> None:
+        if not self.is_empty or self._table.is_closed:
+            self._mailbox.send(_Changed(actor))
+
+    async def run(self) -> None:
+        while not (self._table.is_closed and self.is_empty):
+            await self._mailbox.deliver(self._handle)
+        self._mailbox.close()
+
+    def _handle(self, mail: _Held | _GivenUp | _Changed) -> None:
+        match mail:
+            case _Held():
+                self._try(mail)
+            case _Changed(actor):
+                waiting = self._held if actor is None else self._by_actor.get(actor, ())
+                for held in sorted(waiting, key=lambda one: one.number):
+                    self._try(held)
+            case _GivenUp(held) if held in self._held:
+                self._release(held)
+                actor = next((one for one in held.routes if one.is_open), held.routes[0]).actor
+                held.reply.set(call_failures.did_not_run(actor.name, actor.why_not_ready()))
+
+    def _try(self, held: _Held) -> None:
+        try:
+            if (found := self._look_up(held)) is None:
+                return
+            self._release(held)
+            if isinstance(found, Error):
+                held.reply.set(found)
+            elif not held.reply.is_done:
+                self._forward(held.request, held.reply, found)
+        except Exception as error:  # a bug, which must not reach the other calls
+            self._release(held)
+            held.reply.set(Error(str(internal_failure(error))))
+
+    def _look_up(self, held: _Held) -> Entry | Error | None:
+        """None if it is to wait."""
+        if self._table.is_closed or held.reply.is_done:
+            return Closed()
+        if entry := self._resolver.find(held.request):
+            return entry
+        if held not in self._held and (routes := self._resolver.pending_routes(held.request)):
+            if len(self._held) >= MAX_HELD:
+                why = f"{MAX_HELD:,} calls already wait for servers to start."
+                return call_failures.did_not_run(routes[0].actor.name, why, "overloaded")
+            self._hold(held, routes)
+        if any(route.is_open for route in held.routes):
+            return None
+        return self._resolver.last_resort(held.request)
+
+    def _hold(self, held: _Held, routes: list[PendingRoute]) -> None:
+        held.routes = routes
+        self._held.add(held)
+        for route in routes:
+            self._by_actor.setdefault(route.actor, set()).add(held)
+        if len(routes) == 1:
+            routes[0].actor.send(Wake(to_learn=True))
+        configs = [self._table.configs[route.actor.name] for route in routes]
+        longest = max(min(config.timeout, config.max_timeout) for config in configs)
+        deadline = Timeout.of(held.request, longest, longest).deadline
+        held.timer = self._deadlines.add(deadline, self._mailbox.send, _GivenUp(held))
+        held.reply.claim(lambda _: self._mailbox.send(_GivenUp(held)))
+
+    def _release(self, held: _Held) -> None:
+        if held in self._held:
+            self._held.remove(held)
+            self._deadlines.discard(held.timer)
+            for route in held.routes:
+                self._by_actor[route.actor].remove(held)
+                if not self._by_actor[route.actor]:
+                    del self._by_actor[route.actor]

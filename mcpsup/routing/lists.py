@@ -1,0 +1,120 @@
+"""Reading the catalog, after having the lists in it refreshed if they need that."""
+
+from collections.abc import Iterable
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.catalog.cache import ResourceCache
+from mcpsup.catalog.server_catalog import Entry
+from mcpsup.errors import CallFailed
+from mcpsup.observe.states import COMING_UP, State
+from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
+from mcpsup.routing.waits import Waits
+from mcpsup.supervision.actor import Actor, flush
+from mcpsup.supervision.lifecycle.events import Wake
+from mcpsup.supervision.list_refresher import Refresh
+from mcpsup.supervision.table import ServerTable
+
+# How long after a list is known to be stale a listing waits for the new one. A server that is
+# blocked in a call must not hold up the list of all the others.
+_FRESHNESS_WAIT: Final = 1
+# Likewise for the caller whose own call has changed the list.
+_ANNOUNCED_WAIT: Final = 5
+
+
+@attrs.frozen
+class Lists:
+    """With `server`, a list is of that one, and otherwise of all."""
+
+    _table: ServerTable
+    _cache: ResourceCache
+    _waits: Waits
+
+    async def entries(self, kind: Kind, server: str | None = None) -> list[Entry]:
+        await self._freshen(kind, server)
+        return self._table.catalog.entries(kind, server)
+
+    async def search(
+        self, query: str, kinds: tuple[Kind, ...], server: str | None
+    ) -> list[tuple[Kind, Entry]]:
+        for kind in kinds:
+            await self._freshen(kind, server)
+        found = self._table.catalog.search(query, kinds)
+        return [one for one in found if server in (None, one[1].server)]
+
+    async def refresh(self, server: str | None = None) -> None:
+        """Read every list again. A lazy server is started for that."""
+        idle = [actor for actor in self._table.select(server) if actor.state is State.IDLE]
+        await self._wake(idle)
+        if server is not None:
+            await self._waits.ready(server)
+        self.clear_cache(server=server)
+        ready = filter(None, (actor.lists for actor in self._table.select(server)))
+        for refresh in [refresh for lists in ready for refresh in lists.request_all()]:
+            await refresh.done.wait()
+            if refresh.error and server is not None:
+                raise CallFailed("bad_reply", server, refresh.error)
+
+    def note_use(self) -> None:
+        """Have expired lists of tools read again, without waiting for that."""
+        _use(self._table.actors.values(), TOOLS)
+
+    async def expect_tool(self, name: str, timeout: float | None) -> None:
+        """Wait, as a call would, for whatever may yet bring a tool of this name."""
+        table = self._table
+        table.check_open()
+        could = table.catalog.naming.could_expose
+        configs = [config for config in table.configs.values() if could(config, name)]
+        actors = [table.actors[config.name] for config in configs]
+        with trio.move_on_after(timeout or max((one.timeout for one in configs), default=0)):
+            for refresh in _use(actors, TOOLS):
+                await refresh.done.wait()
+            await self._waits.until(
+                lambda: (
+                    table.catalog.find(TOOLS, name) or not any(one.is_first_start for one in actors)
+                )
+            )
+
+    async def wake(self, server: str, timeout: float | None) -> None:
+        """Start it as a call would, and wait for its listing. Raises if that takes too long."""
+        [actor] = self._table.select(server)
+        with trio.move_on_after(timeout or self._table.configs[server].timeout):
+            await self._wake([actor])
+            return
+        raise actor.refusal()
+
+    async def catch_up(self, server: str) -> None:
+        """Wait for the changes to its tools and prompts that a server has announced."""
+        if (actor := self._table.actors.get(server)) and (lists := actor.lists):
+            announced = filter(None, map(lists.announced, (TOOLS, PROMPTS)))
+            await _wait_for(announced, _ANNOUNCED_WAIT)
+
+    def clear_cache(self, uri: str | None = None, server: str | None = None) -> None:
+        entry = self._table.catalog.find(RESOURCES, uri, server) if uri else None
+        for actor in self._table.select(entry.server if entry else server):
+            self._cache.forget(actor.name, entry.own if entry else uri)
+
+    async def _wake(self, actors: list[Actor]) -> None:
+        for actor in actors:
+            actor.send(Wake(to_learn=True))
+        await flush(actors)
+        await self._waits.until_each(actors, lambda actor: actor.state not in COMING_UP)
+
+    async def _freshen(self, kind: Kind, server: str | None) -> None:
+        await self._waits.listed(server)
+        await _wait_for(_use(self._table.select(server), kind), _FRESHNESS_WAIT)
+        self._table.check_open()
+
+
+def _use(actors: Iterable[Actor], kind: Kind) -> list[Refresh]:
+    """The refreshes that will bring these servers' lists up to date."""
+    return [refresh for actor in actors if actor.lists and (refresh := actor.lists.use(kind))]
+
+
+async def _wait_for(refreshes: Iterable[Refresh], limit: float) -> None:
+    """Each is waited for until `limit` after it was asked for."""
+    for refresh in refreshes:
+        with trio.move_on_at(refresh.asked + limit):
+            await refresh.done.wait()

@@ -1,0 +1,123 @@
+"""Sending requests to actors, and finishing their outcomes. This runs in the caller's task."""
+
+from functools import partial
+from typing import Final
+
+import trio
+
+from mcpsup.catalog.server_catalog import Entry
+from mcpsup.errors import Closed
+from mcpsup.observe.events import CallEnded
+from mcpsup.observe.streams import Broadcast
+from mcpsup.protocol import methods
+from mcpsup.protocol.codec import Json
+from mcpsup.routing import steps
+from mcpsup.routing.client_updates import ClientUpdates
+from mcpsup.routing.held_calls import HeldCalls
+from mcpsup.routing.resolver import Resolver
+from mcpsup.supervision.dispatcher import Dispatcher
+from mcpsup.supervision.messages import Submit
+from mcpsup.supervision.reply import Outcome, Reply, Route
+from mcpsup.supervision.request import Request
+
+# Calls to known names refresh an expired list too, but no more often than this.
+_FRESH_FOR_CALLS: Final = 5
+
+
+class Router:
+    """Looks a request's name up in the table, and puts the request in that actor's mailbox.
+
+    A caller that can wait uses `call`. One that cannot gives its `Reply` a callback, and uses
+    `submit`, and when the reply is done `conclude` and `record`.
+    """
+
+    def __init__(
+        self, dispatcher: Dispatcher, clients: ClientUpdates, broadcast: Broadcast
+    ) -> None:
+        context = dispatcher.context
+        self._dispatcher = dispatcher
+        self._table = dispatcher.table
+        self._audit = dispatcher.audit
+        self._clients = clients
+        self._broadcast = broadcast
+        self._resolver = Resolver(self._table, context.policy)
+        self._steps = steps.in_order(self._table, context.cache)
+        self._held = HeldCalls(self._table, self._resolver, context.deadlines, self._forward)
+        dispatcher.changes.listen(self._held.on_change)
+
+    async def run(self) -> None:
+        """Keep the calls whose name is not known yet, until the supervisor closes."""
+        await self._held.run()
+
+    async def call(self, request: Request, reply: Reply | None = None) -> Json:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.submit(request, reply := reply or Reply())
+        return await self.result(request, reply)
+
+    def submit(self, request: Request, reply: Reply) -> None:
+        """Requests reach an actor in the order made, and after any command given before them."""
+        if self._table.is_closed:
+            reply.set(Closed())
+        elif self._dispatcher.has_commands:
+            self._dispatcher.after_commands(partial(self._held.send, request, reply))
+        # While any call is held, all go the same way, or this one could overtake it.
+        elif self._held.is_empty and (entry := self._resolver.find(request)):
+            self._forward(request, reply, entry)
+        else:
+            self._held.send(request, reply)
+
+    async def result(self, request: Request, reply: Reply) -> Json:
+        """Wait for a request that has been submitted. Raises its failure."""
+        try:
+            await reply.wait()
+            outcome = self.conclude(request, reply)
+        finally:
+            self.record(request, reply)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def conclude(self, request: Request, reply: Reply) -> Outcome:
+        """What the caller gets of a reply that is done."""
+        outcome = reply.outcome
+        assert outcome is not None
+        if reply.route is not None:
+            for step in reversed(self._steps):
+                outcome = step.after(request, reply.route, reply, outcome)
+        return outcome
+
+    def record(self, request: Request, reply: Reply) -> None:
+        """Put a call that has ended in the statistics, the events and the audit log."""
+        server = reply.route.server if reply.route else request.server
+        verdict, duration = reply.verdict, trio.current_time() - request.created
+        if not request.is_probe and (actor := self._table.actors.get(server or "")):
+            actor.stats.count(verdict, duration)
+        if verdict != "ok" or self._broadcast.has_debug_readers or self._audit.is_on:
+            event = CallEnded(
+                server=server,
+                client=request.client.name,
+                method=request.method,
+                target=request.target,
+                outcome=verdict,
+                duration=duration,
+                attempts=reply.attempts,
+            )
+            self._broadcast.publish(event)
+            self._audit.record(event, request.client.id, request.params, reply.outcome)
+
+    def _forward(self, request: Request, reply: Reply, entry: Entry) -> None:
+        actor, params = self._table.actors[entry.server], request.params
+        if (kind := request.kind) is not None:
+            params = methods.with_subject(request.method, params, kind, entry.own)
+            if (lists := actor.lists) is not None:
+                lists.use(kind, fresh_for=_FRESH_FOR_CALLS)
+        route = Route(entry.server, entry.own, params)
+        for step in self._steps:
+            if isinstance(passed := step.before(request, route), dict):
+                reply.note_route(route)
+                reply.set(passed)
+                return
+            route = passed
+        reply.note_route(route)
+        self._clients.note_call(request, entry.server)
+        actor.send(Submit(request, route, reply))

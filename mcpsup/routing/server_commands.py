@@ -1,0 +1,71 @@
+"""Giving the dispatcher a command, and waiting until it has taken effect."""
+
+from pathlib import Path
+
+import attrs
+
+from mcpsup.config.model import Config, ServerConfig
+from mcpsup.observe.events import ConfigReloaded
+from mcpsup.observe.states import COMING_UP, State
+from mcpsup.protocol.codec import Json
+from mcpsup.routing.waits import Waits
+from mcpsup.supervision import commands
+from mcpsup.supervision.changes import Changes
+from mcpsup.supervision.detached import DetachedProcesses
+from mcpsup.supervision.dispatcher import Dispatcher
+from mcpsup.supervision.lifecycle import events
+
+
+@attrs.frozen
+class ServerCommands:
+    """A caller that is cancelled stops waiting, but its command is still carried out.
+
+    With `now`, a server's running calls are cut off, and otherwise they finish first.
+    """
+
+    _dispatcher: Dispatcher
+    _changes: Changes
+    _detached: DetachedProcesses
+    _waits: Waits
+
+    async def add(self, config: ServerConfig) -> None:
+        """It returns without waiting for the server's start."""
+        await self._dispatcher.ask(commands.AddServer(config))
+
+    async def remove(self, server: str, *, now: bool = False) -> None:
+        done = await self._dispatcher.ask(commands.RemoveServer(server, drain=not now))
+        await self._waits.until_each(done.actors, lambda actor: actor.ended.is_set())
+
+    async def start(self, server: str) -> None:
+        await self._bring_up(commands.Control(server, events.Start()))
+
+    async def restart(self, server: str, *, now: bool = False) -> None:
+        await self._bring_up(commands.Control(server, events.Restart(drain=not now)))
+
+    async def stop(self, server: str, *, now: bool = False) -> None:
+        done = await self._dispatcher.ask(commands.Control(server, events.Stop(drain=not now)))
+        [actor] = done.actors
+        await self._changes.until(lambda: State.STOPPING not in actor.states, actor)
+        await self._detached.search()
+
+    async def reload(
+        self, config: Config, folder: Path | None = None, *, wait: bool = True
+    ) -> ConfigReloaded:
+        """With `wait`, until the servers that it starts and stops have done so."""
+        done = await self._dispatcher.ask(commands.Reload(config, folder))
+        if wait:
+            await self._waits.until_each(done.unsettled, lambda actor: actor.is_settled)
+            for actor in done.with_new_roots:
+                await actor.until_roots_apply()
+        assert done.report is not None
+        return done.report
+
+    async def set_roots(self, roots: list[Json], server: str | None = None) -> None:
+        """Replace the config's roots, for all servers or for one, and wait until they have them."""
+        for actor in (await self._dispatcher.ask(commands.ReplaceRoots(roots, server))).actors:
+            await actor.until_roots_apply()
+
+    async def _bring_up(self, command: commands.Control) -> None:
+        [actor] = (await self._dispatcher.ask(command)).actors
+        await self._waits.until(lambda: actor.states.isdisjoint(COMING_UP), actor)
+        await self._waits.ready(command.server)

@@ -1,0 +1,91 @@
+"""What is done to a call between its routing and its actor, and to its outcome on the way back."""
+
+from typing import Protocol
+
+import attrs
+import trio
+
+from mcpsup.catalog.cache import ResourceCache
+from mcpsup.catalog.server_catalog import Entry
+from mcpsup.errors import ServerError
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.messages import METHOD_NOT_FOUND
+from mcpsup.protocol.revisions import TRACE_CONTEXT
+from mcpsup.routing import links
+from mcpsup.supervision.reply import Outcome, Reply, Route
+from mcpsup.supervision.request import Request
+from mcpsup.supervision.table import ServerTable
+
+
+class Step(Protocol):
+    """By default, a step leaves things as they are."""
+
+    def before(self, request: Request, route: Route) -> Route | Json:
+        """A result ends the call here."""
+        return route
+
+    def after(self, request: Request, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
+        return outcome
+
+
+def in_order(table: ServerTable, cache: ResourceCache) -> list[Step]:
+    """From the caller to the server. Outcomes pass them the other way round."""
+    return [OptionalCompletion(), ResourceLinks(table), CachedReads(table, cache)]
+
+
+class OptionalCompletion(Step):
+    """mcpsup offers completion for every server, so one that has none suggests nothing."""
+
+    def after(self, request: Request, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
+        is_unknown = isinstance(outcome, ServerError) and outcome.code == METHOD_NOT_FOUND
+        if is_unknown and request.method == "completion/complete":
+            return {"completion": {"values": []}}
+        return outcome
+
+
+@attrs.frozen
+class ResourceLinks(Step):
+    """Makes the URIs in a result lead back to the server that wrote them."""
+
+    _table: ServerTable
+
+    def after(self, request: Request, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
+        if request.server is None and isinstance(outcome, dict) and "resultType" not in outcome:
+            links.expose(
+                request.method,
+                Entry(route.server, route.name, request.target),
+                outcome,
+                self._table.catalog.resources,
+                has_resources=self._table.offers(route.server, "resources"),
+            )
+        return outcome
+
+
+@attrs.frozen
+class CachedReads(Step):
+    """Answers a `resources/read` from the cache, and keeps the results that servers give."""
+
+    _table: ServerTable
+    _cache: ResourceCache
+
+    def before(self, request: Request, route: Route) -> Route | Json:
+        if request.method != "resources/read":
+            return route
+        # Anything else in the request might change the answer.
+        given = route.params.keys() | route.params.get("_meta", {}).keys()
+        config, client = self._table.configs[route.server], request.client
+        if config.stateful or not given <= {"uri", "_meta", *TRACE_CONTEXT}:
+            return route
+        owner = None if client.anonymous else client.id
+        now = trio.current_time()
+        read = self._cache.begin(route.server, route.name, owner, config.resource_ttl, now)
+        return (not request.fresh and self._cache.get(read)) or attrs.evolve(route, read=read)
+
+    def after(self, request: Request, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
+        if (
+            route.read
+            and isinstance(outcome, dict)
+            and not (reply.asked or "resultType" in outcome)
+        ):
+            self._cache.put(route.read, outcome)
+        return outcome

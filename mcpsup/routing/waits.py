@@ -1,0 +1,73 @@
+"""Waiting for servers to start or settle. Each wait raises `Closed` if the supervisor closes."""
+
+from collections.abc import Callable, Iterable
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.errors import CallFailed, FailureKind
+from mcpsup.observe.states import AVAILABLE, COMING_UP, State
+from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.changes import Changes
+from mcpsup.supervision.table import ServerTable
+
+# After this, what a server said in its last run will do for one that is slow to start.
+_PATIENCE_IF_KNOWN: Final = 1
+
+
+@attrs.frozen
+class Waits:
+    """With `server`, a wait is for that one, and otherwise for all."""
+
+    _table: ServerTable
+    _changes: Changes
+
+    async def until(self, condition: Callable[[], object], actor: Actor | None = None) -> None:
+        """The condition is tried after each change of `actor`, or without one of any."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        await self._changes.until(lambda: self._table.is_closed or condition(), actor)
+        self._table.check_open()
+
+    async def until_each(self, actors: Iterable[Actor], is_done: Callable[[Actor], object]) -> None:
+        """Until it is true of all at once."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._table.check_open()
+        every = list(actors)
+        while behind := [actor for actor in every if not is_done(actor)]:
+            for actor in behind:
+                await self.until(lambda: is_done(actor), actor)  # noqa: B023 - it is used at once
+
+    async def started(self, server: str | None = None, *, deadline: float | None = None) -> None:
+        """For first starts, but not past the deadline or else `startupWait`."""
+        actors, startup = self._table.select(server), self._table.startup
+        with trio.move_on_at(startup.deadline if deadline is None else deadline):
+            await self.until_each(actors, lambda actor: not startup.is_pending(actor))
+
+    async def greeted(self, server: str | None = None) -> None:
+        """For handshakes only: a server may not list until the client has answered it."""
+        await self._news(
+            server, lambda one: one.server_info is not one.known or not one.is_first_start
+        )
+
+    async def listed(self, server: str | None = None) -> None:
+        await self._news(server, lambda actor: not actor.is_first_start)
+
+    async def settled(self, server: str | None = None) -> None:
+        """Until none is starting or restarting."""
+        await self.until_each(self._table.select(server), lambda one: one.state not in COMING_UP)
+
+    async def ready(self, server: str) -> None:
+        """Raises if the server fails or is stopped instead."""
+        [actor] = self._table.select(server)
+        await self.settled(server)
+        if actor.state not in AVAILABLE:
+            kind: FailureKind = "needs_auth" if actor.state is State.NEEDS_AUTH else "unavailable"
+            raise CallFailed(kind, server, actor.why_not_ready())
+
+    async def _news(self, server: str | None, has_come: Callable[[Actor], bool]) -> None:
+        actors, startup = self._table.select(server), self._table.startup
+        with trio.move_on_at(startup.deadline):
+            with trio.move_on_at(startup.began + _PATIENCE_IF_KNOWN):
+                await self.until_each(actors, has_come)
+            await self.until_each(actors, lambda actor: has_come(actor) or actor.known)

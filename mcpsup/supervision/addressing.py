@@ -1,0 +1,125 @@
+"""Finding the client for what a server sends unasked: questions, log messages and updates.
+
+A server often does not say which call such a message is about. Then it goes to a client only if no
+other client can be meant. It is never guessed.
+"""
+
+from typing import Final
+
+import trio
+
+from mcpsup.client.exchange import Exchange
+from mcpsup.errors import ServerError
+from mcpsup.observe.events import LogMessage
+from mcpsup.protocol import repair
+from mcpsup.protocol.codec import Json, as_text
+from mcpsup.protocol.messages import INTERNAL_ERROR
+from mcpsup.protocol.revisions import severity
+from mcpsup.rate_limit import RateLimit
+from mcpsup.supervision.call import Call
+from mcpsup.supervision.call_queue import CallQueue
+from mcpsup.supervision.caller import Client
+from mcpsup.supervision.client_registry import ClientRegistry, check_can_answer
+from mcpsup.supervision.context import Context
+from mcpsup.supervision.input_request import InputRequest
+from mcpsup.supervision.messages import Notified
+from mcpsup.supervision.subscriptions import Subscriptions
+from mcpsup.supervision.worker import Worker
+
+NO_ADDRESSEE: Final = (
+    "it cannot be known which client to ask, since the server is shared and does not say. "
+    'Set "stateful": true, which gives each client a process of its own.'
+)
+
+
+class Addressing:
+    """Passes one child's questions and notifications on to its clients."""
+
+    def __init__(
+        self,
+        server: str,
+        context: Context,
+        clients: ClientRegistry,
+        queue: CallQueue,
+        subscriptions: Subscriptions,
+    ) -> None:
+        self._server = server
+        self._emit = context.emit
+        self._clients = clients
+        self._queue = queue
+        self._subscriptions = subscriptions
+        self._own_logs = RateLimit(burst=100, rate=10)
+        self._refusals = RateLimit(burst=5, rate=1 / 30)
+
+    def on_question(self, asked: InputRequest, serving: Worker | None) -> None:
+        """`serving` is the worker that asks, or None for a standby, which has no calls."""
+        calls, suspects = self._concerned(asked.about) if serving else ([], set())
+        try:
+            if (client := self._addressee(suspects)) is None:
+                if serving and self._refusals.take(trio.current_time()):
+                    serving.warn(f"its {asked.question.method} was refused: {NO_ADDRESSEE}")
+                raise ServerError(INTERNAL_ERROR, NO_ADDRESSEE)
+            check_can_answer(client, calls, asked.question)
+        except ServerError as error:
+            asked.refuse(error)
+            return
+        self._clients.note_visit(asked.question.params, client)
+        asked.address(client, [call for call in calls if not call.reply.is_done])
+        self._queue.open_question(asked)
+
+    def on_notification(self, notified: Notified, worker: Worker) -> None:
+        if notified.method == "notifications/resources/updated":
+            self._subscriptions.on_updated(notified.params)
+        elif notified.method == "notifications/elicitation/complete":
+            self._clients.on_visit_complete(notified.params)
+        elif notified.method == "notifications/message" and worker.server_info is not None:
+            message = repair.log_message(notified.params)
+            calls, suspects = self._concerned(notified.about)
+            if len(suspects) < 2:
+                per_request = worker.server_info.logs_per_request
+                self._pass_on_log(message, self._addressee(suspects), calls, per_request)
+            elif self._own_logs.take(trio.current_time()):
+                self._keep_log(message, worker)
+
+    def _concerned(self, about: Exchange | None) -> tuple[list[Call], set[Client]]:
+        """The calls that may have caused a message, and the clients that it may be for."""
+        if about is not None and about.caller is not None:
+            return [about.caller], {about.caller.request.client}
+        if (sent := self._queue.sent) is None:
+            return [], set()
+        causes = sent.causes()
+        return causes.calls, sent.callers.suspects(causes.clients)
+
+    def _addressee(self, suspects: set[Client]) -> Client | None:
+        return next(iter(suspects), self._clients.sole) if len(suspects) < 2 else None
+
+    def _pass_on_log(
+        self, message: Json, caller: Client | None, calls: list[Call], per_request: bool
+    ) -> None:
+        """Without a caller it is about the server itself, and for all who have set a level."""
+        readers: dict[Client, str | None] = {}
+        if caller is None:
+            readers |= [] if per_request else self._clients.log_readers()
+        else:
+            current = caller.log_level(self._server)
+            stated = [level for call in calls if (level := call.request.log_level or current)]
+            is_unasked = not per_request or caller is self._clients.sole
+            unasked = caller.unasked_log_level if is_unasked else None
+            wanted = min(stated, key=severity, default=unasked)
+            readers[caller] = wanted if per_request else current or wanted
+        for client, level in readers.items():
+            if level is not None and severity(message["level"]) >= severity(level):
+                replies = [call.reply for call in calls]
+                client.notify(self._server, "notifications/message", message, replies)
+
+    def _keep_log(self, message: Json, worker: Worker) -> None:
+        """It may hold any of several clients' data, so it goes to our own log."""
+        data, logger = message["data"], message.get("logger")
+        self._emit(
+            LogMessage(
+                server=self._server,
+                severity=message["level"],
+                logger=logger and worker.quote(logger),
+                data=worker.quote(data if isinstance(data, str) else as_text(data)),
+            )
+        )

@@ -1,0 +1,39 @@
+"""The ways in which a call ends without an answer, in words that say whether it may have run."""
+
+from typing import Final
+
+from mcpsup.config.model import ServerConfig
+from mcpsup.errors import CallFailed, FailureKind
+from mcpsup.text import count, seconds
+
+_CHECK_FIRST: Final = "It may have run, so check its effect before you repeat it."
+
+
+def did_not_run(server: str, why: str, kind: FailureKind = "unavailable") -> CallFailed:
+    return CallFailed(kind, server, f"the call did not run: {why}")
+
+
+def queue_full(config: ServerConfig) -> CallFailed:
+    waiting = count(config.max_queue, "call")
+    why = f'{waiting} already wait for this server. Try again later, or raise "maxQueue".'
+    return did_not_run(config.name, why, "overloaded")
+
+
+def state_lost(server: str) -> CallFailed:
+    why = "the server has restarted since your last call, and its state is gone. Begin again."
+    return did_not_run(server, why, "state_lost")
+
+
+def cut_off(server: str, why: str) -> CallFailed:
+    message = f"the call was cut off. {_CHECK_FIRST} Cause: {why}"
+    return CallFailed("outcome_unknown", server, message)
+
+
+def timed_out(server: str, waited: float) -> CallFailed:
+    advice = 'If it needs longer, raise "timeout".'
+    message = f"no answer within {seconds(waited)}. {_CHECK_FIRST} {advice}"
+    return CallFailed("timeout", server, message)
+
+
+def bad_reply(server: str, why: str) -> CallFailed:
+    return CallFailed("bad_reply", server, f"the answer cannot be used: {why}. {_CHECK_FIRST}")

@@ -1,0 +1,83 @@
+"""The client that makes calls, as the core sees it: what it can do, and how to reach it."""
+
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+
+import attrs
+import trio
+
+from mcpsup.errors import ServerError
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.messages import METHOD_NOT_FOUND
+from mcpsup.protocol.revisions import QUESTIONS
+from mcpsup.supervision.reply import Reply
+
+
+@attrs.frozen
+class Question:
+    """A server's request for input: `elicitation/create` or `sampling/createMessage`."""
+
+    server: str
+    method: str
+    params: Json
+
+
+async def _refuse(question: Question, calls: Sequence[Reply]) -> Json:
+    raise ServerError(METHOD_NOT_FOUND, "there is no client to ask")
+
+
+@attrs.define(eq=False)
+class Conversation:
+    """Whoever must hear once of each restart: a client, or one of the library's toolboxes."""
+
+    outlived: set[str] = attrs.Factory(set)  # the servers that were removed after it used them
+
+
+@attrs.define(eq=False)
+class Client:
+    """Whoever makes calls: a host's session, one HTTP request, or the library's `Supervisor`.
+
+    Its session keeps it up to date, and actors only read it.
+    """
+
+    # Gets a question, and this client's calls that may have caused it. Refuses with ServerError.
+    ask: Callable[[Question, Sequence[Reply]], Awaitable[Json]] = _refuse
+    # Gets the server's name, a notification's method and params, and the calls likewise.
+    notify: Callable[[str, str, Json, Sequence[Reply]], None] = lambda *_: None
+    capabilities: Json = attrs.Factory(dict)
+    introduced: trio.Event = attrs.Factory(trio.Event)
+    log_levels: dict[str | None, str] = attrs.Factory(dict)  # by server; None for all
+    unasked_log_level: str | None = None  # what it gets of its own calls' logs without asking
+    anonymous: bool = False  # it lasts for one request
+    revived: bool = False  # it was some other process's client before
+    is_gone: bool = False
+    is_modern: bool = False  # so it can be asked only during a call
+    servers: frozenset[str] | None = None  # the only ones that it may use
+    conversation: Conversation = attrs.Factory(Conversation)
+    name: str = "unknown"  # as it says itself
+    id: int = attrs.Factory(itertools.count(1).__next__)
+
+    def introduce(self, capabilities: Json) -> None:
+        self.capabilities = answerable(capabilities)
+        self.introduced.set()
+
+    def set_log_level(self, level: str, server: str | None) -> None:
+        self.log_levels = {None: level} if server is None else self.log_levels | {server: level}
+
+    def leave(self) -> None:
+        self.is_gone = True
+
+    def sees(self, server: str) -> bool:
+        return self.servers is None or server in self.servers
+
+    def log_level(self, server: str) -> str | None:
+        return self.log_levels.get(server) or self.log_levels.get(None)
+
+
+def answerable(capabilities: Json) -> Json:
+    """The part of a client's capabilities that works through mcpsup."""
+    return {
+        name: as_object(capabilities[name])
+        for name in QUESTIONS.values()
+        if capabilities.get(name) not in (None, False)
+    }

@@ -1,0 +1,348 @@
+"""One supervised position: a lifecycle, a queue of calls, and one worker after another."""
+
+import itertools
+import math
+import random
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+
+import attrs
+import trio
+
+from mcpsup.client.handshake import ServerInfo, VersionNegotiator
+from mcpsup.config.model import ServerConfig
+from mcpsup.errors import CallFailed, Closed, Error
+from mcpsup.observe import events as seen
+from mcpsup.observe import states
+from mcpsup.observe.states import RUNNING, TAKES_CALLS, State
+from mcpsup.observe.stats import CallStats
+from mcpsup.observe.status import explain
+from mcpsup.protocol.codec import Json
+from mcpsup.supervision import call_failures, messages, monitors
+from mcpsup.supervision.addressing import Addressing
+from mcpsup.supervision.call_queue import CallQueue
+from mcpsup.supervision.client_registry import ClientRegistry
+from mcpsup.supervision.context import Context
+from mcpsup.supervision.lifecycle import actions, events, phases, transitions
+from mcpsup.supervision.list_refresher import Refresh
+from mcpsup.supervision.roots_gate import RootsHabits
+from mcpsup.supervision.standby import Standby
+from mcpsup.supervision.subscriptions import Subscriptions
+from mcpsup.supervision.worker import Worker, WorkerLinks
+from mcpsup.transports.base import Failure
+
+
+@attrs.frozen
+class ChildLinks:
+    """What an actor gives to each of its children."""
+
+    send: Callable[[tuple["Child", messages.ChildMessage]], object]  # to its mailbox
+    spawn: Callable[[Callable[[], Awaitable[None]]], None]  # a task in its nursery
+    on_change: Callable[["Child"], None]  # of the phase
+    publish: Callable[[Refresh], None]
+    stats: CallStats
+    habits: RootsHabits
+    predecessors: Sequence[trio.Event]  # the ends of the actors that it must not run beside
+
+
+class Child:
+    """As in OTP, a child keeps its identity while its process is replaced.
+
+    It has no task of its own: its actor calls it, for one message at a time. It turns each message
+    into an event for the lifecycle, and carries out the actions that come back.
+    """
+
+    def __init__(
+        self,
+        config: ServerConfig,
+        context: Context,
+        links: ChildLinks,
+        clients: ClientRegistry,
+        known: ServerInfo | None = None,
+    ) -> None:
+        self.config = config
+        self.clients = clients
+        self.queue = CallQueue(config, context, clients, self._post, self.why_not_ready)
+        self.subscriptions = Subscriptions(config.name, clients)
+        self.standby = Standby()
+        self.worker: Worker | None = None
+        self.phase: phases.Phase = phases.Stopped(transitions.resting_state(config))
+        self.state = phases.state_of(self.phase)
+        self.known = known  # from its latest start, or from a saved catalog
+        self.start_duration: float | None = None  # of its latest start
+        self.last_failure: Failure | None = None
+        self._context = context
+        self._links = links
+        self._addressing = Addressing(config.name, context, clients, self.queue, self.subscriptions)
+        self._worker_links = WorkerLinks(
+            self._post, links.publish, self.queue, clients, links.habits
+        )
+        self._negotiator = VersionNegotiator(config.protocol)
+        self._numbers = itertools.count(1)
+        self._monitors: list[trio.CancelScope] = []
+
+    @property
+    def takes_calls(self) -> bool:
+        return self.state in TAKES_CALLS and not isinstance(self.phase, phases.Leaving)
+
+    def refusal(self) -> Error:
+        """What a call gets that is not taken."""
+        if isinstance(goal := phases.goal(self.phase), phases.Gone) and goal.is_closing:
+            return Closed()
+        if self.state is State.NEEDS_AUTH:
+            return call_failures.did_not_run(self.config.name, self.why_not_ready(), "needs_auth")
+        return call_failures.did_not_run(self.config.name, self.why_not_ready())
+
+    def why_not_ready(self) -> str:
+        if isinstance(self.phase, phases.Leaving):
+            return explain(transitions.resting_state(self.config), self.last_failure, math.inf)
+        due = self.phase.due if isinstance(self.phase, phases.Failed) else math.inf
+        return explain(self.state, self.last_failure, due - trio.current_time())
+
+    # Messages for the server as a whole, which the actor passes on.
+
+    def admit(self, submit: messages.Submit) -> None:
+        if not self.takes_calls:
+            submit.reply.set(self.refusal())
+            return
+        if not isinstance(self.phase, phases.Ready) or self.phase.attempt.to_learn:
+            self.step(events.Wake())
+        request, undo = submit.request, None
+        if request.method == "resources/subscribe":
+            # Before it is sent, or another client's leaving could end it under this one.
+            try:
+                self.subscriptions.subscribe(request.client, submit.route.name, request.target)
+            except CallFailed as refusal:
+                submit.reply.set(refusal)
+                return
+            undo = partial(
+                self.subscriptions.on_subscribe_failed, request.client, submit.route.name
+            )
+        self.queue.admit(submit, undo)
+
+    def reconfigure(self, config: ServerConfig) -> None:
+        old, self.config = self.config, config
+        self.queue.reconfigure(config)
+        if is_relaunch := config.launch != old.launch:
+            self._negotiator = VersionNegotiator(config.protocol)
+            self.known = self.known if self.state in RUNNING else None
+        if is_relaunch or not config.standby:
+            self.standby.drop()
+        self.step(events.Configured(old))
+        if isinstance(self.phase, phases.Launching | phases.Ready):
+            for worker in self._workers():
+                worker.reconfigure(config)
+        self.restart_monitors()
+        self.refuse_forbidden()
+
+    def refuse_forbidden(self) -> None:
+        self.queue.refuse_forbidden()
+        self._check_drained()
+
+    def set_roots(self, roots: list[Json] | None) -> None:
+        before = self.clients.given_roots
+        self.clients.set_roots(roots)
+        if self.clients.given_roots != before:
+            self.roots_changed(is_ours=True)
+
+    def roots_changed(self, *, is_ours: bool) -> None:
+        for worker in self._workers():
+            worker.roots_changed(is_ours=is_ours)
+
+    # Messages from its own calls, workers and monitors.
+
+    def handle(self, message: messages.ChildMessage) -> None:
+        if isinstance(message, messages.FromWorker):
+            if self.worker is not None and message.number == self.worker.number:
+                self._on_news(self.worker, message.news)
+            else:
+                self._on_standby_news(message.number, message.news)
+        elif isinstance(message, messages.FromMonitor):
+            if not message.scope.cancel_called:
+                self._on_finding(message.finding)
+        else:
+            self.queue.handle(message)
+        self._check_drained()
+
+    def recover(self, failure: Failure) -> None:
+        """After a bug, which may have struck halfway through the handling of a worker's end."""
+        self.last_failure, now = failure, trio.current_time()
+        self.step(events.Faulted(failure, now))
+        if self.worker is None:
+            self.step(events.WorkerEnded(failure=failure, now=now))
+
+    def _on_news(self, worker: Worker, news: messages.WorkerNews) -> None:
+        match news:
+            case messages.Notified():
+                self._addressing.on_notification(news, worker)
+            case messages.Unblocked():
+                self.queue.handle(news)
+            case messages.Asked():
+                self._addressing.on_question(news.input_request, worker)
+            case messages.AskEnded():
+                self.queue.close_question(news.input_request)
+            case messages.AnsweredLate() if self.queue.sent is not None:
+                self.queue.sent.note_late_result(news.id, self.config.timeout)
+            case messages.Listed():
+                self.subscriptions.restore(news.connection, news.restored)
+            case messages.BecameReady():
+                self.step(events.WorkerReady())
+            case messages.RootsOutdated():
+                self.step(events.Outdated())
+            case messages.Ended():
+                self._on_ended(worker, news.failure)
+
+    def _on_standby_news(self, number: int, news: messages.WorkerNews) -> None:
+        """Also of one that has been dropped, and has yet to end."""
+        spare = self.standby.worker
+        if isinstance(news, messages.Asked):
+            self._addressing.on_question(news.input_request, None)
+        elif isinstance(news, messages.Ended) and spare is not None and spare.number == number:
+            self.standby.on_ended(news.failure, self.config.restart)
+            self.restart_monitors()
+
+    def _on_ended(self, worker: Worker, failure: Failure) -> None:
+        self.worker, now = None, trio.current_time()
+        self.subscriptions.detach()
+        self.step(
+            events.WorkerEnded(
+                failure=failure,
+                now=now,
+                uptime=None if worker.ready_at is None else now - worker.ready_at,
+                served=self.queue.served,
+                has_other_way=worker.has_other_way,
+                has_standby=self.standby.is_usable,
+                login_stamp=worker.login_stamp,
+                chance=random.random(),
+            )
+        )
+
+    def _on_finding(self, finding: events.Event | messages.StandbyDue) -> None:
+        if isinstance(finding, messages.StandbyDue):
+            self.standby.keep(self._start_worker(attrs.evolve(self._negotiator)))
+            return
+        before = self.phase
+        # A call may have been ahead of this in the mailbox.
+        if not isinstance(finding, events.Unused) or self._is_unused_since(finding.since):
+            self.step(finding)
+        if self.phase == before:
+            self.restart_monitors()
+
+    def _is_unused_since(self, time: float) -> bool:
+        return self.queue.is_empty and self.queue.last_used == time
+
+    def _check_drained(self) -> None:
+        phase = self.phase
+        if (isinstance(phase, phases.Leaving) and self.queue.is_empty) or (
+            isinstance(phase, phases.Draining) and not self.queue.running
+        ):
+            self.step(events.Drained())
+
+    # The lifecycle.
+
+    def step(self, event: events.Event) -> None:
+        past = transitions.Past(self.start_duration is not None, self.known is not None)
+        old, previous = self.phase, self.state
+        self.phase, to_do = transitions.step(old, event, self.config, past)
+        self.state = phases.state_of(self.phase)
+        for action in to_do:
+            self._tell(action) if isinstance(action, actions.Report) else self._perform(action)
+        if self.phase != old:
+            self._on_new_phase(previous)
+
+    def _perform(self, action: actions.Change) -> None:
+        match action:
+            case actions.Launch():
+                self._links.stats.restarts += action.is_restart
+                self.worker = self.standby.take() or self._start_worker(self._negotiator)
+                self.worker.go_on_duty()
+            case actions.Attach() if (worker := self.worker) and worker.connection:
+                self.known = worker.server_info
+                self.start_duration = trio.current_time() - worker.launched
+                self.queue.attach(worker.connection, worker.accepts_calls)
+            case actions.PauseQueue():
+                self.queue.pause()
+            case actions.StopWorker() if self.worker is not None:
+                self.worker.stop()
+            case actions.Detach():
+                self.queue.detach(action.failure)
+            case actions.JoinStartLine():
+                self._context.start_limiter.join(self)
+            case actions.SkipStartLine():
+                self._context.start_limiter.skip_line(self)
+            case actions.DropStandby():
+                self.standby.drop()
+            case actions.DelayStandby():
+                self.standby.delay(action.until)
+
+    def _tell(self, report: actions.Report) -> None:
+        emit, server = self._context.emit, self.config.name
+        match report:
+            case actions.ReportEnd(failure, retry_in, gave_up):
+                self.last_failure = failure
+                emit(
+                    seen.ServerEnded(
+                        server=server, failure=failure, retry_in=retry_in, gave_up=gave_up
+                    )
+                )
+            case actions.ReportReplacement(cause, is_failure):
+                self.last_failure = Failure(cause=cause) if is_failure else self.last_failure
+                emit(seen.Warned(server=server, message=f"{cause}; restarting it between calls"))
+            case actions.ReportDrain() if running := self.queue.running:
+                emit(
+                    seen.Draining(server=server, calls=tuple(one.request.target for one in running))
+                )
+
+    def _on_new_phase(self, previous: State) -> None:
+        if self.state is not State.STARTING:
+            self._context.start_limiter.leave(self)
+        if self.state not in RUNNING:
+            self.standby.drop()
+        if self.state not in TAKES_CALLS:
+            self.queue.refuse_waiting(self.refusal)
+        pid = self.worker.pid if self.worker else None
+        for state in states.path(previous, self.state):
+            self._context.emit(
+                seen.StateChanged(server=self.config.name, state=state, previous=previous, pid=pid)
+            )
+            previous = state
+        self.restart_monitors()
+        self._links.on_change(self)
+        self._check_drained()
+
+    def restart_monitors(self) -> None:
+        while self._monitors:
+            self._monitors.pop().cancel()
+        for monitor in self._wanted_monitors():
+            self._monitors.append(scope := trio.CancelScope())
+            self._links.spawn(partial(monitors.run, monitor, scope, self._post))
+
+    def _wanted_monitors(self) -> Iterator[monitors.Monitor]:
+        config, context = self.config, self._context
+        match self.phase:
+            case phases.Waiting(due=due) if not config.problem:
+                predecessors = self._links.predecessors
+                yield partial(monitors.turn_comes, due, predecessors, context.start_limiter, self)
+            case phases.Waiting(due=due) | phases.Failed(due) if due < math.inf:
+                yield partial(monitors.time_comes, due)
+            case phases.NeedsLogin(stamp):
+                yield partial(monitors.someone_logs_in, context.launch, config, stamp)
+            case phases.Ready(attempt) if self.worker is not None:
+                if limit := monitors.idle_limit(config, attempt):
+                    yield partial(monitors.goes_unused, self.queue, self.subscriptions, limit)
+                if size := config.max_memory:
+                    yield partial(monitors.grows_too_large, self.queue, self.worker, size)
+                if config.standby and self.standby.worker is None:
+                    yield partial(monitors.standby_is_due, self.standby.not_before)
+
+    def _start_worker(self, negotiator: VersionNegotiator) -> Worker:
+        number = next(self._numbers)
+        worker = Worker(number, self.config, self._context, self._worker_links, negotiator)
+        self._links.spawn(worker.run)
+        return worker
+
+    def _workers(self) -> Iterator[Worker]:
+        return filter(None, (self.standby.worker, self.worker))
+
+    def _post(self, message: messages.ChildMessage) -> None:
+        self._links.send((self, message))

@@ -1,0 +1,30 @@
+"""The services that all actors share."""
+
+from collections.abc import Callable, Collection
+
+import attrs
+
+from mcpsup.catalog.cache import ResourceCache
+from mcpsup.observe.events import Event
+from mcpsup.supervision.caller import Client
+from mcpsup.supervision.deadlines import Deadlines
+from mcpsup.supervision.detached import DetachedProcesses
+from mcpsup.supervision.send_rules import SendRules, ServerPolicy
+from mcpsup.supervision.start_limiter import StartLimiter
+from mcpsup.transports.base import Launcher
+
+
+@attrs.frozen
+class Context:
+    """What an actor and its workers use of the supervisor. None of it holds a server's state."""
+
+    launch: Launcher
+    emit: Callable[[Event], None]
+    policy: ServerPolicy
+    rules: SendRules
+    cache: ResourceCache
+    deadlines: Deadlines
+    start_limiter: StartLimiter
+    detached: DetachedProcesses
+    sole_client: Client | None  # the only one, if that is known from the start
+    log_clients: Collection[Client]  # those that have set a log level, kept by the dispatcher

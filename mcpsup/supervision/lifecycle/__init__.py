@@ -1,0 +1,1 @@
+"""A server's lifecycle, as a pure function. `transitions` explains it."""

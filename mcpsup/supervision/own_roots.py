@@ -1,0 +1,39 @@
+"""The roots that the config or the library gives to servers, as opposed to a client's."""
+
+import re
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+
+from mcpsup.config.files import user_path
+from mcpsup.protocol.codec import Json
+
+
+def as_roots(written: Iterable[str | PathLike[str]], folder: Path) -> list[Json]:
+    """Paths and URIs, as MCP's roots."""
+
+    def root(one: str | PathLike[str]) -> Json:
+        if isinstance(one, str) and re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", one):
+            return {"uri": one}
+        path = (folder / user_path(one)).resolve()
+        return {"uri": path.as_uri(), "name": path.name}
+
+    return list(map(root, written))
+
+
+class OwnRoots:
+    """The roots for all servers, and the exceptions for single ones."""
+
+    def __init__(self, of_all: list[Json] | None) -> None:
+        self._of_all = of_all
+        self._by_server: dict[str, list[Json]] = {}
+
+    def of(self, server: str) -> list[Json] | None:
+        """None if there are none to offer."""
+        return self._by_server.get(server, self._of_all)
+
+    def set(self, roots: list[Json], server: str | None) -> None:
+        if server is None:
+            self._of_all, self._by_server = roots, {}
+        else:
+            self._by_server[server] = roots

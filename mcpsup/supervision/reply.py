@@ -1,0 +1,127 @@
+"""The one-shot slot in which a caller gets the outcome of its request."""
+
+from collections.abc import Callable
+
+import attrs
+import trio
+
+from mcpsup.catalog.cache import Read
+from mcpsup.errors import CallFailed, Closed, Declined, Error, NotFound, ServerError
+from mcpsup.protocol.codec import Json
+
+Outcome = Json | Exception
+
+
+class Withdrawn(Error):
+    """The caller cancelled the call."""
+
+
+@attrs.frozen
+class Route:
+    """Where routing has sent a request."""
+
+    server: str
+    name: str  # the tool, prompt or URI, as that server knows it
+    params: Json  # the request's, with that name
+    read: Read | None = None  # if the result may be cached
+
+
+class Reply:
+    """Has two ends. The caller waits on it or cancels it, and whoever holds the call sets it.
+
+    The first outcome stands. The callbacks run in the task that reports, and must not raise.
+    """
+
+    __slots__ = (
+        "_on_cancel",
+        "_on_done",
+        "_on_progress",
+        "asked",
+        "attempts",
+        "outcome",
+        "restarted",
+        "route",
+    )
+
+    def __init__(self, on_done: Callable[[], None] | None = None) -> None:
+        self._on_done = on_done
+        self._on_progress: Callable[[Json], None] | None = None
+        self._on_cancel: Callable[[str], object] | None = None
+        self.outcome: Outcome | None = None
+        self.route: Route | None = None
+        self.attempts = 0  # how often it has been sent to a worker
+        self.asked = False  # the server asked for input, on which the result may depend
+        self.restarted = False  # the caller must be told that the server has restarted
+
+    @property
+    def is_done(self) -> bool:
+        return self.outcome is not None
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in one word."""
+        match self.outcome:
+            case dict():
+                return "tool_error" if self.outcome.get("isError") else "ok"
+            case CallFailed():
+                return self.outcome.kind
+            case ServerError():
+                return "server_error"
+            case Declined():
+                return "declined"
+            case NotFound():
+                return "not_found"
+            case Withdrawn() | Closed() | None:
+                return "cancelled"
+        return "error"
+
+    # The caller's end.
+
+    def follow_progress(self, on_progress: Callable[[Json], None]) -> None:
+        self._on_progress = on_progress
+
+    async def wait(self) -> None:
+        """Until it is done. Cancelling this cancels the call."""
+        if not self.is_done:
+            self._on_done = (done := trio.Event()).set
+            try:
+                await done.wait()
+            finally:
+                self.cancel()
+
+    def cancel(
+        self, reason: str = "the caller cancelled it", outcome: type[Error] = Withdrawn
+    ) -> None:
+        """End it now. A call that has not been sent yet never will be."""
+        if not self.is_done:
+            on_cancel = self._on_cancel
+            self.set(outcome())
+            if on_cancel is not None:
+                on_cancel(reason)
+
+    # The holder's end.
+
+    def claim(self, on_cancel: Callable[[str], object]) -> None:
+        """Become the holder, to whose mailbox `on_cancel` sends a cancellation."""
+        self._on_cancel = on_cancel
+
+    def note_route(self, route: Route) -> None:
+        self.route = route
+
+    def note_attempt(self) -> None:
+        self.attempts += 1
+
+    def note_question(self) -> None:
+        self.asked = True
+
+    def report_progress(self, progress: Json) -> None:
+        if self._on_progress is not None:
+            self._on_progress(progress)
+
+    def set(self, outcome: Outcome, *, restarted: bool = False) -> None:
+        if self.outcome is None:
+            self.outcome, self.restarted = outcome, restarted
+            on_done = self._on_done
+            self._on_done = self._on_progress = self._on_cancel = None
+            if on_done is not None:
+                on_done()

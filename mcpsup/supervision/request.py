@@ -1,0 +1,52 @@
+"""What a caller asks for, which never changes on its way to a server."""
+
+import attrs
+import trio
+
+from mcpsup.protocol import methods
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import Kind
+from mcpsup.supervision.caller import Client, Conversation
+
+
+@attrs.frozen(eq=False)
+class Request:
+    """One request of one client. The trace context travels in `params["_meta"]`."""
+
+    client: Client
+    method: str
+    params: Json
+    server: str | None = None  # given by a caller that uses this server's own names
+    timeout: float | None = None  # in place of the server's setting
+    # What a modern client can be asked during this request, and the logs that it wants of it.
+    capabilities: Json | None = None
+    log_level: str | None = None
+    fresh: bool = False  # a read that must not come from the cache
+    conversation: Conversation | None = None  # if its client has several
+    approved_hints: Json | None = None  # the tool's annotations, as `approve` was shown them
+    created: float = attrs.field(factory=trio.current_time, init=False)
+    _subject: tuple[Kind | None, object] = attrs.field(init=False)
+
+    @_subject.default
+    def _find_subject(self) -> tuple[Kind | None, object]:
+        return methods.subject(self.method, self.params)
+
+    @property
+    def kind(self) -> Kind | None:
+        """The kind of item that it is about, if any."""
+        return self._subject[0]
+
+    @property
+    def target(self) -> str:
+        """That item's name or URI, as the caller gave it. Without an item, the method."""
+        kind, name = self._subject
+        return self.method if kind is None else str(name)
+
+    @property
+    def is_probe(self) -> bool:
+        return self.method == "ping"
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None and not timeout > 0:
+        raise ValueError("timeout must be above zero")

@@ -1,0 +1,58 @@
+"""What the catalog and the config say of a call now, which may be long after it was routed."""
+
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from mcpsup.catalog.catalog import Catalog
+from mcpsup.catalog.server_catalog import Entry
+from mcpsup.config.model import ServerConfig
+from mcpsup.protocol.revisions import TOOLS
+from mcpsup.supervision import replay
+from mcpsup.supervision.call import Call
+from mcpsup.text import quoted
+
+
+@attrs.frozen
+class ServerPolicy:
+    """What mcpsup assumes of its servers. The defaults suit any server that it does not know."""
+
+    is_repeatable: Callable[[ServerConfig, str, Entry], bool] = replay.is_repeatable
+    # Whether a name that the server has not listed is sent to it all the same.
+    passes_unknown_names: bool = False
+    # Whether the server ends each call that it has read in time, and answers probes meanwhile.
+    times_own_calls: bool = False
+
+
+@attrs.frozen
+class SendRules:
+    """Reads the dispatcher's catalog and configs for a queue."""
+
+    _catalog: Catalog
+    _configs: Mapping[str, ServerConfig]
+    _policy: ServerPolicy
+
+    def is_repeatable(self, call: Call) -> bool:
+        kind, route = call.request.kind, call.route
+        if kind is None or (config := self._configs.get(route.server)) is None:
+            return False
+        entry = self._catalog.find(kind, route.name, route.server)
+        return entry is not None and self._policy.is_repeatable(config, call.request.method, entry)
+
+    def objection(self, call: Call) -> str | None:
+        """Why it must not be sent, if it must not."""
+        config, name = self._configs.get(call.route.server), call.route.name
+        if config is None or call.request.kind is not TOOLS:
+            return None
+        approved = call.request.approved_hints
+        is_filtered = config.deny_tools or config.allow_tools is not None
+        if not (is_filtered or call.deliveries or approved is not None):
+            return None
+        entry = self._catalog.find(TOOLS, name, config.name)
+        if entry is None and is_filtered:
+            return f"the tool {quoted(name)} is no longer allowed."
+        if call.deliveries and not self.is_repeatable(call):
+            return f"the tool {quoted(name)} is no longer safe to repeat."
+        if approved not in (None, entry and entry.item.get("annotations", {})):
+            return f"the tool {quoted(name)} has changed since it was approved. Call it again."
+        return None

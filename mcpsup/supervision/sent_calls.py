@@ -1,0 +1,132 @@
+"""The calls that one worker has been sent and has not answered, and what follows from them."""
+
+import math
+from collections.abc import Iterator
+from typing import Final
+
+import attrs
+import trio
+
+from mcpsup.client.connection import Connection
+from mcpsup.client.exchange import Exchange, ignore
+from mcpsup.supervision.call import Call, Timeout
+from mcpsup.supervision.caller import Client
+from mcpsup.supervision.queue_progress import QueueProgress
+from mcpsup.supervision.recent_callers import RecentCallers
+
+_OVERTAKING: Final = 0.5  # a POST that is sent this much later may still arrive first
+_MAX_ABANDONED: Final = 1024
+
+
+@attrs.frozen
+class Causes:
+    """What a server may be asking or logging for, when it does not say."""
+
+    calls: list[Call]  # oldest first
+    clients: set[Client]  # theirs, and those of calls that were given up
+
+
+@attrs.frozen
+class _Abandoned:
+    """What is kept of a call that was cancelled or timed out, on which the server may work on."""
+
+    client: Client
+    exchange: Exchange  # without its payload
+    timeout: Timeout
+    forgotten_at: float  # until then the server may still ask about it
+
+
+class SentCalls:
+    """Tells a busy server from a hung one, and whose call a server's message is about."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        progress: QueueProgress,
+        *,
+        is_remote: bool,
+        times_own_calls: bool,
+    ) -> None:
+        self.connection = connection
+        self.running: dict[Call, Exchange] = {}
+        self.callers = RecentCallers()
+        self._abandoned: dict[int, _Abandoned] = {}  # by request id
+        self._progress = progress
+        self._is_remote = is_remote
+        self._slack = _OVERTAKING if is_remote else 0
+        self._times_own_calls = times_own_calls
+
+    def note_answer(self, exchange: Exchange) -> None:
+        self._progress.note_answer(self._place(exchange), trio.current_time(), self._open_places)
+
+    def note_late_result(self, id: int, timeout: float) -> None:
+        if (abandoned := self._abandoned.get(id)) is not None:
+            self.note_answer(abandoned.exchange)
+            self.callers.note_end(abandoned.client, timeout)
+
+    def abandon(self, call: Call, exchange: Exchange) -> None:
+        now, timeout = trio.current_time(), call.timeout
+        bare = Exchange(
+            exchange.method,
+            {},
+            ignore,
+            id=exchange.id,
+            receipt=exchange.receipt,
+            sent_at=exchange.sent_at,
+            rounds=exchange.rounds,
+        )
+        self._abandoned[exchange.id] = _Abandoned(
+            call.request.client,
+            bare,
+            Timeout(timeout.renewal, timeout.limit, min(timeout.deadline, now + timeout.renewal)),
+            # One that waits for a question's answer ends with the refusal that it now gets.
+            now + (0 if timeout.holds else timeout.renewal),
+        )
+        if len(self._abandoned) > _MAX_ABANDONED:
+            del self._abandoned[next(iter(self._abandoned))]
+
+    def last_progress(self, exchange: Exchange) -> float:
+        """When the server last got through something that this request was queued behind."""
+        is_read = self.connection.was_read(exchange)
+        if is_read and self._times_own_calls:
+            return math.inf
+        return self._progress.ahead_of(self._place(exchange) + self._slack, is_read=is_read)
+
+    def work(self) -> dict[int, float]:
+        """The deadlines of the calls that may be keeping the server busy, by id, oldest first."""
+        answered, now = self.connection.latest_answered, trio.current_time()
+        sent = [(exchange, call.timeout) for call, exchange in self._read_calls()]
+        # A cancelled call gets no answer. One to a later request shows that it blocks nothing.
+        sent += [
+            (one.exchange, one.timeout)
+            for one in self._read_abandoned()
+            if one.exchange.id > answered
+        ]
+        due = {
+            exchange.id: timeout.after(self.last_progress(exchange)) for exchange, timeout in sent
+        }
+        return {id: due[id] for id in sorted(due) if due[id] > now}
+
+    def causes(self) -> Causes:
+        now = trio.current_time()
+        calls = [call for call, _ in sorted(self._read_calls(), key=lambda pair: pair[1].id)]
+        given_up = {one.client for one in self._read_abandoned() if one.forgotten_at > now}
+        return Causes(calls, given_up.union(call.request.client for call in calls))
+
+    def _read_calls(self) -> Iterator[tuple[Call, Exchange]]:
+        for call, exchange in self.running.items():
+            if not call.request.is_probe and self.connection.was_read(exchange):
+                yield call, exchange
+
+    def _read_abandoned(self) -> Iterator[_Abandoned]:
+        for id, one in self._abandoned.items():
+            if self.connection.was_read(one.exchange) and id not in self.connection.answered_late:
+                yield one
+
+    def _place(self, exchange: Exchange) -> float:
+        """Its place in the server's queue. Over HTTP, only the time of sending hints at that."""
+        return exchange.sent_at if self._is_remote else exchange.id
+
+    def _open_places(self) -> list[float]:
+        every = [*self.running.values(), *(one.exchange for one in self._abandoned.values())]
+        return [self._place(exchange) + self._slack for exchange in every]

@@ -1,0 +1,139 @@
+"""The routing table: the servers, their actors, and the catalog of what they offer."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from mcpsup.catalog.catalog import Catalog
+from mcpsup.catalog.names import Naming
+from mcpsup.client.handshake import ServerInfo
+from mcpsup.config.model import Config, ServerConfig
+from mcpsup.errors import Closed, NotFound
+from mcpsup.observe.events import CatalogChanged, Event, Warned
+from mcpsup.observe.states import AT_REST
+from mcpsup.observe.status import ServerStatus
+from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import Kind
+from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.startup import Startup
+from mcpsup.text import quoted, suggestion
+
+
+class ServerTable:
+    """What anyone may read. Only the dispatcher changes it, and never halfway across an await."""
+
+    def __init__(self, config: Config, folder: Path, emit: Callable[[Event], None]) -> None:
+        self.config = config
+        self.folder = folder  # the project's
+        self.configs: dict[str, ServerConfig] = {}  # in the config's order
+        self.actors: dict[str, Actor] = {}
+        self.startup = Startup(config.startup_wait, emit)
+        self.catalog = Catalog(
+            Naming(config.name_template, config.max_name_length),
+            lambda server, message: emit(Warned(server=server, message=message)),
+            lambda server: self.startup.is_awaited(self.actors[server]),
+        )
+        # Told of each change that clients can see. Unlike events, these are never dropped.
+        self.watchers: dict[Callable[[CatalogChanged], None], None] = {}
+        self.child_count = 0  # of all actors, also of those that are on their way out
+        self.is_closed = False
+        self._emit = emit
+
+    @property
+    def is_starting(self) -> bool:
+        """Some server is on its first start, and `startupWait` is not over."""
+        return self.startup.is_under_way
+
+    def check_open(self) -> None:
+        if self.is_closed:
+            raise Closed
+
+    def actor(self, server: str) -> Actor:
+        if server not in self.actors:
+            raise NotFound(f"Unknown server {quoted(server)}.{suggestion(server, self.actors)}")
+        return self.actors[server]
+
+    def select(self, server: str | None) -> list[Actor]:
+        """One server's actor, or with None all."""
+        self.check_open()
+        return list(self.actors.values()) if server is None else [self.actor(server)]
+
+    def config_of(self, server: str) -> ServerConfig:
+        return self.configs[self.actor(server).name]
+
+    def status(self) -> dict[str, ServerStatus]:
+        return {name: actor.status() for name, actor in self.actors.items()}
+
+    def server_info(self, server: str) -> ServerInfo | None:
+        actor = self.actors.get(server)
+        return actor.server_info if actor else None
+
+    def offers(self, server: str, capability: str) -> bool:
+        return (info := self.server_info(server)) is not None and info.offers(capability)
+
+    def instructions(self) -> dict[str, str]:
+        """Those that are to be passed on, by server."""
+        return {
+            name: info.instructions
+            for name, actor in self.actors.items()
+            if self.configs[name].expose_instructions
+            and (info := actor.server_info)
+            and info.instructions.strip()
+            and actor.state not in AT_REST
+        }
+
+    # The dispatcher's changes.
+
+    def set_config(self, config: Config, folder: Path) -> None:
+        self.config, self.folder = config, folder
+
+    def add(self, config: ServerConfig, actor: Actor, saved: dict[Kind, dict[str, Json]]) -> None:
+        """It is hidden at first, so that its saved lists are announced as one."""
+        self.configs[config.name], self.actors[config.name] = config, actor
+        self.catalog.add(config)
+        self.catalog.hide(config.name, hidden=True)
+        for kind, items in saved.items():
+            if items:
+                self.catalog.put(config.name, kind, items)
+
+    def reconfigure(self, config: ServerConfig) -> None:
+        self.configs[config.name] = config
+        self._change(config.name, lambda: self.catalog.reconfigure(config))
+
+    def remove(self, server: str) -> None:
+        self._change(server, lambda: self.catalog.remove(server))
+        del self.configs[server], self.actors[server]
+
+    def put(self, server: str, kind: Kind, items: dict[str, Json]) -> None:
+        self._change(server, lambda: self.catalog.put(server, kind, items))
+
+    def hide(self, server: str, *, hidden: bool) -> None:
+        self._change(server, lambda: self.catalog.hide(server, hidden=hidden))
+
+    def rename(self, naming: Naming) -> None:
+        shown = [server for server in self.actors if not self.catalog.is_hidden(server)]
+        for server in shown:
+            self.hide(server, hidden=True)
+        self.catalog.rename(naming)
+        for server in shown:
+            self.hide(server, hidden=False)
+
+    def reorder(self, servers: list[str]) -> None:
+        self.catalog.reorder(servers)
+        for server in servers:
+            self.actors[server] = self.actors.pop(server)
+            self.configs[server] = self.configs.pop(server)
+
+    def count_children(self, change: int) -> None:
+        self.child_count += change
+
+    def close(self) -> None:
+        self.is_closed = True
+
+    def _change(self, server: str, change: Callable[[], Iterable[Kind]]) -> None:
+        before = self.catalog.disclosed(server)
+        for name in dict.fromkeys(kind.capability for kind in change()):
+            event = CatalogChanged(server=server, kind=name)
+            self._emit(event)
+            if name != "tools" or before is None or before != self.catalog.disclosed(server):
+                for watcher in list(self.watchers):
+                    watcher(event)

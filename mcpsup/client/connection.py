@@ -45,7 +45,6 @@ class Connection:
 
     def __init__(self, owner: Owner, nursery: trio.Nursery) -> None:
         self._owner = owner
-        self._nursery = nursery
         self._last_id = 0
         self._pending: dict[int, Exchange] = {}
         self._questions = Questions(self, owner.answer, nursery)
@@ -55,11 +54,9 @@ class Connection:
         self.last_heard = trio.current_time()
         self._heard = trio.Event()
         self.is_closed = False
+        self._unread: set[int] = set()  # the ids that the server had not read when it closed
         self.latest_answered = 0  # the highest id that has had an answer
         self.answered_late: deque[int] = deque(maxlen=64)  # ids that had been abandoned
-        self.on_output = owner.on_output
-        self.on_drained = owner.on_drained
-        self.warn = owner.warn
 
     def open(self, transport: Transport) -> None:
         """The launch has returned."""
@@ -108,6 +105,8 @@ class Connection:
 
         Returns True if the request was held back in time, so that the server never sees it.
         """
+        if self.is_closed:
+            return exchange.id in self._unread
         self._questions.cancel(exchange)
         if not self._pending.pop(exchange.id, None):
             return False
@@ -119,16 +118,29 @@ class Connection:
 
     def take_back(self, exchange: Exchange) -> bool:
         """Keep a request from the server, if it has not read it. Otherwise nothing changes."""
+        if self.is_closed:
+            return exchange.id in self._unread
         if is_taken := not exchange.rounds and self.transport.take_back(exchange.receipt):
             self._pending.pop(exchange.id, None)
         return is_taken
 
     def close(self) -> None:
         """Its calls now belong to the next worker, whatever may still come from this one."""
+        self._unread = {id for id, one in self._pending.items() if not self.was_read(one)}
         self.is_closed = True
         self._pending.clear()
 
+    def release(self) -> None:
+        """Once its tasks have ended, let go of all that refers back to it.
+
+        Otherwise each restart would leave a cycle, which stays until a full garbage collection.
+        """
+        for name in ("transport", "subscriptions", "_questions", "_owner"):
+            vars(self).pop(name, None)
+
     def was_read(self, exchange: Exchange) -> bool:
+        if self.is_closed:
+            return exchange.id not in self._unread
         return exchange.rounds > 0 or self.transport.was_read(exchange.receipt)
 
     @property
@@ -136,6 +148,8 @@ class Connection:
         return "server/discover" if self.modern else "ping"
 
     def on_message(self, message: Message, related: RequestId | None = None) -> bool:
+        if self.is_closed:
+            return True
         about = None if related is None else self._pending.get(_our_id(related))
         match message:
             case Response():
@@ -153,6 +167,15 @@ class Connection:
                 return False
         self.on_life()
         return True
+
+    def on_output(self, stream: Stream, line: str) -> None:
+        self._owner.on_output(stream, line)
+
+    def on_drained(self) -> None:
+        self._owner.on_drained()
+
+    def warn(self, message: str) -> None:
+        self._owner.warn(message)
 
     def on_life(self) -> None:
         self.last_heard = trio.current_time()

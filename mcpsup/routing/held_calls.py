@@ -10,7 +10,7 @@ from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Closed, Error
 from mcpsup.routing.resolver import PendingRoute, Resolver
 from mcpsup.supervision import call_failures
-from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.actor import Actor, Changed
 from mcpsup.supervision.call import Timeout
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.lifecycle.events import Wake
@@ -39,11 +39,6 @@ class _GivenUp:
     held: _Held
 
 
-@attrs.frozen
-class _Changed:
-    actor: Actor | None
-
-
 class HeldCalls:
     """A task that keeps a call while a server that may own its name is starting or listing.
 
@@ -61,7 +56,7 @@ class HeldCalls:
         self._resolver = resolver
         self._deadlines = deadlines
         self._forward = forward
-        self._mailbox = Mailbox[_Held | _GivenUp | _Changed]()
+        self._mailbox = Mailbox[_Held | _GivenUp | Changed]()
         self._held: set[_Held] = set()
         self._by_actor: dict[Actor, set[_Held]] = {}
 
@@ -75,18 +70,18 @@ class HeldCalls:
 
     def on_change(self, actor: Actor | None) -> None:
         if not self.is_empty or self._table.is_closed:
-            self._mailbox.send(_Changed(actor))
+            self._mailbox.send(Changed(actor))
 
     async def run(self) -> None:
         while not (self._table.is_closed and self.is_empty):
             await self._mailbox.deliver(self._handle)
         self._mailbox.close()
 
-    def _handle(self, mail: _Held | _GivenUp | _Changed) -> None:
+    def _handle(self, mail: _Held | _GivenUp | Changed) -> None:
         match mail:
             case _Held():
                 self._try(mail)
-            case _Changed(actor):
+            case Changed(actor):
                 waiting = self._held if actor is None else self._by_actor.get(actor, ())
                 for held in sorted(waiting, key=lambda one: one.number):
                     self._try(held)

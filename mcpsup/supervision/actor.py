@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 
 import attrs
 import trio
@@ -30,6 +29,24 @@ from mcpsup.transports.base import Failure, internal_failure
 _Mail = messages.ServerMessage | tuple[Child, messages.ChildMessage]
 
 
+@attrs.frozen
+class Listing:
+    """An actor's worker has read a list."""
+
+    actor: "Actor"
+    refresh: Refresh
+
+
+@attrs.frozen
+class Changed:
+    """An actor has a new phase, or has ended. With None, anything may have changed."""
+
+    actor: "Actor | None"
+
+
+Inbox = Callable[[Listing | Changed], object]  # sends to the dispatcher
+
+
 class Actor:
     """Owns one server: its children, and with them its lifecycle, its calls and its workers.
 
@@ -45,23 +62,21 @@ class Actor:
         known: ServerInfo | None,
         roots: list[Json] | None,
         predecessors: Sequence[trio.Event],
-        on_change: Callable[["Actor"], None],
-        on_listing: Callable[["Actor", Refresh], None],
+        inbox: Inbox,
     ) -> None:
-        """`on_change` and `on_listing` send to the dispatcher's inbox."""
         self.name = config.name
         self.stats = CallStats()
         self.ended = trio.Event()
         self._context = context
         self._roots = roots
-        self._on_change = on_change
+        self._inbox = inbox
         self._mailbox = Mailbox[_Mail]()
         self._to_spawn: list[Callable[[], Awaitable[None]]] = []
         self._links = ChildLinks(
             self._mailbox.send,
             self._to_spawn.append,
             self._on_child_change,
-            partial(on_listing, self),
+            lambda refresh: inbox(Listing(self, refresh)),
             self.stats,
             RootsHabits(),
             predecessors,
@@ -87,7 +102,7 @@ class Actor:
                 await self._mailbox.deliver(self._handle)
             self._mailbox.close()
         self.ended.set()
-        self._on_change(self)
+        self._inbox(Changed(self))
 
     def _handle(self, mail: _Mail) -> None:
         child = self._shared
@@ -162,7 +177,7 @@ class Actor:
 
     def _on_child_change(self, child: Child) -> None:
         self._children.on_change(child)
-        self._on_change(self)
+        self._inbox(Changed(self))
 
     # What others may read. It is as of the last message that the actor has handled.
 

@@ -39,7 +39,7 @@ class ChildLinks:
     send: Callable[[tuple["Child", messages.ChildMessage]], object]  # to its mailbox
     spawn: Callable[[Callable[[], Awaitable[None]]], None]  # a task in its nursery
     on_change: Callable[["Child"], None]  # of the phase
-    publish: Callable[[Refresh], None]
+    publish: Callable[[Refresh], object]
     stats: CallStats
     habits: RootsHabits
     predecessors: Sequence[trio.Event]  # the ends of the actors that it must not run beside

@@ -1,6 +1,5 @@
 """The task that owns the set of servers and the catalog."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,48 +7,31 @@ import attrs
 import trio
 
 from mcpsup.catalog.cache import ResourceCache
-from mcpsup.catalog.names import Naming
-from mcpsup.config.model import Config, ServerConfig
-from mcpsup.errors import ConfigError
+from mcpsup.config.model import Config
 from mcpsup.observe.audit import Audit
 from mcpsup.observe.events import Event, Warned
-from mcpsup.observe.states import COMING_UP, TAKES_CALLS, State
-from mcpsup.protocol.codec import Json
-from mcpsup.supervision import catalog_store, commands, messages, reload
-from mcpsup.supervision.actor import Actor, flush
+from mcpsup.observe.states import COMING_UP, State
+from mcpsup.supervision import catalog_store, commands, messages
+from mcpsup.supervision.actor import Actor, Changed, Listing, flush
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.changes import Changes
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.detached import DetachedProcesses
 from mcpsup.supervision.lifecycle import events
-from mcpsup.supervision.lifecycle.transitions import starts_when_stopped
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.mailbox import Mailbox
-from mcpsup.supervision.own_roots import OwnRoots, as_roots
-from mcpsup.supervision.retired import RetiredActors
 from mcpsup.supervision.send_rules import SendRules, ServerPolicy
+from mcpsup.supervision.server_set import ServerSet
 from mcpsup.supervision.start_limiter import StartLimiter
 from mcpsup.supervision.table import ServerTable
-from mcpsup.text import quoted
-from mcpsup.transports.base import Failure, Launcher, internal_failure
+from mcpsup.transports.base import Launcher, internal_failure
 
 
 @attrs.frozen
 class _Asked:
     command: commands.Command
     answer: trio.MemorySendChannel[commands.Done | Exception]
-
-
-@attrs.frozen
-class _Listing:
-    actor: Actor
-    refresh: Refresh
-
-
-@attrs.frozen
-class _Changed:
-    actor: Actor | None  # None at the end of `startupWait`
 
 
 @attrs.frozen
@@ -68,7 +50,7 @@ class _Close:
     """Stop every server, and then end."""
 
 
-_Mail = _Asked | _Behind | _Listing | _Changed | _LogLevelChanged | _Close
+_Mail = _Asked | _Behind | Listing | Changed | _LogLevelChanged | _Close
 
 
 class Dispatcher:
@@ -108,12 +90,11 @@ class Dispatcher:
         self._inbox = Mailbox[_Mail]()
         self._commands_ahead = 0  # in the inbox, with what waits behind them
         self._sizes: dict[Actor, int] = {}  # of every actor that runs
-        self._retired = RetiredActors()
-        self._roots = OwnRoots(None if config.roots is None else as_roots(config.roots, folder))
-        self._added: dict[str, ServerConfig] = {}  # at run time, as they were given
-        self._unsettled: list[Actor] = []  # since an earlier reload
         self._unsaved: set[Actor] = set()
         self._store = catalog_store.CatalogStore(self._warn)
+        self._servers = ServerSet(
+            table, self.context, self._store, self.audit, self._inbox.send, self._launch
+        )
 
     async def ask(self, command: commands.Command) -> commands.Done:
         """Returns when the command, and each actor's part of it, has been handled."""
@@ -151,7 +132,7 @@ class Dispatcher:
                 self._warn(warning)
             self.audit.configure(table.config.audit_log)
             for server in table.config.servers.values():
-                self._add(reload.placed(server, table.folder))
+                self._servers.add(server)
             for service in (self._store.run, context.deadlines.run, context.detached.run):
                 self._nursery.start_soon(service)
             self._nursery.start_soon(self._mark_end_of_startup)
@@ -171,14 +152,14 @@ class Dispatcher:
         table = self.table
         with trio.move_on_at(table.startup.deadline):
             await self.changes.until(lambda: table.is_closed or not table.is_starting)
-        self._inbox.send(_Changed(None))
+        self._inbox.send(Changed(None))
 
     def _handle(self, mail: _Mail) -> None:
         try:
             match mail:
-                case _Listing():
+                case Listing():
                     self._on_listing(mail.actor, mail.refresh)
-                case _Changed():
+                case Changed():
                     self._on_change(mail.actor)
                 case _Behind():
                     self._commands_ahead -= 1
@@ -192,8 +173,6 @@ class Dispatcher:
                     self._on_close()
         except Exception as error:
             self._warn(internal_failure(error).cause)
-
-    # News.
 
     def _on_listing(self, actor: Actor, refresh: Refresh) -> None:
         is_current = not refresh.done.is_set() and self.table.actors.get(actor.name) is actor
@@ -213,7 +192,7 @@ class Dispatcher:
             self._save(actor)
             if actor.ended.is_set():
                 del self._sizes[actor]
-                self._retired.discard(actor)
+                self._servers.on_ended(actor)
         self.changes.announce(actor)
 
     def _save(self, actor: Actor) -> None:
@@ -242,144 +221,22 @@ class Dispatcher:
             actor.send(events.Retire("none", is_closing=True))
         self.changes.announce(None)
 
-    # Commands.
-
     def _on_command(self, asked: _Asked) -> None:
         try:
             self.table.check_open()
-            asked.answer.send_nowait(self._perform(asked.command))
+            done = self._servers.perform(asked.command)
         except Exception as error:
             asked.answer.send_nowait(error)
+            return
+        asked.answer.send_nowait(done)
+        is_reload = isinstance(asked.command, commands.Reload)
+        for actor in [None] if is_reload else done.actors:
+            self.changes.announce(actor)
 
-    def _perform(self, command: commands.Command) -> commands.Done:
-        table = self.table
-        match command:
-            case commands.AddServer(config):
-                actor = self._add(reload.placed(config, table.folder))
-                self._added[config.name] = config
-            case commands.RemoveServer(server, drain):
-                config = table.config_of(server)
-                # A host may add and remove one for each of its users.
-                if self._added.pop(server, None) and table.config.saved_catalog:
-                    self._store.delete(config)
-                actor = self._remove(server, events.Retire("running" if drain else "none"))
-            case commands.Control(server, order):
-                actor = table.actor(server)
-                is_hidden = isinstance(order, events.Stop) or table.configs[server].is_off
-                table.hide(server, hidden=is_hidden)
-                actor.send(order)
-            case commands.ReplaceRoots(roots, server):
-                return commands.Done(self._set_roots(roots, server))
-            case commands.Reload(config, folder):
-                return self._reload(config, folder or table.folder)
-        self.changes.announce(actor)
-        return commands.Done([actor])
-
-    def _add(self, config: ServerConfig) -> Actor:
-        table = self.table
-        if config.name in table.actors:
-            raise ConfigError(f"there is already a server named {quoted(config.name)}")
-        is_wanted = table.config.saved_catalog and not config.is_off and not config.problem
-        known, lists = (is_wanted and catalog_store.load(config)) or (None, {})
-        actor = Actor(
-            config,
-            self.context,
-            known=known,
-            roots=self._roots.of(config.name),
-            predecessors=self._retired.predecessors(config),
-            on_change=lambda actor: self._post(_Changed(actor)),
-            on_listing=lambda actor, refresh: self._post(_Listing(actor, refresh)),
-        )
-        table.add(config, actor, lists)
-        table.hide(config.name, hidden=actor.state not in TAKES_CALLS)
-        table.startup.on_added(actor)
-        self._sizes[actor] = 1
-        table.count_children(1)
+    def _launch(self, actor: Actor) -> None:
+        self._sizes[actor] = 0
+        self._on_change(actor)
         self._nursery.start_soon(actor.run)
-        return actor
-
-    def _remove(self, server: str, retire: events.Retire) -> Actor:
-        """Its name is free at once, though its actor has yet to end."""
-        actor = self.table.actors[server]
-        self._retired.add(actor, self.table.configs[server])
-        self.table.remove(server)
-        actor.send(retire)
-        return actor
-
-    def _reconfigure(self, config: ServerConfig) -> Actor:
-        actor, old = self.table.actors[config.name], self.table.configs[config.name]
-        self.context.cache.forget(config.name)
-        self.table.reconfigure(config)
-        if config.is_off or starts_when_stopped(old, config):
-            self.table.hide(config.name, hidden=config.is_off)
-        actor.send(messages.Reconfigure(config))
-        return actor
-
-    def _set_roots(self, roots: list[Json], server: str | None) -> list[Actor]:
-        actors = self.table.select(server)
-        self._roots.set(roots, server)
-        for actor in actors:
-            self.context.cache.forget(actor.name)
-            actor.send(messages.SetRoots(roots))
-        return actors
-
-    def _reload(self, config: Config, folder: Path) -> commands.Done:
-        table, old = self.table, self.table.config
-        old_roots = as_roots(old.roots or (), table.folder)
-        has_moved = os.path.realpath(folder) != os.path.realpath(table.folder)
-        table.set_config(config, folder if has_moved else table.folder)
-        self._added = {name: one for name, one in self._added.items() if name not in config.servers}
-        roots = as_roots(config.roots or (), table.folder)
-        with_new_roots = self._set_roots(roots, None) if roots != old_roots else []
-        told = with_new_roots + self._apply_top_level(old, config)
-        plan = reload.plan(
-            table.configs,
-            config,
-            self._added,
-            table.folder,
-            has_moved=has_moved,
-            obstacle=self._obstacle,
-        )
-        # With those of an earlier reload, since a file's watcher is quicker than whoever saved it.
-        unsettled = [one for one in self._unsettled if one.has_mail or not one.is_settled]
-        unsettled += [self._remove(server, events.Retire("all")) for server in plan.remove]
-        for server in plan.apply:
-            before = table.configs.get(server.name)
-            actor = self._add(server) if before is None else self._reconfigure(server)
-            (told if before and before.launch == server.launch else unsettled).append(actor)
-        table.reorder(plan.order)
-        for warning in config.warnings:
-            if warning not in old.warnings:
-                self._warn(warning)
-        self.context.emit(plan.report)
-        self.changes.announce(None)
-        self._unsettled = list(dict.fromkeys(unsettled))
-        return commands.Done(
-            [*told, *self._unsettled], self._unsettled, with_new_roots, plan.report
-        )
-
-    def _apply_top_level(self, old: Config, new: Config) -> list[Actor]:
-        """Returns the actors that were told of it."""
-        self.audit.configure(new.audit_log)
-        if new.resource_cache != old.resource_cache:
-            self.context.cache.config = new.resource_cache
-            for server in self.table.actors:
-                self.context.cache.forget(server)
-        if (naming := Naming(new.name_template, new.max_name_length)) == self.table.catalog.naming:
-            return []
-        self.table.rename(naming)
-        for actor in self.table.actors.values():  # filters match exposed names too
-            actor.send(messages.FiltersChanged())
-        return list(self.table.actors.values())
-
-    def _obstacle(self, config: ServerConfig) -> Failure | None:
-        """Only a server that works has something to lose."""
-        actor = self.table.actors[config.name]
-        works = actor.known is not None and actor.state in TAKES_CALLS
-        return self.context.launch.obstacle(config) if works else None
-
-    def _post(self, mail: _Mail) -> None:
-        self._inbox.send(mail)
 
     def _warn(self, message: str, server: str | None = None) -> None:
         self.context.emit(Warned(server=server, message=message))

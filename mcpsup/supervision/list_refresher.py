@@ -58,7 +58,7 @@ class ListRefresher:
         connection: Connection,
         server_info: ServerInfo,
         timeout: float,
-        publish: Callable[[Refresh], None],
+        publish: Callable[[Refresh], object],
     ) -> None:
         self._connection = connection
         self._server_info = server_info

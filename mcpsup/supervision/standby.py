@@ -3,7 +3,7 @@
 import trio
 
 from mcpsup.config.model import RestartConfig
-from mcpsup.supervision.restart import STEADY
+from mcpsup.supervision.lifecycle.restart import STEADY
 from mcpsup.supervision.worker import Worker
 from mcpsup.transports.base import Failure
 

@@ -45,7 +45,7 @@ class WorkerLinks:
     """What a child gives to each of its workers."""
 
     post: messages.Post  # to the actor's mailbox
-    publish: Callable[[Refresh], None]  # a listing, to the dispatcher
+    publish: Callable[[Refresh], object]  # a listing, to the dispatcher
     queue: CallQueue  # to read
     clients: ClientRegistry  # to read
     habits: RootsHabits
@@ -151,13 +151,15 @@ class Worker:
         if self.ready_at is None and not self._serving.cancel_called:
             failure = worker_failures.could_not_start(failure, self._config)
         self.refresher = self._roots = None  # they refer back to it
+        if self.connection is not None:
+            self.connection.release()
         self._report(messages.Ended(failure))
 
     async def _live(self, nursery: trio.Nursery) -> Failure:
-        connection = Connection(self, nursery)
+        connection = self.connection = Connection(self, nursery)
         try:
             async with self._context.launch(self._config, connection) as transport:
-                self.connection, self.transport = connection, transport
+                self.transport = transport
                 connection.open(transport)
                 nursery.start_soon(self._serve, connection)
                 failure = await transport.run()

@@ -4,7 +4,7 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from mcpsup import LogMessage, ResourceUpdated
+from mcpsup import LogMessage, NotFound, ResourceUpdated
 from tests.support.memory import META, MODERN, Server, asking, outcome, refuse, supervise, text
 from tests.support.sessions import LEGACY, connect, share
 
@@ -327,3 +327,12 @@ async def test_an_update_reaches_the_subscriptions_above_it(subscribed, is_told,
         server.process.write(method="notifications/resources/updated", params={"uri": "x://a/b#c"})
         await trio.sleep(1)
         assert bool(sup.seen(ResourceUpdated)) == is_told
+
+
+async def test_a_subscription_is_not_guessed_for_a_server_of_other_schemes(autojump_clock):
+    listing, off = Server(), Server(disabled=True)
+    listing.resources = [{"uri": "mine://1", "name": "one"}]
+    async with supervise({"a": listing, "b": off}) as sup:
+        await sup.subscribe("mine://unlisted")
+        with pytest.raises(NotFound):
+            await sup.subscribe("theirs://1")

@@ -5,8 +5,7 @@ import trio
 
 from mcpsup import CallFailed, ServerEnded
 from mcpsup.config.model import RestartConfig
-from mcpsup.supervision import restart
-from mcpsup.supervision.lifecycle import transitions
+from mcpsup.supervision.lifecycle import restart, transitions
 from mcpsup.supervision.restart_notices import RestartNotices
 from tests.support.memory import Server, names, outcome, supervise
 

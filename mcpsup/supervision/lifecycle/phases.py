@@ -5,7 +5,7 @@ import math
 import attrs
 
 from mcpsup.observe.states import State
-from mcpsup.supervision.restart import History
+from mcpsup.supervision.lifecycle.restart import History
 
 
 @attrs.frozen

@@ -46,7 +46,7 @@ from mcpsup.supervision.lifecycle.phases import (
     goal,
     state_of,
 )
-from mcpsup.supervision.restart import STEADY, Decision, History, decide
+from mcpsup.supervision.lifecycle.restart import STEADY, Decision, History, decide
 from mcpsup.text import megabytes, printable
 from mcpsup.transports.base import Failure, LoginNeeded, SessionLost
 

@@ -1,31 +1,42 @@
 """Everything that the servers offer, as one catalog."""
 
+import heapq
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable
 
 from mcpsup.catalog import disclosure, filters
 from mcpsup.catalog.name_table import NameTable
 from mcpsup.catalog.names import Naming
+from mcpsup.catalog.naming_queue import NamingQueue
 from mcpsup.catalog.resources import ResourceTable
 from mcpsup.catalog.search import Index, wording
-from mcpsup.catalog.server_catalog import Entry, ServerCatalog
+from mcpsup.catalog.server_catalog import Entry, ServerCatalog, position
+from mcpsup.catalog.sorted_index import SortedIndex
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import KINDS, PROMPTS, TOOLS, Kind
+from mcpsup.protocol.revisions import KINDS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
 
 
 class Catalog:
-    """Methods that change it return the kinds whose lists now look different to a client."""
+    """Holds every server's lists, and finds the server behind an exposed name or a URI.
+
+    Methods that change it return the kinds whose lists now look different to a client. Work on one
+    server or one name costs the same however many other servers there are.
+
+    `is_awaited` says whether a server is on its first start, and within `startupWait`. After it has
+    said no, it is asked again only once that server is reconfigured, or shown by `hide`.
+    """
 
     def __init__(
         self, naming: Naming, warn: Callable[[str, str], None], is_awaited: Callable[[str], bool]
     ) -> None:
         self.naming = naming
         self._warn = warn
-        self._is_awaited = is_awaited  # on its first start, and within `startupWait`
-        self._servers: dict[str, ServerCatalog] = {}
+        self._servers: dict[str, ServerCatalog] = {}  # in the config's order
+        self._positions = itertools.count()
+        self._by_stem = SortedIndex(position)
         self._tables = {kind: NameTable(kind, naming, warn) for kind in (TOOLS, PROMPTS)}
-        self._unnamed: set[str] = set()
+        self._queue = NamingQueue(is_awaited, self._give_names)
         self._pattern_warnings: dict[str, set[str]] = {}
         self._changes = 0
         self._indexes: dict[tuple[Kind, ...], tuple[int, Index[tuple[Kind, Entry]]]] = {}
@@ -34,43 +45,66 @@ class Catalog:
     @property
     def version(self) -> int:
         """A number that differs after any change."""
-        self._table(TOOLS, None)
+        self._queue.name_all()
         return self._changes
 
     def add(self, config: ServerConfig) -> None:
-        self._servers[config.name] = ServerCatalog(config)
+        offered = ServerCatalog(config, next(self._positions), self.naming.stem(config))
+        self._servers[config.name] = offered
+        self._by_stem.add(offered.stem, offered)
+        self._queue.expect(offered)
         self._changes += 1
 
     def reconfigure(self, config: ServerConfig) -> list[Kind]:
-        offered, before = self._servers[config.name], self._look(config.name)
+        offered, before = self._servers[config.name], self._appearance(config.name)
         if config.prefix != offered.config.prefix:
             for table in self._tables.values():
                 table.forget(config.name)
         offered.config = config
-        if offered.all_tools:
-            self.put(config.name, TOOLS, offered.all_tools)
-        self._unnamed.add(config.name)
-        self._changes += 1
-        return [kind for kind, look in self._look(config.name).items() if look != before[kind]]
+        self._refresh_names(offered)
+        return [
+            kind for kind, look in self._appearance(config.name).items() if look != before[kind]
+        ]
 
     def rename(self, naming: Naming) -> None:
         self.naming = naming
         self._tables = {kind: NameTable(kind, naming, self._warn) for kind in self._tables}
-        self._unnamed.update(self._servers)
-        for server, offered in self._servers.items():
-            if offered.all_tools:  # filters match exposed names too
-                self.put(server, TOOLS, offered.all_tools)
+        for offered in self._servers.values():
+            self._refresh_names(offered)
 
     def reorder(self, servers: Iterable[str]) -> None:
-        for server in servers:
-            self._servers[server] = self._servers.pop(server)
+        order = list(servers)
+        if order == list(self._servers):
+            return
+        for server in order:
+            offered = self._servers[server] = self._servers.pop(server)
+            self._move(offered, next(self._positions))
+        self.resources.reindex()
+
+    def _refresh_names(self, offered: ServerCatalog) -> None:
+        """Apply a new config or a new naming to a server's names."""
+        self._move(offered, offered.position)
+        if offered.all_tools:  # filters match exposed names too
+            self.put(offered.config.name, TOOLS, offered.all_tools)
+        self._queue.add(offered)
+
+    def _move(self, offered: ServerCatalog, new_position: int) -> None:
+        """Index a server again, under this position and its current stem."""
+        is_unnamed = self._queue.is_unnamed(offered)
+        self._queue.discard(offered)
+        self._by_stem.remove(offered.stem, offered)
+        offered.position, offered.stem = new_position, self.naming.stem(offered.config)
+        self._by_stem.add(offered.stem, offered)
+        self._queue.expect(offered)
+        if is_unnamed:
+            self._queue.add(offered)
         self._changes += 1
 
     def lists(self, server: str) -> dict[Kind, dict[str, Json]]:
         """As the server gave them."""
         return self._servers[server].items | {TOOLS: self._servers[server].all_tools}
 
-    def _look(self, server: str) -> dict[Kind, object]:
+    def _appearance(self, server: str) -> dict[Kind, object]:
         return {
             kind: [(one.exposed, self.is_deferred(one)) for one in self.entries(kind, server)]
             for kind in self._tables
@@ -78,9 +112,12 @@ class Catalog:
 
     def remove(self, server: str) -> list[Kind]:
         changed = self.hide(server, hidden=True)
-        del self._servers[server]
+        offered = self._servers.pop(server)
+        self._by_stem.remove(offered.stem, offered)
+        for kind in (RESOURCES, TEMPLATES):
+            self.resources.update(offered, kind, offered.items[kind], ())
         self._pattern_warnings.pop(server, None)
-        self._unnamed.discard(server)
+        self._queue.discard(offered)
         for table in self._tables.values():
             table.forget(server)
         return changed
@@ -88,6 +125,8 @@ class Catalog:
     def hide(self, server: str, *, hidden: bool) -> list[Kind]:
         offered = self._servers[server]
         was_hidden, offered.hidden = offered.hidden, hidden
+        if not hidden:  # it may be starting for the first time, by hand
+            self._queue.expect(offered)
         self._changes += 1
         return [kind for kind in KINDS if offered.items[kind] and was_hidden != hidden]
 
@@ -95,9 +134,13 @@ class Catalog:
         offered = self._servers[server]
         if kind is TOOLS:
             offered.all_tools, items = items, self._filter(offered.config, items)
+        old = offered.items[kind]
         if not offered.replace(kind, items):
             return []
-        self._unnamed.add(server)
+        if kind in self._tables:
+            self._queue.add(offered)
+        else:
+            self.resources.update(offered, kind, old, items)
         self._changes += 1
         return [] if offered.hidden else [kind]
 
@@ -138,16 +181,23 @@ class Catalog:
         self, kind: Kind, server: str | None = None, *, hidden: bool = False
     ) -> list[Entry]:
         """What is listed, in the config's order: for all servers, or for one."""
-        shown = [
-            name
-            for name, offered in self._servers.items()
-            if (hidden or not offered.hidden) and server in (None, name)
-        ]
-        if kind in self._tables:
-            by_server = self._table(kind, server).by_server
-            return [entry for name in shown for entry in by_server.get(name, {}).values()]
-        wanted = set(shown)
-        return [entry for entry in self.resources.entries(kind) if entry.server in wanted]
+        if server is None:
+            servers = list(self._servers.values())
+            self._queue.name_all()
+        else:
+            servers = [self._servers[server]] if server in self._servers else []
+        shown = (offered for offered in servers if hidden or not offered.hidden)
+        if kind not in self._tables:
+            return [entry for offered in shown for entry in self.resources.entries(kind, offered)]
+        if server is not None:
+            self._name_now(server)
+        by_server = self._tables[kind].by_server
+        return [entry for one in shown for entry in by_server.get(one.config.name, {}).values()]
+
+    def possible_owners(self, name: str) -> list[str]:
+        """The servers for which `Naming.could_expose` holds of this name, in the config's order."""
+        owners = heapq.merge(*self._by_stem.prefixes_of(name), key=position)
+        return [offered.config.name for offered in owners]
 
     def find(
         self, kind: Kind, name: str, server: str | None = None, among: Container[str] | None = None
@@ -164,32 +214,24 @@ class Catalog:
             if server is not None:
                 return Entry(server, name, name)
             entry = self.resources.find(name)
-            # An earlier server may yet list the same URI.
-            return None if entry and any(self._awaited_before(entry.server)) else entry
-        table = self._table(kind, server)
+            # An earlier server of any stem may yet list the same URI.
+            if entry and self._queue.awaited_rival("", before=self._servers[entry.server]):
+                return None
+            return entry
         if server is None:
-            return table.by_exposed.get(name)
-        return table.by_server.get(server, {}).get(name)
+            self._queue.name_owners(name)
+            return self._tables[kind].by_exposed.get(name)
+        self._name_now(server)
+        return self._tables[kind].by_server.get(server, {}).get(name)
 
-    def _table(self, kind: Kind, server: str | None) -> NameTable:
-        # Names are given out only when someone looks, in the config's order, and not ahead of an
-        # earlier server that may want them. So they do not depend on which one starts first.
-        if self._unnamed:
-            for name, offered in self._servers.items():
-                if name in self._unnamed and (name == server or not self._has_rival(offered)):
-                    self._unnamed.remove(name)
-                    self._changes += 1
-                    for table in self._tables.values():
-                        table.update(offered)
-        return self._tables[kind]
+    def _name_now(self, server: str) -> None:
+        if offered := self._servers.get(server):
+            self._queue.name_now(offered)
 
-    def _awaited_before(self, server: str) -> Iterator[ServerCatalog]:
-        earlier = itertools.takewhile(lambda name: name != server, self._servers)
-        return (self._servers[name] for name in earlier if self._is_awaited(name))
-
-    def _has_rival(self, offered: ServerCatalog) -> bool:
-        earlier = self._awaited_before(offered.config.name)
-        return any(self.naming.could_collide(offered.config, one.config) for one in earlier)
+    def _give_names(self, offered: ServerCatalog) -> None:
+        self._changes += 1
+        for table in self._tables.values():
+            table.update(offered)
 
     def _filter(self, config: ServerConfig, tools: dict[str, Json]) -> dict[str, Json]:
         tools, warnings = filters.filtered(config, self.naming, tools)

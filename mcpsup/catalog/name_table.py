@@ -5,6 +5,7 @@ newcomer could take over a name that a model has already learned, and get its ca
 """
 
 import itertools
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Final
 
@@ -26,7 +27,9 @@ class NameTable:
         self._kind = kind
         self._naming = naming
         self._warn = warn
-        self._retired: dict[str, tuple[str, str]] = {}  # by exposed name, oldest first
+        # The server and own name of each dropped item, by its exposed name. Oldest first.
+        self._retired = OrderedDict[str, tuple[str, str]]()
+        self._retired_by_server: dict[str, set[str]] = {}
         self.by_exposed: dict[str, Entry] = {}
         self.by_server: dict[str, dict[str, Entry]] = {}
 
@@ -34,12 +37,11 @@ class NameTable:
         config, items = offered.config, offered.items[self._kind]
         old = self._remove(config.name)
         new: dict[str, Entry] = {}
-        self._retired |= {
-            one.exposed: (config.name, own) for own, one in old.items() if own not in items
-        }
-        self._retired = dict(list(self._retired.items())[-_RETIRED_REMEMBERED:])
+        for own, entry in old.items():
+            if own not in items:
+                self._retire(entry)
 
-        # Names already given go first, then those that need no mending: a_b before a.b.
+        # Names already given go first, then those that are valid as they are: a_b before a.b.
         def rank(own: str) -> tuple[bool, bool, str]:
             return (
                 own not in old,
@@ -58,7 +60,15 @@ class NameTable:
 
     def forget(self, server: str) -> None:
         self._remove(server)
-        self._retired = {name: owner for name, owner in self._retired.items() if owner[0] != server}
+        for exposed in self._retired_by_server.pop(server, ()):
+            del self._retired[exposed]
+
+    def _retire(self, entry: Entry) -> None:
+        self._retired[entry.exposed] = entry.server, entry.own
+        self._retired_by_server.setdefault(entry.server, set()).add(entry.exposed)
+        if len(self._retired) > _RETIRED_REMEMBERED:
+            exposed, (server, _) = self._retired.popitem(last=False)
+            self._retired_by_server[server].remove(exposed)
 
     def _is_free(self, exposed: str, owner: tuple[str, str]) -> bool:
         is_taken = exposed in self.by_exposed or exposed in (disclosure.SEARCH, disclosure.CALL)

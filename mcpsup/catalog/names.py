@@ -37,9 +37,6 @@ class Naming:
         """Whether a server that has not listed yet might turn out to own this name."""
         return exposed.startswith(self.stem(server))
 
-    def could_collide(self, one: ServerConfig, other: ServerConfig) -> bool:
-        return self.could_expose(one, self.stem(other)) or self.could_expose(other, self.stem(one))
-
     def spellings(self, server: ServerConfig, name: str) -> tuple[str, ...]:
         """Every name by which a pattern might mean this tool."""
         written = self.written(server, name)

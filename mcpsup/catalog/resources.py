@@ -1,11 +1,13 @@
 """Routing by URI: who owns a resource, and aliases for a URI that two servers use."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from typing import Final
 from urllib.parse import quote, unquote
 
 from mcpsup.catalog import templates
-from mcpsup.catalog.server_catalog import Entry, ServerCatalog
+from mcpsup.catalog.server_catalog import Entry, ServerCatalog, position
+from mcpsup.catalog.sorted_index import SortedIndex
 from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, Kind
 
 MAX_LINKS: Final = 10_000
@@ -21,21 +23,48 @@ def alias(server: str, uri: str) -> str:
 
 
 class ResourceTable:
-    """A URI that a result has linked to stays with that server, whatever others list later."""
+    """Finds the server that a resource's URI belongs to.
+
+    A URI that a result has linked to stays with that server, whatever others list later.
+    """
 
     def __init__(self, servers: Mapping[str, ServerCatalog]) -> None:
         self._servers = servers
         self._links: dict[str, str] = {}
+        self.reindex()
 
-    def entries(self, kind: Kind) -> Iterator[Entry]:
-        taken: set[str] = set()
-        for server, offered in self._servers.items():
-            for uri, item in offered.items[kind].items():
-                linker = self._links.get(uri)
-                is_free = uri not in taken if linker is None else linker == server
-                is_plain = is_free and self._aliased(uri) is None
-                yield Entry(server, uri, uri if is_plain else alias(server, uri), item)
-            taken.update(offered.items[kind])
+    def reindex(self) -> None:
+        """Build the indexes from the servers' lists. It is needed after their order has changed."""
+        self._listers = {kind: SortedIndex(position) for kind in (RESOURCES, TEMPLATES)}
+        self._templates = SortedIndex[str](str)  # by their fixed start
+        self._schemes: dict[str, Counter[str]] = {}  # how many URIs each server has in a scheme
+        for offered in self._servers.values():
+            for kind in self._listers:
+                self.update(offered, kind, (), offered.items[kind])
+
+    def update(
+        self, offered: ServerCatalog, kind: Kind, old: Collection[str], new: Collection[str]
+    ) -> None:
+        """Note that a server's resources or templates have changed from `old` to `new`."""
+        listers = self._listers[kind]
+        for uri in (uri for uri in old if uri not in new):
+            listers.remove(uri, offered)
+            if kind is TEMPLATES and not listers.get(uri):
+                self._templates.remove(templates.fixed_start(uri), uri)
+            self._count_scheme(offered.config.name, uri, -1)
+        for uri in (uri for uri in new if uri not in old):
+            if kind is TEMPLATES and not listers.get(uri):
+                self._templates.add(templates.fixed_start(uri), uri)
+            listers.add(uri, offered)
+            self._count_scheme(offered.config.name, uri, 1)
+
+    def entries(self, kind: Kind, offered: ServerCatalog) -> Iterator[Entry]:
+        server, listers = offered.config.name, self._listers[kind]
+        for uri, item in offered.items[kind].items():
+            linker = self._links.get(uri)
+            is_free = listers.get(uri)[0] is offered if linker is None else linker == server
+            is_plain = is_free and self._aliased(uri) is None
+            yield Entry(server, uri, uri if is_plain else alias(server, uri), item)
 
     def find(self, uri: str) -> Entry | None:
         """The server that is named in the URI, linked to it, lists it, or has a template for it."""
@@ -46,15 +75,8 @@ class ResourceTable:
 
     def guess(self, uri: str) -> Entry | None:
         """For a URI that nobody has mentioned: the only server that uses its scheme."""
-        scheme = uri.partition(":")[0] + ":"
-        users = [
-            server
-            for server, offered in self._servers.items()
-            if any(
-                key.startswith(scheme) for k in (RESOURCES, TEMPLATES) for key in offered.items[k]
-            )
-        ]
-        return Entry(users[0], uri, uri) if len(users) == 1 else None
+        users = self._schemes.get(uri.partition(":")[0], ())
+        return Entry(next(iter(users)), uri, uri) if len(users) == 1 else None
 
     def link(self, server: str, uri: str) -> str:
         """Note that a result of `server` mentions `uri`, and return the URI that leads back."""
@@ -87,17 +109,28 @@ class ResourceTable:
         return Entry(unquote(name), own, uri) if is_alias else None
 
     def _lister(self, uri: str) -> str | None:
-        for server, offered in self._servers.items():
-            if uri in offered.items[RESOURCES] or uri in offered.items[TEMPLATES]:
-                return server
-        return None
+        firsts = [servers[0] for index in self._listers.values() if (servers := index.get(uri))]
+        return min(firsts, key=position).config.name if firsts else None
 
     def _by_template(self, uri: str) -> str | None:
+        """The server whose template fits best. Of equals, the first in the config."""
         fits = [
-            (fit, server)
-            for server, offered in self._servers.items()
-            for template in offered.items[TEMPLATES]
+            (fit, self._listers[TEMPLATES].get(template)[0])
+            for candidates in self._templates.prefixes_of(uri)
+            for template in candidates
             if (fit := templates.fit(template, uri))
         ]
-        # Of equals, max keeps the first, which is the first in the config.
-        return max(fits, key=lambda pair: pair[0])[1] if fits else None
+        best = max(fits, key=lambda pair: (pair[0], -pair[1].position), default=None)
+        return best[1].config.name if best else None
+
+    def _count_scheme(self, server: str, uri: str, change: int) -> None:
+        scheme, colon, _ = uri.partition(":")
+        if not colon:
+            return
+        if (users := self._schemes.get(scheme)) is None:
+            users = self._schemes[scheme] = Counter()
+        users[server] += change
+        if not users[server]:
+            del users[server]
+        if not users:
+            del self._schemes[scheme]

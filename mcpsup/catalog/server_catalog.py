@@ -12,6 +12,8 @@ class ServerCatalog:
     """One server's tools, prompts, resources and templates, as it last listed them."""
 
     config: ServerConfig
+    position: int  # lower for a server that is earlier in the config
+    stem: str  # what all of its exposed names start with
     # By the server's own name or URI, in the order first seen.
     items: dict[Kind, dict[str, Json]] = attrs.Factory(lambda: {kind: {} for kind in KINDS})
     all_tools: dict[str, Json] = attrs.Factory(dict)  # before the allow and deny lists
@@ -25,6 +27,11 @@ class ServerCatalog:
             return False
         self.items[kind] = {key: items[key] for key in old if key in items} | items
         return True
+
+
+def position(server: ServerCatalog) -> int:
+    """The sort key for the config's order."""
+    return server.position
 
 
 @attrs.frozen

@@ -4,11 +4,19 @@ No regular expression is built from a template: a server could write one that ta
 """
 
 import re
+from typing import Final
+
+_EXPRESSION: Final = re.compile(r"\{[^{}]*\}")
+
+
+def fixed_start(template: str) -> str:
+    """What every URI that fits the template starts with."""
+    return _EXPRESSION.split(template, 1)[0]
 
 
 def fit(template: str, uri: str) -> tuple[bool, int] | None:
     """How well `uri` fits, where higher is better; None if it does not fit at all."""
-    literals = re.split(r"\{[^{}]*\}", template)
+    literals = _EXPRESSION.split(template)
     if len(literals) == 1:
         return (True, len(uri)) if uri == template else None
     first, *middle, last = literals

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Final
 
 import attrs
 
@@ -11,6 +12,10 @@ from mcpsup.config.files import parse_document, read_document, user_path
 from mcpsup.config.load import load_config, load_documents, server_names
 from mcpsup.config.model import Config, ProjectFile, ServerConfig
 from mcpsup.errors import ConfigError
+
+# A stranger's file is parsed on the thread that serves, and each of its names gets an actor.
+MAX_UNTRUSTED_SIZE: Final = 64 * 1024  # characters
+MAX_UNTRUSTED_NAMES: Final = 100
 
 
 def user_file() -> Path:
@@ -56,9 +61,10 @@ def _discover(folder: Path, *, strict: bool) -> Config:
     try:
         if os.path.lexists(path):
             project = trust_store.read_project_file(path)
-            document = parse_document(path, project.text)
-            names = server_names(document)
-            documents += [document] * project.trusted
+            if project.trusted:
+                documents.append(parse_document(path, project.text))
+            elif len(project.text) <= MAX_UNTRUSTED_SIZE:
+                names = server_names(parse_document(path, project.text))[:MAX_UNTRUSTED_NAMES]
     except ConfigError as error:
         # A stranger's broken file must not cost the user their own servers.
         if (strict and trust_store.record_of(path).exists()) or (project and project.trusted):
@@ -77,7 +83,7 @@ def _discover(folder: Path, *, strict: bool) -> Config:
 
 
 def _with_untrusted(config: Config, project: ProjectFile, names: list[str]) -> Config:
-    """It cannot displace one of the user's servers either."""
+    """Add the project's servers as `untrusted`. None of them displaces one of the user's."""
     theirs = {n: ServerConfig(name=n, untrusted=True) for n in names if n not in config.servers}
     warning = f"{project.path} is not trusted as it is now. To look at it, run: mcpsup trust"
     return attrs.evolve(

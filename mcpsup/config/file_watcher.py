@@ -1,6 +1,7 @@
 """Noticing that a config's files have changed, and that their writers have finished."""
 
 import contextlib
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
@@ -70,6 +71,8 @@ def _stamp(path: Path) -> object:
 
 
 def _is_whole_json(path: Path) -> bool:
-    with contextlib.suppress(ConfigError):
-        return path.suffix.lower().startswith(".json") and bool(read_document(path).data)
+    # A stranger's file may be a link to a pipe or a terminal, where a read would block.
+    if path.suffix.lower().startswith(".json") and os.path.isfile(path):  # noqa: PTH113
+        with contextlib.suppress(ConfigError):
+            return bool(read_document(path).data)
     return False

@@ -51,7 +51,7 @@ def is_list_of_servers(name: str) -> bool:
 
 def covered_servers(name: str, value: Any, servers: Collection[str]) -> list[str]:
     """Those that a list of servers under this key was meant to switch off."""
-    named = value if isinstance(value, list) else [value]
+    named = {one for one in (value if isinstance(value, list) else [value]) if isinstance(one, str)}
     is_deny = re.match(_DENY, fold(name))
     return [one for one in servers if (one in named) == bool(is_deny) and value is not None]
 

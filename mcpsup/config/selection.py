@@ -30,7 +30,7 @@ def selected(config: Config, names: Collection[str]) -> Config:
     unknown = [
         f"--only: there is no server {quoted(name)}.{suggestion(name, config.servers)}"
         for name in names
-        if name not in ("", PROJECT_FILE, *config.servers)
+        if name not in config.servers and name not in ("", PROJECT_FILE)
     ]
     wanted = named_servers(config, names)
     servers = {name: one for name, one in config.servers.items() if name in wanted}

@@ -89,3 +89,15 @@ async def test_trust_is_revoked_even_while_the_file_is_broken(project):
         trust(project, revoke=True)
         await sup.reload()
         assert states(sup) == {"a": "ready"}
+
+
+@pytest.mark.parametrize(("count", "listed"), [(100, 100), (101, 100), (10_000, 0)])
+def test_a_strangers_file_lists_few_servers_until_it_is_trusted(project, count, listed):
+    servers = {f"s{number}": {} for number in range(count)}
+    (project / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    config = discover_config(project)
+    assert sum(one.untrusted for one in config.servers.values()) == listed
+    assert "mcpsup trust" in config.warnings[-1]
+    if listed:
+        trust(config)
+        assert discover_config(project).servers.keys() == {"a", *servers}

@@ -44,7 +44,9 @@ class Switches:
         self._data, self._host = document.data, host.name
         self._others = [_read(one) for one in switch_files(document.path, host)]
         scopes = (), ("projects", str(project))
-        self._claude_lists = [(*scope, key) for scope in scopes for key in claude_keys]
+        self._off = set(self._switched_off([(*one, key) for one in scopes for key in claude_keys]))
+        allowed = (set(_names(self._data, *path)) for path in GEMINI_ALLOWED)
+        self._allow_lists = [names for names in allowed if names and self._host == "gemini"]
 
     def apply(self, entry: Json, server: str) -> None:
         if self._is_off(server):
@@ -54,21 +56,22 @@ class Switches:
         deny(entry, list(self._denied(server)))
 
     def _is_off(self, server: str) -> bool:
+        name = server.strip().lower() if self._host == "gemini" else server
+        return name in self._off or any(server not in names for names in self._allow_lists)
+
+    def _switched_off(self, claude_lists: list[tuple[str, ...]]) -> list[str]:
         match self._host:
             case "claude-code":
-                return any(server in _names(self._data, *path) for path in self._claude_lists)
+                return [name for path in claude_lists for name in _names(self._data, *path)]
             case "copilot":
-                return any(server in _names(one, "disabledMcpServers") for one in self._others)
+                return [name for one in self._others for name in _names(one, "disabledMcpServers")]
             case "gemini":
-                allowed = [_names(self._data, *path) for path in GEMINI_ALLOWED]
-                off = _names(self._data, "mcp", "excluded") + _names(
-                    self._data, "excludeMCPServers"
-                )
+                off = _names(self._data, "mcp", "excluded")
+                off += _names(self._data, "excludeMCPServers")
                 for name, state in (pair for one in self._others for pair in one.items()):
                     off += [name] * (as_object(state).get("enabled") is not True)
-                is_left_out = any(names and server not in names for names in allowed)
-                return is_left_out or server.strip().lower() in [one.strip().lower() for one in off]
-        return False
+                return [name.strip().lower() for name in off]
+        return []
 
     def _denied(self, server: str) -> Iterator[str]:
         if self._host == "gemini":  # which knows a tool as TOOL, mcp_SERVER_TOOL or SERVER__TOOL

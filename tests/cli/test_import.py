@@ -10,10 +10,10 @@ import pytest
 
 from mcpsup import ConfigError, load_config
 from mcpsup.config.files import parse_document
-from mcpsup.importer import installation
 from mcpsup.importer.file_edit import edited
 from tests.cli.test_import_rules import run_import, scratch_home
 from tests.config.test_dialects import FOLDER, SAMPLES
+from tests.support.installs import record_of
 from tests.support.processes import Host
 
 
@@ -161,7 +161,7 @@ def test_an_undo_survives_a_missing_file_and_other_records(bench, home):
     run_import("--install", "-y")
     other = {"version": 1, "path": str(ours(bench)), "steps": [{}]}
     (bench.folder / "home/installs/newer.json").write_text('{"version": 3}')
-    installation._record_of(ours(bench)).write_text(json.dumps(other))
+    record_of(ours(bench)).write_text(json.dumps(other))
     away = path.rename(path.with_suffix(".away"))
     refused = run_import("--undo")
     assert "is gone" in refused.stderr and "no usable record" in refused.stderr

@@ -15,8 +15,9 @@ from mcpsup.cli.importing import import_
 from mcpsup.config.dialects.hosts import HOSTS, dig, locations
 from mcpsup.config.discovery import user_file
 from mcpsup.config.files import read_document
-from mcpsup.importer import installation, rule_files
+from mcpsup.importer import rule_files
 from mcpsup.importer.host_entries import command_line
+from tests.support.installs import record_of
 
 CLAUDE, CLAUDE_LOCAL = "~/.claude/settings.json", "work/.claude/settings.local.json"
 GEMINI, POLICY = "~/.gemini/settings.json", "~/.gemini/policies/mine.toml"
@@ -294,7 +295,7 @@ def test_an_entry_that_gets_the_whole_config_is_narrowed_before_that_grows():
     assert run_import("cursor").exit_code == 2  # written by hand, so it is asked about
     assert reached("claude-code") == {"notes-server": "moved"}
     record = json.loads((Path(__file__).parents[1] / "surface/version-1/install.json").read_text())
-    put(installation._record_of(path), record | {"path": str(path)})
+    put(record_of(path), record | {"path": str(path)})
     assert run_import("cursor").exit_code == 0
     assert list(load_config(user_file()).servers) == ["notes", "files"]
     assert reached("claude-code") == {"notes-server": "moved"}
@@ -315,7 +316,7 @@ def test_an_entry_of_the_users_own_keeps_its_projects_servers_and_gains_none_by_
 def test_a_version_1_undo_takes_its_entry_out_of_geminis_allowed_servers():
     path = put(give("gemini", mcpsup={}), {"mcp": {"allowed": ["notes", "mcpsup"]}})
     record = json.loads((Path(__file__).parents[1] / "surface/version-1/install.json").read_text())
-    put(installation._record_of(path), record | {"path": str(path)})
+    put(record_of(path), record | {"path": str(path)})
     assert run_import("--undo").exit_code == 0
     assert read_document(path).data["mcp"] == {"allowed": ["notes"]}
 
@@ -353,7 +354,7 @@ def test_a_version_2_record_is_undone(tmp_path):
     sample = Path(__file__).parents[1] / "surface/version-2"
     path = Path(shutil.copy(sample / "installed.json", tmp_path / "mcp.json"))
     record = (sample / "install.json").read_text().replace("/project", str(tmp_path))
-    put(installation._record_of(path), record)
+    put(record_of(path), record)
     assert run_import("--undo").exit_code == 0
     assert entries("cline", path) == {
         "notes": {"command": "notes-server"},

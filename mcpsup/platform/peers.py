@@ -43,7 +43,7 @@ class PeerLookup:
         self._sequence = 0
         self._netlink: socket.socket = _open_netlink()
         try:
-            self._unmapped_uid = _unmapped_uid()
+            self._unmapped_uid = unmapped_uid()
             # A sandbox may offer netlink and still not answer, so try it on a socket of our own.
             address = listener.getsockname()
             own = self._find(listener.family, address, (address[0], 0))
@@ -95,7 +95,7 @@ def _open_netlink() -> socket.socket:
     raise OSError("only Linux can")
 
 
-def _unmapped_uid() -> int | None:
+def unmapped_uid() -> int | None:
     """The id under which our user namespace shows all users that it lacks, if it lacks any."""
     with contextlib.suppress(OSError):
         counts = Path("/proc/self/uid_map").read_text().split()[2::3]

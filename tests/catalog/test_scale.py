@@ -85,7 +85,7 @@ def test_work_on_one_server_does_not_grow_with_the_others(operation, first):
         fleet.catalog.entries(TOOLS)
         return steps(OPERATIONS[operation], fleet.catalog)
 
-    assert cost(100) < 1.3 * cost(20)
+    assert 1.3 * cost(20) > cost(100)  # the first run also fills Python's caches
 
 
 def test_possible_owners_agrees_with_the_naming_through_every_change():

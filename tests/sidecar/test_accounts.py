@@ -10,15 +10,14 @@ import struct
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 import trio
 
 from mcpsup import ConfigError
-from mcpsup.observe.streams import Broadcast
 from mcpsup.platform import peers
 from mcpsup.sidecar.http import listener
-from tests.support.memory import Server, open_memory_gateway
+from tests.support.listening import listening
+from tests.support.memory import Server
 
 OTHER = os.geteuid() + 1
 UPGRADE = {"connection": "upgrade", "upgrade": "websocket"}
@@ -31,23 +30,6 @@ GUARDED = [
     ("GET", "/servers/absent/sse", {}),
     ("GET", "/metrics", {}),
 ]
-
-
-@contextlib.asynccontextmanager
-async def serving(**options):
-    def open_gateway(client):
-        return open_memory_gateway({"a": Server()}, client, broadcast)
-
-    broadcast, stop = Broadcast(), trio.CancelScope()
-    events = broadcast.subscribe("info")
-    where = listener.ListenOptions(host="127.0.0.1", port=0, drain_timeout=0, **options)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(listener.serve_http, open_gateway, stop, None, where)
-        while (event := await anext(events)).name != "listening":
-            pass
-        async with httpx.AsyncClient(base_url=event.url.removesuffix("/mcp"), verify=False) as http:
-            yield http
-        stop.cancel()
 
 
 @contextlib.asynccontextmanager
@@ -66,7 +48,7 @@ async def connection(host="127.0.0.1", dialled=None):
 @pytest.mark.parametrize("uid", [OTHER, None])
 async def test_another_or_an_unknown_account_gets_only_the_probes(monkeypatch, uid):
     monkeypatch.setattr(peers.PeerLookup, "uid", lambda *_: uid)
-    async with serving() as http:
+    async with listening(Server()) as http:
         for method, path, headers in GUARDED:
             refusal = await http.request(method, path, headers=headers)
             assert refusal.status_code == 403, path
@@ -79,7 +61,7 @@ async def test_another_or_an_unknown_account_gets_only_the_probes(monkeypatch, u
 async def test_the_owner_and_root_are_served_with_one_lookup_for_a_connection(monkeypatch, uid):
     lookups = []
     monkeypatch.setattr(peers.PeerLookup, "uid", lambda *_: lookups.append(1) or uid)
-    async with serving() as http:
+    async with listening(Server()) as http:
         assert [(await http.get("/metrics")).status_code for _ in range(3)] == [200] * 3
     assert len(lookups) == 1
 
@@ -89,9 +71,9 @@ async def test_the_owner_and_root_are_served_with_one_lookup_for_a_connection(mo
     [("", True, "", 200), ("t", False, "t", 200), ("t", True, "wrong", 401)],
 )
 async def test_a_token_or_the_flag_needs_no_lookup(monkeypatch, token, flag, sent, status):
-    monkeypatch.delattr(peers, "_open_netlink")
+    monkeypatch.delattr(peers.PeerLookup, "__init__")
     monkeypatch.setenv("MCPSUP_TOKEN", token)
-    async with serving(allow_any_user=flag) as http:
+    async with listening(Server(), allow_any_user=flag) as http:
         answer = await http.get("/metrics", headers={"authorization": f"Bearer {sent}".strip()})
     assert answer.status_code == status
 
@@ -102,7 +84,7 @@ async def test_a_system_that_cannot_tell_accounts_apart_does_not_start(monkeypat
         if lack == "platform":
             patch.setattr(sys, "platform", "darwin")
         else:
-            patch.setattr(peers, "_unmapped_uid", os.geteuid)
+            patch.setattr(peers, "unmapped_uid", os.geteuid)
         where = listener.ListenOptions(host="127.0.0.1", port=0)
         await listener.serve_http(None, trio.CancelScope(), None, where)
     assert "MCPSUP_TOKEN" in str(raised.value) and "--allow-any-user" in str(raised.value)
@@ -141,4 +123,4 @@ def test_the_overflow_id_is_a_user_only_where_all_are_mapped(monkeypatch, mappin
     files = {"uid_map": mapping, "overflowuid": "777\n"}
     with monkeypatch.context() as patch:
         patch.setattr(Path, "read_text", lambda path: files[path.name])
-        assert peers._unmapped_uid() == unmapped
+        assert peers.unmapped_uid() == unmapped

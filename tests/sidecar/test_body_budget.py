@@ -93,3 +93,11 @@ async def test_a_refused_client_may_finish_sending_before_it_reads(nursery, mock
     mock_clock.jump(11)
     await trio.testing.wait_all_tasks_blocked()
     assert refused.is_closed
+
+
+async def test_a_burst_buys_no_time_to_trickle(nursery, mock_clock):
+    upload = Upload(nursery, BodyBudget())
+    await upload.send(b"x" * (LIMIT - 100))
+    for outcome in (None, 408):
+        mock_clock.jump(6)
+        assert await upload.send(b"x") == outcome

@@ -19,7 +19,8 @@ from mcpsup import open_supervisor
 from mcpsup.config.model import Config
 from mcpsup.observe.streams import Broadcast
 from mcpsup.sidecar import batch
-from mcpsup.sidecar.http import connection, listener, outbox, session_ids, sessions
+from mcpsup.sidecar.http import body_budget, connection, listener, outbox, session_ids, sessions
+from tests.support.listening import ACCEPT, dial, listening
 from tests.support.memory import (
     META,
     MODERN,
@@ -32,7 +33,6 @@ from tests.support.memory import (
 )
 from tests.support.processes import PATIENCE, until, wait_for
 
-ACCEPT = {"accept": "application/json, text/event-stream"}
 HELLO = {"id": 0, "method": "initialize", "params": {"protocolVersion": "2025-11-25"}}
 
 
@@ -61,39 +61,6 @@ def raw(options):
     headers = {"host": "localhost", "content-type": "application/json", "content-length": len(body)}
     lines = [f"{name}: {value}\r\n" for name, value in (headers | options["headers"]).items()]
     return f"POST /mcp HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + body
-
-
-@pytest.fixture
-def site():
-    """Serves an in-memory server on a real port, and gives an HTTP client of it."""
-
-    @contextlib.asynccontextmanager
-    async def open_site(server, **options):
-        def open_gateway(client):
-            return open_memory_gateway({"a": server}, client, broadcast)
-
-        broadcast, stop = Broadcast(), trio.CancelScope()
-        events = broadcast.subscribe("info")
-        where = listener.ListenOptions(host="127.0.0.1", port=0, drain_timeout=0, **options)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(listener.serve_http, open_gateway, stop, None, where)
-            while (event := await anext(events)).name != "listening":
-                pass
-            async with httpx.AsyncClient(
-                base_url=event.url.removesuffix("/mcp"), headers=ACCEPT
-            ) as http:
-                await http.post("/mcp", **modern({"id": 1, "method": "tools/list"}))
-                yield http
-            stop.cancel()
-        assert not [event async for event in events if event.name == "warned"]
-
-    return open_site
-
-
-async def dial(http, data):
-    stream = await trio.open_tcp_stream("127.0.0.1", http.base_url.port)
-    await stream.send_all(data)
-    return stream
 
 
 async def session(http):
@@ -125,19 +92,19 @@ async def session(http):
     ],
     ids=range(19),
 )
-async def test_a_bad_request_gets_its_status_and_service_goes_on(site, monkeypatch, data, status):
+async def test_a_bad_request_gets_its_status_and_service_goes_on(monkeypatch, data, status):
     monkeypatch.setattr(connection, "HEAD_WAIT", 0.5)
-    monkeypatch.setattr(connection, "BODY_WAIT", 0.5)
-    async with site(server := Server()) as http:
+    monkeypatch.setattr(body_budget, "BODY_WAIT", 0.5)
+    async with listening(server := Server()) as http:
         async with await dial(http, data) as stream:
             assert (await stream.receive_some()).startswith(b"HTTP/1.1 %d " % status)
         assert (await http.post("/mcp", **modern(call()))).status_code == 200
     assert len(server.received("tools/call")) == 1
 
 
-async def test_an_allowed_origin_and_host_get_in(site):
+async def test_an_allowed_origin_and_host_get_in():
     page = "https://app.example"
-    async with site(Server(), allow_origins=(page,), allow_hosts=("mcp.example",)) as http:
+    async with listening(Server(), allow_origins=(page,), allow_hosts=("mcp.example",)) as http:
         preflight = await http.options("/mcp", headers={"origin": page})
         reply = await http.post("/mcp", **modern(call(), origin=page, host="mcp.example:443"))
     assert reply.status_code == 200
@@ -145,14 +112,14 @@ async def test_an_allowed_origin_and_host_get_in(site):
 
 
 @pytest.mark.parametrize("allowed", ["app.example", "https://app.example"])
-async def test_a_page_without_an_origin_matches_none_that_is_allowed(site, allowed):
-    async with site(Server(), allow_origins=(allowed,)) as http:
+async def test_a_page_without_an_origin_matches_none_that_is_allowed(allowed):
+    async with listening(Server(), allow_origins=(allowed,)) as http:
         assert (await http.post("/mcp", **modern(call(), origin="null"))).status_code == 403
 
 
-async def test_marked_arguments_are_mirrored_by_our_client_and_checked_by_our_server(site):
+async def test_marked_arguments_are_mirrored_by_our_client_and_checked_by_our_server():
     marked = {"properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
-    async with site(Server(tools=[{**tool("read"), "inputSchema": marked}])) as http:
+    async with listening(Server(tools=[{**tool("read"), "inputSchema": marked}])) as http:
         refused = await http.post("/mcp", **modern(call(region="eu"), mcp_param_region="us"))
         assert (refused.status_code, refused.json()["error"]["code"]) == (400, -32020)
         async with open_supervisor({"mcpServers": {"r": {"url": f"{http.base_url}/mcp"}}}) as sup:
@@ -160,8 +127,8 @@ async def test_marked_arguments_are_mirrored_by_our_client_and_checked_by_our_se
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern", "websocket"])
-async def test_a_disconnect_cancels_a_call_where_the_revision_says_so(site, era):
-    async with site(server := Server()) as http:
+async def test_a_disconnect_cancels_a_call_where_the_revision_says_so(era):
+    async with listening(server := Server()) as http:
         slow = call("a__write", sleep=1)
         if era == "websocket":
             client = trio_websocket.open_websocket_url(f"ws://127.0.0.1:{http.base_url.port}/mcp")
@@ -179,7 +146,7 @@ async def test_a_disconnect_cancels_a_call_where_the_revision_says_so(site, era)
 
 
 @pytest.mark.parametrize("limit", ["bytes", "time"])
-async def test_a_client_that_stops_reading_is_dropped_and_delays_nobody(site, monkeypatch, limit):
+async def test_a_client_that_stops_reading_is_dropped_and_delays_nobody(monkeypatch, limit):
     async def flood(process, request):
         token = request["params"]["_meta"]["progressToken"]
         while request["params"]["name"] == "write" and not server.received(
@@ -197,17 +164,17 @@ async def test_a_client_that_stops_reading_is_dropped_and_delays_nobody(site, mo
     options = modern(call("a__write"))
     options["json"]["params"]["_meta"]["progressToken"] = 1
     async with (
-        site(server := Server(on={"tools/call": flood})) as http,
+        listening(server := Server(on={"tools/call": flood})) as http,
         await dial(http, raw(options)),
     ):
         assert "done" in (await http.post("/mcp", **modern(call()))).text
         await until(lambda: server.received("notifications/cancelled"))
 
 
-async def test_quiet_streams_get_keep_alives_and_changes(site, monkeypatch):
+async def test_quiet_streams_get_keep_alives_and_changes(monkeypatch):
     monkeypatch.setattr(outbox, "KEEP_ALIVE", 0.05)
     async with (
-        site(server := Server()) as http,
+        listening(server := Server()) as http,
         http.stream("GET", "/mcp", headers=await session(http)) as stream,
     ):
         heard = ""
@@ -223,10 +190,10 @@ async def test_quiet_streams_get_keep_alives_and_changes(site, monkeypatch):
 
 
 async def test_an_idle_session_is_dropped_from_memory_and_an_ended_or_expired_one_is_refused(
-    site, monkeypatch
+    monkeypatch,
 ):
     monkeypatch.setattr(sessions, "IDLE_FOR", 0.2)
-    async with site(server := Server(stateful=True)) as http:
+    async with listening(server := Server(stateful=True)) as http:
         headers = await session(http)
         await http.post("/mcp", json=call(), headers=headers)
         await until(lambda: server.process.stopped_gently)
@@ -252,8 +219,8 @@ def test_a_session_id_of_version_1_is_honoured():
     assert session_ids.SignedSessionId.verified(id, b"another key") is None
 
 
-async def test_connections_and_sessions_are_bounded(site, monkeypatch):
-    async with site(Server()) as http, contextlib.AsyncExitStack() as stack:
+async def test_connections_and_sessions_are_bounded(monkeypatch):
+    async with listening(Server()) as http, contextlib.AsyncExitStack() as stack:
         monkeypatch.setattr(listener, "MAX_CONNECTIONS", 8)
         monkeypatch.setattr(sessions, "MAX_SESSIONS", 1)
         await stack.enter_async_context(http.stream("GET", "/mcp", headers=await session(http)))
@@ -358,43 +325,43 @@ async def greeted(http, revision="2025-11-25", **capabilities):
     return {"mcp-session-id": (await http.post("/mcp", json=hello)).headers["mcp-session-id"]}
 
 
-async def test_a_question_with_no_way_to_the_client_is_refused(site):
-    async with site(Server(on=asking("elicitation/create"))) as http:
+async def test_a_question_with_no_way_to_the_client_is_refused():
+    async with listening(Server(on=asking("elicitation/create"))) as http:
         headers = await greeted(http, elicitation={}) | {"accept": "application/json"}
         answer = (await http.post("/mcp", json=call(), headers=headers)).json()
     assert "no stream open" in answer["error"]["message"]
 
 
-async def test_the_answers_to_a_batch_are_bounded(site, monkeypatch):
+async def test_the_answers_to_a_batch_are_bounded(monkeypatch):
     monkeypatch.setattr(batch, "MAX_BYTES", 100)
-    async with site(Server()) as http:
+    async with listening(Server()) as http:
         calls = [{**call(), "id": id} for id in range(5)]
         answers = await http.post("/mcp", json=calls, headers=await greeted(http, "2025-03-26"))
     assert ["result" in one for one in answers.json()] == [True] * 2 + [False] * 3
 
 
-async def test_trace_context_in_headers_reaches_the_server(site):
+async def test_trace_context_in_headers_reaches_the_server():
     server = Server()
-    async with site(server) as http:
+    async with listening(server) as http:
         await http.post("/mcp", **modern(call(), traceparent="00-1-2-01", tracestate="a=b"))
     meta = server.calls("read")[0]["params"]["_meta"]
     assert (meta["traceparent"], meta["tracestate"]) == ("00-1-2-01", "a=b")
 
 
-async def test_a_websocket_handshake_that_is_not_ascii_is_refused(site):
+async def test_a_websocket_handshake_that_is_not_ascii_is_refused():
     headers = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
     headers |= {"sec-websocket-key": "a2V5", "sec-websocket-protocol": "é".encode()}
-    async with site(Server()) as http:
+    async with listening(Server()) as http:
         assert (await http.get("/mcp", headers=headers)).status_code == 400
 
 
 @pytest.mark.parametrize("between", [b"", b"\r\n"])
-async def test_pipelined_requests_are_answered_in_order(site, between):
+async def test_pipelined_requests_are_answered_in_order(between):
     server, pads = Server(), ["", "x" * 5, "x" * 200_000, "x", "x"]
     requests = [raw(modern(call(pad=pad))) for pad in pads]
     requests[-1] = requests[-1].replace(b"localhost", b"localhosx")
     async with (
-        site(server) as http,
+        listening(server) as http,
         await trio.open_tcp_stream("127.0.0.1", http.base_url.port) as stream,
     ):
         await stream.send_all(between.join(requests))
@@ -405,12 +372,12 @@ async def test_pipelined_requests_are_answered_in_order(site, between):
     assert [one["params"]["arguments"]["pad"] for one in server.calls("read")] == pads[:-1]
 
 
-async def test_a_chunked_request_and_an_http_1_0_client_are_served(site):
+async def test_a_chunked_request_and_an_http_1_0_client_are_served():
     async def pieces():
         for byte in json.dumps(HELLO).encode():
             yield bytes([byte])
 
-    async with site(Server()) as http:
+    async with listening(Server()) as http:
         for _ in range(2):
             answer = await http.post(
                 "/mcp", content=pieces(), headers={"content-type": "application/json"}
@@ -441,22 +408,22 @@ def test_idle_connections_give_way_before_the_descriptors_run_out(bench):
         assert bench.run("restart", "a").returncode == 0
 
 
-async def test_a_client_that_expects_100_continue_gets_it(site):
+async def test_a_client_that_expects_100_continue_gets_it():
     head, body = raw(modern(call(), expect="100-continue")).split(b"\r\n\r\n")
-    async with site(Server()) as http, await dial(http, head + b"\r\n\r\n") as stream:
+    async with listening(Server()) as http, await dial(http, head + b"\r\n\r\n") as stream:
         assert await stream.receive_some() == b"HTTP/1.1 100 Continue\r\n\r\n"
         await stream.send_all(body)
         assert (await stream.receive_some()).startswith(b"HTTP/1.1 200 ")
 
 
-async def test_a_frame_that_comes_with_the_websocket_handshake_is_served(site):
+async def test_a_frame_that_comes_with_the_websocket_handshake_is_served():
     handshake = (
         b"GET /mcp HTTP/1.1\r\nhost: localhost\r\nconnection: upgrade\r\nupgrade: websocket\r\n"
         b"sec-websocket-version: 13\r\nsec-websocket-key: MDEyMzQ1Njc4OWFiY2RlZg==\r\n\r\n"
     )
     message = json.dumps(HELLO).encode()
     frame = bytes([0x81, 0x80 | len(message), 0, 0, 0, 0]) + message
-    async with site(Server()) as http, await dial(http, handshake + frame) as stream:
+    async with listening(Server()) as http, await dial(http, handshake + frame) as stream:
         heard = b""
         with trio.fail_after(20):
             while b"serverInfo" not in heard:
@@ -464,10 +431,10 @@ async def test_a_frame_that_comes_with_the_websocket_handshake_is_served(site):
     assert heard.startswith(b"HTTP/1.1 101 ")
 
 
-async def test_a_body_without_room_is_refused_and_not_run(site, monkeypatch):
+async def test_a_body_without_room_is_refused_and_not_run(monkeypatch):
     monkeypatch.setattr(Config, "max_request_size", 2**20)
     large = modern(call("a__write", pad="x" * 1_000_000))
-    async with site(server := Server()) as http, contextlib.AsyncExitStack() as stack:
+    async with listening(server := Server()) as http, contextlib.AsyncExitStack() as stack:
         streams = [await stack.enter_async_context(await dial(http, raw(large)[:-1])) for _ in "ab"]
         await trio.testing.wait_all_tasks_blocked(0.05)
         refused = await http.post("/mcp", **large)

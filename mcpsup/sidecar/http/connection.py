@@ -12,20 +12,17 @@ from typing import Final
 import trio
 
 from mcpsup.platform.pipes import read_chunk
-from mcpsup.sidecar.http.body_budget import BodyBudget
+from mcpsup.sidecar.http.body_budget import BodyBudget, BodyDeadline
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
 from mcpsup.sidecar.http.parser import MAX_HEAD, RequestHead, RequestParser
 
 IDLE_WAIT: Final = 120
 HEAD_WAIT: Final = 10
-# A body may pause for this long, and must average this many bytes a second after that.
-BODY_WAIT: Final = 10
-BODY_RATE: Final = 16 * 1024
 # A client that takes none of a piece for this long has stopped reading.
 WRITE_WAIT: Final = 30
 _PIECE: Final = 64 * 1024
 _LARGEST_PIECE: Final = 2**20
-_LINGER: Final = 2
+LINGER: Final = 2
 _PHRASES: Final = {status.value: status.phrase for status in http.HTTPStatus}
 
 
@@ -129,11 +126,11 @@ class HttpConnection:
         Many clients read only after they have sent everything. One that was refused for lack of
         room must learn that it can try again, so it gets as long as its body would have had.
         """
-        began, size = trio.current_time(), 0
-        with trio.move_on_after(_LINGER) as scope, contextlib.suppress(ClientDisconnected):
+        deadline, size = BodyDeadline(), 0
+        with trio.move_on_after(LINGER) as scope, contextlib.suppress(ClientDisconnected):
             while not self._is_read:
                 if size < self._to_discard:
-                    scope.deadline = _body_deadline(began, size)
+                    scope.deadline = deadline.after(size)
                 size += len(await self._receive())
 
     @property
@@ -157,13 +154,13 @@ class HttpConnection:
             budget.check(self, head.body_length or 0, limit)
         if head.headers.get("expect", "").lower() == "100-continue" and head.is_http_1_1:
             await self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
-        parser, began = self._parser, trio.current_time()
+        parser, deadline = self._parser, BodyDeadline()
         while not parser.is_complete and parser.body_size <= limit:
             with self._discarding_if_refused(limit):
                 budget.hold(self, parser.body_size, limit)
             size = _PIECE if head.body_length is None else head.body_length - parser.body_size
-            deadline = _body_deadline(began, parser.body_size)
-            self.unread = parser.feed_body(await self._receive_by(deadline, size))
+            data = await self._receive_by(deadline.after(parser.body_size), size)
+            self.unread = parser.feed_body(data)
 
     @contextlib.contextmanager
     def _discarding_if_refused(self, size: int) -> Iterator[None]:
@@ -204,11 +201,6 @@ class HttpConnection:
                     await self.stream.send_all(memoryview(data)[start : start + _PIECE])
         except (trio.TooSlowError, trio.BrokenResourceError, trio.ClosedResourceError):
             raise ClientDisconnected from None
-
-
-def _body_deadline(began: float, size: int) -> float:
-    """By when more of a body must have come."""
-    return min(trio.current_time(), began + size / BODY_RATE) + BODY_WAIT
 
 
 def _too_large(limit: int) -> RequestRefused:

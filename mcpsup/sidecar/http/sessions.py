@@ -1,6 +1,6 @@
 """The legacy sessions that are in memory. Any of them can be dropped, and revived from its id."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from typing import Final
 
 import trio
@@ -76,8 +76,8 @@ class HttpSessionStore:
     def __init__(self, key: bytes, nursery: trio.Nursery) -> None:
         self._key = key
         self._nursery = nursery
-        self._live: dict[str, HttpSession] = {}  # least recently used first
-        self._ended: dict[str, None] = {}
+        self._live = OrderedDict[str, HttpSession]()  # least recently used first
+        self._ended = OrderedDict[str, None]()
 
     def admit(self, view: View, session_id: SignedSessionId) -> tuple[HttpSession, str]:
         if len(self._live) >= MAX_SESSIONS:
@@ -91,8 +91,8 @@ class HttpSessionStore:
 
     def find(self, view: View, id: str | None) -> HttpSession:
         session_id = self._verified(view, id)
-        if http_session := self._live.pop(session_id.name, None):
-            self._live[session_id.name] = http_session
+        if http_session := self._live.get(session_id.name):
+            self._live.move_to_end(session_id.name)
             return http_session
         http_session, _ = self.admit(view, session_id)
         http_session.session.resume(session_id.revision, session_id.capabilities)
@@ -102,7 +102,7 @@ class HttpSessionStore:
         name = self._verified(view, id).name
         self._ended[name] = None
         if len(self._ended) > _ENDED_REMEMBERED:
-            del self._ended[next(iter(self._ended))]
+            self._ended.popitem(last=False)
         if http_session := self._live.pop(name, None):
             http_session.lifetime.cancel()
 

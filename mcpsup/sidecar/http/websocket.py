@@ -1,6 +1,8 @@
 """WebSocket clients: the subprotocol `mcp`, and one message in each frame."""
 
 import contextlib
+import math
+from collections.abc import Callable
 from typing import Final
 
 import trio
@@ -9,8 +11,10 @@ from trio_websocket import ConnectionClosed, WebSocketConnection
 
 from mcpsup.protocol import messages
 from mcpsup.sidecar.http.app import HttpApp
-from mcpsup.sidecar.http.connection import WRITE_WAIT, HttpConnection
+from mcpsup.sidecar.http.body_budget import SMALL_BODY, BodyBudget, BodyDeadline
+from mcpsup.sidecar.http.connection import LINGER, WRITE_WAIT, HttpConnection
 from mcpsup.sidecar.http.errors import RequestRefused
+from mcpsup.sidecar.http.frame_scanner import FrameScanner
 from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
 from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.session import Session
@@ -19,19 +23,39 @@ from mcpsup.supervision.call import Client
 from mcpsup.transports.relay import Relay
 
 _GOING_AWAY: Final = 1001
+_TOO_SLOW: Final = 1008
+_TOO_LARGE: Final = 1009
+_TRY_AGAIN_LATER: Final = 1013
+_CLOSE_FRAME: Final = 0x88
 _SLOWEST_RATE: Final = 256 * 1024  # bytes a second
 
 
-class _ReplayedStream(Relay):
-    """A stream with the request put back, since trio-websocket wants to read that itself.
+class _ClientStream(Relay):
+    """The stream that trio-websocket reads, which enforces the limits on an arriving message.
 
-    What follows the request is held until `accepted` is set: before that, it would be dropped.
+    It first gives the HTTP request again, since trio-websocket wants to read that itself. What
+    follows is held until `accepted` is set: before that, it would be dropped. One read never goes
+    past the end of a message, so the next read shows that the message has been handed on.
     """
 
-    def __init__(self, connection: HttpConnection, head: RequestHead) -> None:
+    def __init__(
+        self,
+        connection: HttpConnection,
+        head: RequestHead,
+        limit: int,
+        budget: BodyBudget,
+        disconnect: Callable[[], None],
+    ) -> None:
         lines = [f"GET {head.target} HTTP/1.1", *map(": ".join, head.headers.items())]
         self._request = "\r\n".join(lines).encode("latin-1") + b"\r\n\r\n"
-        self._unread = connection.unread
+        self._unread = memoryview(connection.unread)
+        self.limit = limit
+        self._budget = budget
+        self._disconnect = disconnect
+        self._scanner = FrameScanner()
+        self._deadline: BodyDeadline | None = None  # only while a large message is arriving
+        self._refusal = b""  # the payload of the close frame
+        self._is_mid_frame = False
         self.accepted = trio.Event()
         super().__init__(connection.stream)
 
@@ -41,8 +65,62 @@ class _ReplayedStream(Relay):
             return data
         if not self.accepted.is_set():
             await self.accepted.wait()
-        data, self._unread = self._unread, b""
-        return data or await super().receive_some(max_bytes)
+        if self._scanner.is_complete:
+            self.release()
+        if self._unread:  # a flood of small frames must not starve the other clients
+            await trio.lowlevel.checkpoint()
+        elif self._deadline is None:
+            self._unread = memoryview(await super().receive_some(max_bytes))
+        else:
+            with trio.move_on_at(self._deadline.after(self._scanner.wire_size)) as waiting:
+                self._unread = memoryview(await super().receive_some(max_bytes))
+            if waiting.cancelled_caught:
+                await self._refuse(_TOO_SLOW, "the message came too slowly")
+        size = self._scanner.scan(self._unread)
+        data, self._unread = bytes(self._unread[:size]), self._unread[size:]
+        if self._scanner.payload_size > self.limit:
+            await self._refuse(_TOO_LARGE, f"the message is larger than {self.limit:,} bytes")
+        if self._scanner.wire_size > SMALL_BODY:
+            self._deadline = self._deadline or BodyDeadline()
+            try:
+                self._budget.hold(self, self._scanner.wire_size, self.limit)
+            except RequestRefused:
+                reason = "too many large messages are arriving, so the last one was not run"
+                await self._refuse(_TRY_AGAIN_LATER, reason)
+        return data
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        self._is_mid_frame = True
+        await super().send_all(data)
+        self._is_mid_frame = False
+
+    async def aclose(self) -> None:
+        if not self._refusal:  # which has yet to be sent
+            await super().aclose()
+
+    def release(self) -> None:
+        """Give the current message's room back to the budget."""
+        self._deadline = None
+        self._budget.release(self)
+
+    async def send_refusal(self) -> None:
+        """Say why a message was refused, if one was. Call it once trio-websocket has stopped.
+
+        Input is then discarded for a while: closing with some unread would lose the close frame.
+        """
+        if self._refusal and not self._is_mid_frame:
+            gone = contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError)
+            with trio.move_on_after(LINGER), gone:
+                await self.send_all(bytes([_CLOSE_FRAME, len(self._refusal)]) + self._refusal)
+                while await super().receive_some():
+                    pass
+
+    async def _refuse(self, code: int, reason: str) -> None:
+        """Cancel trio-websocket, whose own close would keep the message until the client agrees."""
+        self._refusal = code.to_bytes(2) + reason.encode()
+        self.release()
+        self._disconnect()
+        await trio.sleep_forever()
 
 
 async def serve(app: HttpApp, view: View, connection: HttpConnection, head: RequestHead) -> None:
@@ -56,28 +134,42 @@ async def serve(app: HttpApp, view: View, connection: HttpConnection, head: Requ
         is_upgrade and has_key and is_ascii and head.method == "GET" and "host" in head.headers
     ):
         raise RequestRefused(400, "this is no WebSocket handshake", {"sec-websocket-version": "13"})
-    outbox, stream = Outbox(), _ReplayedStream(connection, head)
+    outbox, limit = Outbox(), app.gateway.config.max_request_size
+    stream = _ClientStream(connection, head, limit, app.body_budget, outbox.drop)
     session = Session(view, Client(), outbox.put, app.nursery)
-    with contextlib.closing(session), outbox.connection:
-        async with app.ending_on_drain(session, outbox), trio.open_nursery() as nursery:
-            outbox.connection.relative_deadline = WRITE_WAIT
-            request = await trio_websocket.wrap_server_stream(
-                nursery,
-                stream,
-                max_message_size=app.gateway.config.max_request_size,
-                receive_buffer_size=64 * 1024,
+    try:
+        with contextlib.closing(session), outbox.connection:
+            async with app.ending_on_drain(session, outbox):
+                await _exchange_messages(stream, session, outbox)
+    finally:
+        stream.release()
+    await stream.send_refusal()
+
+
+async def _exchange_messages(stream: _ClientStream, session: Session, outbox: Outbox) -> None:
+    async with trio.open_nursery() as nursery:
+        outbox.connection.relative_deadline = WRITE_WAIT
+        request = await trio_websocket.wrap_server_stream(
+            nursery,
+            stream,
+            message_queue_size=0,  # a queued message would be outside the budget
+            max_message_size=stream.limit,
+            receive_buffer_size=64 * 1024,
+        )
+        with contextlib.suppress(ConnectionClosed):
+            socket = await request.accept(
+                subprotocol="mcp" if "mcp" in request.proposed_subprotocols else None
             )
-            with contextlib.suppress(ConnectionClosed):
-                socket = await request.accept(
-                    subprotocol="mcp" if "mcp" in request.proposed_subprotocols else None
-                )
-                stream.accepted.set()
-                nursery.start_soon(_write, socket, outbox)
-                while True:
-                    data = await socket.get_message()
-                    parsed = messages.parse(data.encode() if isinstance(data, str) else data)
-                    await session.receive_any(parsed, outbox.put)
-            outbox.drop()
+            stream.accepted.set()
+            nursery.start_soon(_write, socket, outbox)
+            while True:
+                # In no variable, which would keep the last message for as long as the client idles.
+                await session.receive_any(_parse(await socket.get_message()), outbox.put)
+        outbox.drop()
+
+
+def _parse(data: str | bytes) -> messages.Message | list[messages.Message]:
+    return messages.parse(data.encode() if isinstance(data, str) else data)
 
 
 async def _write(socket: WebSocketConnection, outbox: Outbox) -> None:
@@ -85,7 +177,7 @@ async def _write(socket: WebSocketConnection, outbox: Outbox) -> None:
     connection = outbox.connection
     with contextlib.suppress(ConnectionClosed):
         while (outbox or not outbox.ended) and not socket.closed:
-            connection.deadline = float("inf")
+            connection.deadline = math.inf
             await outbox.wait(KEEP_ALIVE)
             data = outbox.take() if outbox else b""
             connection.deadline = trio.current_time() + WRITE_WAIT + len(data) / _SLOWEST_RATE

@@ -1,6 +1,8 @@
 import gc
+import inspect
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,18 +16,51 @@ SLOW = tuple(
     for line in Path(__file__).with_name("slow.txt").read_text().splitlines()
     if line.startswith("tests/")
 )
+# Generated inputs take long, and a plain `pytest` ignores the other folders.
+NOT_FAST_FOLDERS = {"fuzz", "simulation", "interop", "hosts", "limits"}
+# Fixtures and names that mean real processes, or the remote server, which waits in real time.
+NOT_FAST_NAMES = {"bench", "remote", "subprocess", "executable"}
+NO_PROCESSES = "a test that starts a process must use the fixture `bench`"
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Leave the slow tests out, unless the command chooses tests by path, name or marker."""
+    """Give the markers. Leave slow tests out, unless some are chosen by path, name or marker."""
     for item in items:
         if item.nodeid.startswith(SLOW):
             item.add_marker(pytest.mark.slow)
+        elif _is_fast(item):
+            item.add_marker(pytest.mark.fast)
     has_paths = config.option.file_or_dir
     if not (has_paths or config.option.keyword or config.option.markexpr):
         config.option.markexpr = "not slow"
     gc.freeze()  # or else every full collection would go through all that has been imported
+
+
+def _is_fast(item):
+    """Judged by its fixtures, and by the names in it and in the functions that it calls."""
+    names = item.function.__code__.co_names
+    called = filter(inspect.isfunction, map(vars(item.module).get, names))
+    uses = {*item.fixturenames, *names, *(name for one in called for name in one.__code__.co_names)}
+    return item.path.parent.name not in NOT_FAST_FOLDERS and uses.isdisjoint(NOT_FAST_NAMES)
+
+
+@pytest.fixture(autouse=True)
+def refused_starts(request):
+    """Fail a `fast` test that tries to start a process, even if the product catches the error."""
+    attempts = []
+
+    def refuse(*arguments, **options):
+        attempts.append(arguments)
+        raise RuntimeError(NO_PROCESSES)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.node.get_closest_marker("fast"):
+            patch.setattr(subprocess.Popen, "__init__", refuse)
+            for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp", "system"):
+                patch.setattr(os, name, refuse)
+        yield attempts
+    assert not attempts, NO_PROCESSES
 
 
 @pytest.fixture(autouse=True)

@@ -7,14 +7,17 @@ from typing import Final
 
 import trio
 
-from mcpsup import storage
+from mcpsup.platform import private_files
 
 MAX_UNWRITTEN: Final = 16 * 2**20
 _LAST_WRITES: Final = 5
 
 
 class Appender:
-    """The file is opened anew for each batch, so it may be moved away or deleted at any time."""
+    """Appends lines to a file in batches. Lines that cannot be written are dropped and counted.
+
+    The file is opened anew for each batch, so it may be moved away or deleted at any time.
+    """
 
     def __init__(
         self,
@@ -23,7 +26,7 @@ class Appender:
         gap: Callable[[int], bytes],
         rotate_at: int | None = None,
     ) -> None:
-        """`gap` gives the line that stands for so many lost ones."""
+        """`gap` makes the line that is written in place of a number of lost ones."""
         self._path = path
         self._on_trouble = on_trouble
         self._gap = gap
@@ -79,17 +82,14 @@ class Appender:
             self._on_trouble(f"{self._path} cannot be written, and lines are being lost: {reason}")
 
     def _write(self, data: bytes) -> None:
-        storage.make_folder(self._path.parent)
-        with open(self._path, "ab+", buffering=0, opener=_privately) as file:
+        with private_files.open_to_append(self._path) as file:
             size = os.fstat(file.fileno()).st_size
-            if size and data and os.pread(file.fileno(), 1, size - 1) != b"\n":
-                data = b"\n" + data  # a full disk has torn the last line
+            if size and data:
+                file.seek(size - 1)
+                if file.read(1) != b"\n":  # a full disk has torn the last line
+                    data = b"\n" + data
             unwritten = memoryview(data)
             while unwritten:
                 unwritten = unwritten[file.write(unwritten) :]
         if self._rotate_at is not None and size + len(data) > self._rotate_at:
             self._path.replace(f"{self._path}.1")
-
-
-def _privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

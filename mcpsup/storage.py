@@ -3,12 +3,13 @@
 import contextlib
 import json
 import os
-import tempfile
 import time
 from pathlib import Path
 from typing import Any, Final
 
 import platformdirs
+
+from mcpsup.platform import private_files
 
 _KEPT_UNUSED: Final = 90 * 24 * 3600
 
@@ -44,28 +45,11 @@ def read(path: Path, version: int) -> dict[str, Any]:
 
 
 def write(path: Path, version: int, fields: dict[str, Any]) -> None:
-    replace(path, json.dumps({"version": version, **fields}, indent=2).encode())
-
-
-def replace(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """At once, so that no reader and no crash finds a part of it."""
-    make_folder(path.parent)
-    fd, scratch = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")  # mode 0600
-    try:
-        with os.fdopen(fd, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fchmod(fd, mode)
-            os.fsync(fd)
-        Path(scratch).replace(path)
-    finally:
-        Path(scratch).unlink(missing_ok=True)
+    private_files.replace(path, json.dumps({"version": version, **fields}, indent=2).encode())
 
 
 def make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        make_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
+    private_files.make_folder(folder)
 
 
 def prune(folder: Path, version: int) -> None:
@@ -74,5 +58,5 @@ def prune(folder: Path, version: int) -> None:
         for path in folder.iterdir():
             with contextlib.suppress(OSError):
                 if time.time() - path.stat().st_mtime > _KEPT_UNUSED:
-                    read(path, version)  # which spares a later release's
+                    read(path, version)  # raises for a later release's file, which is kept
                     path.unlink()

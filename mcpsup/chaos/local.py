@@ -1,18 +1,18 @@
 """Faults for a local server. Signals go only to the group that we started for it."""
 
-import contextlib
-import signal
 from typing import Any
 
-import psutil
 import trio
 
 from mcpsup.chaos.faults import JUNK
+from mcpsup.platform import process_groups
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.transports.local.stdio import StdioTransport
 
 
-class _Tampering(LineSplitter):
+class _FaultySplitter(LineSplitter):
+    """Drops all output once `broken` is set. With `tears`, it first cuts the next line in half."""
+
     tears = False
 
     def __init__(self, limit: int) -> None:
@@ -32,28 +32,29 @@ class _Tampering(LineSplitter):
 
 
 class FaultyTransport(StdioTransport):
-    _splitter: _Tampering
+    """A local server's transport, into which faults can be injected."""
+
+    _splitter: _FaultySplitter
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        self._splitter = _Tampering(self._config.max_message_size)
+        self._splitter = _FaultySplitter(self._config.max_message_size)
 
     async def suffer(self, fault: str, seconds: float) -> None:
         leader = self._tree.leader
         match fault:
             case "kill":
-                leader.signal_group(signal.SIGKILL)
+                leader.kill_group()
             case "freeze":
-                leader.signal_group(signal.SIGSTOP)
-                with trio.move_on_after(seconds), contextlib.suppress(psutil.Error):
-                    while psutil.Process(leader.pid).status() != psutil.STATUS_STOPPED:
-                        await trio.sleep(0.001)
+                leader.suspend_group()
+                with trio.move_on_after(seconds):
+                    await process_groups.until_suspended(leader.pid)
             case "delay":
-                leader.signal_group(signal.SIGSTOP)
+                leader.suspend_group()
                 try:
                     await trio.sleep(seconds)
                 finally:
-                    leader.signal_group(signal.SIGCONT)
+                    leader.resume_group()
             case "cut":
                 self._splitter.broken.set()
                 self._ending.set()
@@ -61,7 +62,7 @@ class FaultyTransport(StdioTransport):
                 self._splitter.tears = True
                 with trio.move_on_after(seconds):
                     await self._splitter.broken.wait()
-                leader.signal_group(signal.SIGKILL)
+                leader.kill_group()
             case "pollute":
                 for line in JUNK:
                     self._deliver_line(line)

@@ -1,8 +1,7 @@
-"""What every command stands on: its options, signals, the log and the exit status."""
+"""Running a command: shared options, printing and prompts, signals, and the exit status."""
 
 import json
 import os
-import signal
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, Final, NoReturn, TypeVar
@@ -12,7 +11,7 @@ import trio
 
 from mcpsup.errors import ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.platform import own_process
+from mcpsup.platform import own_process, signals
 from mcpsup.protocol.codec import with_plain_floats
 from mcpsup.text import printable_lines
 
@@ -88,14 +87,11 @@ async def _interruptible(
 
     async def watch(task_status: trio.TaskStatus[None]) -> None:
         nonlocal status
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
-            numbers.append(signal.SIGHUP)
-        with trio.open_signal_receiver(*numbers) as signals:
+        with signals.stop_requests() as statuses:
             task_status.started()
-            status = 128 + await anext(signals)
+            status = await anext(statuses)
             (on_signal or scope.cancel)()
-            os._exit(128 + await anext(signals))
+            os._exit(await anext(statuses))
 
     async with open_plain_nursery() as nursery:
         await nursery.start(watch)

@@ -36,7 +36,7 @@ class InstanceClient:
         return int(self.path.name.split("-")[1])
 
     async def about(self) -> Json:
-        """Raises if it is frozen, which no other command would ever notice."""
+        """Describe the instance. Only this command has a timeout, so it detects a frozen one."""
         with trio.move_on_after(PATIENCE):
             return await self.ask("about")
         raise Error(f"the mcpsup with pid {self.pid} does not answer. It may be suspended.")
@@ -45,7 +45,7 @@ class InstanceClient:
         self, command: str, on_item: Callable[[Json], None] = lambda _: None, **fields: object
     ) -> Json:
         try:
-            channel = sockets.Channel(await trio.open_unix_socket(self.path))
+            channel = sockets.Channel(await local_sockets.connect(self.path))
         except (FileNotFoundError, ConnectionRefusedError):
             raise Gone(f"the mcpsup with pid {self.pid} has ended") from None
         except OSError as error:

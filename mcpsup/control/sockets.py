@@ -1,4 +1,4 @@
-"""Where the sockets are, and JSON lines over them."""
+"""Where the control sockets are, and how messages are sent over them."""
 
 import contextlib
 import hashlib
@@ -10,18 +10,19 @@ from typing import Final
 import trio
 
 from mcpsup import storage
-from mcpsup.platform.accounts import is_private, own_uid
+from mcpsup.platform import local_sockets, private_files
+from mcpsup.platform.accounts import is_private
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.framing import LineSplitter
 
-# A socket's whole path may have 103 bytes on macOS, and our names take up to 34.
-_LONGEST_FOLDER: Final = 68
+_LONGEST_NAME: Final = 34  # of our sockets
+_LONGEST_FOLDER: Final = local_sockets.MAX_PATH - len("/") - _LONGEST_NAME
 _MAX_LINE: Final = 256 * 2**20
 
 
 def key_of(place: Path) -> str:
-    """Of a config file, or of the folder in which a config was discovered."""
+    """A short name for a config file, or for the folder in which a config was discovered."""
     # Not the file's own real path, which changes whenever Kubernetes updates it.
     return digest(os.fsencode(Path(os.path.realpath(place.parent), place.name)))
 
@@ -31,22 +32,24 @@ def digest(data: bytes, length: int = 12) -> str:
 
 
 def folders() -> list[Path]:
-    """With the state; or else, if that is too deep or not writable, in /tmp."""
+    """Where sockets may be: in the state folder, or in /tmp if that is too deep or not writable."""
     usual = storage.state_folder() / "run"
-    spare = Path(f"/tmp/mcpsup-{own_uid()}-{digest(os.fsencode(usual))}")
+    spare = local_sockets.short_folder(digest(os.fsencode(usual)))
     return [usual, spare] if len(os.fsencode(usual)) <= _LONGEST_FOLDER else [spare]
 
 
 def make_folder() -> Path:
     for folder in folders():
         with contextlib.suppress(OSError):
-            storage.make_folder(folder)
+            private_files.make_folder(folder)
         if is_private(folder) and os.access(folder, os.W_OK):
             return folder
     raise OSError(f"{folder} cannot be made, or is not ours alone")
 
 
 class Channel:
+    """Sends and receives JSON objects over a local socket, one on each line."""
+
     def __init__(self, stream: trio.SocketStream) -> None:
         self.stream = stream
         self._splitter = LineSplitter(_MAX_LINE)

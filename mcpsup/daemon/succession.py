@@ -6,14 +6,12 @@ daemon. So a pipe that has a reader, and no socket beside it, is something to wa
 """
 
 import contextlib
-import errno
-import os
 from pathlib import Path
 from typing import Final
 
 import trio
 
-from mcpsup.platform import local_sockets
+from mcpsup.platform import local_sockets, pipes
 
 _ORDERLY_STOP: Final = 30  # after which a daemon that is exiting is taken for frozen
 _POLL: Final = 0.02
@@ -39,9 +37,8 @@ def depose(socket: Path) -> None:
 async def wait_for_predecessors(base: Path) -> None:
     """Until no server is left of this group's daemons that have stopped taking clients."""
     for pipe in [*base.parent.glob(f"{base.name}-*.guard")]:
-        if not await local_sockets.sweep(
-            [pipe.with_suffix(".shared")]
-        ):  # it may have died just now
+        # Its socket is tried, since the daemon may have died just now.
+        if not await local_sockets.sweep([pipe.with_suffix(".shared")]):
             with trio.move_on_after(_ORDERLY_STOP):
                 await _until_unread(pipe)
             _end_servers(pipe)
@@ -52,24 +49,9 @@ async def wait_for_predecessors(base: Path) -> None:
 
 def _end_servers(pipe: Path) -> None:
     with contextlib.suppress(OSError):
-        _tell(pipe.rename(taken_pipe(pipe)), b"end\n")
+        pipes.write_named(pipe.rename(taken_pipe(pipe)), b"end\n")
 
 
 async def _until_unread(pipe: Path) -> None:
-    while _tell(pipe, b""):
+    while pipes.has_reader(pipe):
         await trio.sleep(_POLL)
-
-
-def _tell(pipe: Path, line: bytes) -> bool:
-    """Whether the pipe has a reader."""
-    try:
-        fd = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
-    except OSError as error:
-        if error.errno in (errno.ENXIO, errno.ENOENT):
-            return False
-        raise
-    try:
-        os.write(fd, line)
-    finally:
-        os.close(fd)
-    return True

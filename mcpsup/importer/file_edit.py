@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from mcpsup import storage
 from mcpsup.config.files import KeyPath, parse_document
 from mcpsup.errors import ConfigError
 from mcpsup.importer import json_text, toml_text
+from mcpsup.platform import private_files
 from mcpsup.protocol.codec import as_object
 
 
@@ -39,6 +39,5 @@ def _rest(path: Path, text: str, place: KeyPath, names: Collection[str]) -> str:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """At once, through any link, and with the mode that it had. A new file is owner-only."""
-    path = Path(os.path.realpath(path))
-    storage.replace(path, data, path.stat().st_mode & 0o777 if path.exists() else 0o600)
+    """Replace it atomically, through any link, and keep its mode. A new file is owner-only."""
+    private_files.replace(Path(os.path.realpath(path)), data, keep_mode=True)

@@ -1,1 +1,1 @@
-"""The operating system's own interfaces: processes, pipes, locks and local sockets."""
+"""The operating system's own interfaces: processes, signals, pipes, files and local sockets."""

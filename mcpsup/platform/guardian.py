@@ -10,7 +10,6 @@ run, and have them ended if the daemon is frozen.
 import contextlib
 import errno
 import os
-import signal
 import subprocess
 import sys
 import weakref
@@ -21,22 +20,25 @@ from typing import Final
 import attrs
 import trio
 
-from mcpsup import storage
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import private_files
 from mcpsup.platform.process import Process
 
+# The list is a set of environment variables with this prefix. Editing one long string instead
+# would take a shell time that is quadratic in its length.
+_LISTED: Final = "MCPSUP_GUARDED_"
 # The reaper is forked, not exec'd: its own start time tells it when we died.
-_SCRIPT: Final = """\
+_SCRIPT: Final = f"""\
 trap '' HUP INT TERM
-listed=$1; status=0; shift
+status=0
 while read -r verb entry; do
-  case $verb:$listed in
-    forget:*" $entry "*) listed="${listed%% $entry *} ${listed#* $entry }" ;;
-    watch:*) listed="$listed$entry " ;;
-    end:*) status=3; break ;;
+  case $verb in
+    watch) export "{_LISTED}$entry=1" ;;
+    forget) unset "{_LISTED}$entry" ;;
+    end) status=3; break ;;
   esac
 done
-[ "$listed" = " " ] || "$@" $listed
+case $(export -p) in *{_LISTED}*) "$@" ;; esac
 exit $status
 """
 _REAPER: Final = Path(__file__).with_name("reaper.py")
@@ -54,12 +56,14 @@ class NamedPipe:
 
 
 class Guardian:
+    """Starts the guardian process, keeps it alive, and tells it what to end if we are killed."""
+
     def __init__(self, nursery: trio.Nursery, named: NamedPipe | None) -> None:
         self._nursery = nursery
         self._named = named
         self._is_taken = False
         self._first_start = trio.Lock()
-        self._is_kept = False
+        self._has_started = False
         self._entries: set[str] = set()
         self._pipe: int | None = None
         self._process: Process | None = None
@@ -73,14 +77,14 @@ class Guardian:
         self._entries.discard(str(entry))
         self._tell(f"forget {entry}\n")
 
-    async def be_there(self) -> None:
+    async def ensure_started(self) -> None:
         """It is started with the first process, so that a supervisor without any spawns nothing."""
         self._check_not_taken()
-        if not self._is_kept:
+        if not self._has_started:
             async with self._first_start:
-                if not self._is_kept:
+                if not self._has_started:
                     await self._start()
-                    self._is_kept = True
+                    self._has_started = True
                     self._nursery.start_soon(self._keep_alive)
 
     async def _keep_alive(self) -> None:
@@ -100,11 +104,12 @@ class Guardian:
         self.close_pipe()
         reading, self._pipe = self._open_pipe()
         os.set_blocking(self._pipe, False)
-        listed = " ".join(["", *self._entries, ""])
-        command = ["/bin/sh", "-c", _SCRIPT, "mcpsup-guardian", listed]
-        command += [sys.executable, "-P", str(_REAPER)]
+        command = ["/bin/sh", "-c", _SCRIPT, "mcpsup-guardian"]
+        command += [sys.executable, "-P", str(_REAPER), _LISTED]
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_LISTED)}
+        env |= {_LISTED + entry: "1" for entry in self._entries}
         # The reaper must find psutil wherever we did, and from another folder.
-        env = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
+        env["PYTHONPATH"] = os.pathsep.join(filter(os.path.isabs, sys.path))
         try:
             stdio = (reading, subprocess.DEVNULL, subprocess.DEVNULL)
             self._process = await Process.spawn(command, cwd="/", env=env, stdio=stdio)
@@ -115,7 +120,7 @@ class Guardian:
         if self._named is None:
             return os.pipe()
         self._check_not_taken()
-        storage.make_folder(self._named.path.parent)
+        private_files.make_folder(self._named.path.parent)
         with contextlib.suppress(FileExistsError):
             os.mkfifo(self._named.path, 0o600)
         reading = os.open(self._named.path, os.O_RDONLY | os.O_NONBLOCK)
@@ -136,7 +141,7 @@ class Guardian:
 
     async def dismiss(self) -> None:
         if self._process is not None and not self._entries:
-            self._process.signal_group(signal.SIGKILL)
+            self._process.kill_group()
         self.close_pipe()
         if self._process is not None:
             with trio.move_on_after(5, shield=True):
@@ -158,7 +163,7 @@ class Guardian:
         except OSError:
             # It is dead or stuck. Its successor gets the whole list.
             if self._process is not None:
-                self._process.signal_group(signal.SIGKILL)
+                self._process.kill_group()
 
 
 _guardians: Final[weakref.WeakSet[Guardian]] = weakref.WeakSet()

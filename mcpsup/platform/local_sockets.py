@@ -9,14 +9,30 @@ from typing import Final
 
 import trio
 
-from mcpsup import storage
-from mcpsup.platform.accounts import is_private
+from mcpsup.platform import private_files
+from mcpsup.platform.accounts import is_private, own_uid
 
+MAX_PATH: Final = 103  # bytes, on macOS
 _CHECK_EVERY: Final = 2
 
 
 def new_socket() -> socket.socket:
     return socket.socket(socket.AF_UNIX)
+
+
+def short_folder(name: str) -> Path:
+    """A place for this account's sockets whose path is short. Check that it is private."""
+    return Path(f"/tmp/mcpsup-{own_uid()}-{name}")
+
+
+async def connect(path: Path) -> trio.SocketStream:
+    """Raises FileNotFoundError or ConnectionRefusedError if nobody listens there."""
+    return await trio.open_unix_socket(path)
+
+
+def keep_open_until_exit(stream: trio.SocketStream) -> None:
+    """The peer then sees the end of the stream only when this process has ended."""
+    os.dup(stream.socket.fileno())
 
 
 def send_descriptors(link: socket.socket, byte: bytes, descriptors: list[int]) -> None:
@@ -46,7 +62,7 @@ async def serve(
                 continue
             with contextlib.suppress(OSError):  # the next check tries again
                 if not path.exists():
-                    storage.make_folder(path.parent)
+                    private_files.make_folder(path.parent)
                     if is_private(path.parent):
                         old, listener = listener, _listen(path)
                         old.socket.close()
@@ -75,7 +91,7 @@ async def sweep(paths: Iterable[Path]) -> list[Path]:
     live = []
     for path in sorted(paths):
         try:
-            await (await trio.open_unix_socket(path)).aclose()
+            await (await connect(path)).aclose()
         except (ConnectionRefusedError, FileNotFoundError):
             with contextlib.suppress(OSError):
                 path.unlink()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trio
 
-from mcpsup.storage import make_folder
+from mcpsup.platform.private_files import make_folder
 
 
 @contextlib.asynccontextmanager

@@ -1,4 +1,4 @@
-"""The process that mcpsup itself runs in: its system, its limits and its stderr."""
+"""The process that mcpsup itself runs in: its system, its limits and its standard streams."""
 
 import contextlib
 import math
@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import sys
+from collections.abc import Iterator
 from typing import Final
 
 from mcpsup.errors import Error
@@ -43,10 +44,32 @@ def descriptor_limit() -> float:
     return math.inf if limit < 0 else limit
 
 
+def open_descriptors() -> int:
+    import psutil
+
+    return psutil.Process().num_fds()
+
+
 def detach() -> None:
     """Go on in a process that is nobody's child. Call it before any thread has started."""
     if os.fork():
         os._exit(0)
+
+
+@contextlib.contextmanager
+def nonblocking_stdio() -> Iterator[None]:
+    """Make stdin and stdout non-blocking, and restore their modes afterwards.
+
+    The mode is shared with whoever else has these streams, such as a shell.
+    """
+    modes = {fd: os.get_blocking(fd) for fd in (0, 1)}
+    try:
+        for fd in modes:
+            os.set_blocking(fd, False)
+        yield
+    finally:
+        for fd, blocking in modes.items():
+            os.set_blocking(fd, blocking)
 
 
 def write_stderr(data: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import errno
 import fcntl
 import os
 import select
@@ -9,6 +10,7 @@ import sys
 import termios
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Final
 
 import trio
@@ -76,6 +78,26 @@ async def read_chunk(fd: int, limit: int | None = None) -> bytes:
             continue
         except OSError:
             return b""
+
+
+def write_named(path: Path, data: bytes) -> bool:
+    """Write a few bytes to a named pipe without waiting. False if nobody has it open to read."""
+    try:
+        fd = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno in (errno.ENXIO, errno.ENOENT):
+            return False
+        raise
+    try:
+        os.write(fd, data)
+    finally:
+        os.close(fd)
+    return True
+
+
+def has_reader(path: Path) -> bool:
+    """Whether any process has this named pipe open to read."""
+    return write_named(path, b"")
 
 
 class PipeWriter:
@@ -160,6 +182,10 @@ class Pipe:
     def __init__(self) -> None:
         self.reading, self.writing = os.pipe()
         self._open = {self.reading, self.writing}
+
+    def make_reads_nonblocking(self) -> None:
+        """This holds for every process that has the read end."""
+        os.set_blocking(self.reading, False)
 
     def close(self, *ends: int) -> None:
         for fd in self._open.intersection(ends or self._open):

@@ -12,11 +12,14 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 
 import trio
 
 
 class Process:
+    """A child process, with the means to kill, suspend and resume all of its group."""
+
     def __init__(self, popen: "subprocess.Popen[bytes]") -> None:
         self._popen = popen
         self.pid = popen.pid
@@ -48,6 +51,15 @@ class Process:
             popen = await trio.to_thread.run_sync(start, limiter=trio.CapacityLimiter(1))
         return cls(popen)
 
+    def kill_group(self) -> None:
+        self.signal_group(signal.SIGKILL)
+
+    def suspend_group(self) -> None:
+        self.signal_group(signal.SIGSTOP)
+
+    def resume_group(self) -> None:
+        self.signal_group(signal.SIGCONT)
+
     def signal_group(self, *numbers: signal.Signals) -> None:
         if self._popen.returncode is None:
             for number in numbers:
@@ -63,6 +75,26 @@ class Process:
     def reap(self) -> int | None:
         """Its exit status, negative for a signal; None if it is still there."""
         return self._popen.poll()
+
+
+async def run_detaching(
+    command: Sequence[str], *, env: Mapping[str, str], stderr: Path, passed: int
+) -> None:
+    """Run a command that calls `own_process.detach`, and return once it has done so or has failed.
+
+    It gets no terminal, stdin or stdout, and inherits the descriptor `passed` under that number.
+    """
+    with stderr.open("wb") as errors:
+        await trio.run_process(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            pass_fds=[passed],
+            start_new_session=True,
+            check=False,
+        )
 
 
 if sys.platform == "linux":

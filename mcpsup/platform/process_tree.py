@@ -1,21 +1,55 @@
 """A server's process with its group and, under `killMode: tree`, the descendants that left it."""
 
-import contextlib
-import os
 import signal
 from collections.abc import Callable
 from typing import Final
 
+import attrs
 import psutil
 import trio
 
 from mcpsup.platform import reaper
 from mcpsup.platform.guardian import Guardian
 from mcpsup.platform.process import Process
+from mcpsup.platform.process_groups import MemorySampler
 from mcpsup.text import printable
 
 # A process in uninterruptible sleep ignores even SIGKILL, and must not hold up its successor.
 _KILL_WAIT: Final = 5
+
+
+@attrs.define
+class _Search:
+    """One scan for detached processes, and the servers that it is for."""
+
+    groups: dict[str, int] = attrs.Factory(dict)  # by marker
+    found: dict[str, dict[psutil.Process, str]] | None = None
+
+
+class ProcessScanner:
+    """Scans the system's processes for all the servers of one supervisor.
+
+    Servers that ask at about the same time share a scan. Otherwise stopping or measuring N servers
+    would read every process N times.
+    """
+
+    def __init__(self) -> None:
+        self.memory = MemorySampler()
+        self._next = _Search()
+        self._searching = trio.Lock()
+
+    async def find_detached(self, marker: str, group: int) -> dict[psutil.Process, str]:
+        """A server's processes outside its group, with names. The scan begins after this call."""
+        search = self._next
+        search.groups[marker] = group
+        async with self._searching:
+            if search.found is None:
+                if search is self._next:
+                    self._next = _Search()
+                search.found = await trio.to_thread.run_sync(
+                    reaper.find_detached, search.groups, limiter=trio.CapacityLimiter(1)
+                )
+        return search.found.get(marker, {})
 
 
 class ProcessTree:
@@ -25,6 +59,7 @@ class ProcessTree:
         self,
         leader: Process,
         guardian: Guardian,
+        scanner: ProcessScanner,
         marker: str,
         warn: Callable[[str], None],
         *,
@@ -32,6 +67,7 @@ class ProcessTree:
     ) -> None:
         self.leader = leader
         self._guardian = guardian
+        self._scanner = scanner
         self.marker = marker
         self.ends_tree = ends_tree
         self._warn = warn
@@ -43,16 +79,21 @@ class ProcessTree:
         """Look while parents are alive: an orphan that also lost its marker cannot be found."""
         if not self.ends_tree:
             return
-        alone = trio.CapacityLimiter(1)
-        tree = await trio.to_thread.run_sync(reaper.find_tree, [self.marker], limiter=alone)
-        for process in tree - self._detached:
-            with contextlib.suppress(OSError, psutil.Error):
-                if os.getpgid(process.pid) != self.leader.pid:
-                    self._detached.add(process)
-                    name = printable(process.name())
-                    self._warn(f"ending process {process.pid} ({name}), which left the group")
+        found = await self._scanner.find_detached(self.marker, self.leader.pid)
+        for process in found.keys() - self._detached:
+            self._detached.add(process)
+            name = printable(found[process])
+            self._warn(f"ending process {process.pid} ({name}), which left the group")
 
-    def signal(self, *numbers: signal.Signals) -> None:
+    async def memory(self) -> int:
+        """The resident bytes of the group."""
+        return await self._scanner.memory.measure(self.leader.pid)
+
+    def terminate(self) -> None:
+        """Ask all of its processes to exit, even those that are suspended."""
+        self._signal(signal.SIGTERM, signal.SIGCONT)
+
+    def _signal(self, *numbers: signal.Signals) -> None:
         self.leader.signal_group(*numbers)
         reaper.send(self._detached, *numbers)
 
@@ -61,9 +102,9 @@ class ProcessTree:
         if not self._ended:
             with trio.move_on_after(_KILL_WAIT, shield=True):
                 await self.find_detached()
-                self.signal(signal.SIGKILL)
+                self._signal(signal.SIGKILL)
                 await self.leader.wait_exit()
-            self.signal(signal.SIGKILL)
+            self._signal(signal.SIGKILL)
             self._ended = True
             # Before the reap, which frees the id for reuse.
             self._guardian.forget(self.leader.pid)

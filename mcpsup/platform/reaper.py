@@ -1,7 +1,8 @@
 """Finding a server's descendants, and ending servers after mcpsup itself has been killed.
 
 The guardian runs this file as a script, so it imports nothing from the package and starts quickly.
-Its arguments are process group ids and the names of marker variables.
+Its argument is a prefix. Each environment variable that has it names, after it, a process group's
+id or a marker variable.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from typing import Final
 import psutil
 
 # The servers' input closed when mcpsup died. Each signal follows a wait of this many seconds.
-_LADDER: Final = ((0.5, (signal.SIGTERM, signal.SIGCONT)), (1.5, (signal.SIGKILL,)))
+_STOP_SEQUENCE: Final = ((0.5, (signal.SIGTERM, signal.SIGCONT)), (1.5, (signal.SIGKILL,)))
 _POLL: Final = 0.02
 
 
@@ -85,12 +86,13 @@ def is_still_ours(group: int, since: float) -> bool:
     return True
 
 
-def main(arguments: list[str]) -> None:
+def main(prefix: str) -> None:
     since = psutil.Process().create_time()
-    groups = [int(argument) for argument in arguments if argument.isdigit()]
-    markers = [argument for argument in arguments if not argument.isdigit()]
+    listed = [name.removeprefix(prefix) for name in os.environ if name.startswith(prefix)]
+    groups = [int(entry) for entry in listed if entry.isdigit()]
+    markers = {entry for entry in listed if not entry.isdigit()}
     tree = find_tree(markers)
-    for wait, numbers in _LADDER:
+    for wait, numbers in _STOP_SEQUENCE:
         deadline = time.monotonic() + wait
         while (groups := [group for group in groups if is_still_ours(group, since)]) or tree:
             if time.monotonic() >= deadline:
@@ -106,4 +108,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.argv[1])

@@ -14,6 +14,8 @@ from mcpsup.transports.local.stdio import StdioTransport
 
 
 class _AnyLauncher:
+    """Opens the transport that a server's config asks for: in memory, local or remote."""
+
     def __init__(self, local: ProcessLauncher) -> None:
         self._local = local
         # For each URL without a type that is being tried as HTTP+SSE: what Streamable HTTP got.

@@ -1,6 +1,5 @@
 """Sending messages down a pipe, with proof of which ones were read."""
 
-import os
 from collections import deque
 from typing import Final
 
@@ -60,5 +59,5 @@ class TrackedPipe:
         self._line_starts.clear()  # an ended worker is freed only by a full collection
         self._pipe.close(self._pipe.writing)
         # The reader shares this flag, which is why it is not set until there is no writer left.
-        os.set_blocking(self._pipe.reading, False)
+        self._pipe.make_reads_nonblocking()
         self._consumed = self.writer.written - len(read_waiting(self._pipe.reading))

@@ -15,7 +15,7 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.platform.guardian import Guardian
 from mcpsup.platform.pipes import Pipe
 from mcpsup.platform.process import Process
-from mcpsup.platform.process_tree import ProcessTree
+from mcpsup.platform.process_tree import ProcessScanner, ProcessTree
 from mcpsup.text import printable, quoted
 from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
 from mcpsup.transports.local import environment
@@ -28,8 +28,11 @@ NewTransport = Callable[[ServerConfig, Receiver, ProcessTree, Pipes, Output, Fai
 
 @attrs.frozen
 class ProcessLauncher:
+    """Starts a local server under the guardian, and kills its processes when the context ends."""
+
     guardian: Guardian
     new_transport: NewTransport
+    _scanner: ProcessScanner = attrs.field(factory=ProcessScanner, init=False)
 
     @contextlib.asynccontextmanager
     async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Transport]:
@@ -46,7 +49,7 @@ class ProcessLauncher:
             self.guardian.watch(marker)
             stack.callback(self.guardian.forget, marker)
             try:
-                await self.guardian.be_there()
+                await self.guardian.ensure_started()
                 ends = Pipes(*(stack.enter_context(contextlib.closing(Pipe())) for _ in range(3)))
                 leader = await Process.spawn(
                     [executable, *config.args],
@@ -61,18 +64,21 @@ class ProcessLauncher:
                 remedy = "Run mcpsup in a UTF-8 locale, or with PYTHONUTF8=1."
                 raise LaunchFailed(attrs.evolve(place, cause=cause, remedy=remedy)) from None
             by_tree = config.kill_mode == "tree"
-            tree = ProcessTree(leader, self.guardian, marker, receiver.warn, ends_tree=by_tree)
+            tree = ProcessTree(
+                leader, self.guardian, self._scanner, marker, receiver.warn, ends_tree=by_tree
+            )
             stack.push_async_callback(tree.end)
             if not by_tree:
                 self.guardian.forget(marker)
             for pipe in (ends.stdout, ends.stderr):
                 pipe.close(pipe.writing)
-                os.set_blocking(pipe.reading, False)
+                pipe.make_reads_nonblocking()
             output = Output(redact, receiver.on_output)
             yield self.new_transport(config, receiver, tree, ends, output, place)
 
 
 def obstacle(config: ServerConfig) -> Failure | None:
+    """Why its command cannot be started, as far as that can be told without trying."""
     env = environment.for_server(config, os.environ)
     place = Failure(cause="", folder=printable(config.cwd))
     try:

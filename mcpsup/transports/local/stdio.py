@@ -1,13 +1,12 @@
-"""Messages over a local server's standard streams, and the ladder that stops it."""
+"""Messages over a local server's standard streams, and the steps that stop it."""
 
-import signal
 from typing import Final
 
 import attrs
 import trio
 
 from mcpsup.config.model import ServerConfig
-from mcpsup.platform import pipes, process_groups
+from mcpsup.platform import pipes, signals
 from mcpsup.platform.pipes import Pipe
 from mcpsup.platform.process_tree import ProcessTree
 from mcpsup.protocol import messages
@@ -25,6 +24,8 @@ _LINES_PER_TURN: Final = 32
 
 @attrs.frozen
 class Pipes:
+    """The pipes of a child's standard streams."""
+
     stdin: Pipe
     stdout: Pipe
     stderr: Pipe
@@ -85,9 +86,7 @@ class StdioTransport:
         return tools
 
     async def memory(self) -> int:
-        alone = trio.CapacityLimiter(1)
-        sizes = await trio.to_thread.run_sync(process_groups.memory, [self.pid], limiter=alone)
-        return sizes[self.pid]
+        return await self._tree.memory()
 
     def stop(self, *, gently: bool) -> None:
         if not self._ending.is_set():
@@ -108,7 +107,7 @@ class StdioTransport:
             finally:
                 self._input.take_back()
             if not by_itself:
-                await self._climb_ladder()
+                await self._terminate()
             status = await self._tree.end()
             nursery.cancel_scope.cancel()
         # An answer written just before the exit still counts. Waiting for the end of the stream
@@ -159,11 +158,12 @@ class StdioTransport:
         ):
             self._output.on_stray(text)
 
-    async def _climb_ladder(self) -> None:
+    async def _terminate(self) -> None:
+        """Its stdin is closed. Give it time to exit, then ask it to, and give it time again."""
         wait = self._config.stop_timeout
         if self._gently:
             await _within(wait, self._exited)
-        self._tree.signal(signal.SIGTERM, signal.SIGCONT)
+        self._tree.terminate()
         # A wrapper such as sh dies at once, while the real server is still cleaning up.
         # The streams close when the last of them has gone.
         await _within(wait, self._exited, *self._closed.values())
@@ -179,7 +179,7 @@ class StdioTransport:
         if status >= 0:
             cause, remedy = f"it exited with status {status}", _exit_remedy(status, failure)
             return attrs.evolve(failure, cause=cause, remedy=remedy, exit_status=status)
-        name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
+        name = signals.name(-status)
         remedy = "If nobody sent that, the system may have run out of memory."
         return attrs.evolve(
             failure,

@@ -11,8 +11,8 @@ import httpx
 import trio
 
 from mcpsup.auth import grants
-from mcpsup.auth.callback import Visit, open_callback
 from mcpsup.auth.discovery import Authority, Challenge, canonical, discover
+from mcpsup.auth.redirect_listener import ShowUrl, open_redirect_listener
 from mcpsup.auth.store import Login, Store
 from mcpsup.auth.tokens import union
 from mcpsup.auth.web import complaint, fetch
@@ -34,7 +34,7 @@ def in_time(limit: float, what: str) -> Iterator[None]:
 
 
 async def log_in(
-    server: ServerConfig, http: httpx.AsyncClient, challenge: Challenge, visit: Visit
+    server: ServerConfig, http: httpx.AsyncClient, challenge: Challenge, show_url: ShowUrl
 ) -> None:
     config, store = server.auth or AuthConfig(), Store(server)
     old = store.read()
@@ -45,12 +45,12 @@ async def log_in(
             f'"clientId" was used with {quoted(old.issuer)}, but the server now names '
             f"{quoted(authority.issuer)}. If that is right, log out first."
         )
-    async with open_callback(config.redirect_uri, old.redirect_uri) as callback:
+    async with open_redirect_listener(config.redirect_uri, old.redirect_uri) as listener:
         login = Login(
             issuer=authority.issuer,
             token_url=config.token_url or authority.endpoint("token"),
             revocation_url=authority.endpoint("revocation"),
-            redirect_uri=callback.redirect_uri,
+            redirect_uri=listener.redirect_uri,
             resource=config.resource or authority.resource,
             scope=_scope(config, authority, challenge, old),
         )
@@ -58,9 +58,9 @@ async def log_in(
         with in_time(server.connect_timeout, "the authorization server"):
             await _identify(login, old, config, authority, http)
         verifier = secrets.token_urlsafe(48)
-        url = _authorization_url(config, endpoint, login, verifier, callback.state)
+        url = _authorization_url(config, endpoint, login, verifier, listener.state)
         with in_time(USER_WAIT, "the browser"):
-            answer = await callback.receive(url, visit)
+            answer = await listener.receive(url, show_url)
     grant = {
         "grant_type": "authorization_code",
         "code": _code(answer, authority),
@@ -84,7 +84,7 @@ async def _authority(server: ServerConfig, http: httpx.AsyncClient, metadata_url
 
 
 def _scope(config: AuthConfig, authority: Authority, challenge: Challenge, old: Login) -> str:
-    """What was granted before is asked for again, so that a step up loses nothing."""
+    """The scope to ask for. It includes what was granted before, so that nothing is lost."""
     earlier = old.scope if old.issuer == authority.issuer else ""
     first = config.scope or earlier or challenge.scope
     scope = union(first, earlier, old.wanted_scope if earlier or not config.scope else "")
@@ -167,7 +167,7 @@ def _authorization_url(
 
 
 def _code(answer: dict[str, str], authority: Authority) -> str:
-    """The issuer is checked first: an error from someone else must not even be shown."""
+    """Take the authorization code. The issuer is checked first, so no forged error is shown."""
     promised = authority.metadata.get("authorization_response_iss_parameter_supported")
     if (
         authority.issuer

@@ -20,6 +20,8 @@ VERSION: Final = 1
 
 @attrs.define(kw_only=True)
 class Login:
+    """What is stored of one login: the client's registration, and its tokens."""
+
     # The authorization server, and who we are to it.
     issuer: str = ""
     token_url: str = ""
@@ -68,7 +70,7 @@ class Store:
 
     @classmethod
     def every(cls) -> list["Store"]:
-        """All whose files can be read, also if a newer release wrote them."""
+        """Every stored login whose file can be read, even if a newer release wrote it."""
         stores = []
         for path in sorted(_folder().glob("*.json")):
             with contextlib.suppress(OSError, KeyError):
@@ -78,7 +80,7 @@ class Store:
         return stores
 
     def stamp(self) -> object:
-        """Changes whenever the file does."""
+        """A value that changes whenever the file does."""
         try:
             status = self.path.stat()
         except OSError:
@@ -107,7 +109,7 @@ class Store:
                     self._write(login)
 
     async def replace(self, new: Login) -> Login:
-        """Returns the login that was there."""
+        """Store a new login, and return the one that was there."""
         async with locked(self.path):
             old = self.read()
             self._write(new)

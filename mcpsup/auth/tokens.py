@@ -28,7 +28,7 @@ def union(*scopes: str) -> str:
 
 
 class Tokens:
-    """Raises LoginFailed if the authorization server cannot be used."""
+    """Supplies one server's access token, and renews it. Raises LoginFailed if that fails."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Tokens:
         return self._login.access_token or None
 
     async def _renew_early(self, done: trio.Event) -> None:
-        """In a task of its own: the old token still works, so no call need depend on this."""
+        """Renew in the background. The old token still works, so no call need wait for this."""
         with contextlib.suppress(LoginFailed):
             await self.renew(self._login.access_token)
         self._retry_at = trio.current_time() + (0 if self._login.is_fresh else _RETRY_PAUSE)
@@ -95,7 +95,7 @@ class Tokens:
             login.metadata_url = challenge.metadata_url or login.metadata_url
 
     async def _request_token(self) -> None:
-        """All who want a token shortly after a failure get that failure, and cause no request."""
+        """Request a token. Shortly after a failure, raise that again without a request."""
         if trio.current_time() < self._failed_until:
             raise LoginFailed(self._failure)
         try:

@@ -101,7 +101,7 @@ class Catalog:
         self._changes += 1
 
     def lists(self, server: str) -> dict[Kind, dict[str, Json]]:
-        """As the server gave them."""
+        """A server's lists as it gave them, before any filter."""
         return self._servers[server].items | {TOOLS: self._servers[server].all_tools}
 
     def _appearance(self, server: str) -> dict[Kind, object]:

@@ -69,7 +69,7 @@ def _allowed(
 
 
 def _matches_by_prefix_alone(pattern: str, config: ServerConfig, naming: Naming) -> bool:
-    """As "search*" does for every tool of a server named search, unlike "search__*"."""
+    """Whether a pattern matches every tool by its prefix, as "search*" does for `search`."""
     literal = re.split(r"[*?\[]", pattern)[0]
     if literal == pattern:
         return False

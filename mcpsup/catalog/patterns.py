@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 
 class Patterns:
-    """Most patterns are plain names, which are looked up. Only the others are tried one by one."""
+    """A list of glob patterns. Plain names are looked up, and only the rest are tried in turn."""
 
     def __init__(self, patterns: tuple[str, ...]) -> None:
         self._plain = frozenset(patterns)
@@ -23,7 +23,7 @@ class Patterns:
 
 
 def matches(patterns: tuple[str, ...], *names: str) -> bool:
-    """For a single look. A loop over many tools should keep a `Patterns`."""
+    """Whether any pattern matches any name. A loop over many tools should keep a `Patterns`."""
     return bool(patterns) and _compiled(patterns).match(*names)
 
 

@@ -39,6 +39,8 @@ def wording(name: str, server: str, item: Json) -> tuple[str, str]:
 
 
 class Index(Generic[T]):
+    """A set of items that can be searched by the words of their names and descriptions."""
+
     def __init__(self, items: Iterable[tuple[T, tuple[str, str]]]) -> None:
         """Takes each item with its `wording`."""
         pairs = list(items)

@@ -20,6 +20,8 @@ _INSTANT: Final = 1e-6
 
 @attrs.frozen
 class Violation:
+    """One case in which a run broke a guarantee."""
+
     rule: str
     server: str | None
     message: str
@@ -100,13 +102,12 @@ def _health(life: Life, history: History) -> Iterator[Violation]:
 
 
 def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Violation]:
-    """Where the streak of crashes is in doubt, it is taken to have begun afresh."""
+    """Check the delays between restarts. A streak of crashes that is in doubt counts as new."""
     if config.standby or config.stateful:
         return  # several of its processes start side by side
     lives = [life for life in history.lives if life.server == name]
-    starts = sorted(
-        min(life.began, life.ended - _INSTANT / 2) for life in lives
-    )  # some last no time
+    # A process may begin and end at the same instant.
+    starts = sorted(min(life.began, life.ended - _INSTANT / 2) for life in lives)
     commands = [time for time, server in history.commands if server == name]
     policy, streak, previous = config.restart, 0, history.began
     has_crashed = False

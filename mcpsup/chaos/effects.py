@@ -23,7 +23,7 @@ _MAY_BE_REFUSALS.update((429, 431))
 
 
 def call_number(message: Json) -> int | None:
-    """If this message begins one of the run's calls."""
+    """The number of the run's call that this message begins, if it begins one."""
     params = as_object(message.get("params"))
     is_first_round = "inputResponses" not in params and "requestState" not in params
     return as_object(params.get("_meta")).get(TAG) if is_first_round else None
@@ -68,7 +68,7 @@ class MessageRecord:
         vars(transport).update(send=self._note_sending, withdraw=self._note_withdrawal)
 
     def calls_read(self) -> list[int]:
-        """Once it has ended. For want of the server's own record, this is what it was given."""
+        """The numbers of the calls that the server read. Ask once the transport has ended."""
         was_read = self._transport.was_read
         return [number for receipt, number in self._receipts.items() if was_read(receipt)]
 

@@ -17,8 +17,8 @@ JUNK: Final = (
 )
 
 
-class Victim(Protocol):
-    """The way to one server: its process, or the network."""
+class FaultTarget(Protocol):
+    """What a fault is injected into: a server's process, or the proxy in front of it."""
 
     async def suffer(self, fault: str, seconds: float) -> None:
-        """Returns once the fault has struck. One that passes by itself takes about `seconds`."""
+        """Inject a fault, and return once it has taken effect. A passing one lasts `seconds`."""

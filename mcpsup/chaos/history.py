@@ -13,6 +13,8 @@ ANSWERED = frozenset({"ok", "tool_error", "server_error"})
 
 @attrs.define(kw_only=True)
 class CallRecord:
+    """One call of the run: when it was made, and how it ended."""
+
     number: int
     server: str
     began: float
@@ -49,6 +51,8 @@ class Life:
 
 @attrs.frozen
 class Fault:
+    """A fault that was injected, or that a script plans."""
+
     time: float
     server: str
     kind: str
@@ -56,6 +60,8 @@ class Fault:
 
 @attrs.define(kw_only=True)
 class History:
+    """The record of a run, which the checker judges."""
+
     configs: dict[str, ServerConfig]
     slack: float = 0  # how late a timer may be
     began: float = 0

@@ -22,6 +22,8 @@ _BROKEN: Final = (OSError, ValueError, trio.BrokenResourceError, trio.ClosedReso
 
 
 class FaultyProxy:
+    """An HTTP proxy in front of one remote server, which can stall, cut or corrupt traffic."""
+
     def __init__(self, config: ServerConfig) -> None:
         upstream = proxy_for(config.url, config.proxy)  # which it would be reached through anyway
         if upstream.startswith(("https", "socks")):
@@ -45,23 +47,23 @@ class FaultyProxy:
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         async with trio.open_nursery() as nursery:
             while True:
-                with trio.socket.socket() as door:
-                    door.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                    await door.bind(("127.0.0.1", self._port))
+                with trio.socket.socket() as port:
+                    port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                    await port.bind(("127.0.0.1", self._port))
                     await trio.sleep(self._outage)  # bound but not listening, so it refuses
-                    door.listen()
+                    port.listen()
                     if not self._port:
-                        self._port = door.getsockname()[1]
+                        self._port = port.getsockname()[1]
                         task_status.started()
                     with trio.CancelScope() as self._open:
-                        await self._accept(door, nursery)
+                        await self._accept(port, nursery)
 
-    async def _accept(self, door: trio.socket.SocketType, nursery: trio.Nursery) -> None:
-        """Another account must not reach, as us, a port that serves only ours."""
+    async def _accept(self, port: trio.socket.SocketType, nursery: trio.Nursery) -> None:
+        """Accept only our own account, or others could reach a port that serves only ours."""
         with contextlib.ExitStack() as stack:
-            peers, listener = None, trio.SocketListener(door)
+            peers, listener = None, trio.SocketListener(port)
             with contextlib.suppress(OSError):  # where it cannot be told, no port relies on it
-                peers = stack.enter_context(contextlib.closing(PeerLookup(door)))
+                peers = stack.enter_context(contextlib.closing(PeerLookup(port)))
             while True:
                 client = await listener.accept()
                 if peers is None or peers.uid(client.socket) == own_uid():
@@ -120,7 +122,7 @@ class FaultyProxy:
         buffer: bytearray,
         is_tunnel: bool,
     ) -> None:
-        """An origin is asked for a path, where a proxy is given the whole URL."""
+        """Forward the client's bytes. A request to an origin names only its path, not the URL."""
         left = float("inf") if is_tunnel or self._upstream else 0  # bytes to pass on unread
         while True:
             if not left:

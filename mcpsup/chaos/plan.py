@@ -16,6 +16,8 @@ from mcpsup.text import printable, quoted
 
 @attrs.frozen(kw_only=True)
 class Plan:
+    """The calls to make and the faults to inject in one run."""
+
     calls: Sequence[tuple[str, Json]] = ()
     duration: float = 30
     seed: int = 0
@@ -36,7 +38,7 @@ def servers_for(config: Config, plan: Plan) -> dict[str, ServerConfig]:
         owners = [one for one in every if naming.could_expose(one, tool)]
         if owners and all(map(_why_left_out, owners)):
             raise ConfigError(f"{quoted(tool)} cannot be called. {_why_left_out(owners[0])}")
-    return {one.name: _quickened(one) for one in chosen}
+    return {one.name: _with_short_timings(one) for one in chosen}
 
 
 def _why_left_out(server: ServerConfig) -> str:
@@ -47,8 +49,8 @@ def _why_left_out(server: ServerConfig) -> str:
     return ""
 
 
-def _quickened(config: ServerConfig) -> ServerConfig:
-    """Timings that were left at their defaults are too slow for a run of seconds."""
+def _with_short_timings(config: ServerConfig) -> ServerConfig:
+    """Shorten the timings that are at their defaults, which are too slow for a run of seconds."""
     usual = ServerConfig(name="")
 
     def quicker(own: Any, default: Any, **quick: float) -> Any:

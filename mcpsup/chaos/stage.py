@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from mcpsup.chaos.effects import MessageRecord, RequestRecord
-from mcpsup.chaos.faults import Victim
+from mcpsup.chaos.faults import FaultTarget
 from mcpsup.chaos.history import History, Life
 from mcpsup.chaos.local import FaultyTransport
 from mcpsup.chaos.network import FaultyProxy
@@ -19,6 +19,8 @@ from mcpsup.transports.launcher import open_launcher
 
 
 class Stage:
+    """A launcher whose servers can be given faults. It records each process and its calls."""
+
     _launch: Launcher
 
     def __init__(self, history: History) -> None:
@@ -63,13 +65,13 @@ class Stage:
         return self._launch.login_stamp(config)
 
     def is_out_of_reach(self, server: str) -> bool:
-        """Its failure would then speak of our proxy's closing, and not of the cause."""
+        """Whether the proxy never reached this server. Its failure then names only the proxy."""
         return server in self._proxies and not self._proxies[server].was_reached
 
-    def victim(self, server: str) -> tuple[Victim, Life] | None:
-        """Its oldest life, since any other is a standby."""
+    def victim(self, server: str) -> tuple[FaultTarget, Life] | None:
+        """Where to inject a fault: the server's oldest process, since any other is a standby."""
         for transport, life in self._alive.items():
             if life.server == server:
                 is_local = isinstance(transport, FaultyTransport)
-                return cast("Victim", transport if is_local else self._proxies[server]), life
+                return cast("FaultTarget", transport if is_local else self._proxies[server]), life
         return None

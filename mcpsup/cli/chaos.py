@@ -1,4 +1,4 @@
-"""`chaos`."""
+"""The `chaos` command, which injects faults into servers and reports how they recover."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from mcpsup.chaos import page, report
+from mcpsup.chaos import html_report, report
 from mcpsup.chaos.faults import FAULTS
 from mcpsup.chaos.history import Fault
 from mcpsup.chaos.plan import Plan
@@ -90,7 +90,7 @@ def chaos(
         (say_json if as_json else _print)(figures)
         try:
             if page_path is not None:
-                Path(page_path).write_text(page.render(figures), encoding="utf-8")
+                Path(page_path).write_text(html_report.render(figures), encoding="utf-8")
         except OSError as error:
             raise Error(f"{page_path} cannot be written: {error.strerror}") from None
         return 0 if figures["ok"] else FAILED
@@ -133,10 +133,10 @@ def _print(figures: Json) -> None:
             end = (
                 "no recovery"
                 if one["recovery"] is None
-                else f"back in {page.took(one['recovery'])}"
+                else f"back in {html_report.took(one['recovery'])}"
             )
             say(f"  {one['time']:6.2f} s  {one['fault']:8}{end}")
-    titles, rows = page.overview(figures)
+    titles, rows = html_report.overview(figures)
     table = [titles, *([printable(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     say()

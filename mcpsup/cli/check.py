@@ -1,4 +1,4 @@
-"""`check`."""
+"""The `check` command, which starts each server once and reports on it."""
 
 import contextlib
 import sys

@@ -7,7 +7,7 @@ from typing import Final
 
 import click
 
-from mcpsup.chaos import page, report
+from mcpsup.chaos import html_report, report
 from mcpsup.chaos.history import Fault
 from mcpsup.chaos.plan import Plan
 from mcpsup.cli.chaos import narrator, print_verdict
@@ -65,7 +65,7 @@ def _config(notes: Path) -> Config:
 def _print(figures: Json) -> None:
     say("\nWhat the callers saw:")
     for name, seen in figures["servers"].items():
-        waited = page.took(seen["recovery"]["max"])
+        waited = html_report.took(seen["recovery"]["max"])
         say(f"  {name}: {seen['answered']} of {seen['calls']} calls answered; back in {waited}")
     if figures["ok"]:
         say("  Each write ran exactly once, and in order.")

@@ -1,4 +1,4 @@
-"""`import`."""
+"""The `import` command, which moves servers from hosts' configs into mcpsup's."""
 
 import os
 from collections.abc import Sequence

@@ -27,7 +27,7 @@ instance_options: Final = options(path_option, pid_option)
 
 
 def key_for(path: str | None) -> str:
-    """The config is not read, so that a broken edit does not lock anyone out."""
+    """The key of a config's instances. The file is not read, so a broken edit does no harm."""
     return sockets.key_of(
         Path(os.path.realpath(".")) if path is None else user_path(path).absolute()
     )
@@ -89,7 +89,7 @@ def complete_server(context: click.Context, parameter: click.Parameter, typed: s
 
 
 async def _started_with(path: str, everyone: list[InstanceClient]) -> list[InstanceClient]:
-    """A link in that path may lead elsewhere by now."""
+    """The instances started with this very path, whose links may lead elsewhere by now."""
     found = []
     for handle in everyone:
         with contextlib.suppress(Error):

@@ -55,6 +55,8 @@ def log_options(level: Level) -> Callable[[F], F]:
 
 @attrs.define
 class _Repeats:
+    """How often one kind of line may still be logged, and how many were left out."""
+
     allowance: RateLimit = attrs.Factory(lambda: RateLimit(_REPEATS_AT_ONCE, 1 / _REPEAT_EVERY))
     suppressed: int = 0
 
@@ -82,6 +84,8 @@ class RepeatFilter:
 
 
 class Log:
+    """Writes events to stderr from a thread, and drops them when that falls behind."""
+
     def __init__(self, format: str) -> None:
         self._format = format
         self._queue: queue.Queue[tuple[Event, int] | None] = queue.Queue(_QUEUE_SIZE)

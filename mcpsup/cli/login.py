@@ -1,4 +1,4 @@
-"""`login` and `logout`."""
+"""The `login` and `logout` commands, for remote servers with OAuth."""
 
 import contextlib
 
@@ -63,7 +63,7 @@ def logout(path: str | None, dialect: str | None, server: str) -> None:
 
 
 async def _log_out(path: str | None, dialect: str | None, server: str) -> bool:
-    """A config only helps to revoke, so its faults matter only if nothing is stored."""
+    """Log out. The config is needed only to revoke, so it may be broken if a login is stored."""
     if is_url(server):
         with contextlib.suppress(NotFound):
             return await logins.logout(server)

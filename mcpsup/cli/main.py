@@ -28,6 +28,8 @@ _COMMANDS: Final = {name: module for module, names in _MODULES.items() for name 
 
 
 class _Group(click.Group):
+    """A click group that imports a command's module only when the command is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

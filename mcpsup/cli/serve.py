@@ -1,4 +1,4 @@
-"""`serve` and `wrap`."""
+"""The `serve` and `wrap` commands, which run the sidecar."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ def _address(text: str) -> tuple[str, int]:
 
 
 def _host(text: str) -> str:
-    """A port is left out, since the check does not look at it."""
+    """Read an `--allow-host` value. Any port is dropped, since the check ignores ports."""
     bracketed = f"[{text}]" if text.count(":") > 1 and "[" not in text else text
     if (where := origin(f"http://{bracketed}")) is None or "/" in text:
         raise ValueError("expected a name such as mcp.example, or *")
@@ -140,7 +140,7 @@ def _wrap_config(name: str, command: Sequence[str], settings: Sequence[str]) -> 
 
 
 def _parse(value: str) -> Any:
-    """A list or an object is JSON. Every other setting takes its value as text."""
+    """Read a setting's value: a list or an object as JSON, and anything else as text."""
     try:
         return json.loads(value) if value.startswith(("[", "{")) else value
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""`status` and `top`."""
+"""The `status` and `top` commands, which show a running instance's servers."""
 
 import math
 import sys
@@ -70,7 +70,7 @@ def top(path: str | None, pid: int | None) -> None:
 
 
 def _console() -> Console:
-    """In a pipe, no line is cut to a width."""
+    """A console for our stdout. In a pipe, no line is cut to a width."""
     return Console(width=None if sys.stdout.isatty() else 10_000, markup=False, highlight=False)
 
 

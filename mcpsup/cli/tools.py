@@ -1,4 +1,4 @@
-"""`tools` and `call`."""
+"""The `tools` and `call` commands, which list tools and call one."""
 
 import contextlib
 import json
@@ -132,7 +132,7 @@ async def _instance(
 
 
 def _lacks_variables(path: str | None, tool: str) -> bool:
-    """As a terminal does for a key that only the host is given."""
+    """Whether the tool's server cannot start here, as when only the host has its API key."""
     try:
         config = load(path)
     except ConfigError:

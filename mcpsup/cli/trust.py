@@ -1,4 +1,4 @@
-"""`trust`."""
+"""The `trust` command, which approves a project's config."""
 
 import click
 

@@ -41,7 +41,7 @@ def reread(config: Config, moved_to: Path | None = None) -> Config:
 
 
 def _rediscover(config: Config, folder: Path) -> Config:
-    """A broken file leaves all as it was, but it does not keep a revocation from taking effect."""
+    """Read the files again. A broken one raises, unless its trust has just been revoked."""
     try:
         return _discover(folder, strict=True)
     except ConfigError as error:

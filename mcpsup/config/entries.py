@@ -33,6 +33,8 @@ _SWITCHES: Final = (("disabled", True), ("enabled", False), ("stateful", True))
 
 
 class _Layer(NamedTuple):
+    """An entry or a `defaults` object, with the folder that its paths start from."""
+
     folder: Path
     members: list[Member]
 
@@ -214,7 +216,7 @@ class EntryReader:
 
 
 def _misplaced_rules(table: Mapping[Any, Any]) -> Iterator[KeyPath]:
-    """TOML puts a key into whichever table's header came last."""
+    """The rules that sit in a nested table, as happens in TOML after that table's header."""
     for outer, (known, _) in keys.NESTED.items():
         for written in (key for key in table if fold(str(key)) == fold(outer)):
             strays = keys.stray_rules(as_object(table[written]), known)
@@ -226,7 +228,7 @@ def _misplaced_rules(table: Mapping[Any, Any]) -> Iterator[KeyPath]:
 
 
 def _located(settings: Settings, folder: Path) -> Settings:
-    """With its files' paths absolute."""
+    """The settings, with the paths of their files made absolute."""
     fields = [field for field in ("env_file", "ca_file") if settings.get(field)]
     return settings | {one: str((folder / user_path(settings[one])).absolute()) for one in fields}
 

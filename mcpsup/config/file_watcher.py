@@ -45,7 +45,7 @@ async def follow(
 
 
 def _is_unfinished(path: Path, notifier: FileNotifier) -> bool:
-    """A lease tells for our own files, and the notifier tells for those of other accounts."""
+    """Whether a file is being written. A lease tells for ours, the notifier for other users'."""
     # A file's times can be set without opening it, which looks like a write with no end.
     is_written = notifier.is_written(path) and _has_changed(path, time.time() - _WRITE)
     return (is_written or has_writer(path)) and not _is_whole_json(path)

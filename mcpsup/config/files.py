@@ -107,7 +107,7 @@ def read_text(path: Path) -> str:
 
 
 def read_whole_text(path: Path) -> str:
-    """For a file of which a part would pass for the whole. It must not be open for writing."""
+    """Read a file that could pass for whole when half written. Raises if it has a writer."""
     with writers_kept_out(path):
         return read_text(path)
 
@@ -163,7 +163,7 @@ def _read_toml(path: Path, text: str) -> Document:
 
 
 def without_comments(text: str) -> str:
-    """Blanked, not removed, so that every line and column stays where the user sees it."""
+    """The text with its comments blanked, so that every line and column stays where it was."""
     return _COMMENT.sub(_blank, text)
 
 

@@ -12,6 +12,8 @@ from mcpsup.text import suggestion
 
 
 class BadValue(Exception):
+    """A config's value cannot be used. `path` says where it is."""
+
     def __init__(
         self, path: KeyPath, reason: str, *, invalid: bool = True, confines: bool = False
     ) -> None:
@@ -23,6 +25,8 @@ class BadValue(Exception):
 
 @attrs.frozen
 class Key:
+    """One setting: the field that it fills, the reader of its value, and its spellings."""
+
     field: str
     read: Reader
     spellings: tuple[str, ...]

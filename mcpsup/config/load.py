@@ -55,7 +55,7 @@ def load_documents(
     dialect: str | None = None,
     discovered: bool = False,
 ) -> Config:
-    """Each is laid over those before it: by server, and by top-level key."""
+    """Merge documents into a config. Later ones win, server by server and key by key."""
     config = Config()
     for document in documents:
         reader = EntryReader(document, document.path)
@@ -75,7 +75,7 @@ def load_documents(
 
 
 def server_names(document: Document) -> list[str]:
-    """Only the names, so that nothing in the document can make us open a file."""
+    """The names of a document's servers. Nothing in it can make this open another file."""
     reader = EntryReader(document, document.path)
     with _as_config_error(reader):
         entries = _split(document, reader, None, None)[1]
@@ -137,7 +137,7 @@ def _split(
 
 
 def _is_our_rule(name: str, meant: str) -> bool:
-    """In a host's file. Gemini's "excludeTools" and anyone's "allowedTools" are the host's own."""
+    """Whether a key in a host's file is our filter. "excludeTools" and "allowedTools" are not."""
     is_denial = meant == "denyTools" and "tool" in fold(name) and fold(name) != "excludetools"
     return (is_denial and fold(name) != "tools") or fold(name) in ("allowtools", "allowtool")
 
@@ -180,7 +180,7 @@ def _current_folder() -> Path:
 
 
 def _runs_itself(entry: Any, document: Document, discovered: bool) -> bool:
-    """A host's config may list mcpsup with that very config."""
+    """Whether an entry runs mcpsup on this very config, as a host's config may."""
     if (arguments := own_arguments(entry)) is None or document.path is None:
         return False
     words = [part for word in arguments for part in word.split("=", 1)]

@@ -45,7 +45,7 @@ def meant_key(name: str, value: Any) -> str | None:
 
 
 def is_list_of_servers(name: str) -> bool:
-    """Such as "disabledServers". Claude Code's "enabledMcpjsonServers" only approves."""
+    """Whether a key is like "disabledServers". "enabledMcpjsonServers" only approves."""
     return bool(re.fullmatch(rf"(?:{_DENY}|allow|enabled(?!mcpjson))\w*servers?", fold(name)))
 
 
@@ -71,7 +71,7 @@ def _by_name(name: str) -> str | None:
 
 
 def _inside(name: str, table: Mapping[Any, Any]) -> str | None:
-    """In an object of the user's own invention, such as "permissions": {"deny": […]}."""
+    """The confining key meant inside an unknown object, such as "permissions": {"deny": […]}."""
     is_about_tools = name.startswith("tool") or bool(_by_name(name))
     for key, value in table.items():
         meant, says_tools = meant_key(str(key), value), re.fullmatch(r"\w+tools?", fold(str(key)))

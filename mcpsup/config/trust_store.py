@@ -15,7 +15,7 @@ _VERSION: Final = 1
 
 
 def record_of(path: Path) -> Path:
-    """A file for each project: no lock is needed, and damage to one costs no other its trust."""
+    """The file that records one project's trust. With one for each, no lock is needed."""
     name = hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
     return storage.state_folder() / "trust" / f"{name}.json"
 
@@ -36,7 +36,7 @@ def read_project_file(path: Path) -> ProjectFile:
 
 
 def locate(project: str | os.PathLike[str]) -> Path:
-    """The folder is resolved but not the file, so a link to a trusted file earns no trust."""
+    """A project's file. Only its folder is resolved, so a link to a trusted file earns no trust."""
     path = user_path(project)
     path = path / PROJECT_FILE if os.path.isdir(path) else path
     return Path(os.path.realpath(path.parent), path.name)

@@ -20,7 +20,7 @@ from mcpsup.protocol.codec import Json, as_object
 
 @attrs.frozen
 class Client:
-    """One such entry, and the servers that it gets."""
+    """A host's entry that runs mcpsup, and the servers that it gets."""
 
     path: Path
     place: KeyPath
@@ -30,7 +30,7 @@ class Client:
 
     @property
     def discovers(self) -> bool:
-        """Without `-c`, it also gets the servers of whichever project it is started in."""
+        """Whether it runs without `-c`, and so also gets the servers of the current project."""
         arguments = arguments_of(self.entry, "serve", "connect") or []
         return not any(one.startswith(("-c", "--config")) for one in arguments)
 
@@ -56,7 +56,7 @@ def _places(data: Any) -> list[KeyPath]:
 
 
 def _only(entry: Any, config: Path) -> tuple[str, ...] | None:
-    """None unless the entry serves this config."""
+    """The entry's `--only` names, or None if it does not serve this config."""
     if (arguments := arguments_of(entry, "serve", "connect")) is None:
         return None
     words = [

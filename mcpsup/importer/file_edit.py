@@ -16,7 +16,7 @@ from mcpsup.protocol.codec import as_object
 def edited(
     path: Path, data: bytes, place: KeyPath, remove: Collection[str], add: Mapping[str, Any]
 ) -> bytes:
-    """`data`, which must parse, in its own encoding and with its own line ends."""
+    """Remove and add members at `place`. The file keeps its encoding and its line ends."""
     encoding = json.detect_encoding(data)
     text = data.decode(encoding)
     edit = toml_text.edited if path.suffix.lower() == ".toml" else json_text.edited

@@ -51,7 +51,7 @@ def serving_entry(host: Host, mode: str, config: Path) -> Json:
 
 
 def with_variables(host: Host, entry: Json, names: Sequence[str]) -> Json:
-    """Some hosts pass a variable on only if the entry names it."""
+    """The entry, set to pass these variables on. Some hosts pass only those that it names."""
     if host.name == "codex":
         earlier = entry.get("env_vars", [])
         return entry | {
@@ -97,7 +97,7 @@ def wrapped(host: Host, entry: Json, server: ServerConfig) -> Json:
 
 
 def _launch_key(entry: Json) -> str | None:
-    """Cline may have the launch inside "transport", and Zed inside "command"."""
+    """The key under which the command is nested: "transport" in Cline, "command" in Zed."""
     return next((key for key in ("transport", "command") if isinstance(entry.get(key), dict)), None)
 
 
@@ -113,7 +113,7 @@ def _local_entry(host: Host, words: list[str]) -> Json:
 
 
 def _with_home(host: Host, entry: Json) -> Json:
-    """Without it, the host's mcpsup would look for logins elsewhere."""
+    """Pass MCPSUP_HOME on if it is set, or the host's mcpsup would not find the logins."""
     is_moved = os.environ.get("MCPSUP_HOME")
     return _with_env(host, entry, {"MCPSUP_HOME": str(storage.state_folder())} if is_moved else {})
 
@@ -126,6 +126,6 @@ def _with_env(host: Host, entry: Json, values: dict[str, str]) -> Json:
 
 
 def _program() -> list[str]:
-    """By absolute path, since a desktop app has a PATH of its own."""
+    """The command that runs mcpsup, by absolute path, since a desktop app has its own PATH."""
     script = Path(sys.executable).with_name("mcpsup")
     return [str(script)] if os.access(script, os.X_OK) else [sys.executable, "-m", "mcpsup"]

@@ -45,7 +45,7 @@ class Change:
     redact: Redactor
 
     def diff(self) -> str:
-        """Without the secrets that a host's file holds."""
+        """The change as a diff, with the secrets in the host's file masked."""
         old, new = (
             one.decode(json.detect_encoding(one)).splitlines() for one in (self.before, self.after)
         )
@@ -129,7 +129,7 @@ def not_passed_by_codex(config: Path) -> list[str]:
 
 
 def install(change: Change) -> Path:
-    """Returns the backup."""
+    """Make the change, record how to undo it, and return the path of the backup."""
     if change.path.read_bytes() != change.before:
         raise _changed_meanwhile(change.path)
     record = _record_of(change.path)
@@ -223,7 +223,7 @@ def _reverted(now: Json, before: Json, after: Json) -> Json:
 
 
 def _steps(record: Path) -> list[Json]:
-    """None at all if one is damaged."""
+    """The recorded installs in one file. Empty if any of them is damaged."""
     steps = storage.read(record, _VERSION).get("steps")
     is_sound = isinstance(steps, list) and all(
         isinstance(as_object(step).get(key), kind) for step in steps for key, kind in _STEP.items()
@@ -248,7 +248,7 @@ def _escaped(text: str, only_ascii: bool) -> str:
 
 
 def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
-    """Each with the last two keys that lead to it."""
+    """Every string in a value, with the last two keys that lead to it."""
     if isinstance(value, str):
         yield key, value
     for one in value if isinstance(value, list) else ():

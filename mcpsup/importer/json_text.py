@@ -14,6 +14,8 @@ _TOKEN: Final = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{},:]|[^\s\[\]{},:"]+')
 
 @attrs.frozen
 class _Member:
+    """Where one member of a JSON object is in the text."""
+
     name: str
     start: int
     value: int  # where that starts
@@ -39,7 +41,7 @@ def edited(text: str, place: KeyPath, remove: Collection[str], add: Mapping[str,
 
 
 def _members(text: str, start: int) -> tuple[list[_Member], int]:
-    """Of the object that opens at `start`, and where it closes."""
+    """The members of the object that opens at `start`, and the offset at which it closes."""
     members, depth, tokens = [], 0, list[re.Match[str]]()
     for token in _TOKEN.finditer(without_comments(text), start + 1):
         if depth == 0 and token[0] in ",}":

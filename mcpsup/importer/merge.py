@@ -75,7 +75,7 @@ def find(*, in_project: bool, host: str | None = None) -> Iterator[Path]:
 
 
 def _has_content(path: Path) -> bool:
-    """Editors leave files that are empty, or hold only comments."""
+    """Whether a file is there and holds more than comments. Editors leave empty ones."""
     try:
         return os.path.isfile(path) and bool(without_comments(read_text(path)).strip())  # noqa: PTH113
     except ConfigError:
@@ -116,7 +116,7 @@ def read_source(path: Path, dialect: str | None, output: Path) -> Source:
 
 
 def _needs_workspace(source: Source, entry: Json) -> bool:
-    """In a user's file that would become ".", and some hosts start mcpsup in "/"."""
+    """Whether a user-wide entry needs ${workspace…}. Some hosts would make that "/"."""
     if source.host.syntax != "editor" or workspace_of(source.path) is not None:
         return False
     rest = [value for key, value in entry.items() if (key, value) != ("cwd", "${workspaceFolder}")]
@@ -153,7 +153,7 @@ def _is_off(entry: Json) -> bool:
 
 
 def _as_written(value: Any) -> Any:
-    """3.10 may be a version."""
+    """The value with its floats as text, as they were written: 3.10 may be a version."""
     if isinstance(value, Mapping):
         return {key: _as_written(one) for key, one in value.items()}
     if isinstance(value, list):
@@ -222,6 +222,6 @@ def _limits(entry: Json) -> Json:
 
 
 def _can_stand_for(ours: Json, theirs: Json) -> bool:
-    """The same launch, and no less confined. A second copy would get round a filter of ours."""
+    """Whether our entry can replace the host's: the same launch, and no fewer restrictions."""
     launch = [key for key in {*ours, *theirs} if fold(key) in _LAUNCH]
     return all(ours.get(key) == theirs.get(key) for key in [*launch, *_limits(theirs)])

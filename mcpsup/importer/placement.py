@@ -47,7 +47,7 @@ class Placement:
 
 
 def place(source: Source, rules: Sequence[Rule], earlier: Sequence[Client]) -> Placement:
-    """`earlier` are the `serve` entries that this file has for the same config."""
+    """Decide where each server goes. `earlier` are the file's `serve` entries for this config."""
     entry_name, shared_rule = _entry_name(source, rules, earlier)
     launch_rule = next((rule for rule in rules if rule.by_launch), None)
     placement = Placement(entry_name, [], {}, {})
@@ -70,7 +70,7 @@ def place(source: Source, rules: Sequence[Rule], earlier: Sequence[Client]) -> P
 def _entry_name(
     source: Source, rules: Sequence[Rule], earlier: Sequence[Client]
 ) -> tuple[str, Rule | None]:
-    """A name for the `serve` entry to which no rule applies, or else one and such a rule."""
+    """Choose the `serve` entry's name. If a rule applies to every candidate, also return it."""
     usable = [one.name for one in earlier if one.only and _has_no_rule(one.entry)]
     numbered = itertools.chain(["mcpsup"], (f"mcpsup-{number}" for number in itertools.count(2)))
     free = (name for name in numbered if name not in source.written)

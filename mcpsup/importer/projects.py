@@ -23,7 +23,7 @@ def folder_of(path: Path, host: Host) -> Path | None:
 
 
 def carry_over(entries: dict[str, Json], project: Path, host: Host, output: Path) -> list[str]:
-    """Mends the entries, and returns a note on each change."""
+    """Adjust a project's entries to work from `output`, and return a note on each change."""
     notes = []
     disabled = set(_disabled_by_claude(project)) if host.name == "claude-code" else set()
     for name, entry in entries.items():
@@ -38,7 +38,7 @@ def carry_over(entries: dict[str, Json], project: Path, host: Host, output: Path
 
 
 def _disabled_by_claude(project: Path) -> Iterator[str]:
-    """It keeps that out of the project's file, which is shared."""
+    """The project's servers that Claude Code has disabled. It records that in its own files."""
     places = {
         locations("~/.claude.json")[0]: ("projects", str(project)),
         locations("~/.claude/settings.json")[0]: (),

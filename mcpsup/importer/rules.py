@@ -126,7 +126,7 @@ def _yaml_words(text: str) -> dict[str, Any]:
 
 
 def _policy_files(settings: Any) -> Iterator[Path]:
-    """Gemini's settings may name further files and folders of policies."""
+    """The further policy files that Gemini's settings name, directly or by their folder."""
     for key in ("policyPaths", "adminPolicyPaths"):
         for path in map(user_path, _texts(dig(settings, (key,)))):
             yield from sorted(path.glob("*.toml")) if os.path.isdir(path) else [path]
@@ -177,7 +177,7 @@ def _names_its_owner(tool: str) -> bool:
 
 
 def _policy_patterns(policy: Mapping[str, Any]) -> Iterator[str | None]:
-    """Of one rule in a policy file of Gemini's."""
+    """The name patterns of one rule in a Gemini policy file."""
     server = policy.get("mcpName")
     if server not in (None, "", "*"):
         yield f"mcp_{server}_*"
@@ -188,7 +188,7 @@ def _policy_patterns(policy: Mapping[str, Any]) -> Iterator[str | None]:
 
 
 def _hook_patterns(hooks: Any) -> Iterator[str | None]:
-    """A hook is a program that is told the tool's name, so all that it may match counts."""
+    """The patterns that hooks match. A hook is told the tool's name, so it may act as a rule."""
     for event, groups in as_object(hooks).items():
         if re.search(r"(?i)tool|mcp|permission", event):
             for group in _objects(groups):
@@ -196,7 +196,7 @@ def _hook_patterns(hooks: Any) -> Iterator[str | None]:
 
 
 def _matcher_patterns(matcher: str) -> Iterator[str | None]:
-    """A matcher is a regular expression, of which only the literal start is understood."""
+    """The patterns of a hook's regular expression. Only its literal start is understood."""
     while (simpler := re.sub(r"\([^()]*\)", ".", matcher)) != matcher:
         matcher = simpler
     for choice in map(str.strip, re.split(r"[|,]", matcher)):

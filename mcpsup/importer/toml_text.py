@@ -37,7 +37,7 @@ def edited(text: str, place: KeyPath, remove: Collection[str], add: Mapping[str,
 
 
 def _statements(text: str) -> Iterator[tuple[KeyPath, bool, str]]:
-    """Each with its whole path, and whether it is a header. A comment or blank line has no path."""
+    """Each statement, with its whole path and whether it is a header. Comments have no path."""
     table: KeyPath = ()
     statement = ""
     for line in re.findall(r".*\n|.+", text):

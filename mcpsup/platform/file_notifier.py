@@ -20,7 +20,7 @@ _EVENT: Final = struct.Struct("iIII")
 
 
 class FileNotifier:
-    """inotify on Linux, and elsewhere a pause between two looks."""
+    """Waits for files to change: with inotify on Linux, and elsewhere by polling."""
 
     _libc: Any
 
@@ -38,7 +38,7 @@ class FileNotifier:
                 self._fd = self._libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK)
 
     def watch(self) -> None:
-        """The files, and the folders that lead to them now."""
+        """Watch the files, and the folders that lead to them now."""
         if self._fd >= 0:
             self._read_events()
             folders = {_folder(one) for path in self._paths for one in _ways_to(path)}
@@ -78,7 +78,7 @@ class FileNotifier:
 
 
 def _ways_to(path: Path) -> list[Path]:
-    """A link to one of its folders may be swapped too."""
+    """The paths whose change affects this file: itself, its target and links among its folders."""
     return [path, Path(os.path.realpath(path)), *filter(os.path.islink, path.parents)]
 
 

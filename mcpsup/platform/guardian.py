@@ -78,7 +78,7 @@ class Guardian:
         self._tell(f"forget {entry}\n")
 
     async def ensure_started(self) -> None:
-        """It is started with the first process, so that a supervisor without any spawns nothing."""
+        """Start it before the first server, so that a supervisor without any spawns nothing."""
         self._check_not_taken()
         if not self._has_started:
             async with self._first_start:

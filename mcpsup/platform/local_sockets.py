@@ -73,7 +73,7 @@ async def serve(
 
 
 def _listen(path: Path) -> trio.SocketListener:
-    """It gets its name only once it listens, so a socket that refuses is always a stale one."""
+    """Listen at `path`. The name appears only then, so a socket that refuses is always stale."""
     scratch = path.with_suffix(".new")
     with contextlib.ExitStack() as on_failure:
         plain = on_failure.enter_context(new_socket())

@@ -29,7 +29,7 @@ def has_writer(path: Path) -> bool:
 
 
 def _has_writer(path: Path, stack: contextlib.ExitStack) -> bool:
-    """If it has none, the lease lasts until `stack` is closed."""
+    """Whether the file has a writer. If not, writers are kept out until `stack` is closed."""
     if sys.platform == "linux" and os.path.isfile(path):  # noqa: PTH113
         import fcntl
 
@@ -45,7 +45,7 @@ def _has_writer(path: Path, stack: contextlib.ExitStack) -> bool:
 
 
 def _release(fd: int) -> None:
-    """Closing is not enough, since a child that is being spawned shares the descriptor."""
+    """End the lease. Closing is not enough: a child being spawned shares the descriptor."""
     if sys.platform == "linux":
         import fcntl
 
@@ -54,7 +54,7 @@ def _release(fd: int) -> None:
 
 
 def _is_open_here(path: Path) -> bool:
-    """A host may load a temporary file that it has written and still holds."""
+    """Whether the writer is our own process, which may load a temporary file that it holds."""
     import psutil
 
     real = os.path.realpath(path)
@@ -65,7 +65,7 @@ def _is_open_here(path: Path) -> bool:
 
 
 def _is_on_network(path: Path) -> bool:
-    """NFS and SMB refuse a lease in the same way when nobody is writing."""
+    """Whether the file is on NFS or SMB, which refuse a lease even when nobody is writing."""
     import psutil
 
     real = Path(os.path.realpath(path))

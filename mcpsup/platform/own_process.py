@@ -20,7 +20,7 @@ def check_supported() -> None:
 
 
 def prepare() -> None:
-    """For a command. The library leaves its host's process as it is."""
+    """Set the process up for a command. The library leaves its host's process as it is."""
     check_supported()
     import resource
 
@@ -73,7 +73,7 @@ def nonblocking_stdio() -> Iterator[None]:
 
 
 def write_stderr(data: bytes) -> None:
-    """All of it, however long that takes, unless stderr has been closed."""
+    """Write all of `data`, however long that takes, unless stderr has been closed."""
     while data:
         try:
             data = data[os.write(2, data) :]

@@ -76,7 +76,7 @@ class ProcessTree:
         guardian.watch(leader.pid)
 
     async def find_detached(self) -> None:
-        """Look while parents are alive: an orphan that also lost its marker cannot be found."""
+        """Find descendants outside the group. Call it early: an unmarked orphan cannot be found."""
         if not self.ends_tree:
             return
         found = await self._scanner.find_detached(self.marker, self.leader.pid)

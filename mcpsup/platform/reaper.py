@@ -61,7 +61,7 @@ def _find_marked(markers: Collection[str]) -> dict[psutil.Process, str]:
 
 
 def send(processes: Iterable[psutil.Process], *numbers: signal.Signals) -> None:
-    """psutil checks each one's start time first, so a reused pid is never signalled."""
+    """Signal processes. psutil checks each start time first, so a reused pid is never hit."""
     for process in processes:
         for number in numbers:
             with contextlib.suppress(psutil.Error):

@@ -190,7 +190,7 @@ def dig(data: Any, path: KeyPath) -> Any:
 
 
 def recognise(document: Document) -> Host | None:
-    """By its path, or else by its shape. Never by the size of a number."""
+    """The host that a file belongs to, by its path or else by its shape. None for our own."""
     data, path = as_object(document.data), document.path
     if host := next((host for host in HOSTS.values() if host.owns(path)), None):
         return host

@@ -29,7 +29,7 @@ class Written:
 
 
 def translate(document: Document, host: Host, project: Path, warn: Warn) -> dict[str, Written]:
-    """`project` stands in for the workspace of a file that belongs to none."""
+    """A host's entries with native keys. `project` is the workspace of a file that has none."""
     data, workspace = document.data, workspace_of(document.path) or project
     if not isinstance(data, Mapping):
         raise BadValue((), "expected an object")

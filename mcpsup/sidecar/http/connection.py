@@ -113,7 +113,7 @@ class HttpConnection:
         self._is_answered = last
 
     async def until_disconnected(self) -> None:
-        """While a response is pending. What a client sends ahead is kept, up to a point."""
+        """Wait for the client to leave, while a response is pending. Some early input is kept."""
         with contextlib.suppress(ClientDisconnected):
             while len(self.unread) < MAX_HEAD:
                 data = await self._receive()
@@ -142,7 +142,7 @@ class HttpConnection:
         return self._parser.head is not None and self._parser.head.is_http_1_1
 
     def _begin(self, status: int, fields: dict[str, str]) -> bytes:
-        """No value here is from a server, and any from the client has passed the parser."""
+        """Encode a response's head. No value is from a server, and the client's were parsed."""
         fields = self.extra_headers | fields
         if not (self._stays_open and self._is_read) or "connection" in fields:
             self._stays_open, fields["connection"] = False, "close"
@@ -188,7 +188,7 @@ class HttpConnection:
         return data
 
     def _send_at_once(self, data: bytes) -> int:
-        """Most responses fit the socket's buffer, and need no timer and no trip to the loop."""
+        """Write what the socket takes now. Most responses fit, and so need no timer or wait."""
         if self._socket is not None:
             with contextlib.suppress(OSError):  # the slow way will meet it again, if it matters
                 return os.write(self._socket.fileno(), data)

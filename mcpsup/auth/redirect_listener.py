@@ -13,23 +13,25 @@ from mcpsup.errors import LoginFailed
 from mcpsup.nurseries import open_plain_nursery
 
 # Shows the user an address. It may return the address at which the browser ended up.
-Visit = Callable[[str], Awaitable[str | None]]
+ShowUrl = Callable[[str], Awaitable[str | None]]
 
 _REQUEST_WAIT: Final = 10
 
 
-class Callback:
+class RedirectListener:
+    """Waits for the redirect that ends one login, and returns its query parameters."""
+
     def __init__(self, listener: trio.SocketListener, redirect_uri: str) -> None:
         self._listener = listener
         self.redirect_uri = redirect_uri
         self.state = secrets.token_urlsafe(24)
         self._found, self._answers = trio.open_memory_channel[dict[str, str]](1)
 
-    async def receive(self, url: str, visit: Visit) -> dict[str, str]:
+    async def receive(self, url: str, show_url: ShowUrl) -> dict[str, str]:
         """The parameters that come back: to the listener, or by hand, whichever is first."""
 
         async def by_hand() -> None:
-            if (pasted := await visit(url)) and not self._take(pasted.strip()):
+            if (pasted := await show_url(url)) and not self._take(pasted.strip()):
                 raise LoginFailed("that is not the address at which this login ended")
 
         async with open_plain_nursery() as nursery:
@@ -55,7 +57,7 @@ class Callback:
             nursery.start_soon(self._serve, await self._listener.accept())
 
     async def _serve(self, stream: trio.SocketStream) -> None:
-        """A request without this login's state, such as for an icon, changes nothing."""
+        """Answer one request. One without this login's state, such as for an icon, is ignored."""
         http, target = h11.Connection(h11.SERVER), ""
         with (
             stream.socket,
@@ -77,7 +79,7 @@ class Callback:
 
 
 @contextlib.asynccontextmanager
-async def open_callback(required: str, preferred: str) -> AsyncIterator[Callback]:
+async def open_redirect_listener(required: str, preferred: str) -> AsyncIterator[RedirectListener]:
     """Listen at the `required` URI if there is one; else at the `preferred` one, or at any port."""
     for uri in [required] if required else filter(None, [preferred, "http://127.0.0.1:0/callback"]):
         parts = urlsplit(uri)
@@ -90,6 +92,7 @@ async def open_callback(required: str, preferred: str) -> AsyncIterator[Callback
             problem = f"cannot listen at {uri} for the end of the login: {error.strerror}"
             continue
         with listener.socket:
-            yield Callback(listener, uri.replace(":0/", f":{listener.socket.getsockname()[1]}/"))
+            port = listener.socket.getsockname()[1]
+            yield RedirectListener(listener, uri.replace(":0/", f":{port}/"))
         return
     raise LoginFailed(problem)

@@ -29,9 +29,9 @@ LAYERS = [
     {"auth"},
     {"config"},
     {"protocol"},
+    {"appender", "storage"},
     {"platform"},
-    {"appender"},
-    {"addresses", "errors", "storage", "nurseries", "rate_limit", "text", "version"},
+    {"addresses", "errors", "nurseries", "rate_limit", "text", "version"},
 ]
 
 
@@ -72,7 +72,8 @@ def test_no_files_import_each_other_in_a_circle_even_for_types():
 
 SYSTEM_SPECIFIC = re.compile(
     r"\bimport (fcntl|termios|resource|ctypes|select|pwd)\b|sys\.platform|/proc/"
-    r"|AF_UNIX|(send|recv)_fds\("
+    r"|AF_UNIX|(send|recv)_fds\(|open_unix_socket|\bsignal\.SIG|open_signal_receiver"
+    r"|\bimport (psutil|signal|subprocess)\b|\bos\.([gs]et_blocking|fchmod|fsync|dup|pipe)\b"
     r"|\bos\.(fork|kill|killpg|getpgid|gete?uid|mkfifo|waitid|pidfd_open|setsid)\b"
 )
 

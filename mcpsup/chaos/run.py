@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
 import attrs
-import psutil
 import trio
 
 from mcpsup.chaos.checker import hang_bound
@@ -22,7 +21,7 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import Event, ServerHung
 from mcpsup.observe.states import State
 from mcpsup.observe.streams import Broadcast, EventStream
-from mcpsup.platform import process_groups
+from mcpsup.platform import own_process, process_groups
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS
 from mcpsup.routing.gateway import Gateway, open_gateway
@@ -254,7 +253,7 @@ def _shuffled(faults: Sequence[str], chance: random.Random) -> Iterator[str]:
 
 
 def _resources() -> tuple[int, int]:
-    return trio.lowlevel.current_statistics().tasks_living, psutil.Process().num_fds()
+    return trio.lowlevel.current_statistics().tasks_living, own_process.open_descriptors()
 
 
 async def _survivors(groups: list[int]) -> list[int]:

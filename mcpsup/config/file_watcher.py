@@ -1,6 +1,7 @@
 """Noticing that a config's files have changed, and that their writers have finished."""
 
 import contextlib
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
@@ -44,7 +45,7 @@ async def follow(
 
 
 def _is_unfinished(path: Path, notifier: FileNotifier) -> bool:
-    """A lease tells for our own files, and the notifier tells for those of other accounts."""
+    """Whether a file is being written. A lease tells for ours, the notifier for other users'."""
     # A file's times can be set without opening it, which looks like a write with no end.
     is_written = notifier.is_written(path) and _has_changed(path, time.time() - _WRITE)
     return (is_written or has_writer(path)) and not _is_whole_json(path)
@@ -70,6 +71,8 @@ def _stamp(path: Path) -> object:
 
 
 def _is_whole_json(path: Path) -> bool:
-    with contextlib.suppress(ConfigError):
-        return path.suffix.lower().startswith(".json") and bool(read_document(path).data)
+    # A stranger's file may be a link to a pipe or a terminal, where a read would block.
+    if path.suffix.lower().startswith(".json") and os.path.isfile(path):  # noqa: PTH113
+        with contextlib.suppress(ConfigError):
+            return bool(read_document(path).data)
     return False

@@ -5,7 +5,6 @@ one `{"result": …}` or `{"error": …, "usage": …}`.
 """
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Final
 
@@ -18,6 +17,7 @@ from mcpsup.control.sockets import Channel
 from mcpsup.errors import ConfigError, Error, NotFound
 from mcpsup.observe.events import Draining
 from mcpsup.observe.states import State
+from mcpsup.platform import local_sockets
 from mcpsup.protocol.codec import Json
 from mcpsup.routing.config_watch import Reread
 from mcpsup.routing.gateway import Gateway
@@ -83,7 +83,7 @@ class Commands:
                 failed = {name: gateway.servers.actor(name).why_not_ready() for name in down}
                 return {**attrs.asdict(report), "message": str(report), "failed": failed}
             case "shutdown":
-                os.dup(channel.stream.socket.fileno())  # so that it closes when this process ends
+                local_sockets.keep_open_until_exit(channel.stream)
                 await channel.send({"result": {}})
                 self.shut_down()
                 await trio.sleep_forever()

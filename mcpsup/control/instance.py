@@ -3,7 +3,6 @@
 import contextlib
 import os
 import secrets
-import signal
 import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
@@ -20,7 +19,7 @@ from mcpsup.control.commands import Commands
 from mcpsup.control.sharing import key_of, refuse_loop
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.streams import Broadcast
-from mcpsup.platform import local_sockets
+from mcpsup.platform import local_sockets, signals
 from mcpsup.routing.config_watch import Reread, follow_files, try_reload
 from mcpsup.routing.gateway import Gateway, OpenLauncher, open_gateway, open_real_launcher
 from mcpsup.supervision.caller import Client
@@ -60,7 +59,7 @@ class Instance:
                 nursery.start_soon(_control, key, commands)
                 if self.config.files:
                     nursery.start_soon(follow_files, gateway, self.read)
-                    await nursery.start(self._reload_on_hangup, gateway)
+                    await nursery.start(self._reload_on_request, gateway)
                 yield gateway
                 nursery.cancel_scope.cancel()
 
@@ -78,10 +77,12 @@ class Instance:
             "started": self._started,
         }
 
-    async def _reload_on_hangup(self, gateway: Gateway, task_status: trio.TaskStatus[None]) -> None:
-        with trio.open_signal_receiver(signal.SIGHUP) as signals:
+    async def _reload_on_request(
+        self, gateway: Gateway, task_status: trio.TaskStatus[None]
+    ) -> None:
+        with signals.reload_requests() as requests:
             task_status.started()
-            async for _ in signals:
+            async for _ in requests:
                 await try_reload(gateway, self.read)
 
 

@@ -73,9 +73,7 @@ def mismatch(gateway: Gateway, request: Json) -> str | None:
     `lacks_variables` says that the caller could not start that tool's server.
     """
     config, tool, theirs = gateway.servers.config, request["tool"], request["environment"]
-    naming = gateway.catalog.naming
-    configs = gateway.servers.configs.values()
-    owners = [one.name for one in configs if tool and naming.could_expose(one, tool)]
+    owners = gateway.catalog.possible_owners(tool) if tool else []
     if config.is_selection and not owners:
         return "has only some of the servers"
     if tool is None:  # a listing does nothing anywhere

@@ -7,7 +7,6 @@ import contextlib
 import json
 import os
 import socket
-import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
@@ -20,7 +19,7 @@ from mcpsup.config.model import Config, RestartConfig, ServerConfig
 from mcpsup.control import sockets
 from mcpsup.control.sharing import AGAIN, FIRST, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.daemon import succession
-from mcpsup.platform import local_sockets, pipes
+from mcpsup.platform import local_sockets, pipes, process
 from mcpsup.platform.locks import locked
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json
@@ -133,7 +132,7 @@ class DaemonLauncher:
             link = stack.enter_context(local_sockets.new_socket())
             there, back = (stack.enter_context(contextlib.closing(pipes.Pipe())) for _ in "12")
             link.setblocking(False)
-            os.set_blocking(there.reading, False)
+            there.make_reads_nonblocking()
             with contextlib.suppress(OSError, trio.BrokenResourceError):
                 link.connect(os.fspath(path))
                 local_sockets.send_descriptors(link, self._greeting, [there.reading, back.writing])
@@ -152,7 +151,7 @@ class DaemonLauncher:
             trio.move_on_after(_SECOND_LOOK),
             contextlib.suppress(OSError, trio.BrokenResourceError),
         ):
-            async with await trio.open_unix_socket(path) as stream:
+            async with await local_sockets.connect(path) as stream:
                 await stream.send_eof()
                 await stream.receive_some(1)
             return False
@@ -160,17 +159,12 @@ class DaemonLauncher:
 
     async def _start(self, lock: int, errors: Path) -> None:
         # It forks, and has no markers: it is nobody's child, and outlives us.
-        with errors.open("wb") as stderr:
-            await trio.run_process(
-                [sys.executable, "-P", "-m", "mcpsup", *self.arguments, f"--lock={lock}"],
-                env={k: v for k, v in os.environ.items() if not k.startswith(MARKER_PREFIX)},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=stderr,
-                pass_fds=[lock],
-                start_new_session=True,
-                check=False,
-            )
+        await process.run_detaching(
+            [sys.executable, "-P", "-m", "mcpsup", *self.arguments, f"--lock={lock}"],
+            env={k: v for k, v in os.environ.items() if not k.startswith(MARKER_PREFIX)},
+            stderr=errors,
+            passed=lock,
+        )
 
 
 class _DaemonTransport:
@@ -195,7 +189,7 @@ class _DaemonTransport:
         self._scope = trio.CancelScope()
         self._open: dict[object, int] = {}  # the receipt of each request, by its id
         self._returned: set[int] = set()
-        os.set_blocking(attached.back.reading, False)
+        attached.back.make_reads_nonblocking()
 
     @property
     def backlog(self) -> int:

@@ -65,8 +65,7 @@ class Lists:
         """Wait, as a call would, for whatever may yet bring a tool of this name."""
         table = self._table
         table.check_open()
-        could = table.catalog.naming.could_expose
-        configs = [config for config in table.configs.values() if could(config, name)]
+        configs = [table.configs[server] for server in table.catalog.possible_owners(name)]
         actors = [table.actors[config.name] for config in configs]
         with trio.move_on_after(timeout or max((one.timeout for one in configs), default=0)):
             for refresh in _use(actors, TOOLS):

@@ -91,8 +91,7 @@ class Resolver:
         elif request.kind is RESOURCES:
             names = list(table.actors)
         else:
-            could = table.catalog.naming.could_expose
-            names = [name for name, one in table.configs.items() if could(one, request.target)]
+            names = table.catalog.possible_owners(request.target)
         return [table.actors[name] for name in names if self._reaches(request, name)]
 
     def _guess(self, request: Request, candidates: list[Actor]) -> Entry | None:

@@ -65,9 +65,9 @@ def _is_listed(inbound: InboundRequest, name: str) -> bool:
     if entry := gateway.catalog.find(TOOLS, name, server):
         return not gateway.catalog.is_deferred(entry)
     # A server on its first start may yet list it, and the call would wait for that.
-    could_expose, actors = gateway.catalog.naming.could_expose, gateway.servers.actors
+    servers = gateway.servers
     return server is None and any(
-        could_expose(config, name) and not disclosure.is_deferred(config, name)
-        for config in gateway.servers.configs.values()
-        if actors[config.name].state in COMING_UP and not actors[config.name].has_started
+        not disclosure.is_deferred(servers.config_of(actor.name), name)
+        for actor in map(servers.actor, gateway.catalog.possible_owners(name))
+        if actor.state in COMING_UP and not actor.has_started
     )

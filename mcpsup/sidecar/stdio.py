@@ -1,14 +1,12 @@
 """Serving one client on our own stdin and stdout."""
 
-import contextlib
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Final
 
 import trio
 
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.platform import pipes
+from mcpsup.platform import own_process, pipes
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter
@@ -79,7 +77,7 @@ async def serve_stdio(
 ) -> None:
     """Serve until the client leaves or `stop` is cancelled. With `server`, only that one."""
     client = Client()
-    with _own_streams():
+    with own_process.nonblocking_stdio():
         stdio = StdioPeer(0, 1)
         async with open_plain_nursery() as nursery:
             nursery.start_soon(stdio.write, stop)
@@ -94,15 +92,3 @@ async def serve_stdio(
                 await session.drained()
                 await stdio.drained()
             nursery.cancel_scope.cancel()
-
-
-@contextlib.contextmanager
-def _own_streams() -> Iterator[None]:
-    """The blocking mode is shared with whoever else has these streams, such as a shell."""
-    modes = {fd: os.get_blocking(fd) for fd in (0, 1)}
-    os.set_blocking(0, False)
-    try:
-        yield
-    finally:
-        for fd, blocking in modes.items():
-            os.set_blocking(fd, blocking)

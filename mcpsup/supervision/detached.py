@@ -11,7 +11,7 @@ import trio
 from mcpsup.text import count, printable
 
 if TYPE_CHECKING:
-    import psutil
+    from mcpsup.platform.reaper import ProcessHandle
 
 # A search reads every process's environment. It waits, so as to cost a restart nothing.
 _DELAY: Final = 0.2
@@ -24,7 +24,7 @@ class DetachedProcesses:
     def __init__(self, warn: Callable[[str, str], None]) -> None:
         self._warn = warn
         self._wanted: dict[str, tuple[str, int]] = {}  # by marker: the server, and its group
-        self._found: dict[str, set[psutil.Process]] = {}
+        self._found: dict[str, set[ProcessHandle]] = {}
         self._searching = trio.Lock()
         self._waiting = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()

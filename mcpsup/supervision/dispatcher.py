@@ -188,7 +188,7 @@ class Dispatcher:
         if actor is not None and actor in self._sizes:
             self.table.count_children(actor.size - self._sizes[actor])
             self._sizes[actor] = actor.size
-            self.table.startup.on_change(actor)
+            self.table.on_change(actor)
             self._save(actor)
             if actor.ended.is_set():
                 del self._sizes[actor]

@@ -123,6 +123,13 @@ class ServerTable:
             self.actors[server] = self.actors.pop(server)
             self.configs[server] = self.configs.pop(server)
 
+    def on_change(self, actor: Actor) -> None:
+        self.startup.on_change(actor)
+        is_current = self.actors.get(actor.name) is actor
+        # A server that is started by hand is awaited anew, and this has the catalog ask again.
+        if is_current and self.startup.is_awaited(actor) and not self.catalog.is_hidden(actor.name):
+            self.hide(actor.name, hidden=False)
+
     def count_children(self, change: int) -> None:
         self.child_count += change
 

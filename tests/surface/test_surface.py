@@ -11,6 +11,7 @@ from mcpsup.config import trust_store
 from mcpsup.control import journal
 from mcpsup.importer import installation
 from mcpsup.sidecar.http.session_ids import SignedSessionId, signing_key
+from tests.support.installs import record_of
 from tests.surface.describe import PATH, describe
 
 STORED = Path(__file__).with_name("version-1")
@@ -87,7 +88,7 @@ def test_a_log_opens():
 
 def test_an_install_is_undone(tmp_path):
     (host := tmp_path / "mcp.json").write_text('{"mcpServers": {"mcpsup": {"command": "x"}}}')
-    place("install.json", installation._record_of(host), project=tmp_path)
+    place("install.json", record_of(host), project=tmp_path)
     installation.undo(*installation.installed())
     assert json.loads(host.read_text()) == {"mcpServers": {"notes": {"command": "notes-server"}}}
 

@@ -9,7 +9,7 @@ from typing import Final
 import attrs
 import trio
 
-from mcpsup import storage
+from mcpsup.platform import private_files
 
 _SUFFIXES: Final = {
     "application/json": ".json",
@@ -43,7 +43,7 @@ class Spill:
 
 
 def _write(folder: Path, data: bytes, suffix: str) -> Path:
-    storage.make_folder(folder)
+    private_files.make_folder(folder)
     fd, name = tempfile.mkstemp(suffix, "result-", folder)  # mode 0600
     try:
         with os.fdopen(fd, "wb") as file:

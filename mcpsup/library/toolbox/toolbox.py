@@ -192,11 +192,10 @@ class Toolbox:
 
     def _likely_owner(self, name: str) -> str:
         """A server that has never been up has no tools, though a model may remember them."""
-        gateway = self._gateway
-        for server in self._servers():
-            could = gateway.catalog.naming.could_expose(gateway.servers.config_of(server), name)
-            if could and (actor := gateway.servers.actor(server)).state not in AVAILABLE:
-                return f" It may belong to {quoted(server)}: {actor.why_not_ready()}"
+        gateway, chosen = self._gateway, self._options.servers
+        for actor in map(gateway.servers.actor, gateway.catalog.possible_owners(name)):
+            if (chosen is None or actor.name in chosen) and actor.state not in AVAILABLE:
+                return f" It may belong to {quoted(actor.name)}: {actor.why_not_ready()}"
         return ""
 
     async def _approve(self, offer: Offer, arguments: Json) -> None:

@@ -12,20 +12,17 @@ from typing import Final
 import trio
 
 from mcpsup.platform.pipes import read_chunk
-from mcpsup.sidecar.http.body_budget import BodyBudget
+from mcpsup.sidecar.http.body_budget import BodyBudget, BodyDeadline
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
 from mcpsup.sidecar.http.parser import MAX_HEAD, RequestHead, RequestParser
 
 IDLE_WAIT: Final = 120
 HEAD_WAIT: Final = 10
-# A body may pause for this long, and must average this many bytes a second after that.
-BODY_WAIT: Final = 10
-BODY_RATE: Final = 16 * 1024
 # A client that takes none of a piece for this long has stopped reading.
 WRITE_WAIT: Final = 30
 _PIECE: Final = 64 * 1024
 _LARGEST_PIECE: Final = 2**20
-_LINGER: Final = 2
+LINGER: Final = 2
 _PHRASES: Final = {status.value: status.phrase for status in http.HTTPStatus}
 
 
@@ -116,7 +113,7 @@ class HttpConnection:
         self._is_answered = last
 
     async def until_disconnected(self) -> None:
-        """While a response is pending. What a client sends ahead is kept, up to a point."""
+        """Wait for the client to leave, while a response is pending. Some early input is kept."""
         with contextlib.suppress(ClientDisconnected):
             while len(self.unread) < MAX_HEAD:
                 data = await self._receive()
@@ -129,11 +126,11 @@ class HttpConnection:
         Many clients read only after they have sent everything. One that was refused for lack of
         room must learn that it can try again, so it gets as long as its body would have had.
         """
-        began, size = trio.current_time(), 0
-        with trio.move_on_after(_LINGER) as scope, contextlib.suppress(ClientDisconnected):
+        deadline, size = BodyDeadline(), 0
+        with trio.move_on_after(LINGER) as scope, contextlib.suppress(ClientDisconnected):
             while not self._is_read:
                 if size < self._to_discard:
-                    scope.deadline = _body_deadline(began, size)
+                    scope.deadline = deadline.after(size)
                 size += len(await self._receive())
 
     @property
@@ -145,7 +142,7 @@ class HttpConnection:
         return self._parser.head is not None and self._parser.head.is_http_1_1
 
     def _begin(self, status: int, fields: dict[str, str]) -> bytes:
-        """No value here is from a server, and any from the client has passed the parser."""
+        """Encode a response's head. No value is from a server, and the client's were parsed."""
         fields = self.extra_headers | fields
         if not (self._stays_open and self._is_read) or "connection" in fields:
             self._stays_open, fields["connection"] = False, "close"
@@ -157,13 +154,13 @@ class HttpConnection:
             budget.check(self, head.body_length or 0, limit)
         if head.headers.get("expect", "").lower() == "100-continue" and head.is_http_1_1:
             await self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
-        parser, began = self._parser, trio.current_time()
+        parser, deadline = self._parser, BodyDeadline()
         while not parser.is_complete and parser.body_size <= limit:
             with self._discarding_if_refused(limit):
                 budget.hold(self, parser.body_size, limit)
             size = _PIECE if head.body_length is None else head.body_length - parser.body_size
-            deadline = _body_deadline(began, parser.body_size)
-            self.unread = parser.feed_body(await self._receive_by(deadline, size))
+            data = await self._receive_by(deadline.after(parser.body_size), size)
+            self.unread = parser.feed_body(data)
 
     @contextlib.contextmanager
     def _discarding_if_refused(self, size: int) -> Iterator[None]:
@@ -191,7 +188,7 @@ class HttpConnection:
         return data
 
     def _send_at_once(self, data: bytes) -> int:
-        """Most responses fit the socket's buffer, and need no timer and no trip to the loop."""
+        """Write what the socket takes now. Most responses fit, and so need no timer or wait."""
         if self._socket is not None:
             with contextlib.suppress(OSError):  # the slow way will meet it again, if it matters
                 return os.write(self._socket.fileno(), data)
@@ -204,11 +201,6 @@ class HttpConnection:
                     await self.stream.send_all(memoryview(data)[start : start + _PIECE])
         except (trio.TooSlowError, trio.BrokenResourceError, trio.ClosedResourceError):
             raise ClientDisconnected from None
-
-
-def _body_deadline(began: float, size: int) -> float:
-    """By when more of a body must have come."""
-    return min(trio.current_time(), began + size / BODY_RATE) + BODY_WAIT
 
 
 def _too_large(limit: int) -> RequestRefused:

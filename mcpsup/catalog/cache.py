@@ -3,10 +3,11 @@
 from collections import Counter
 
 import attrs
+from msgspec import Raw
 
 from mcpsup.config.model import CacheConfig
-from mcpsup.protocol import codec
-from mcpsup.protocol.codec import Json, is_number
+from mcpsup.protocol import codec, repair
+from mcpsup.protocol.codec import Json, as_number
 from mcpsup.protocol.revisions import is_within
 
 # The server, its own URI, and the client that a private result belongs to.
@@ -31,6 +32,7 @@ class ResourceCache:
     def __init__(self, config: CacheConfig) -> None:
         self.config = config
         self._kept: dict[_Key, tuple[bytes, float]] = {}  # least recently used first
+        self._keys: dict[str, set[_Key]] = {}  # of those, by server
         self._size = 0
         self._epochs: Counter[str] = Counter()
 
@@ -44,7 +46,7 @@ class ResourceCache:
             data, expires = self._take(key)
             if read.began < expires:
                 self._keep(key, data, expires)
-                result: Json = codec.decode(data)
+                result = repair.result("resources/read", Raw(data), lambda change: None)
                 left = {"ttlMs": int((expires - read.began) * 1000)} if "ttlMs" in result else {}
                 return result | left
         return None
@@ -53,7 +55,7 @@ class ResourceCache:
         is_public = result.get("cacheScope") == "public"
         self._take((read.server, read.uri, read.client))
         self._take((read.server, read.uri, None))
-        stated = result["ttlMs"] if is_number(result.get("ttlMs")) else None
+        stated = as_number(result.get("ttlMs"))
         ttl = read.usual_ttl if stated is None else max(0, min(stated, 10**12)) / 1000
         # A change that was announced during the read may have come after the server's answer.
         is_current = read.epoch == self._epochs[read.server]
@@ -65,7 +67,7 @@ class ResourceCache:
     def forget(self, server: str, uri: str | None = None) -> None:
         """Drop all of a server's results, or those above and below one URI."""
         self._epochs[server] += 1
-        for key in [key for key in self._kept if key[0] == server]:
+        for key in list(self._keys.get(server, ())):
             if uri is None or is_within(uri, key[1]) or is_within(key[1], uri):
                 self._take(key)
 
@@ -73,12 +75,16 @@ class ResourceCache:
         if key not in self._kept:
             return b"", float("-inf")
         self._size -= len(self._kept[key][0]) + len(key[1])
+        self._keys[key[0]].remove(key)
+        if not self._keys[key[0]]:
+            del self._keys[key[0]]
         return self._kept.pop(key)
 
     def _keep(self, key: _Key, data: bytes, expires: float) -> None:
         if (size := len(data) + len(key[1])) > self.config.max_size:
             return
         self._kept[key] = data, expires
+        self._keys.setdefault(key[0], set()).add(key)
         self._size += size
         while len(self._kept) > self.config.max_entries or self._size > self.config.max_size:
             self._take(next(iter(self._kept)))

@@ -11,14 +11,15 @@ import attrs
 import trio
 
 from mcpsup.client.connection import Connection
-from mcpsup.client.exchange import Exchange
+from mcpsup.client.exchange import BadReply, Exchange
 from mcpsup.errors import ServerError
-from mcpsup.protocol import revisions
+from mcpsup.protocol import codec, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN, TOOLS, Kind
 
 _PATIENCE: Final = 0.5
 _POLL: Final = 0.1
+_MAX_NAMED: Final = 100  # revisions
 
 
 class HandshakeFailed(Exception):
@@ -156,7 +157,10 @@ class _Handshake:
             self.initialize(LEGACY[0])
 
     def _accept(self, answered: Exchange) -> ServerInfo | None:
-        result = answered.result
+        try:
+            result = codec.plain(answered.result)
+        except ValueError as error:
+            answered.error = BadReply(str(error))
         if answered.error is not None:
             return None
         if answered.method == "initialize":
@@ -185,4 +189,4 @@ def _supported(answered: Exchange) -> list[Any]:
         named = as_object(answered.error.data).get("supported")
     else:
         named = answered.result.get("supportedVersions")
-    return named if isinstance(named, list) else []
+    return [codec.as_scalar(one) for one in codec.as_list(named, _MAX_NAMED)]

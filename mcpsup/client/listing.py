@@ -45,9 +45,12 @@ async def read_listing(connection: Connection, kind: Kind) -> Listing:
             if may_have_ended:
                 break
             raise
-        skipped += _add_page(listing, kind, page)
+        try:
+            skipped += _add_page(listing, kind, page, connection.note_mended)
+        except (ValueError, MemoryError):
+            raise BadReply(codec.TOO_WIDE) from None
         size += len(codec.encode(page))
-        cursor = page.get("nextCursor")
+        cursor = codec.plain(page.get("nextCursor"))
         if (not cursor and cursor != "") or (may_have_ended and str(cursor) in cursors):
             break
         if trouble := _runaway(str(cursor), cursors, len(listing.items), size):
@@ -63,19 +66,19 @@ async def read_listing(connection: Connection, kind: Kind) -> Listing:
     return listing
 
 
-def _add_page(listing: Listing, kind: Kind, page: Json) -> int:
+def _add_page(listing: Listing, kind: Kind, page: Json, note: repair.Note) -> int:
     """Add a page's items, each once, and return how many were unusable."""
-    values = page.get(kind.field) or []
-    if not isinstance(values, list):
+    values = codec.as_list(given := page.get(kind.field))
+    if codec.kind_of(given) is not list and not codec.is_empty(given):
         raise BadReply(f'its "{kind.field}" is not a list')
-    if codec.is_number(page.get("ttlMs")):
-        listing.ttl = min(listing.ttl, max(0, min(page["ttlMs"], 10**12)) / 1000)
+    if (ttl := codec.as_number(page.get("ttlMs"))) is not None:
+        listing.ttl = min(listing.ttl, max(0, min(ttl, 10**12)) / 1000)
     room = MAX_ITEMS - len(listing.items)
     if len(values) > room:
         listing.warnings.append(
             f"{kind.method} goes past {MAX_ITEMS:,} items; the rest is left out"
         )
-    items = [repair.item(kind, value) for value in values[:room]]
+    items = [repair.item(kind, value, note) for value in values[:room]]
     for item in filter(None, items):
         listing.items.setdefault(item[kind.key], item)
     return items.count(None)

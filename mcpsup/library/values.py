@@ -20,7 +20,7 @@ class _Listed:
     @classmethod
     def _from(cls, entry: Entry, item: Json) -> Self:
         # A copy, which the host may change.
-        raw = codec.with_plain_floats(codec.decode(codec.encode(item)))
+        raw = codec.plain(item)
         return cls(
             name=raw["name"],
             server=entry.server,

@@ -1,6 +1,7 @@
 """The audit log: one JSON line for each call."""
 
 import datetime
+import itertools
 import time
 from collections.abc import Callable
 from typing import Final
@@ -11,7 +12,7 @@ from mcpsup.appender import Appender
 from mcpsup.config.model import AuditConfig
 from mcpsup.observe.events import CallEnded
 from mcpsup.protocol import codec, methods
-from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.codec import Json, open_members
 from mcpsup.text import shorten
 
 _VERSION: Final = 1
@@ -65,7 +66,7 @@ class Audit:
         if self._config.arguments:
             fields["arguments"] = params.get("arguments", {})
         if self._config.output_chars:
-            fields["output"] = shorten(_output(outcome), self._config.output_chars)
+            fields["output"] = _output(outcome, self._config.output_chars)
         try:
             self._file.append(_line(event.time, fields))
         except TypeError:  # a host's arguments that are not JSON, and so were never sent
@@ -80,9 +81,11 @@ def _line(when: float, fields: Json) -> bytes:
     return line
 
 
-def _output(result: object) -> str:
+def _output(result: object, limit: int) -> str:
     if not isinstance(result, dict):
-        return str(result)
-    blocks = result.get("content") or result.get("contents") or []
-    texts = [str(one["text"]) for one in blocks if "text" in as_object(one)]
-    return "\n".join(texts) or codec.as_text(result)
+        return shorten(str(result), limit)
+    blocks = codec.as_list(result.get("content") or result.get("contents"))
+    texts = (codec.as_scalar(open_members(block).get("text")) for block in blocks)
+    # Each text adds at least its line break, so no more than these can show.
+    text = "\n".join(itertools.islice((one for one in texts if isinstance(one, str)), limit + 2))
+    return shorten(text or codec.as_text(result), limit)

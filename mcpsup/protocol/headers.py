@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from mcpsup.protocol import methods
-from mcpsup.protocol.codec import Json, as_object, as_text, is_number
+from mcpsup.protocol.codec import Json, as_number, as_object, as_scalar, as_text, open_members
 from mcpsup.protocol.revisions import TRACE_CONTEXT
 
 VERSION: Final = "mcp-protocol-version"
@@ -63,12 +63,17 @@ def mirrored(method: str, params: Json, marked: Marks) -> dict[str, Any]:
     values: dict[str, Any] = {"mcp-method": method}
     if methods.lookup(method).is_use:
         _, values["mcp-name"] = methods.subject(method, params)
+    arguments = open_members(params.get("arguments")) if marked else {}
     for header, path in marked.items():
-        value = params.get("arguments")
-        for step in path:
-            value = as_object(value).get(step)
-        values[header] = value
-    return {name: one for name, one in values.items() if isinstance(one, str | int | float)}
+        value = arguments
+        for step in path[:-1]:
+            value = open_members(value.get(step))
+        values[header] = as_scalar(value.get(path[-1]))
+    return {
+        name: one
+        for name, one in values.items()
+        if isinstance(one, str | bool) or as_number(one) is not None
+    }
 
 
 def encode(value: Any) -> str:
@@ -94,7 +99,8 @@ def _says(header: str | None, value: Any) -> bool:
         if encoded := _ENCODED.fullmatch(header):
             header = base64.b64decode(encoded[1], validate=True).decode(errors="surrogatepass")
         plain = value if isinstance(value, str) else as_text(value)
-        return bool(header == plain or (is_number(value) and float(header) == value))
+        number = as_number(value)
+        return header == plain or (number is not None and float(header) == number)
     except ValueError:
         return False
 

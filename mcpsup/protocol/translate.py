@@ -1,10 +1,10 @@
 """Fitting results and errors to the revision that a client speaks."""
 
-from typing import Final
+from typing import Any, Final
 
 from mcpsup.errors import CallFailed, ServerError
 from mcpsup.protocol import messages, methods, revisions
-from mcpsup.protocol.codec import Json, as_object, as_text
+from mcpsup.protocol.codec import Json, as_object, as_scalar, as_text, kind_of, open_members
 from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import MODERN
 from mcpsup.text import quoted
@@ -88,25 +88,28 @@ def _fit_body(method: str, value: Json, revision: str) -> None:
         value["tools"] = [_legacy_tool(tool) for tool in value["tools"]]
 
 
-def _block(block: Json, revision: str) -> Json:
+def _block(block: Any, revision: str) -> Any:
+    if not isinstance(block, dict):  # repair leaves raw only what every revision has
+        return block
     name = block["type"]
     if name in _SINCE and _SINCE[name] <= revision:
         return block
     if name == "resource_link":
-        return text_block(f"[resource {block['name']}: {block['uri']}]")
+        return text_block(f"[resource {as_scalar(block['name'])}: {block['uri']}]")
     if name == "audio":
-        return text_block(f"[{block['mimeType']} audio, which MCP {revision} cannot carry]")
+        format = as_scalar(block["mimeType"])
+        return text_block(f"[{format} audio, which MCP {revision} cannot carry]")
     return text_block(as_text(block))
 
 
 def _fit_structured(value: Json, revision: str) -> None:
     """Legacy revisions take only an object, and the first two do not look for even that."""
     structured = value["structuredContent"]
-    if not isinstance(structured, dict):
+    if (kind := kind_of(structured)) is not dict:
         del value["structuredContent"]
-    seen = isinstance(structured, dict) and revision >= "2025-06-18"
-    has_text = any(block["type"] == "text" for block in value["content"])
-    if structured is not None and not seen and not has_text:
+    if kind is type(None) or (kind is dict and revision >= "2025-06-18"):
+        return
+    if not any(open_members(block, ("type",))["type"] == "text" for block in value["content"]):
         value["content"].append(text_block(as_text(structured)))
 
 

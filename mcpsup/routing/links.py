@@ -34,6 +34,8 @@ def _holders(method: str, result: Json) -> Iterator[Json]:
     if method == "prompts/get":
         blocks = [message["content"] for message in result["messages"]]
     for block in blocks:
+        if not isinstance(block, dict):  # repair leaves raw only what has no URI
+            continue
         if block["type"] == "resource_link":
             yield block
         elif block["type"] == "resource":

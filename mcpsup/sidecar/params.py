@@ -3,8 +3,8 @@
 from typing import Final
 
 from mcpsup.errors import ServerError
-from mcpsup.protocol import messages, methods, revisions
-from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol import codec, messages, methods, revisions
+from mcpsup.protocol.codec import Json, as_object, kind_of
 
 # What is between the client and us, and says nothing to a server.
 _OUR_META: Final = {
@@ -24,12 +24,24 @@ def forwarded(method: str, params: Json) -> Json:
         raise ServerError(
             messages.INVALID_PARAMS, f'"{kind.key}" must be a string that is not empty'
         )
-    if params.get("arguments") is None:
+    if (arguments := kind_of(params.get("arguments"))) is type(None):
         params.pop("arguments", None)
-    elif not isinstance(params["arguments"], dict):
+    elif arguments is not dict:
         raise ServerError(messages.INVALID_PARAMS, '"arguments" must be an object')
     params.pop("task", None)  # tasks are not offered, so this is an ordinary call
     given = as_object(params.pop("_meta", None))
     if meta := {name: value for name, value in given.items() if name not in _OUR_META}:
         params["_meta"] = meta
     return params
+
+
+def is_same_call(one: messages.Request, other: messages.Request) -> bool:
+    """Whether two requests ask for the same, however each has spelled its arguments."""
+    subjects = [
+        (request.method, request.params.get("name"), request.params.get("uri"))
+        for request in (one, other)
+    ]
+    first, second = one.params.get("arguments"), other.params.get("arguments")
+    return subjects[0] == subjects[1] and (
+        first == second or (codec.plain(first) or {}) == (codec.plain(second) or {})
+    )

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import jsonschema
+import pytest
 import tomlkit
 import trio
 import trio.testing
@@ -27,12 +28,12 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.config.variables import Unset, Variables, literal
 from mcpsup.importer.file_edit import edited
 from mcpsup.library.toolbox import schemas
-from mcpsup.protocol import codec, headers, messages, repair, revisions, translate
+from mcpsup.protocol import codec, headers, messages, repair, revisions, syntax, translate
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
-from mcpsup.text import printable
+from mcpsup.text import printable, whole_characters
 from tests.support.memory import Server, answer, text
 from tests.support.sessions import connect
 
@@ -142,6 +143,37 @@ def test_json_comes_back_as_it_went(value):
     assert b"\n" not in data and codec.decode(data) == json.loads(json.dumps(value))
 
 
+SYNTAX = values(
+    "\\", '"', '\\"', "[", "]]", "{", "n", "NaN", "-Infinity", "\t", "\\ud800", "\udc00"
+)
+
+
+@fuzz
+@given(SYNTAX, st.integers(0, 4), st.booleans())
+def test_nesting_is_measured_whatever_the_strings_hold(value, limit, is_ascii):
+    def depth(value):
+        if not isinstance(value, dict | list):
+            return 0
+        return 1 + max(map(depth, value.values() if isinstance(value, dict) else value), default=0)
+
+    data = json.dumps(value, ensure_ascii=is_ascii).encode(errors="replace")
+    assert syntax.is_deeper(data, limit) == (depth(value) > limit)
+
+
+@fuzz
+@given(damaged(st.tuples(SYNTAX, st.floats()).map(json.dumps).map(str.encode)), st.booleans())
+def test_sloppy_json_is_read_as_the_standard_library_reads_it(data, mend_halves):
+    try:
+        expected = codec.decode(data)
+    except ValueError:
+        with pytest.raises(ValueError):
+            codec.read(data, mend_halves=mend_halves)
+        return
+    if mend_halves:
+        expected = json.loads(whole_characters(json.dumps(expected, ensure_ascii=False)))
+    assert codec.plain(codec.read(data, mend_halves=mend_halves)[0]) == expected
+
+
 @fuzz
 @given(damaged(RPC.map(codec.encode)))
 def test_any_line_is_a_message_or_a_malformed_one(line):
@@ -164,8 +196,9 @@ def test_any_line_is_a_message_or_a_malformed_one(line):
     | CONTENT,
 )
 def test_any_result_is_refused_or_fits_any_revision(method, revision, result):
+    line = codec.encode({"jsonrpc": "2.0", "id": 1, "result": result})
     try:
-        mended = repair.result(method, result)
+        mended = repair.result(method, messages.parse(line, from_server=True).result, print)
     except ValueError:
         return
     fitted = codec.decode(
@@ -195,7 +228,7 @@ def test_any_result_is_refused_or_fits_any_revision(method, revision, result):
     ),
 )
 def test_any_listed_item_is_dropped_or_sound(kind, value):
-    if (item := repair.item(kind, value)) is not None:
+    if (item := repair.item(kind, value, print)) is not None:
         assert isinstance(item[kind.key], str) and isinstance(item.get("description", ""), str)
         assert isinstance(item.get("annotations", {}), dict) and isinstance(
             item.get("_meta", {}), dict

@@ -2,8 +2,9 @@ import json
 import random
 
 import pytest
+from msgspec import Raw
 
-from mcpsup.protocol import codec
+from mcpsup.protocol import codec, messages
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.protocol.messages import Malformed, Notification, Request, Response, parse, salvage
 
@@ -41,9 +42,12 @@ def test_the_owner_of_an_oversized_answer_is_found_at_either_end(line):
         (b'{"id": 1.0, "method": "m", "params": null}', Request(1, "m", {})),
         (b'\xef\xbb\xbf{"jsonrpc": "2.0", "id": "", "method": "m"}', Request("", "m", {})),
         (b'{"id": null, "method": "notifications/x"}', Notification("notifications/x", {})),
-        (b'{"id": 1, "result": [NaN, 1e999], "error": null}', Response(1, [None, None])),
+        (b'{"id": 1, "result": [NaN, 1e999], "error": null}', Response(1, Raw(b"[null, 1e999]"))),
         (b'{"id": 1, "result": "\xff\\ud800\t"}', Response(1, "\ufffd\ud800\t")),
-        (b'{"id": 1, "result": 123456789012345678901234}', Response(1, 123456789012345678901234)),
+        (
+            b'{"id": 1, "result": 123456789012345678901234}',
+            Response(1, Raw(b"123456789012345678901234")),
+        ),
     ],
 )
 def test_what_can_be_understood_is(line, expected):
@@ -99,11 +103,11 @@ def test_any_text_is_written_as_one_line_of_utf8():
 
 
 def test_a_message_that_exhausts_the_memory_is_refused_by_its_id(monkeypatch):
-    def decode(data, real=codec._decode):
+    def decode(data, real=messages._decode_envelope):
         if len(data) > 1000:
             raise MemoryError
         return real(data)
 
-    monkeypatch.setattr(codec, "_decode", decode)
+    monkeypatch.setattr(messages, "_decode_envelope", decode)
     refused = parse(b'{"id": 7, "method": "ping", "params": [%b{}]}' % (b"{}," * 1000))
     assert refused.id == 7 and "memory" in refused.reason

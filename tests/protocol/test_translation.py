@@ -1,7 +1,7 @@
 import pytest
 
 from mcpsup import ServerError
-from mcpsup.protocol import repair, translate
+from mcpsup.protocol import codec, repair, translate
 from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import IDENTITY, MODERN, SERVER_INFO
 
@@ -9,8 +9,12 @@ AUDIO = {"type": "audio", "data": "AA==", "mimeType": "audio/wav"}
 LINK = {"type": "resource_link", "name": "n", "uri": "x://y"}
 
 
+def repaired(method, result, note=lambda change: None):
+    return repair.result(method, codec.scan(codec.encode(result)), note)
+
+
 def fitted(method, result, revision):
-    return translate.result(method, repair.result(method, result), revision, IDENTITY)
+    return codec.plain(translate.result(method, repaired(method, result), revision, IDENTITY))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +74,9 @@ def test_the_envelope_is_the_clients_era_and_unknown_fields_pass():
     ],
 )
 def test_sloppy_content_is_mended(result, texts):
-    assert repair.result("tools/call", result)["content"] == [text_block(text) for text in texts]
+    notes = []
+    content = codec.plain(repaired("tools/call", result, notes.append))["content"]
+    assert content == [text_block(text) for text in texts] and notes
 
 
 def test_a_code_is_translated_only_where_the_revision_forbids_it():

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from mcpsup.catalog.patterns import matches
 from mcpsup.config.model import ServerConfig
-from mcpsup.protocol.codec import Json, as_object, is_number
+from mcpsup.protocol.codec import Json, as_number, as_object
 
 SEARCH: Final = "mcpsup_search_tools"
 CALL: Final = "mcpsup_call_tool"
@@ -65,5 +65,5 @@ def read_search(arguments: Json) -> tuple[str, int]:
     query: Any = arguments.get("query")
     if not isinstance(query, str) or not query.strip():
         raise ValueError('"query" must be a few words on what the tool should do.')
-    limit = arguments["limit"] if is_number(arguments.get("limit")) else USUAL_FINDS
-    return query, int(max(1, min(limit, MOST_FINDS)))
+    limit = as_number(arguments.get("limit"))
+    return query, USUAL_FINDS if limit is None else int(max(1, min(limit, MOST_FINDS)))

@@ -12,7 +12,6 @@ import trio
 from mcpsup.errors import ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.platform import own_process, signals
-from mcpsup.protocol.codec import with_plain_floats
 from mcpsup.text import printable_lines
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -41,7 +40,7 @@ def say(text: str = "", *, err: bool = False) -> None:
 
 
 def say_json(value: Any) -> None:
-    click.echo(json.dumps(with_plain_floats(value), indent=2))
+    click.echo(json.dumps(value, indent=2))
 
 
 async def read_line(*, blank: bool = True) -> str:

@@ -13,7 +13,7 @@ from mcpsup.client.questions import Questions
 from mcpsup.client.subscriptions import ActiveSubscriptions
 from mcpsup.errors import ServerError
 from mcpsup.protocol import messages, repair, revisions
-from mcpsup.protocol.codec import Json, as_object, is_number
+from mcpsup.protocol.codec import Json, as_object, is_empty
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
 from mcpsup.transports.base import Stream, Transport, Unanswered
 
@@ -53,6 +53,7 @@ class Connection:
         self.offered: Json = {}  # our capabilities, as the handshake stated them
         self.last_heard = trio.current_time()
         self._heard = trio.Event()
+        self.note_mended = repair.once_each(owner.warn)
         self.is_closed = False
         self._unread: set[int] = set()  # the ids that the server had not read when it closed
         self.latest_answered = 0  # the highest id that has had an answer
@@ -135,7 +136,7 @@ class Connection:
 
         Otherwise each restart would leave a cycle, which stays until a full garbage collection.
         """
-        for name in ("transport", "subscriptions", "_questions", "_owner"):
+        for name in ("transport", "subscriptions", "note_mended", "_questions", "_owner"):
             vars(self).pop(name, None)
 
     def was_read(self, exchange: Exchange) -> bool:
@@ -165,6 +166,8 @@ class Connection:
                     exchange.fail(BadReply(message.reason))
             case _:
                 return False
+        for change in message.mended:
+            self.note_mended(change)
         self.on_life()
         return True
 
@@ -225,7 +228,7 @@ class Connection:
         exchange.error = response.error
         if response.error is None:
             try:
-                exchange.result = repair.result(exchange.method, response.result)
+                exchange.result = repair.result(exchange.method, response.result, self.note_mended)
             except ValueError as error:
                 exchange.error = BadReply(str(error))
         if exchange.error or "resultType" not in exchange.result or exchange.relays_input:
@@ -237,11 +240,13 @@ class Connection:
         if method == "notifications/progress":
             exchange = self._pending.get(_our_id(params.get("progressToken")))
             if exchange and exchange.on_progress:
-                exchange.on_progress(_progress(params))
+                exchange.on_progress(repair.progress(params, self.note_mended))
         elif method == "notifications/cancelled":
             self._on_cancelled(messages.as_id(params.get("requestId")))
         elif method == "notifications/subscriptions/acknowledged":
             self._on_acknowledged(params)
+        elif method == "notifications/message":
+            self._owner.on_notification(method, repair.log_message(params, self.note_mended), about)
         else:
             self._owner.on_notification(method, params, about)
 
@@ -258,7 +263,7 @@ class Connection:
         exchange = self._pending.get(id)
         if exchange is None or exchange.method != "resources/subscribe":
             return
-        if as_object(params.get("notifications")).get("resourceSubscriptions"):
+        if not is_empty(as_object(params.get("notifications")).get("resourceSubscriptions")):
             self._claim(id)
             self.subscriptions.keep(exchange)
             exchange.finish()
@@ -273,13 +278,3 @@ def _our_id(value: Any) -> int:
     if isinstance(id, str):
         return int(id) if id.isascii() and id.isdigit() and len(id) < 20 else 0
     return id or 0
-
-
-def _progress(params: Json) -> Json:
-    sound = {
-        "progressToken": False,
-        "total": is_number(params.get("total")),
-        "message": isinstance(params.get("message"), str),
-    }
-    progress = {key: value for key, value in params.items() if sound.get(key, True)}
-    return progress if is_number(progress.get("progress")) else {**progress, "progress": 0}

@@ -78,7 +78,7 @@ def _typed(text: str, schema: Json) -> Any:
         if "string" in (types if isinstance(types, list) else [types]):
             return text
     try:
-        value = codec.decode(text.encode(errors="replace"))
+        value = codec.decode(text.encode(errors="replace"), exact=True)
     except ValueError:
         return text
     return text if value is None and text != "null" else value

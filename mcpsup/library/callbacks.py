@@ -55,6 +55,7 @@ class CallbackRunner:
     async def __call__(self, question: Question, calls: Sequence[Reply]) -> Json:
         option = "on_elicit" if question.method == "elicitation/create" else "on_sample"
         try:
+            question = attrs.evolve(question, params=codec.plain(question.params))
             answer = codec.decode(codec.encode(await invoke(getattr(self, option), question)))
             if not isinstance(answer, dict):
                 raise TypeError("it must return a dict")
@@ -69,10 +70,12 @@ class CallbackRunner:
         if method == "notifications/resources/updated":
             self.broadcast.publish(ResourceUpdated(server=server, uri=params["uri"]))
         elif method == "notifications/message":
-            severity, logger, data = params["level"], params.get("logger"), params["data"]
-            self.broadcast.publish(
-                LogMessage(server=server, severity=severity, logger=logger, data=data)
-            )
+            with contextlib.suppress(ValueError):  # it does not fit into memory
+                severity, logger = params["level"], params.get("logger")
+                data = codec.plain(params["data"])
+                self.broadcast.publish(
+                    LogMessage(server=server, severity=severity, logger=logger, data=data)
+                )
 
 
 def _with_defaults(answer: Json, question: Question) -> Json:
@@ -127,10 +130,10 @@ async def call_with_progress(
     gateway: Gateway, request: Request, reply: Reply, on_progress: OnProgress | None
 ) -> Json:
     if on_progress is None:
-        return codec.with_plain_floats(await gateway.calls.call(request, reply))
+        return await gateway.calls.call(request, reply)
     async with _relay_progress(on_progress, gateway.broadcast) as report:
         reply.follow_progress(report)
-        return codec.with_plain_floats(await gateway.calls.call(request, reply))
+        return await gateway.calls.call(request, reply)
 
 
 @contextlib.asynccontextmanager
@@ -147,7 +150,8 @@ async def _relay_progress(
 
     async def feed() -> None:
         async for params in receiver:
-            progress = Progress(params["progress"], params.get("total"), params.get("message"))
+            amount = codec.as_number(params["progress"]) or 0
+            progress = Progress(amount, codec.as_number(params.get("total")), params.get("message"))
             try:
                 await invoke(on_progress, progress)
             except Exception as error:

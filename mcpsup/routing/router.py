@@ -6,15 +6,16 @@ from typing import Final
 import trio
 
 from mcpsup.catalog.server_catalog import Entry
-from mcpsup.errors import Closed
+from mcpsup.errors import Closed, ServerError
 from mcpsup.observe.events import CallEnded
 from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import methods
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, plain
 from mcpsup.routing import steps
 from mcpsup.routing.client_updates import ClientUpdates
 from mcpsup.routing.held_calls import HeldCalls
 from mcpsup.routing.resolver import Resolver
+from mcpsup.supervision import call_failures
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.messages import Submit
 from mcpsup.supervision.reply import Outcome, Reply, Route
@@ -67,13 +68,13 @@ class Router:
             self._held.send(request, reply)
 
     async def result(self, request: Request, reply: Reply) -> Json:
-        """Wait for a request that has been submitted. Raises its failure."""
+        """Wait for a submitted request. Returns plain values, or raises its failure."""
         try:
             await reply.wait()
             outcome = self.conclude(request, reply)
         finally:
             self.record(request, reply)
-        if isinstance(outcome, Exception):
+        if isinstance(outcome := _opened(outcome, reply), Exception):
             raise outcome
         return outcome
 
@@ -121,3 +122,13 @@ class Router:
         reply.note_route(route)
         self._clients.note_call(request, entry.server)
         actor.send(Submit(request, route, reply))
+
+
+def _opened(outcome: Outcome, reply: Reply) -> Outcome:
+    """With the payload parsed, for a caller in Python."""
+    try:
+        if isinstance(outcome, ServerError):
+            return ServerError(outcome.code, outcome.message, plain(outcome.data))
+        return outcome if isinstance(outcome, Exception) else dict(plain(outcome))
+    except ValueError as error:
+        return call_failures.bad_reply(reply.route.server if reply.route else "", str(error))

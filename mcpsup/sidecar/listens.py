@@ -7,7 +7,7 @@ import trio
 
 from mcpsup.errors import Error, ServerError
 from mcpsup.protocol import messages, revisions
-from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.codec import Json, as_list, as_object, as_scalar, kind_of
 from mcpsup.protocol.revisions import KINDS, Kind
 from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.sidecar.view import View
@@ -30,9 +30,9 @@ class ListenRequests:
     async def serve(self, inbound: InboundRequest) -> Json:
         """Runs until cancelled."""
         asked = as_object(inbound.request.params.get("notifications"))
-        uris = asked.get(_URIS) or []
+        uris = [as_scalar(one) for one in as_list(asked.get(_URIS), MAX_URIS + 1)]
         if (
-            not isinstance(uris, list)
+            kind_of(asked.get(_URIS) or []) is not list
             or len(uris) > MAX_URIS
             or not all(isinstance(one, str) for one in uris)
         ):

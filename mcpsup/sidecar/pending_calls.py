@@ -19,7 +19,7 @@ from mcpsup.protocol import messages, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.repair import text_block
 from mcpsup.sidecar.inbound_request import InboundRequest, log_level
-from mcpsup.sidecar.params import forwarded
+from mcpsup.sidecar.params import forwarded, is_same_call
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client, Question, answerable
 from mcpsup.supervision.reply import Outcome, Reply
@@ -186,16 +186,7 @@ class PendingCalls:
         )
 
     def _resume(self, pending: _PendingCall, inbound: InboundRequest) -> None:
-        def subject(one: InboundRequest) -> list[object]:
-            params = one.request.params
-            return [
-                one.request.method,
-                params.get("name"),
-                params.get("uri"),
-                params.get("arguments") or {},
-            ]
-
-        if subject(inbound) != subject(pending.inbound):
+        if not is_same_call(inbound.request, pending.inbound.request):
             raise ServerError(messages.INVALID_PARAMS, "this requestState is for another request")
         self._unpark(pending)
         pending.inbound, inbound.on_cancel = inbound, pending.reply.cancel

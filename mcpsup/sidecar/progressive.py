@@ -42,13 +42,14 @@ async def search(inbound: InboundRequest) -> Json:
 def unwrap(inbound: InboundRequest) -> bool:
     """Make the request a plain call of the tool that it names, or else answer it."""
     wrapped = as_object(inbound.request.params.get("arguments"))
-    name, arguments = wrapped.get("name"), wrapped.get("arguments") or {}
+    name, arguments = wrapped.get("name"), wrapped.get("arguments")
+    arguments = {} if codec.is_empty(arguments) else arguments
     try:
         if isinstance(arguments, str):  # as models often send an object that has no schema
-            arguments = codec.decode(arguments.encode())
+            arguments, _ = codec.read(arguments.encode())
     except ValueError:
         arguments = None
-    if not isinstance(name, str) or not isinstance(arguments, dict):
+    if not isinstance(name, str) or codec.kind_of(arguments) is not dict:
         inbound.succeed(error_result('"name" must be text, and "arguments" an object.'))
     elif disclosure.is_app_only(inbound.view.tool(name) or {}):
         inbound.succeed(error_result(f"{quoted(name)} is only for its app's page."))

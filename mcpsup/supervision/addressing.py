@@ -11,7 +11,6 @@ import trio
 from mcpsup.client.exchange import Exchange
 from mcpsup.errors import ServerError
 from mcpsup.observe.events import LogMessage
-from mcpsup.protocol import repair
 from mcpsup.protocol.codec import Json, as_text
 from mcpsup.protocol.messages import INTERNAL_ERROR
 from mcpsup.protocol.revisions import severity
@@ -73,7 +72,7 @@ class Addressing:
         elif notified.method == "notifications/elicitation/complete":
             self._clients.on_visit_complete(notified.params)
         elif notified.method == "notifications/message" and worker.server_info is not None:
-            message = repair.log_message(notified.params)
+            message = notified.params
             calls, suspects = self._concerned(notified.about)
             if len(suspects) < 2:
                 per_request = worker.server_info.logs_per_request

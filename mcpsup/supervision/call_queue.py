@@ -11,7 +11,7 @@ from mcpsup.client.exchange import Exchange
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, FailureKind
 from mcpsup.observe.events import CallResent
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, as_number
 from mcpsup.supervision import call_failures
 from mcpsup.supervision.call import Call, Timeout
 from mcpsup.supervision.client_registry import ClientRegistry
@@ -210,8 +210,8 @@ class CallQueue:
     def _on_progress(self, call: Call, progress: Json) -> None:
         self._progress.note_report(trio.current_time())
         call.timeout.renew()  # the timer looks again when the old deadline comes
-        if progress["progress"] > call.progress_to_beat:
-            call.highest_progress = max(call.highest_progress, progress["progress"])
+        if (amount := as_number(progress["progress"]) or 0) > call.progress_to_beat:
+            call.highest_progress = max(call.highest_progress, amount)
             call.reply.report_progress(progress)
 
     def open_question(self, asked: InputRequest) -> None:

@@ -14,6 +14,8 @@ import trio
 from mcpsup import storage
 from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import ServerConfig
+from mcpsup.platform import private_files
+from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, Kind
 from mcpsup.transports.redaction import is_secret_name
@@ -52,10 +54,11 @@ def load(config: ServerConfig) -> tuple[ServerInfo, Lists] | None:
         fields = storage.read(path, _VERSION)
         content = fields["content"]
         # The lists go to clients unchecked, so any damage must show.
-        if fields["sha256"] != _digest(content):
+        if fields["sha256"] != _digest(codec.plain(content)):
             return None
-        saved = ServerInfo(**content["greeting"]), {kind: content[kind.field] for kind in KINDS}
-    except (OSError, KeyError, TypeError):
+        exact = codec.decode(path.read_bytes(), exact=True)["content"]
+        saved = ServerInfo(**content["greeting"]), {kind: exact[kind.field] for kind in KINDS}
+    except (OSError, KeyError, TypeError, ValueError):
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # it is in use, and not to be pruned
@@ -108,12 +111,13 @@ def _write(batch: dict[Path, Json | None]) -> str | None:
     problem = None
     for path, content in batch.items():
         try:
-            fields = {"sha256": _digest(content), "content": content}
+            digest = _digest(codec.plain(content))
+            data = codec.encode({"version": _VERSION, "sha256": digest, "content": content})
             if (stored := storage.read(path, _VERSION)) and content is None:
                 path.unlink(missing_ok=True)
-            elif stored != fields and content is not None:
-                storage.write(path, _VERSION, fields)
-        except OSError as error:
+            elif content is not None and not (stored and path.read_bytes() == data):
+                private_files.replace(path, data)
+        except (OSError, ValueError) as error:
             problem = str(error)
     storage.prune(path.parent, _VERSION)
     return problem

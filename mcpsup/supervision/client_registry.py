@@ -6,7 +6,7 @@ from typing import Any, Final
 import trio
 
 from mcpsup.errors import ServerError
-from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.codec import Json, as_list, as_object, is_empty
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
 from mcpsup.protocol.revisions import QUESTIONS, URL_ELICITATION_REQUIRED
 from mcpsup.supervision.call import Call
@@ -112,8 +112,7 @@ class ClientRegistry:
 
     def note_visits_in(self, error: ServerError, client: Client) -> None:
         if error.code == URL_ELICITATION_REQUIRED:
-            visits = as_object(error.data).get("elicitations")
-            for visit in visits if isinstance(visits, list) else ():
+            for visit in as_list(as_object(error.data).get("elicitations"), _MAX_VISITS):
                 self.note_visit(visit, client)
 
     def on_visit_complete(self, params: Json) -> None:
@@ -139,6 +138,6 @@ def _lacking(question: Question, capabilities: Json) -> str | None:
     if name == "elicitation":
         mode = "url" if question.params.get("mode") == "url" else "form"
         return None if mode in (capabilities[name] or ["form"]) else f"{mode} elicitation"
-    if question.params.get("tools") and "tools" not in capabilities[name]:
+    if not is_empty(question.params.get("tools")) and "tools" not in capabilities[name]:
         return "sampling with tools"
     return None

@@ -104,7 +104,7 @@ async def test_one_list(pages, items, size, over, autojump_clock):
 
     async def page(process, request):
         number = int(request["params"].get("cursor", 0))
-        about = {"description": "x" * max(0, size - 200)}
+        about = {"description": "x" * max(0, size - 200), "inputSchema": {"type": "object"}}
         tools = [{"name": f"t{number}_{one}", **about} for one in range(items)]
         return {"tools": tools, "nextCursor": str(number + 1) if number + 1 < pages else None}
 

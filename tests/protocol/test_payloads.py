@@ -14,7 +14,7 @@ from mcpsup import LogMessage, ServerError, Warned
 from mcpsup.protocol import codec, headers, messages, repair, translate
 from mcpsup.protocol.revisions import LEGACY, MODERN
 from mcpsup.sidecar.params import forwarded, is_same_call
-from mcpsup.supervision.call import answerable
+from mcpsup.supervision.caller import answerable
 from tests.support.memory import META, Server, answer, refuse, supervise, tool
 from tests.support.processes import MCPSUP, wait_for
 from tests.support.sessions import connect

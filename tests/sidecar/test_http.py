@@ -118,7 +118,8 @@ async def test_a_page_without_an_origin_matches_none_that_is_allowed(allowed):
 
 
 async def test_marked_arguments_are_mirrored_by_our_client_and_checked_by_our_server():
-    marked = {"properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+    region = {"type": "string", "x-mcp-header": "Region"}
+    marked = {"type": "object", "properties": {"region": region}}
     async with listening(Server(tools=[{**tool("read"), "inputSchema": marked}])) as http:
         refused = await http.post("/mcp", **modern(call(region="eu"), mcp_param_region="us"))
         assert (refused.status_code, refused.json()["error"]["code"]) == (400, -32020)

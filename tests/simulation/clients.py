@@ -35,9 +35,9 @@ class SimulatedClient:
         """Calls are judged here, since a slow reader's delay is its own."""
         self.answered.add(answer and answer["id"])
         if answer and (record := self.records.get(answer["id"])):
-            result = answer.get("result", {})
+            result = codec.plain(answer.get("result", {}))
             if result.get("resultType") != "input_required":
-                record.end(outcome_of(answer), trio.current_time())
+                record.end(outcome_of(codec.plain(answer)), trio.current_time())
                 if record.outcomes[-1] == "ok":
                     said = result["content"][0]["text"].split()
                     record.answer_for, record.answer_by = map(int, said)

@@ -164,4 +164,4 @@ async def test_one_bad_tool_does_not_spoil_the_list(autojump_clock):
     async with supervise(Server(tools=odd)) as sup:
         [bare] = await sup.list_tools()
     assert bare.raw == {"name": "a__bare", "extra": [1], "inputSchema": {"type": "object"}}
-    assert "skipped 2 tools" in sup.seen(Warned)[0].message
+    assert "skipped 2 tools" in sup.seen(Warned)[-1].message

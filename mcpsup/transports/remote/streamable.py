@@ -11,7 +11,7 @@ import trio
 
 from mcpsup.auth.web import read_some
 from mcpsup.protocol import headers, revisions
-from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.codec import Json, as_object, as_scalar
 from mcpsup.protocol.messages import Malformed, Response
 from mcpsup.text import quoted
 from mcpsup.transports.base import Receiver, Unanswered, WrongTransport
@@ -223,7 +223,7 @@ class StreamableTransport(PostingTransport):
 
     def _on_answer(self, outbound: OutboundMessage, answer: Response | Malformed) -> None:
         if outbound.method == "initialize" and isinstance(answer, Response):
-            revision = as_object(answer.result).get("protocolVersion")
+            revision = as_scalar(as_object(answer.result).get("protocolVersion"))
             if isinstance(revision, str) and headers.is_token(revision):
                 self._session[headers.VERSION] = revision
 

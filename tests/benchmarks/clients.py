@@ -31,8 +31,8 @@ class Client:
         self.start(method, **params)
         return self.result()
 
-    def start_echo(self, text):
-        self.start("tools/call", name=self.tools[0], arguments={"text": text})
+    def start_echo(self, text, **more):
+        self.start("tools/call", name=self.tools[0], arguments={"text": text, **more})
 
     def echo(self, text="hello"):
         self.start_echo(text)
@@ -52,6 +52,12 @@ class StdioClient(Client):
 
     def result(self):
         while (reply := decode(self.process.stdout.readline())).get("id") != self.id:
+            pass
+        return reply["result"]
+
+    def any_result(self):
+        """The next answer, to whichever of the calls in flight."""
+        while "method" in (reply := decode(self.process.stdout.readline())):
             pass
         return reply["result"]
 

@@ -22,13 +22,18 @@ def result(request):
             return {}
 
 
-for line in open(0, "rb", 65536):  # noqa: SIM115
-    request = json.loads(line)
-    if "id" in request and "method" in request:
-        answer = {"result": result(request)}
-        if answer["result"] is None:
-            answer = {"error": {"code": -32601, "message": "Method not found"}}
-        sys.stdout.buffer.write(
-            json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}).encode() + b"\n"
-        )
-        sys.stdout.buffer.flush()
+def answer(request):
+    """The encoded answer; nothing if the message is not a request."""
+    if "id" not in request or "method" not in request:
+        return b""
+    outcome = {"result": result(request)}
+    if outcome["result"] is None:
+        outcome = {"error": {"code": -32601, "message": "Method not found"}}
+    return json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}).encode()
+
+
+if __name__ == "__main__":
+    for line in open(0, "rb", 65536):  # noqa: SIM115
+        if reply := answer(json.loads(line)):
+            sys.stdout.buffer.write(reply + b"\n")
+            sys.stdout.buffer.flush()

@@ -5,6 +5,8 @@ import time
 
 import attrs
 
+from tests.benchmarks.release import RELEASE
+
 
 @attrs.frozen
 class Figure:
@@ -13,11 +15,15 @@ class Figure:
     values: dict
 
     def __str__(self):
-        rows = [f"  {name:20}{value:10,.2f} {self.unit}" for name, value in self.values.items()]
+        rows = [f"  {name:22}{value:10,.2f} {self.unit}" for name, value in self.values.items()]
         return "\n".join([self.title, *rows])
 
     def peers(self):
-        return [value for name, value in self.values.items() if name not in ("mcpsup", "direct")]
+        others = ("mcpsup", RELEASE, "direct")
+        return [value for name, value in self.values.items() if name not in others]
+
+    def against_release(self, **bound):
+        return Target(f"times {RELEASE}", self.values["mcpsup"] / self.values[RELEASE], **bound)
 
 
 @attrs.frozen

@@ -7,6 +7,7 @@ import time
 from functools import partial
 
 from tests.benchmarks.figures import Figure, Target, interleaved
+from tests.benchmarks.release import RELEASE
 from tests.benchmarks.routes import ON_HTTP, ON_STDIO, Routes, megabytes
 
 MEGABYTE = "0123456789" * 100_000
@@ -15,21 +16,27 @@ MEGABYTE = "0123456789" * 100_000
 def stdio(routes):
     clients = {name: routes.stdio(name) for name in ON_STDIO}
     times = interleaved({name: client.echo for name, client in clients.items()})
-    yield Figure("Small call, stdio", "ms", times)
+    yield (figure := Figure("Small call, stdio", "ms", times))
     yield Target("times faster than fastmcp", times["fastmcp"] / times["mcpsup"], at_least=5)
+    yield figure.against_release(at_most=1.1)
     times = _large(clients)
-    yield Figure("1 MB each way, stdio", "ms", times)
+    yield (figure := Figure("1 MB each way, stdio", "ms", times))
     yield Target("times faster than fastmcp", times["fastmcp"] / times["mcpsup"], at_least=1.3)
+    yield figure.against_release(at_most=1.1)
 
 
 def http(routes):
     clients = {name: routes.http(name) for name in ON_HTTP}
-    for title, measure, factor in [("Small call", _small, 1.5), ("1 MB each way", _large, 1.3)]:
+    for title, measure, factor, of_release in (
+        ("Small call", _small, 1.5, 1),
+        ("1 MB each way", _large, 1.3, 1.1),
+    ):
         times = measure(clients)
         yield (figure := Figure(f"{title}, HTTP", "ms", times))
         yield Target(
             "times faster than the best", min(figure.peers()) / times["mcpsup"], at_least=factor
         )
+        yield figure.against_release(at_most=of_release)
 
 
 def _small(clients):
@@ -44,7 +51,7 @@ def _large(clients):
             client.echo(MEGABYTE)
             actions[name] = partial(client.echo, MEGABYTE)
         except ConnectionError as error:
-            assert name != "mcpsup"
+            assert name not in ("mcpsup", RELEASE)
             print(f"{name} refuses 1 MB: {error}")
     return interleaved(actions, rounds=10, calls=5, before=_waker(clients))
 
@@ -65,6 +72,7 @@ def throughput(routes):
     medians = {name: statistics.median(each[1:]) for name, each in rates.items()}
     yield (figure := Figure("32 clients, HTTP", "calls/s", medians))
     yield Target("times the best", medians["mcpsup"] / max(figure.peers()), at_least=1.5)
+    yield figure.against_release(at_least=1)
 
 
 def _rate(clients):
@@ -107,6 +115,7 @@ def footprint(routes):
             medians = {name: statistics.median(each) for name, each in values.items()}
             yield (figure := Figure(f"{title}, {transport}", unit, medians))
             yield Target("of the best peer's", medians["mcpsup"] / min(figure.peers()), at_most=1)
+            yield figure.against_release(at_most=1.1)
 
 
 def crowd(routes):

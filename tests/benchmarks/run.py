@@ -3,13 +3,11 @@
 The exit status says whether the targets hold. A run of all measures also draws the docs' chart.
 """
 
-import compileall
 import sys
 import tempfile
 from pathlib import Path
 
-import mcpsup
-from tests.benchmarks import chart, embedding, operating, proxying, scaling
+from tests.benchmarks import bridging, chart, embedding, operating, proxying, release, scaling
 from tests.benchmarks.figures import Figure, Target
 from tests.benchmarks.routes import Routes, install, versions
 
@@ -20,6 +18,8 @@ WITH_PEERS = (
     proxying.throughput,
     proxying.footprint,
     operating.lazy,
+    bridging.remote,
+    bridging.concurrency,
 )
 ALONE = (
     *(scaling.recovery, scaling.many, scaling.tenfold, proxying.crowd),
@@ -37,11 +37,13 @@ MEASURES = {one.__name__: one for one in (*WITH_PEERS, *ALONE)}
 def main(names):
     if not set(names) <= set(MEASURES):
         sys.exit(f"The measures are: {', '.join(MEASURES)}")
-    if any(MEASURES[name] in WITH_PEERS for name in names or MEASURES):
+    with_peers = any(MEASURES[name] in WITH_PEERS for name in names or MEASURES)
+    if with_peers:
         install()
         print(versions())
-    # As an installed package is, and the peers are.
-    compileall.compile_dir(Path(mcpsup.__file__).parent, quiet=1)
+    with tempfile.TemporaryDirectory() as folder, Routes(Path(folder)) as routes:
+        for name in release.PYTHONS if with_peers else ["mcpsup"]:
+            release.prepare(name, routes.environment(release.PYTHONS[name]))
     results = []
     for name in names or MEASURES:
         with tempfile.TemporaryDirectory() as folder, Routes(Path(folder)) as routes:
@@ -49,9 +51,13 @@ def main(names):
                 print(result, flush=True)
                 results.append(result)
     if not names:
-        figures = [one for one in results if isinstance(one, Figure) and "fastmcp" in one.values]
+        figures = [one for one in results if isinstance(one, Figure) and _has_peers(one)]
         CHART.write_text(chart.draw(figures))
     return all(result.holds for result in results if isinstance(result, Target))
+
+
+def _has_peers(figure):
+    return not figure.values.keys().isdisjoint({"fastmcp", "mcp-remote"})
 
 
 if __name__ == "__main__":

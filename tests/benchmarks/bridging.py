@@ -34,7 +34,7 @@ def concurrency(routes):
             for width in (FEW, MANY)
         }
         costs = {key: [] for key in clients}
-        for _ in range(6):
+        for _ in range(9):
             for (name, width), client in clients.items():
                 before = _cpu(client)
                 load(client, width)
@@ -47,21 +47,25 @@ def concurrency(routes):
 
 
 def _steady(client, width):
-    """Each answer is followed by a new call."""
-    for step in range(CALLS + width):
-        if step >= width:
-            assert client.any_result()["content"][0]["text"] == "hello"
-        if step < CALLS:
-            client.start_echo("hello")
+    """The server answers the oldest call whenever it holds `width`, and a new one follows."""
+    for number in range(1, CALLS + 1):
+        answers = width if number == CALLS else 1
+        client.start_echo("hello", together=width, answers=answers)
+        if number >= width:
+            _read(client, answers)
 
 
 def _bursts(client, width):
-    """The server holds its answers until it has all the calls, so they are surely concurrent."""
+    """The server answers all the calls at once when it holds `width`."""
     for _ in range(CALLS // width):
         for _ in range(width):
-            client.start_echo("hello", together=width)
-        for _ in range(width):
-            assert client.any_result()["content"][0]["text"] == "hello"
+            client.start_echo("hello", together=width, answers=width)
+        _read(client, width)
+
+
+def _read(client, answers):
+    for _ in range(answers):
+        assert client.any_result()["content"][0]["text"] == "hello"
 
 
 def _cpu(client):

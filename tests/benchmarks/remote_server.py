@@ -1,10 +1,11 @@
 """The echo server on Streamable HTTP, on loopback. It prints its port.
 
 At /json an answer is a JSON body, and at /events an event stream, which is the SDKs' default.
-A call with the argument `together` is answered only once that many are waiting.
+A call with the argument `together` is held. Once that many are, the oldest `answers` are answered.
 """
 
 import asyncio
+import collections
 import json
 import re
 
@@ -32,7 +33,7 @@ def as_events(body):
 
 
 FORMS = {b"/json": as_json, b"/events": as_events}
-waiting = []
+waiting = collections.deque()
 
 
 class Connection(asyncio.Protocol):
@@ -54,19 +55,19 @@ class Connection(asyncio.Protocol):
             self.transport.write(empty(b"405 Method Not Allowed"))
         elif reply := answer(request := json.loads(body)):
             arguments = (request.get("params") or {}).get("arguments", {})
-            self.respond(FORMS[path](reply), arguments.get("together"))
+            self.respond(FORMS[path](reply), arguments)
         else:
             self.transport.write(empty(b"202 Accepted"))
 
-    def respond(self, response, together):
-        if not together:
+    def respond(self, response, arguments):
+        if "together" not in arguments:
             self.transport.write(response)
             return
         waiting.append((self.transport, response))
-        if len(waiting) == together:
-            for transport, held in waiting:
+        if len(waiting) == arguments["together"]:
+            for _ in range(arguments["answers"]):
+                transport, held = waiting.popleft()
                 transport.write(held)
-            waiting.clear()
 
 
 async def main():

@@ -25,7 +25,7 @@ from mcpsup.text import printable, shorten, summary
 from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded, Unanswered
 from mcpsup.transports.redaction import Redactor
 from mcpsup.transports.remote import statuses
-from mcpsup.version import __version__
+from mcpsup.transports.remote.http_client import HttpClient
 
 POST_HEADERS: Final = {
     "content-type": "application/json",
@@ -35,9 +35,6 @@ POST_HEADERS: Final = {
 _MAX_REDIRECTS: Final = 5
 _QUOTED: Final = 64 * 1024  # enough to hold any secret whole, so that it is found
 _MAX_PAUSE: Final = 30
-# Below the 5 s after which Node and uvicorn close an idle connection. A request that meets such a
-# close cannot be proved undelivered.
-_IDLE_CONNECTION: Final = 4
 
 
 class Unreachable(LaunchFailed):
@@ -101,6 +98,7 @@ class Endpoint:
         self._redactor = Redactor(config, {})
         # Where redirects have led the handshake or a probe. Calls then go straight there.
         self._moved: dict[tuple[str, str], str] = {}
+        self._parse_url = functools.lru_cache(_MAX_REDIRECTS + 1)(httpx.URL)
         self.shown = self.redact(shown(config.url))
 
     def redact(self, text: str) -> str:
@@ -174,6 +172,8 @@ class Endpoint:
                     return
             finally:
                 await response.aclose()
+                # Its stream points back to it, and that cycle would keep the request's body alive.
+                response.stream = httpx.ByteStream(b"")
             if denied:
                 challenge = said.get("www-authenticate", "")
                 token = await self.after_refusal(status, challenge, token, retried=retried)
@@ -243,7 +243,7 @@ class Endpoint:
     ) -> httpx.Response:
         extensions = {"trace": delivery.trace}
         request = self.http.build_request(
-            method, url, headers=headers, content=content, extensions=extensions
+            method, self._parse_url(url), headers=headers, content=content, extensions=extensions
         )
         request.stream = _Body(content or b"")
         try:
@@ -305,22 +305,14 @@ async def open_endpoint(config: ServerConfig) -> AsyncIterator[Endpoint]:
             Failure(cause=cause, remedy='Check "caFile" and SSL_CERT_FILE.')
         ) from None
     with _usable():
-        http = httpx.AsyncClient(
-            verify=tls,
-            proxy=config.proxy or None,
-            timeout=httpx.Timeout(None, connect=config.connect_timeout),
-            limits=httpx.Limits(
-                max_connections=None,
-                max_keepalive_connections=32,
-                keepalive_expiry=_IDLE_CONNECTION,
-            ),
-            # Uncompressed, so that the size of a message is the size that we count.
-            headers={"user-agent": f"mcpsup/{__version__}", "accept-encoding": "identity"},
-        )
+        http = HttpClient(config, tls)
     async with http, open_plain_nursery() as nursery:
         with _usable():
             endpoint = Endpoint(config, http, tls, nursery)
+        http.start_closing_idle_connections(nursery)
         yield endpoint
+        # Shielded, so that a caller who has been cancelled meanwhile keeps the block's result.
+        nursery.cancel_scope.shield = True
         nursery.cancel_scope.cancel()
 
 

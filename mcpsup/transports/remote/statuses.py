@@ -30,14 +30,17 @@ def proves_refusal(status: int, headers: httpx.Headers) -> bool:
 
 
 def wants_other_token(status: int, headers: httpx.Headers) -> bool:
-    lacks_scope = "insufficient_scope" in headers.get("www-authenticate", "")
-    return status == 401 or (status == 403 and lacks_scope)
+    if status == 403:
+        return "insufficient_scope" in headers.get("www-authenticate", "")
+    return status == 401
 
 
 def retry_after(status: int, headers: httpx.Headers, otherwise: float) -> float:
     """How long the server wants us to wait before the next attempt; 0 if it does not say so."""
+    if status not in (429, 503):
+        return 0
     stated = headers.get("retry-after", "").strip()
-    if status != 429 and not (status == 503 and stated):
+    if status == 503 and not stated:
         return 0
     with contextlib.suppress(ValueError):
         return max(_MIN_PAUSE, float(stated))

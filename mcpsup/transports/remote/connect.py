@@ -9,7 +9,6 @@ from mcpsup.transports.base import Receiver, Transport
 from mcpsup.transports.remote.endpoint import open_endpoint
 from mcpsup.transports.remote.sse import SseTransport
 from mcpsup.transports.remote.streamable import StreamableTransport
-from mcpsup.transports.remote.websocket import WebSocketTransport
 
 
 @contextlib.asynccontextmanager
@@ -19,6 +18,9 @@ async def connect(
     """A URL without a type is Streamable HTTP, or HTTP+SSE for as long as it is in `old_style`."""
     async with open_endpoint(config) as endpoint:
         if config.type == "ws":
+            # Its libraries are slow to import, and few servers need them.
+            from mcpsup.transports.remote.websocket import WebSocketTransport
+
             yield WebSocketTransport(endpoint, receiver)
         elif config.type == "sse" or (not config.type and config.url in old_style):
             yield SseTransport(endpoint, receiver, partial(old_style.pop, config.url, ""))

@@ -98,9 +98,9 @@ def footprint(routes):
     """Each start has a state folder of its own, so nothing comes from a saved catalog."""
     for transport, names in (("stdio", ON_STDIO[1:]), ("HTTP", ON_HTTP)):
         starts, sizes = ({name: [] for name in names} for _ in range(2))
-        for round in range(5):
+        for round in range(10):
             (folder := routes.folder / f"{transport}{round}").mkdir()
-            for name in names:
+            for name in reversed(names) if round % 2 else names:  # so that none is always first
                 with Routes(folder) as own:
                     began = time.perf_counter()
                     client = getattr(own, transport.lower())(name)

@@ -13,7 +13,7 @@ import trio
 from mcpsup.auth import grants
 from mcpsup.auth.discovery import Authority, Challenge, canonical, discover
 from mcpsup.auth.redirect_listener import ShowUrl, open_redirect_listener
-from mcpsup.auth.store import Login, Store
+from mcpsup.auth.store import Login, LoginStore
 from mcpsup.auth.tokens import union
 from mcpsup.auth.web import complaint, fetch
 from mcpsup.config.model import AuthConfig, ServerConfig
@@ -36,7 +36,7 @@ def in_time(limit: float, what: str) -> Iterator[None]:
 async def log_in(
     server: ServerConfig, http: httpx.AsyncClient, challenge: Challenge, show_url: ShowUrl
 ) -> None:
-    config, store = server.auth or AuthConfig(), Store(server)
+    config, store = server.auth or AuthConfig(), LoginStore(server)
     old = store.read()
     with in_time(server.connect_timeout, "the authorization server"):
         authority = await _authority(server, http, challenge.metadata_url or old.metadata_url)

@@ -55,7 +55,7 @@ class Login:
         )
 
 
-class Store:
+class LoginStore:
     """The file of one login. It names its server and URL, so it can be found without a config."""
 
     def __init__(self, config: ServerConfig, path: Path | None = None) -> None:
@@ -69,7 +69,7 @@ class Store:
         self.url = shown(config.url)
 
     @classmethod
-    def every(cls) -> list["Store"]:
+    def every(cls) -> list["LoginStore"]:
         """Every stored login whose file can be read, even if a newer release wrote it."""
         stores = []
         for path in sorted(_folder().glob("*.json")):

@@ -11,7 +11,7 @@ import trio
 
 from mcpsup.auth import grants
 from mcpsup.auth.discovery import Challenge, discover, require_safe
-from mcpsup.auth.store import Login, Store
+from mcpsup.auth.store import Login, LoginStore
 from mcpsup.config.model import AuthConfig, ServerConfig
 from mcpsup.errors import LoginFailed
 from mcpsup.text import seconds
@@ -27,7 +27,7 @@ def union(*scopes: str) -> str:
     return " ".join(dict.fromkeys(" ".join(scopes).split()))
 
 
-class Tokens:
+class TokenSource:
     """Supplies one server's access token, and renews it. Raises LoginFailed if that fails."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Tokens:
         self._server = config
         self._config = config.auth or AuthConfig()
         self._http = http
-        self._store = Store(config)
+        self._store = LoginStore(config)
         self._stamp: object = None
         self._login = Login()
         self._lock = trio.Lock()

@@ -6,7 +6,7 @@ from typing import Final
 
 import attrs
 
-from mcpsup.chaos.history import CallRecord, History, Life
+from mcpsup.chaos.history import CallRecord, History, ProcessRecord
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.events import CallEnded, CallResent, ServerEnded, StateChanged, Warned
 from mcpsup.observe.states import COMING_UP, TRANSITIONS
@@ -28,15 +28,15 @@ class Violation:
 
 
 def check(history: History) -> list[Violation]:
-    lives = {life.number: life for life in history.lives}
+    processes = {record.number: record for record in history.processes}
     violations = []
     for call in history.calls:
-        found = [*_ending(call, history), *_effects(call, history, lives)]
+        found = [*_ending(call, history), *_effects(call, history, processes)]
         violations += [
             Violation(rule, call.server, f"call {call.number} {what}") for rule, what in found
         ]
-    for life in history.lives:
-        violations += _health(life, history)
+    for record in history.processes:
+        violations += _health(record, history)
     for name, config in history.configs.items():
         violations += _backoff(name, config, history)
     violations += _events(history)
@@ -69,7 +69,7 @@ def _ending(call: CallRecord, history: History) -> Iterator[tuple[str, str]]:
 
 
 def _effects(
-    call: CallRecord, history: History, lives: dict[int, Life]
+    call: CallRecord, history: History, processes: dict[int, ProcessRecord]
 ) -> Iterator[tuple[str, str]]:
     if not call.outcomes:
         return
@@ -78,36 +78,38 @@ def _effects(
     if not (outcome == "ok") <= len(effects) <= most:
         kind = "write" if call.is_write else "read"
         yield "effects", f"is a {kind} that ended as {outcome}, and ran {len(effects)} times"
-    if any(lives[life].began > call.ended for life in effects if life in lives):
+    if any(processes[record].began > call.ended for record in effects if record in processes):
         yield "effects", f"was sent to a new process after it had ended as {outcome}"
     if call.answer_by is not None and [call.answer_by] != effects[-1:]:
         yield "crossing", "was answered by another generation than the last one to run it"
 
 
-def _health(life: Life, history: History) -> Iterator[Violation]:
-    config = history.configs[life.server]
-    if life.was_found_hung and life.stalled is None:
-        yield Violation("busy", life.server, f"life {life.number} was ended as hung, unharmed")
-    if life.stalled is not None and life.is_frozen:
-        starting = life.began + config.connect_timeout + config.stop_timeout
-        due = max(life.stalled + hang_bound(config, had_work=life.had_work), starting)
+def _health(record: ProcessRecord, history: History) -> Iterator[Violation]:
+    config = history.configs[record.server]
+    if record.was_found_hung and record.stalled is None:
+        yield Violation(
+            "busy", record.server, f"process {record.number} was ended as hung, unharmed"
+        )
+    if record.stalled is not None and record.is_frozen:
+        starting = record.began + config.connect_timeout + config.stop_timeout
+        due = max(record.stalled + hang_bound(config, had_work=record.had_work), starting)
         due += config.connect_timeout * config.standby  # it may take over, and be asked to list
-        if min(life.ended, history.ended) > due + history.slack:
-            waited = seconds(due - life.stalled)
+        if min(record.ended, history.ended) > due + history.slack:
+            waited = seconds(due - record.stalled)
             yield Violation(
-                "hung", life.server, f"life {life.number} outlived a freeze by {waited}"
+                "hung", record.server, f"process {record.number} outlived a freeze by {waited}"
             )
-    if life.ended > history.ended:
-        yield Violation("leftovers", life.server, f"life {life.number} never ended")
+    if record.ended > history.ended:
+        yield Violation("leftovers", record.server, f"process {record.number} never ended")
 
 
 def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Violation]:
     """Check the delays between restarts. A streak of crashes that is in doubt counts as new."""
     if config.standby or config.stateful:
         return  # several of its processes start side by side
-    lives = [life for life in history.lives if life.server == name]
+    processes = [record for record in history.processes if record.server == name]
     # A process may begin and end at the same instant.
-    starts = sorted(min(life.began, life.ended - _INSTANT / 2) for life in lives)
+    starts = sorted(min(record.began, record.ended - _INSTANT / 2) for record in processes)
     commands = [time for time, server in history.commands if server == name]
     policy, streak, previous = config.restart, 0, history.began
     has_crashed = False
@@ -122,7 +124,9 @@ def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Viol
         if not isinstance(event, ServerEnded) or isinstance(event.failure, SessionLost):
             continue
         index = bisect.bisect_left(starts, time)
-        ages = [one.ended - one.began for one in lives if abs(one.ended - time) <= history.slack]
+        ages = [
+            one.ended - one.began for one in processes if abs(one.ended - time) <= history.slack
+        ]
         is_steady = max(ages, default=0) >= min(_STEADY, policy.window) - history.slack
         following = starts[index] if index < len(starts) else history.ended
         if (

@@ -20,5 +20,5 @@ JUNK: Final = (
 class FaultTarget(Protocol):
     """What a fault is injected into: a server's process, or the proxy in front of it."""
 
-    async def suffer(self, fault: str, seconds: float) -> None:
+    async def inject(self, fault: str, seconds: float) -> None:
         """Inject a fault, and return once it has taken effect. A passing one lasts `seconds`."""

@@ -23,7 +23,7 @@ class CallRecord:
     must_succeed: bool = False  # no fault is aimed at its server or its client
     ended: float = math.inf
     outcomes: tuple[str, ...] = ()  # as in `CallEnded`; there must be exactly one
-    # If its answer says so: which call that was for, and which life gave it.
+    # If its answer says so: which call that was for, and which process gave it.
     answer_for: int | None = None
     answer_by: int | None = None
 
@@ -36,7 +36,7 @@ class CallRecord:
 
 
 @attrs.define(kw_only=True)
-class Life:
+class ProcessRecord:
     """One process, or one connection."""
 
     number: int
@@ -67,11 +67,11 @@ class History:
     began: float = 0
     ended: float = 0
     calls: list[CallRecord] = attrs.Factory(list)
-    lives: list[Life] = attrs.Factory(list)
+    processes: list[ProcessRecord] = attrs.Factory(list)
     faults: list[Fault] = attrs.Factory(list)
     commands: list[tuple[float, str]] = attrs.Factory(list)  # starts, stops and reloads, by server
     events: list[tuple[float, Event]] = attrs.Factory(list)
-    # The lives in which each call took effect.
+    # The processes in which each call took effect.
     effects: dict[int, list[int]] = attrs.Factory(lambda: defaultdict(list))
     # Each is a rule, a server, what was looked at, what it should be, and what it is.
     comparisons: list[tuple[str, str | None, str, object, object]] = attrs.Factory(list)

@@ -40,7 +40,7 @@ class FaultyTransport(StdioTransport):
         super().__init__(*parts)
         self._splitter = _FaultySplitter(self._config.max_message_size)
 
-    async def suffer(self, fault: str, seconds: float) -> None:
+    async def inject(self, fault: str, seconds: float) -> None:
         leader = self._tree.leader
         match fault:
             case "kill":

@@ -71,7 +71,7 @@ class FaultyProxy:
                 else:
                     client.socket.close()
 
-    async def suffer(self, fault: str, seconds: float) -> None:
+    async def inject(self, fault: str, seconds: float) -> None:
         if fault in ("freeze", "delay"):
             # A freeze lasts long enough for a tight health check to end the connection.
             self._stalled_until = trio.current_time() + seconds * (8 if fault == "freeze" else 1)

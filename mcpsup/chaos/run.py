@@ -13,8 +13,8 @@ import trio
 from mcpsup.chaos.checker import hang_bound
 from mcpsup.chaos.effects import TAG
 from mcpsup.chaos.history import CallRecord, Fault, History
+from mcpsup.chaos.launcher import FaultyLauncher
 from mcpsup.chaos.plan import Plan, servers_for
-from mcpsup.chaos.stage import Stage
 from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
@@ -55,25 +55,25 @@ async def perform(
     servers = servers_for(config, plan)
     config = attrs.evolve(config, servers=servers, audit_log=None, saved_catalog=False)
     history = History(configs=servers, slack=_SLACK)
-    stage, broadcast, client = Stage(history), Broadcast(), Client(name="chaos")
+    launcher, broadcast, client = FaultyLauncher(history), Broadcast(), Client(name="chaos")
     client.introduce({})
     before = _resources()
     async with open_plain_nursery() as nursery:
-        nursery.start_soon(_record, broadcast.subscribe("info"), history, stage, show)
-        async with open_gateway(config, client, broadcast, None, stage.open) as gateway:
-            await _Run(gateway, client, stage, history, plan, show).perform()
+        nursery.start_soon(_record, broadcast.subscribe("info"), history, launcher, show)
+        async with open_gateway(config, client, broadcast, None, launcher.open) as gateway:
+            await _Run(gateway, client, launcher, history, plan, show).perform()
     history.ended = trio.current_time()
     history.expect("leftovers", None, "tasks and descriptors", before, _resources())
-    history.expect("leftovers", None, "processes", [], await _survivors(stage.groups))
+    history.expect("leftovers", None, "processes", [], await _survivors(launcher.groups))
     return history
 
 
 async def _record(
-    events: EventStream, history: History, stage: Stage, show: Callable[[Event], None]
+    events: EventStream, history: History, launcher: FaultyLauncher, show: Callable[[Event], None]
 ) -> None:
     async for event in events:
         history.events.append((trio.current_time(), event))
-        if isinstance(event, ServerHung) and (found := stage.victim(str(event.server))):
+        if isinstance(event, ServerHung) and (found := launcher.target_of(str(event.server))):
             # A stall of the network outlasts a connection, and so may end the next one too.
             found[1].was_found_hung = not history.configs[found[1].server].url
         show(event)
@@ -83,7 +83,7 @@ async def _record(
 class _Run:
     gateway: Gateway
     client: Client
-    stage: Stage
+    launcher: FaultyLauncher
     history: History
     plan: Plan
     show: Callable[[Fault], None]
@@ -111,7 +111,7 @@ class _Run:
         statuses = self.gateway.servers.status()
         for name, status in statuses.items():
             if status.last_failure:
-                is_unreached = self.stage.is_out_of_reach(name)
+                is_unreached = self.launcher.is_out_of_reach(name)
                 why = "it cannot be reached. Try `mcpsup check`." if is_unreached else None
                 message = f"before any fault: {why or status.last_failure}"
                 raise CallFailed("unavailable", name, message)
@@ -171,7 +171,7 @@ class _Run:
                 if not is_first:
                     await self._recovery(server)
                 await trio.sleep(pause)
-                while not (self.stage.victim(server) or self._is_given_up(server)):
+                while not (self.launcher.target_of(server) or self._is_given_up(server)):
                     await trio.sleep(_PAUSE)
             if waiting.cancel_called:
                 break
@@ -181,15 +181,15 @@ class _Run:
         await self._heal(server)
 
     async def _strike(self, server: str, kind: str, length: float) -> None:
-        if (found := self.stage.victim(server)) is None:
+        if (found := self.launcher.target_of(server)) is None:
             return
-        victim, life = found
+        target, record = found
         if kind in ("freeze", "delay", "cut", "tear"):
-            life.stalled = trio.current_time()
-            life.is_frozen = kind == "freeze" and not self.history.configs[server].url
+            record.stalled = trio.current_time()
+            record.is_frozen = kind == "freeze" and not self.history.configs[server].url
         self.history.faults.append(fault := Fault(trio.current_time(), server, kind))
         self.show(fault)
-        await victim.suffer(kind, length)
+        await target.inject(kind, length)
 
     async def _strike_between_writes(self, server: str, kind: str) -> None:
         """A script is to cost no caller anything."""

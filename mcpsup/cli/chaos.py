@@ -13,7 +13,7 @@ from mcpsup.chaos import html_report, report
 from mcpsup.chaos.faults import FAULTS
 from mcpsup.chaos.history import Fault
 from mcpsup.chaos.plan import Plan
-from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.config_options import config_options, load
 from mcpsup.cli.running import FAILED, json_option, run, say, say_json
 from mcpsup.config.values import positive_duration
 from mcpsup.errors import ConfigError, Error

@@ -9,7 +9,7 @@ from typing import Any, Final
 import attrs
 import click
 
-from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.config_options import config_options, load
 from mcpsup.cli.running import BAD_USAGE, FAILED, json_option, run, say, say_json
 from mcpsup.config.model import Config
 from mcpsup.library import checking

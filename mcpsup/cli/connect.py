@@ -7,7 +7,7 @@ from typing import Final
 import click
 import trio
 
-from mcpsup.cli.configs import config_options, load, only_option
+from mcpsup.cli.config_options import config_options, load, only_option
 from mcpsup.cli.log import log_options, logged
 from mcpsup.cli.running import run
 from mcpsup.config.discovery import reread

@@ -11,7 +11,7 @@ import click
 from mcpsup.cli import instances
 from mcpsup.cli.instances import complete_server, instance_options
 from mcpsup.cli.running import BAD_USAGE, FAILED, json_option, run, say, say_json
-from mcpsup.control import journal
+from mcpsup.control import log_file
 from mcpsup.control.client import Gone
 from mcpsup.protocol.codec import Json
 from mcpsup.text import printable
@@ -38,7 +38,7 @@ def logs(
 
     async def main() -> int:
         handle = await instances.find(path, pid, or_any=True)
-        if handle is None and (records := journal.stored(_key_of_log(path), server, lines)):
+        if handle is None and (records := log_file.stored(_key_of_log(path), server, lines)):
             for record in records:
                 show(record)
             say("mcpsup is not running. That is what it has left.", err=True)
@@ -53,7 +53,7 @@ def logs(
 
 def _key_of_log(path: str | None) -> str:
     key = instances.key_for(path)
-    return key if path is not None or journal.file_of(key).exists() else journal.latest_key()
+    return key if path is not None or log_file.file_of(key).exists() else log_file.latest_key()
 
 
 def _for_servers(name: str, done: str, help: str) -> click.Command:

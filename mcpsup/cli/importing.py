@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 import click
 
-from mcpsup.cli.configs import dialect_option
+from mcpsup.cli.config_options import dialect_option
 from mcpsup.cli.running import BAD_USAGE, FAILED, confirm, json_option, run, say, say_json
 from mcpsup.config.dialects.hosts import HOSTS
 from mcpsup.config.discovery import user_file

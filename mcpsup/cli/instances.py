@@ -10,7 +10,7 @@ from typing import Final
 import click
 import trio
 
-from mcpsup.cli.configs import load, path_option
+from mcpsup.cli.config_options import load, path_option
 from mcpsup.cli.running import options, read_line, say
 from mcpsup.config.files import user_path
 from mcpsup.control import client as control_client

@@ -6,7 +6,7 @@ import click
 import trio
 
 from mcpsup.addresses import is_url, name_for
-from mcpsup.cli.configs import config_options, load
+from mcpsup.cli.config_options import config_options, load
 from mcpsup.cli.instances import complete_server
 from mcpsup.cli.running import read_line, run, say
 from mcpsup.config.load import load_config

@@ -9,7 +9,7 @@ import click
 import trio
 
 from mcpsup.addresses import is_url, name_for, origin
-from mcpsup.cli.configs import config_options, load, only_option
+from mcpsup.cli.config_options import config_options, load, only_option
 from mcpsup.cli.log import log_options, logged
 from mcpsup.cli.running import options, run
 from mcpsup.config.discovery import reread

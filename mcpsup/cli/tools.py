@@ -13,7 +13,7 @@ import trio
 
 from mcpsup.catalog.names import Naming
 from mcpsup.cli import instances
-from mcpsup.cli.configs import config_options, is_discoverable, load
+from mcpsup.cli.config_options import config_options, is_discoverable, load
 from mcpsup.cli.running import FAILED, json_option, options, run, say, say_json
 from mcpsup.config import values
 from mcpsup.config.model import Config

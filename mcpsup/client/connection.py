@@ -41,14 +41,10 @@ class Owner(Protocol):
 class Connection:
     """An MCP client for one transport. It gives requests their ids and matches the answers."""
 
-    transport: Transport
-
-    def __init__(self, owner: Owner, nursery: trio.Nursery) -> None:
+    def __init__(self, owner: Owner) -> None:
         self._owner = owner
         self._last_id = 0
         self._pending: dict[int, Exchange] = {}
-        self._questions = Questions(self, owner.answer, nursery)
-        self.subscriptions = ActiveSubscriptions(self, nursery)
         self.modern = False
         self.offered: Json = {}  # our capabilities, as the handshake stated them
         self.last_heard = trio.current_time()
@@ -59,9 +55,11 @@ class Connection:
         self.latest_answered = 0  # the highest id that has had an answer
         self.answered_late: deque[int] = deque(maxlen=64)  # ids that had been abandoned
 
-    def open(self, transport: Transport) -> None:
-        """The launch has returned."""
+    def open(self, transport: Transport, nursery: trio.Nursery) -> None:
+        """The launch has returned. `nursery` is for the tasks that end with the connection."""
         self.transport = transport
+        self.subscriptions = ActiveSubscriptions(self, nursery)
+        self._questions = Questions(self, self._owner.answer, nursery)
 
     def start(self, exchange: Exchange, *, modern: bool | None = None) -> None:
         """Send a request. Raises TypeError if its parameters are not JSON."""

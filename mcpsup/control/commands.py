@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Final
 import attrs
 import trio
 
-from mcpsup.control import journal, sharing
-from mcpsup.control.journal import Journal
+from mcpsup.control import log_file, sharing
+from mcpsup.control.log_file import LogFile
 from mcpsup.control.sockets import Channel
 from mcpsup.errors import ConfigError, Error, NotFound
 from mcpsup.observe.events import Draining
@@ -33,7 +33,7 @@ _RECENT: Final = 10
 @attrs.frozen
 class Commands:
     gateway: Gateway
-    journal: Journal
+    log: LogFile
     about: Callable[[], Json]
     read: Reread
     shut_down: Callable[[], None]
@@ -121,20 +121,20 @@ class Commands:
             name: {**attrs.asdict(one), "memory": totals[name] or None}
             for name, one in statuses.items()
         }
-        recent = self.journal.latest(None, _RECENT, output=False)
+        recent = self.log.latest(None, _RECENT, output=False)
         return {"instance": self.about(), "servers": servers, "recent": recent}
 
     async def _logs(self, request: Json, channel: Channel) -> None:
         server = request["server"]
-        if server is not None and not self.journal.latest(server, 1):
+        if server is not None and not self.log.latest(server, 1):
             self.gateway.servers.config_of(server)  # which raises for an unknown one
         with self.gateway.broadcast.subscribe("info") as events:
-            for record in self.journal.latest(server, request["lines"]):
+            for record in self.log.latest(server, request["lines"]):
                 await channel.send({"item": record})
             if request["follow"]:
                 async for event in events:
                     if server in (None, event.server):
-                        await channel.send({"item": journal.as_record(event)})
+                        await channel.send({"item": log_file.as_record(event)})
 
     async def _use(self, request: Json, channel: Channel) -> Json:
         from mcpsup.control import operations

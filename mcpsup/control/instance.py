@@ -14,7 +14,7 @@ import trio
 from mcpsup import storage
 from mcpsup.config.discovery import reread
 from mcpsup.config.model import Config
-from mcpsup.control import journal, sockets
+from mcpsup.control import log_file, sockets
 from mcpsup.control.commands import Commands
 from mcpsup.control.sharing import key_of, refuse_loop
 from mcpsup.nurseries import open_plain_nursery
@@ -45,7 +45,7 @@ class Instance:
         refuse_loop(self.config)
         key = key_of(self.config)
         os.environ[INSIDE] = f"{os.environ.get(INSIDE, '')} {key}".strip()
-        log = journal.Journal(key, self.broadcast)
+        log = log_file.LogFile(key, self.broadcast)
         async with open_plain_nursery() as outer:
             outer.start_soon(log.run)
             async with (
@@ -97,5 +97,5 @@ async def _control(key: str, commands: Commands) -> None:
         except OSError as error:
             commands.gateway.warn(None, f"`mcpsup status` cannot reach this process: {error}")
             return
-        storage.prune(journal.file_of(key).parent, journal.VERSION)
+        storage.prune(log_file.file_of(key).parent, log_file.VERSION)
         await local_sockets.sweep(path.parent.glob(f"{key}-*.sock"))

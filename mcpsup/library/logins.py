@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from mcpsup.addresses import is_url, shown
-from mcpsup.auth.store import Login, Store
+from mcpsup.auth.store import Login, LoginStore
 from mcpsup.config.model import AuthConfig, ServerConfig
 from mcpsup.errors import ConfigError, LoginFailed, NotFound
 from mcpsup.library.callbacks import invoke
@@ -67,10 +67,10 @@ async def logout(server: ServerConfig | str) -> bool:
     return any(old.access_token or old.refresh_token for old in forgotten.values())
 
 
-def _stores_of(server: ServerConfig | str) -> list[Store]:
-    stores = Store.every()
+def _stores_of(server: ServerConfig | str) -> list[LoginStore]:
+    stores = LoginStore.every()
     if isinstance(server, ServerConfig):
-        own = Store(server)  # which is emptied even if it is too damaged to name its server
+        own = LoginStore(server)  # which is emptied even if it is too damaged to name its server
         others = [one for one in stores if one.server == server.name and one.path != own.path]
         return [own, *others] if own.stamp() else others
     wanted = shown(server) if is_url(server) else server
@@ -80,7 +80,7 @@ def _stores_of(server: ServerConfig | str) -> list[Store]:
     raise NotFound(f"no login is stored for {quoted(wanted)}.{advice}")
 
 
-async def _revoke(entry: ServerConfig, store: Store, old: Login) -> None:
+async def _revoke(entry: ServerConfig, store: LoginStore, old: Login) -> None:
     if not old.revocation_url:
         return
     from mcpsup.auth.grants import revoke

@@ -135,10 +135,9 @@ class Worker:
 
     async def run(self) -> None:
         """Reports how it ended, once nothing of it is left. A bug in here is one more way."""
+        connection = self.connection = Connection(self)
         try:
-            async with trio.open_nursery() as nursery:
-                failure = await self._live(nursery)
-                nursery.cancel_scope.cancel()
+            failure = await self._live(connection)
         except Exception as error:
             failure = internal_failure(error)
         self._leave_duty()
@@ -151,24 +150,25 @@ class Worker:
         if self.ready_at is None and not self._serving.cancel_called:
             failure = worker_failures.could_not_start(failure, self._config)
         self.refresher = self._roots = None  # they refer back to it
-        if self.connection is not None:
-            self.connection.release()
+        connection.release()
         self._report(messages.Ended(failure))
 
-    async def _live(self, nursery: trio.Nursery) -> Failure:
-        connection = self.connection = Connection(self, nursery)
+    async def _live(self, connection: Connection) -> Failure:
         try:
-            async with self._context.launch(self._config, connection) as transport:
+            async with (
+                self._context.launch(self._config, connection) as transport,
+                trio.open_nursery() as nursery,
+            ):
                 self.transport = transport
-                connection.open(transport)
+                connection.open(transport, nursery)
                 nursery.start_soon(self._serve, connection)
                 failure = await transport.run()
-                nursery.cancel_scope.cancel()
                 self._takes_calls = False
                 if not self._serving.cancel_called:
                     choked = self._negotiator.reconsider(connection)
                     self.has_other_way = choked and self._verdict is None
-                return failure
+                nursery.cancel_scope.cancel()
+            return failure
         except LaunchFailed as error:
             return error.failure
         finally:

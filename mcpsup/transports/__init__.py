@@ -1,1 +1,1 @@
-"""Ways to reach a server. All operating-system code lives here."""
+"""Ways to reach a server, each with proof of which messages it has read."""

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from typing import cast
 
-from mcpsup.auth.store import Store
+from mcpsup.auth.store import LoginStore
 from mcpsup.config.model import ServerConfig
 from mcpsup.platform.guardian import NamedPipe, open_guardian
 from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
@@ -37,7 +37,7 @@ class _AnyLauncher:
         return None if config.url or config.in_memory else obstacle(config)
 
     def login_stamp(self, config: ServerConfig) -> object:
-        return Store(config).stamp() if config.url else None
+        return LoginStore(config).stamp() if config.url else None
 
 
 @contextlib.asynccontextmanager

@@ -7,8 +7,8 @@ import trio
 from mcpsup import LoginFailed
 from mcpsup.auth.discovery import Challenge, require_safe
 from mcpsup.auth.login import log_in
-from mcpsup.auth.store import Login, Store
-from mcpsup.auth.tokens import Tokens
+from mcpsup.auth.store import Login, LoginStore
+from mcpsup.auth.tokens import TokenSource
 from mcpsup.config.model import ServerConfig
 
 CLEAR = "http://other.example"
@@ -68,10 +68,10 @@ async def test_a_login_sends_nothing_in_the_clear_to_another_host(base, step):
 
 async def test_a_stored_refresh_token_is_not_sent_in_the_clear():
     server = ServerConfig(name="a", url="http://a.example/mcp")
-    await Store(server).replace(Login(token_url=CLEAR, refresh_token="refresh"))
+    await LoginStore(server).replace(Login(token_url=CLEAR, refresh_token="refresh"))
     async with (
         httpx.AsyncClient(transport=httpx.MockTransport(pytest.fail)) as http,
         trio.open_nursery() as nursery,
     ):
         with pytest.raises(LoginFailed, match="not HTTPS"):
-            await Tokens(server, http, pytest.fail, nursery).current()
+            await TokenSource(server, http, pytest.fail, nursery).current()

@@ -4,13 +4,13 @@ import pytest
 import trio
 
 from mcpsup import LoginFailed, NotFound, load_config
-from mcpsup.auth.store import Login, Store
+from mcpsup.auth.store import Login, LoginStore
 from mcpsup.config.model import AuthConfig, ServerConfig
 from mcpsup.library import logins
 
 
 async def stored(remote, name="a", client="me"):
-    store = Store(ServerConfig(name=name, url=remote.url, auth=AuthConfig(client_id=client)))
+    store = LoginStore(ServerConfig(name=name, url=remote.url, auth=AuthConfig(client_id=client)))
     revocation = f"{remote.base}/revocation"
     await store.replace(Login(client_id=client, refresh_token="kept", revocation_url=revocation))
     return store.path

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from mcpsup import LoginFailed, load_config, open_supervisor
-from mcpsup.auth.tokens import Tokens
+from mcpsup.auth.tokens import TokenSource
 from tests.support.memory import outcome, together
 from tests.support.processes import MCPSUP, until, wait_for
 from tests.support.remote import status
@@ -329,7 +329,7 @@ async def test_those_who_wait_for_a_token_share_one_failure(remote, nursery):
     remote.on["POST /token"] = status(500)
     config = load_config(remote.config(auth={**MACHINE, "tokenUrl": f"{remote.base}/token"}))
     async with httpx.AsyncClient() as http:
-        tokens = Tokens(config.servers["a"], http, None, nursery)
+        tokens = TokenSource(config.servers["a"], http, None, nursery)
         errors = await together(*(tokens.current() for _ in range(30)))
     assert {type(error) for error in errors} == {LoginFailed}
     assert len(remote.seen("POST /token")) < 15

@@ -5,7 +5,7 @@ import contextlib
 import trio
 
 from mcpsup import ServerError, testing
-from mcpsup.chaos.history import Life
+from mcpsup.chaos.history import ProcessRecord
 from mcpsup.testing.process import Process
 from tests.support.memory import text, tool
 
@@ -38,7 +38,7 @@ class SimulatedServer(testing.Server):
             try:
                 yield process
             finally:
-                process.life.ended = trio.current_time()
+                process.record.ended = trio.current_time()
 
     def _new_process(self, receiver):
         return SimulatedProcess(self, receiver)
@@ -50,7 +50,7 @@ class SimulatedServer(testing.Server):
         if arguments["ask"] and self.modern and "requestState" not in params:
             requests = {"q": {"method": "elicitation/create", "params": question}}
             return {"resultType": "input_required", "inputRequests": requests, "requestState": "s"}
-        self.world.history.effects[number].append(process.life.number)
+        self.world.history.effects[number].append(process.record.number)
         if self.world.has_roots and not self.modern and self.asks_roots != "never":
             is_current = process.roots >= arguments["roots"]
             self.world.history.expect(
@@ -70,7 +70,7 @@ class SimulatedServer(testing.Server):
             self.world.history.expect(
                 "crossing", self.name, "the call that an answer was for", number, heard
             )
-        return text(f"{number} {process.life.number}")
+        return text(f"{number} {process.record.number}")
 
 
 class SimulatedProcess(Process):
@@ -82,23 +82,25 @@ class SimulatedProcess(Process):
     def __init__(self, server, receiver):
         super().__init__(server, receiver)
         self.world = world = server.world
-        self.life = Life(number=len(world.history.lives), server=server.name, began=self.started)
-        world.history.lives.append(self.life)
+        self.record = ProcessRecord(
+            number=len(world.history.processes), server=server.name, began=self.started
+        )
+        world.history.processes.append(self.record)
         is_doomed = server.is_faulty and world.chance.random() < world.crash_rate
         self.steps_left = world.chance.randrange(1, 30) if is_doomed else -1
         self.unanswered, self.blocks, self.call_ids = {}, [], set()
 
     def stall(self, *, for_good):
-        if not self.life.is_frozen:
-            self.life.stalled, self.life.is_frozen = trio.current_time(), for_good
-            self.life.had_work = self.deaf or self.has_had_calls
+        if not self.record.is_frozen:
+            self.record.stalled, self.record.is_frozen = trio.current_time(), for_good
+            self.record.had_work = self.deaf or self.has_had_calls
 
     def stop(self, *, gently):
         # Blocking past a call's deadline, or for one call after another, does count as a hang.
         is_hung = self.is_alive and not gently and self._was_just_reported_hung()
         recent = [due for time, due in self.blocks if time > trio.current_time() - 12]
         is_fair = len(recent) > 1 or any(due <= trio.current_time() for due in recent)
-        self.life.was_found_hung = is_hung and not is_fair
+        self.record.was_found_hung = is_hung and not is_fair
         super().stop(gently=gently)
 
     def _was_just_reported_hung(self):
@@ -125,7 +127,7 @@ class SimulatedProcess(Process):
         """Its answers still turn up, as from a child that has outlived it."""
         await trio.sleep(self.world.chance.choice([0.0001, 0.5, 2]))
         for id, number in self.unanswered.items():
-            Process._deliver(self, {"id": id, "result": text(f"{number} {self.life.number}")})
+            Process._deliver(self, {"id": id, "result": text(f"{number} {self.record.number}")})
 
     def _deliver(self, message):
         if self._step() and not self.deaf:

@@ -260,7 +260,7 @@ def trace(history):
     lines += [
         (one.began, f"{one}, ran in {history.effects.get(one.number)}") for one in history.calls
     ]
-    lines += [(one.began, str(one)) for one in history.lives]
+    lines += [(one.began, str(one)) for one in history.processes]
     return [f"{time:9.4f}  {line}" for time, line in sorted(lines, key=lambda pair: pair[0])]
 
 

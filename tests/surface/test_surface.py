@@ -8,7 +8,7 @@ import httpx
 
 from mcpsup import discover_config, load_config, open_supervisor
 from mcpsup.config import trust_store
-from mcpsup.control import journal
+from mcpsup.control import log_file
 from mcpsup.importer import installation
 from mcpsup.sidecar.http.session_ids import SignedSessionId, signing_key
 from tests.support.installs import record_of
@@ -82,8 +82,8 @@ async def test_the_key_and_a_session_id_open(tmp_path):
 
 
 def test_a_log_opens():
-    place("log.jsonl", journal.file_of("key"))
-    assert [one["message"] for one in journal.stored("key", "notes", 10)] == ["notes: ready"]
+    place("log.jsonl", log_file.file_of("key"))
+    assert [one["message"] for one in log_file.stored("key", "notes", 10)] == ["notes: ready"]
 
 
 def test_an_install_is_undone(tmp_path):

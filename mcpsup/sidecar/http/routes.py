@@ -5,7 +5,7 @@ from typing import Final
 from urllib.parse import unquote
 
 from mcpsup.observe.states import AVAILABLE
-from mcpsup.sidecar.http import sse, streamable, websocket
+from mcpsup.sidecar.http import sse, streamable
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import RequestRefused
@@ -44,6 +44,8 @@ async def route(app: HttpApp, connection: HttpConnection, head: RequestHead) -> 
     if found[2] == "sse":
         await sse.serve(app, view, connection, head)
     elif head.headers.get("upgrade", "").lower() == "websocket":
+        from mcpsup.sidecar.http import websocket  # whose libraries are slow to import
+
         await websocket.serve(app, view, connection, head)
     else:
         await streamable.serve(app, view, connection, head)

@@ -20,7 +20,7 @@ from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client
-from mcpsup.transports.relay import Relay
+from mcpsup.transports.stream_wrapper import StreamWrapper
 
 _GOING_AWAY: Final = 1001
 _TOO_SLOW: Final = 1008
@@ -30,7 +30,7 @@ _CLOSE_FRAME: Final = 0x88
 _SLOWEST_RATE: Final = 256 * 1024  # bytes a second
 
 
-class _ClientStream(Relay):
+class _ClientStream(StreamWrapper):
     """The stream that trio-websocket reads, which enforces the limits on an arriving message.
 
     It first gives the HTTP request again, since trio-websocket wants to read that itself. What

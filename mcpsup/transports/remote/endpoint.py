@@ -15,7 +15,7 @@ import trio
 
 from mcpsup.addresses import as_http, name_for, origin, shown
 from mcpsup.auth.discovery import Challenge
-from mcpsup.auth.tokens import Tokens
+from mcpsup.auth.tokens import TokenSource
 from mcpsup.auth.web import reason
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import LoginFailed
@@ -94,7 +94,7 @@ class Endpoint:
             self._headers.pop("authorization", None)
         # Without any credentials, a stored login is used, and a 401 asks for one.
         is_fixed = "authorization" in self._headers
-        self.tokens = None if is_fixed else Tokens(config, http, self._hint, nursery)
+        self.tokens = None if is_fixed else TokenSource(config, http, self._hint, nursery)
         self._redactor = Redactor(config, {})
         # Where redirects have led the handshake or a probe. Calls then go straight there.
         self._moved: dict[tuple[str, str], str] = {}

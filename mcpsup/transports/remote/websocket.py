@@ -12,10 +12,10 @@ import trio_websocket
 from mcpsup.addresses import proxy_for
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
-from mcpsup.transports.relay import Relay
 from mcpsup.transports.remote.base import STOPPED, OutboundMessage, RemoteTransport
 from mcpsup.transports.remote.endpoint import Endpoint, Unreachable, basic_credentials
 from mcpsup.transports.remote.statuses import retry_after
+from mcpsup.transports.stream_wrapper import StreamWrapper
 
 _TOO_BIG: Final = 1009
 _BROKEN: Final = (
@@ -33,7 +33,7 @@ class _Rejected(Exception):
         self.headers = httpx.Headers(list(response.headers))
 
 
-class _Upgrading(Relay):
+class _Upgrading(StreamWrapper):
     """Raises if the handshake gets any answer but an upgrade.
 
     trio-websocket would wait for ever on a connection that ends before it, or to end a refusal.

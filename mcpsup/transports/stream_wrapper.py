@@ -3,7 +3,7 @@
 import trio
 
 
-class Relay(trio.abc.Stream):
+class StreamWrapper(trio.abc.Stream):
     def __init__(self, stream: trio.abc.Stream) -> None:
         self._stream = stream
 

@@ -1,4 +1,4 @@
-"""Launching servers where faults can reach them, and keeping the record of their lives."""
+"""Launching servers where faults can reach them, and keeping a record of each process."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -9,7 +9,7 @@ import trio
 
 from mcpsup.chaos.effects import MessageRecord, RequestRecord
 from mcpsup.chaos.faults import FaultTarget
-from mcpsup.chaos.history import History, Life
+from mcpsup.chaos.history import History, ProcessRecord
 from mcpsup.chaos.local import FaultyTransport
 from mcpsup.chaos.network import FaultyProxy
 from mcpsup.config.model import ServerConfig
@@ -18,7 +18,7 @@ from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
 from mcpsup.transports.launcher import open_launcher
 
 
-class Stage:
+class FaultyLauncher:
     """A launcher whose servers can be given faults. It records each process and its calls."""
 
     _launch: Launcher
@@ -27,7 +27,7 @@ class Stage:
         self._history = history
         configs = history.configs.items()
         self._proxies = {name: FaultyProxy(config) for name, config in configs if config.url}
-        self._alive: dict[Transport, Life] = {}
+        self._alive: dict[Transport, ProcessRecord] = {}
         self.groups: list[int] = []  # every process group that was started
 
     @contextlib.asynccontextmanager
@@ -44,19 +44,19 @@ class Stage:
         if proxy := self._proxies.get(config.name):
             config, proxy.receiver = attrs.evolve(config, proxy=proxy.url), receiver
         async with self._launch(config, receiver) as transport:
-            life = Life(number=len(history.lives), server=config.name, began=began)
-            history.lives.append(life)
-            self._alive[transport] = life
+            record = ProcessRecord(number=len(history.processes), server=config.name, began=began)
+            history.processes.append(record)
+            self._alive[transport] = record
             http = getattr(transport, "http", None)
-            record = RequestRecord(http) if http else MessageRecord(transport)
+            sent = RequestRecord(http) if http else MessageRecord(transport)
             self.groups += filter(None, [transport.pid])
             try:
                 yield transport
             finally:
                 del self._alive[transport]
-                life.ended = trio.current_time()
-            for number in record.calls_read():
-                history.effects[number].append(life.number)
+                record.ended = trio.current_time()
+            for number in sent.calls_read():
+                history.effects[number].append(record.number)
 
     def obstacle(self, config: ServerConfig) -> Failure | None:
         return self._launch.obstacle(config)
@@ -68,10 +68,10 @@ class Stage:
         """Whether the proxy never reached this server. Its failure then names only the proxy."""
         return server in self._proxies and not self._proxies[server].was_reached
 
-    def victim(self, server: str) -> tuple[FaultTarget, Life] | None:
+    def target_of(self, server: str) -> tuple[FaultTarget, ProcessRecord] | None:
         """Where to inject a fault: the server's oldest process, since any other is a standby."""
-        for transport, life in self._alive.items():
-            if life.server == server:
+        for transport, record in self._alive.items():
+            if record.server == server:
                 is_local = isinstance(transport, FaultyTransport)
-                return cast("FaultTarget", transport if is_local else self._proxies[server]), life
+                return cast("FaultTarget", transport if is_local else self._proxies[server]), record
         return None

@@ -45,7 +45,7 @@ def as_record(event: Event) -> Json:
     }
 
 
-class Journal:
+class LogFile:
     def __init__(self, key: str, broadcast: Broadcast) -> None:
         self._events = broadcast.subscribe("info")
         self._rings: dict[tuple[str | None, bool], deque[Event]] = {}

@@ -1,7 +1,5 @@
 """The results of `resources/read`, for as long as their servers allow."""
 
-from collections import Counter
-
 import attrs
 from msgspec import Raw
 
@@ -23,7 +21,7 @@ class Read:
     client: int | None  # None for one that will not come back
     usual_ttl: float
     began: float
-    epoch: int
+    epoch: object
 
 
 class ResourceCache:
@@ -34,12 +32,12 @@ class ResourceCache:
         self._kept: dict[_Key, tuple[bytes, float]] = {}  # least recently used first
         self._keys: dict[str, set[_Key]] = {}  # of those, by server
         self._size = 0
-        self._epochs: Counter[str] = Counter()
+        self._epochs: dict[str, object] = {}  # by server, a token that lasts until its next change
 
     def begin(
         self, server: str, uri: str, client: int | None, usual_ttl: float, now: float
     ) -> Read:
-        return Read(server, uri, client, usual_ttl, now, self._epochs[server])
+        return Read(server, uri, client, usual_ttl, now, self._epochs.setdefault(server, object()))
 
     def get(self, read: Read) -> Json | None:
         for key in ((read.server, read.uri, read.client), (read.server, read.uri, None)):
@@ -58,7 +56,7 @@ class ResourceCache:
         stated = as_number(result.get("ttlMs"))
         ttl = read.usual_ttl if stated is None else max(0, min(stated, 10**12)) / 1000
         # A change that was announced during the read may have come after the server's answer.
-        is_current = read.epoch == self._epochs[read.server]
+        is_current = read.epoch is self._epochs.get(read.server)
         is_whole = "resultType" not in result  # or it is a question for a modern client
         if ttl and is_current and is_whole and (is_public or read.client is not None):
             key = (read.server, read.uri, None if is_public else read.client)
@@ -66,7 +64,7 @@ class ResourceCache:
 
     def forget(self, server: str, uri: str | None = None) -> None:
         """Drop all of a server's results, or those above and below one URI."""
-        self._epochs[server] += 1
+        self._epochs.pop(server, None)
         for key in list(self._keys.get(server, ())):
             if uri is None or is_within(uri, key[1]) or is_within(key[1], uri):
                 self._take(key)

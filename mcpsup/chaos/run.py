@@ -29,7 +29,7 @@ from mcpsup.supervision.caller import Client
 from mcpsup.supervision.list_refresher import GAP
 from mcpsup.supervision.replay import is_repeatable
 from mcpsup.supervision.reply import Reply
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 from mcpsup.text import quoted, suggestion
 
 _PAUSE: Final = 0.02
@@ -145,7 +145,7 @@ class _Run:
             )
             history.calls.append(record)
             params = json.loads(template.replace("{n}", str(number))) | {"_meta": {TAG: number}}
-            request, reply = Request(self.client, load.method, params, load.server), Reply()
+            request, reply = CallRequest(self.client, load.method, params, load.server), Reply()
             with trio.move_on_at(deadline + 2 * _SLACK), contextlib.suppress(Error):
                 await self.gateway.calls.call(request, reply)
             record.end(reply.verdict, trio.current_time())

@@ -14,7 +14,7 @@ from mcpsup.chaos.faults import FAULTS
 from mcpsup.chaos.history import Fault
 from mcpsup.chaos.plan import Plan
 from mcpsup.cli.config_options import config_options, load
-from mcpsup.cli.running import FAILED, json_option, run, say, say_json
+from mcpsup.cli.runner import FAILED, json_option, run, say, say_json
 from mcpsup.config.values import positive_duration
 from mcpsup.errors import ConfigError, Error
 from mcpsup.observe.events import CallResent, Event, ServerEnded, StateChanged

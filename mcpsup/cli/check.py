@@ -10,7 +10,7 @@ import attrs
 import click
 
 from mcpsup.cli.config_options import config_options, load
-from mcpsup.cli.running import BAD_USAGE, FAILED, json_option, run, say, say_json
+from mcpsup.cli.runner import BAD_USAGE, FAILED, json_option, run, say, say_json
 from mcpsup.config.model import Config
 from mcpsup.library import checking
 from mcpsup.library.checking import Report

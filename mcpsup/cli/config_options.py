@@ -5,7 +5,7 @@ from typing import Final
 
 import click
 
-from mcpsup.cli.running import options
+from mcpsup.cli.runner import options
 from mcpsup.config.dialects.hosts import DIALECTS
 from mcpsup.config.discovery import discover_config, user_file
 from mcpsup.config.load import load_config

@@ -9,7 +9,7 @@ import trio
 
 from mcpsup.cli.config_options import config_options, load, only_option
 from mcpsup.cli.log import log_options, logged
-from mcpsup.cli.running import run
+from mcpsup.cli.runner import run
 from mcpsup.config.discovery import reread
 from mcpsup.config.values import duration
 from mcpsup.nurseries import open_plain_nursery

@@ -10,7 +10,7 @@ import click
 
 from mcpsup.cli import instances
 from mcpsup.cli.instances import complete_server, instance_options
-from mcpsup.cli.running import BAD_USAGE, FAILED, json_option, run, say, say_json
+from mcpsup.cli.runner import BAD_USAGE, FAILED, json_option, run, say, say_json
 from mcpsup.control import log_file
 from mcpsup.control.client import Gone
 from mcpsup.protocol.codec import Json

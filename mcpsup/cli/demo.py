@@ -11,7 +11,7 @@ from mcpsup.chaos import html_report, report
 from mcpsup.chaos.history import Fault
 from mcpsup.chaos.plan import Plan
 from mcpsup.cli.chaos import narrator, print_verdict
-from mcpsup.cli.running import FAILED, json_option, run, say, say_json
+from mcpsup.cli.runner import FAILED, json_option, run, say, say_json
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config
 from mcpsup.config.variables import literal

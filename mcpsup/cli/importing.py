@@ -8,7 +8,7 @@ import attrs
 import click
 
 from mcpsup.cli.config_options import dialect_option
-from mcpsup.cli.running import BAD_USAGE, FAILED, confirm, json_option, run, say, say_json
+from mcpsup.cli.runner import BAD_USAGE, FAILED, confirm, json_option, run, say, say_json
 from mcpsup.config.dialects.hosts import HOSTS
 from mcpsup.config.discovery import user_file
 from mcpsup.config.files import user_path

@@ -11,7 +11,7 @@ import click
 import trio
 
 from mcpsup.cli.config_options import load, path_option
-from mcpsup.cli.running import options, read_line, say
+from mcpsup.cli.runner import options, read_line, say
 from mcpsup.config.files import user_path
 from mcpsup.control import client as control_client
 from mcpsup.control import sockets

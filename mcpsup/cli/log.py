@@ -18,7 +18,7 @@ import attrs
 import click
 import trio
 
-from mcpsup.cli.running import F, options
+from mcpsup.cli.runner import F, options
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import LEVELS, Event, EventsDropped, Level, ServerOutput
 from mcpsup.observe.streams import Broadcast, EventStream

@@ -8,7 +8,7 @@ import trio
 from mcpsup.addresses import is_url, name_for
 from mcpsup.cli.config_options import config_options, load
 from mcpsup.cli.instances import complete_server
-from mcpsup.cli.running import read_line, run, say
+from mcpsup.cli.runner import read_line, run, say
 from mcpsup.config.load import load_config
 from mcpsup.config.model import ServerConfig
 from mcpsup.config.variables import literal

@@ -11,7 +11,7 @@ import trio
 from mcpsup.addresses import is_url, name_for, origin
 from mcpsup.cli.config_options import config_options, load, only_option
 from mcpsup.cli.log import log_options, logged
-from mcpsup.cli.running import options, run
+from mcpsup.cli.runner import options, run
 from mcpsup.config.discovery import reread
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config

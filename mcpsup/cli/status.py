@@ -16,7 +16,7 @@ from rich.text import Text
 from mcpsup.cli import instances
 from mcpsup.cli.control import log_line
 from mcpsup.cli.instances import instance_options
-from mcpsup.cli.running import json_option, run, say_json
+from mcpsup.cli.runner import json_option, run, say_json
 from mcpsup.protocol.codec import Json
 from mcpsup.text import megabytes, printable
 

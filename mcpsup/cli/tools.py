@@ -1,7 +1,6 @@
 """The `tools` and `call` commands, which list tools and call one."""
 
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ import trio
 from mcpsup.catalog.names import Naming
 from mcpsup.cli import instances
 from mcpsup.cli.config_options import config_options, is_discoverable, load
-from mcpsup.cli.running import FAILED, json_option, options, run, say, say_json
+from mcpsup.cli.runner import FAILED, json_option, options, run, say, say_json
 from mcpsup.config import values
 from mcpsup.config.model import Config
 from mcpsup.control import operations
@@ -23,6 +22,7 @@ from mcpsup.errors import ConfigError, Error
 from mcpsup.library.checking import without_restarts
 from mcpsup.library.opening import open_supervisor
 from mcpsup.observe.events import Event, Warned
+from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import printable, quoted, summary
 
@@ -196,8 +196,9 @@ def _read_arguments(arguments: Sequence[str]) -> tuple[Json, dict[str, str]]:
     for argument in arguments:
         if argument == "-" or argument.lstrip().startswith("{"):
             try:
-                value = json.loads(sys.stdin.buffer.read() if argument == "-" else argument)
-            except (ValueError, RecursionError) as error:
+                data = sys.stdin.buffer.read() if argument == "-" else os.fsencode(argument)
+                value = codec.decode(data, exact=True)
+            except ValueError as error:
                 raise click.UsageError(f"the arguments are not valid JSON: {error}") from None
             if not isinstance(value, dict):
                 raise click.UsageError("the arguments must be a JSON object")

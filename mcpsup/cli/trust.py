@@ -2,7 +2,7 @@
 
 import click
 
-from mcpsup.cli.running import FAILED, confirm, run, say
+from mcpsup.cli.runner import FAILED, confirm, run, say
 from mcpsup.config import trust_store
 
 

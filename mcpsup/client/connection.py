@@ -3,7 +3,6 @@
 The transport's reader calls in here, and nothing here awaits on its behalf.
 """
 
-from collections import deque
 from typing import Any, Final, Protocol
 
 import trio
@@ -32,8 +31,8 @@ class Owner(Protocol):
 
     def on_drained(self) -> None: ...
 
-    def on_late_result(self, id: int) -> None:
-        """The server has finished a request that was given up."""
+    def on_late_answer(self, id: int, *, is_result: bool) -> None:
+        """The server has answered a request that was given up."""
 
     def warn(self, message: str) -> None: ...
 
@@ -53,7 +52,6 @@ class Connection:
         self.is_closed = False
         self._unread: set[int] = set()  # the ids that the server had not read when it closed
         self.latest_answered = 0  # the highest id that has had an answer
-        self.answered_late: deque[int] = deque(maxlen=64)  # ids that had been abandoned
 
     def open(self, transport: Transport, nursery: trio.Nursery) -> None:
         """The launch has returned. `nursery` is for the tasks that end with the connection."""
@@ -218,9 +216,7 @@ class Connection:
     def _on_response(self, response: Response) -> None:
         exchange = self._claim(response.id)
         if exchange is None:
-            self.answered_late.append(_our_id(response.id))
-            if response.error is None:  # an error may only confirm the cancellation
-                self._owner.on_late_result(_our_id(response.id))
+            self._owner.on_late_answer(_our_id(response.id), is_result=response.error is None)
             self.subscriptions.on_ended(_our_id(response.id))
             return
         exchange.error = response.error

@@ -47,7 +47,7 @@ class Commands:
 
         with contextlib.closing(channel):
             async with trio.open_nursery() as nursery:
-                if (request := await channel.receive()) is not None:
+                if (request := await channel.receive(exact=True)) is not None:
                     nursery.start_soon(answer, request)
                     await channel.receive()
                 nursery.cancel_scope.cancel()
@@ -74,7 +74,7 @@ class Commands:
             case "stop" | "restart":
                 await self._end_process(request, channel)
             case "reload":
-                report = await gateway.commands.reload(self.read(gateway.servers.config))
+                report = await gateway.commands.reload(lambda config: (self.read(config), None))
                 down = [
                     name
                     for name, one in gateway.servers.status().items()

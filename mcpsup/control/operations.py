@@ -37,7 +37,7 @@ async def tools(sup: Supervisor, query: str) -> Json:
 
 async def call(sup: Supervisor, request: Json, patience: float, on_progress: OnProgress) -> Json:
     """The `result`. If there is none, that is the failure as MCP has it, and `failure` its text."""
-    name, timeout = request["tool"], request["timeout"]
+    name, timeout = request["tool"], codec.as_number(request["timeout"])
     try:
         fields = (await _schema(sup, name, timeout or patience)).get("properties", {})
         typed = {

@@ -61,13 +61,16 @@ class Channel:
             with contextlib.suppress(trio.BrokenResourceError):  # `receive` will tell
                 await self.stream.send_all(codec.encode(message) + b"\n")
 
-    async def receive(self) -> Json | None:
-        """None once the other side has gone, or has sent what is no message."""
+    async def receive(self, *, exact: bool = False) -> Json | None:
+        """None once the other side has gone, or has sent what is no message.
+
+        With `exact`, decimals stay raw, so that a call's arguments keep their digits.
+        """
         with contextlib.suppress(trio.BrokenResourceError, ValueError):
             while not self._lines and (data := await self.stream.receive_some()):
                 self._lines += self._splitter.feed(bytes(data))
             if self._lines and isinstance(line := self._lines.popleft(), bytes):
-                return as_object(codec.decode(line))
+                return as_object(codec.decode(line, exact=exact))
         return None
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import RequestId
 from mcpsup.protocol.revisions import PROMPTS, TOOLS, Kind
-from mcpsup.sidecar.view import View
+from mcpsup.sidecar.client_view import View
 from mcpsup.supervision.replay import is_repeatable
 from mcpsup.supervision.send_rules import ServerPolicy
 

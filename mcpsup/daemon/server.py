@@ -27,9 +27,9 @@ from mcpsup.platform import local_sockets
 from mcpsup.platform.guardian import NamedPipe
 from mcpsup.protocol import translate
 from mcpsup.protocol.codec import Json, as_object
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.session import Session
 from mcpsup.sidecar.stdio import StdioPeer
-from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client
 from mcpsup.transports.launcher import open_launcher
 

@@ -19,7 +19,7 @@ from mcpsup.protocol.messages import INTERNAL_ERROR
 from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.caller import Question
 from mcpsup.supervision.reply import Reply
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 
 OnEvent = Callable[[Event], object]
 OnProgress = Callable[[Progress], object]
@@ -127,7 +127,7 @@ async def relay_events(on_event: OnEvent | None, broadcast: Broadcast) -> AsyncI
 
 
 async def call_with_progress(
-    gateway: Gateway, request: Request, reply: Reply, on_progress: OnProgress | None
+    gateway: Gateway, request: CallRequest, reply: Reply, on_progress: OnProgress | None
 ) -> Json:
     if on_progress is None:
         return await gateway.calls.call(request, reply)

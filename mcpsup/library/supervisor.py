@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Final, Literal, TypeVar
 
 import trio
@@ -13,6 +14,7 @@ from mcpsup.catalog.server_catalog import Entry
 from mcpsup.config.discovery import reread
 from mcpsup.config.files import user_path
 from mcpsup.config.load import ConfigSource, load_config, load_entry
+from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, ConfigError, ServerError
 from mcpsup.library import callbacks, logins
 from mcpsup.library.callbacks import OnProgress
@@ -39,7 +41,7 @@ from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.caller import Client, Conversation
 from mcpsup.supervision.own_roots import as_roots
 from mcpsup.supervision.reply import Reply
-from mcpsup.supervision.request import Request, check_timeout
+from mcpsup.supervision.request import CallRequest, check_timeout
 
 Listed = TypeVar("Listed", Tool, Prompt, Resource, ResourceTemplate)
 
@@ -335,12 +337,16 @@ class Supervisor:
         The entry is data: `${VAR}` and `${file:PATH}` in it stay as they are, unless `expand`.
         As on opening, this waits up to `startupWait`, and a failed start shows in `status()`.
         """
-        config, warnings = load_entry(
-            self._gateway.servers.config, _text(name), entry, expand=expand
-        )
-        if config.problem is not None:
-            raise ConfigError("\n".join([config.problem.message, *warnings]))
-        await self._gateway.commands.add(config)
+
+        def read(current: Config) -> ServerConfig:
+            config, found = load_entry(current, _text(name), entry, expand=expand)
+            if config.problem is not None:
+                raise ConfigError("\n".join([config.problem.message, *found]))
+            warnings.extend(found)
+            return config
+
+        warnings: list[str] = []
+        await self._gateway.commands.add(read)
         for warning in warnings:
             self._gateway.warn(None, warning)
         if wait:
@@ -365,11 +371,15 @@ class Supervisor:
         folder = None if project_dir is None else user_path(project_dir).absolute()
         if folder is not None and not folder.is_dir():
             raise ConfigError(f"the project folder {folder} does not exist")
-        if config is None:
-            loaded = reread(self._gateway.servers.config, folder)
-        else:
-            loaded = load_config(config, project_dir=folder or self._gateway.servers.folder)
-        return await self._gateway.commands.reload(loaded, folder or loaded.project_dir)
+
+        def read(current: Config) -> tuple[Config, Path | None]:
+            if config is None:
+                loaded = reread(current, folder)
+            else:
+                loaded = load_config(config, project_dir=folder or self._gateway.servers.folder)
+            return loaded, folder or loaded.project_dir
+
+        return await self._gateway.commands.reload(read)
 
     async def _list(self, cls: type[Listed], kind: Kind, server: str | None) -> list[Listed]:
         entries = await self._gateway.lists.entries(kind, server)
@@ -383,11 +393,11 @@ class Supervisor:
         timeout: float | None,
         meta: Mapping[str, Any] | None,
         fresh: bool = False,
-    ) -> Request:
+    ) -> CallRequest:
         check_timeout(timeout)
         if meta:
             params["_meta"] = dict(meta)
-        return Request(
+        return CallRequest(
             self._client,
             method,
             params,
@@ -397,7 +407,7 @@ class Supervisor:
             conversation=self._conversation,
         )
 
-    async def _run(self, request: Request, on_progress: OnProgress | None) -> Json:
+    async def _run(self, request: CallRequest, on_progress: OnProgress | None) -> Json:
         return await callbacks.call_with_progress(self._gateway, request, Reply(), on_progress)
 
 

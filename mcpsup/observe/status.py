@@ -55,4 +55,5 @@ def explain(state: State, failure: Failure | None, next_start: float) -> str:
         case State.FAILED:
             wait = seconds(max(0, round(next_start, 1)))
             return f"the server has failed, and will be tried again in {wait}.{evidence}"
-    return f"the server is stopped. Start it again to use it.{evidence}"
+    has_exited = failure is not None and failure.exit_status == 0  # otherwise someone stopped it
+    return f"the server is stopped. Start it again to use it.{evidence if has_exited else ''}"

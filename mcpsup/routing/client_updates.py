@@ -1,34 +1,40 @@
 """Telling actors what has changed about a client, in order with that client's calls."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from mcpsup.supervision import messages
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.dispatcher import Dispatcher
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 
 
 class ClientUpdates:
-    """Only the servers that hold something of a client's are told, and not all."""
+    """Tells actors when a client unsubscribes, changes its roots or log level, or leaves."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, in_order: Callable[[Callable[[], None]], None]
+    ) -> None:
         self._dispatcher = dispatcher
         self._table = dispatcher.table
         self._context = dispatcher.context
-        # The servers at which each client has a subscription or a process of its own.
-        self._holders = weakref.WeakKeyDictionary[Client, set[str]]()
+        self._in_order = in_order
+        # The actors at which each client has a subscription or a process of its own.
+        self._holders = weakref.WeakKeyDictionary[Client, weakref.WeakSet[Actor]]()
 
-    def note_call(self, request: Request, server: str) -> None:
-        if request.method == "resources/subscribe" or self._table.configs[server].stateful:
-            self._holders.setdefault(request.client, set()).add(server)
+    def note_call(self, request: CallRequest, actor: Actor) -> None:
+        if request.method == "resources/subscribe" or self._table.configs[actor.name].stateful:
+            self._holders.setdefault(request.client, weakref.WeakSet()).add(actor)
 
     def unsubscribe(self, client: Client, uri: str, server: str | None = None) -> None:
+        def send() -> None:
+            for actor in self._holders_of(client):
+                if server in (None, actor.name):
+                    actor.send(messages.Unsubscribe(client, uri))
+
         self._check(server)
-        for actor in self._actors(self._holders.get(client, ())):
-            if server in (None, actor.name):
-                actor.send(messages.Unsubscribe(client, uri))
+        self._in_order(send)
 
     def set_log_level(self, client: Client, level: str, server: str | None = None) -> None:
         self._check(server)
@@ -37,25 +43,33 @@ class ClientUpdates:
 
     def roots_changed(self, client: Client) -> None:
         """Tell the servers that this client has to itself."""
-        table = self._table
-        is_sole = self._context.sole_client is client
-        for actor in self._actors(table.actors if is_sole else self._holders.get(client, ())):
-            if is_sole:
-                self._context.cache.forget(actor.name)
-            actor.send(messages.ClientRootsChanged(client))
+
+        def send() -> None:
+            is_sole = self._context.sole_client is client
+            for actor in self._table.actors.values() if is_sole else self._holders_of(client):
+                if is_sole:
+                    self._context.cache.forget(actor.name)
+                actor.send(messages.ClientRootsChanged(client))
+
+        self._in_order(send)
 
     def forget(self, client: Client) -> None:
         """A client has gone: end its subscriptions and its own processes."""
+
+        def send() -> None:
+            for actor in self._holders_of(client):
+                actor.send(messages.ClientGone(client))
+
         client.leave()
         if client.log_levels:
             self._dispatcher.note_log_level(client)
-        for actor in self._actors(self._holders.pop(client, ())):
-            actor.send(messages.ClientGone(client))
+        self._in_order(send)
 
     def _check(self, server: str | None) -> None:
         self._table.check_open()
         if server is not None:
             self._table.actor(server)
 
-    def _actors(self, servers: Iterable[str]) -> list[Actor]:
-        return [actor for server in sorted(servers) if (actor := self._table.actors.get(server))]
+    def _holders_of(self, client: Client) -> list[Actor]:
+        """In a steady order, so that a simulated run can be repeated."""
+        return sorted(self._holders.get(client, ()), key=lambda actor: actor.name)

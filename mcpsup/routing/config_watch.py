@@ -36,7 +36,7 @@ async def follow_files(gateway: Gateway, read: Reread = reread) -> None:
 async def try_reload(gateway: Gateway, read: Reread = reread) -> None:
     """For a reload that nobody waits for."""
     try:
-        await gateway.commands.reload(read(gateway.servers.config), wait=False)
+        await gateway.commands.reload(lambda config: (read(config), None), wait=False)
     except ConfigError as error:
         gateway.warn(None, f"the config was not reloaded, and what runs is unchanged: {error}")
     except Closed:

@@ -11,7 +11,6 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import Warned
 from mcpsup.observe.streams import Broadcast
 from mcpsup.platform import own_process
-from mcpsup.routing.client_updates import ClientUpdates
 from mcpsup.routing.lists import Lists
 from mcpsup.routing.router import Router
 from mcpsup.routing.server_commands import ServerCommands
@@ -23,17 +22,17 @@ from mcpsup.transports.base import Launcher
 
 
 class Gateway:
-    """A running supervisor's parts, one for each thing that can be done with it."""
+    """The core's API: calls, lists, commands, waits and client updates."""
 
     def __init__(self, dispatcher: Dispatcher, broadcast: Broadcast) -> None:
         context = dispatcher.context
         self.broadcast = broadcast  # of events
         self.servers = dispatcher.table  # their configs and states, to read
         self.catalog = dispatcher.table.catalog  # what they offer, to read
-        self.waits = Waits(self.servers, dispatcher.changes)
+        self.waits = Waits(dispatcher)
         self.lists = Lists(self.servers, context.cache, self.waits)
-        self.clients = ClientUpdates(dispatcher)
-        self.calls = Router(dispatcher, self.clients, broadcast)
+        self.calls = Router(dispatcher, broadcast)
+        self.clients = self.calls.clients
         self.commands = ServerCommands(dispatcher, dispatcher.changes, context.detached, self.waits)
 
     def warn(self, server: str | None, message: str) -> None:

@@ -12,9 +12,10 @@ from mcpsup.errors import CallFailed
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
 from mcpsup.routing.waits import Waits
-from mcpsup.supervision.actor import Actor, flush
+from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.lifecycle.events import Wake
 from mcpsup.supervision.list_refresher import Refresh
+from mcpsup.supervision.messages import Flush
 from mcpsup.supervision.table import ServerTable
 
 # How long after a list is known to be stale a listing waits for the new one. A server that is
@@ -26,7 +27,7 @@ _ANNOUNCED_WAIT: Final = 5
 
 @attrs.frozen
 class Lists:
-    """With `server`, a list is of that one, and otherwise of all."""
+    """Lists and searches what one `server` offers, or with None all."""
 
     _table: ServerTable
     _cache: ResourceCache
@@ -46,7 +47,7 @@ class Lists:
 
     async def refresh(self, server: str | None = None) -> None:
         """Read every list again. A lazy server is started for that."""
-        idle = [actor for actor in self._table.select(server) if actor.state is State.IDLE]
+        idle = [actor for actor in await self._waits.select(server) if actor.state is State.IDLE]
         await self._wake(idle)
         if server is not None:
             await self._waits.ready(server)
@@ -64,7 +65,7 @@ class Lists:
     async def expect_tool(self, name: str, timeout: float | None) -> None:
         """Wait, as a call would, for whatever may yet bring a tool of this name."""
         table = self._table
-        table.check_open()
+        await self._waits.for_commands()
         configs = [table.configs[server] for server in table.catalog.possible_owners(name)]
         actors = [table.actors[config.name] for config in configs]
         with trio.move_on_after(timeout or max((one.timeout for one in configs), default=0)):
@@ -78,7 +79,7 @@ class Lists:
 
     async def wake(self, server: str, timeout: float | None) -> None:
         """Start it as a call would, and wait for its listing. Raises if that takes too long."""
-        [actor] = self._table.select(server)
+        [actor] = await self._waits.select(server)
         with trio.move_on_after(timeout or self._table.configs[server].timeout):
             await self._wake([actor])
             return
@@ -96,9 +97,12 @@ class Lists:
             self._cache.forget(actor.name, entry.own if entry else uri)
 
     async def _wake(self, actors: list[Actor]) -> None:
-        for actor in actors:
-            actor.send(Wake(to_learn=True))
-        await flush(actors)
+        handled = [trio.Event() for _ in actors]
+        for actor, event in zip(actors, handled, strict=True):
+            actor.send(Wake(list_only=True))
+            actor.send(Flush(event.set))
+        for event in handled:
+            await event.wait()
         await self._waits.until_each(actors, lambda actor: actor.state not in COMING_UP)
 
     async def _freshen(self, kind: Kind, server: str | None) -> None:

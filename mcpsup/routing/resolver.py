@@ -12,7 +12,7 @@ from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, Kind
 from mcpsup.rate_limit import RateLimit
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.list_refresher import Refresh
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 from mcpsup.supervision.send_rules import ServerPolicy
 from mcpsup.supervision.table import ServerTable
 from mcpsup.text import quoted, suggestion
@@ -41,7 +41,7 @@ class Resolver:
         # Each "Did you mean" searches the whole catalog, while every other client's calls wait.
         self._suggestions = RateLimit(burst=5, rate=2)
 
-    def find(self, request: Request) -> Entry | None:
+    def find(self, request: CallRequest) -> Entry | None:
         server, kind, target = request.server, request.kind, request.target
         if server is not None and not self._reaches(request, server):
             return None
@@ -52,16 +52,16 @@ class Resolver:
         is_passed = kind is None or self._policy.passes_unknown_names
         return Entry(server, target, target) if server is not None and is_passed else None
 
-    def pending_routes(self, request: Request) -> list[PendingRoute]:
+    def pending_routes(self, request: CallRequest) -> list[PendingRoute]:
         """What may yet bring a name that was not found."""
         routes = []
-        for actor in self._candidates(request):
+        for actor in self.candidates(request):
             refresh = actor.lists.use(request.kind) if actor.lists and request.kind else None
             if refresh is not None or actor.is_first_start:
                 routes.append(PendingRoute(actor, refresh))
         return routes
 
-    def last_resort(self, request: Request) -> Entry | Error:
+    def last_resort(self, request: CallRequest) -> Entry | Error:
         """For a name that is not coming: a guess at its server, or the error for the caller."""
         if request.server is not None:
             try:
@@ -70,7 +70,7 @@ class Resolver:
                 return error
             if actor.known is None:
                 return actor.refusal()
-        kind, candidates = request.kind, self._candidates(request)
+        kind, candidates = request.kind, self.candidates(request)
         assert kind is not None
         guess = self._guess(request, candidates) if kind is RESOURCES else None
         if guess is not None and request.client.sees(guess.server):
@@ -80,10 +80,10 @@ class Resolver:
                 return actor.refusal()
         return self._not_found(request, kind, candidates)
 
-    def _reaches(self, request: Request, server: str) -> bool:
+    def _reaches(self, request: CallRequest, server: str) -> bool:
         return server in self._table.actors and request.client.sees(server)
 
-    def _candidates(self, request: Request) -> list[Actor]:
+    def candidates(self, request: CallRequest) -> list[Actor]:
         """The servers that could own the request's name."""
         table = self._table
         if request.server is not None:
@@ -94,18 +94,18 @@ class Resolver:
             names = table.catalog.possible_owners(request.target)
         return [table.actors[name] for name in names if self._reaches(request, name)]
 
-    def _guess(self, request: Request, candidates: list[Actor]) -> Entry | None:
+    def _guess(self, request: CallRequest, candidates: list[Actor]) -> Entry | None:
         """Servers need not list all that they can read."""
         table, uri = self._table, request.target
         if table.catalog.resources.is_linked(uri):  # by a server that has gone, or by two
             return None
         offering = [one.name for one in candidates if table.offers(one.name, "resources")]
         is_read = request.method != "resources/subscribe"
-        if len(offering) == 1 and (is_read or not self._may_be_anothers(offering[0])):
+        if len(offering) == 1 and (is_read or not self._may_belong_to_unstarted(offering[0])):
             return Entry(offering[0], uri, uri)
         return table.catalog.resources.guess(uri)
 
-    def _may_be_anothers(self, server: str) -> bool:
+    def _may_belong_to_unstarted(self, server: str) -> bool:
         """The wrong server refuses a read, but may accept a subscription and then stay silent."""
         table = self._table
         unseen = [table.configs[name] for name, one in table.actors.items() if not one.server_info]
@@ -113,7 +113,7 @@ class Resolver:
         has_schemes = bool(lists[RESOURCES] or lists[TEMPLATES])  # so `guess` can tell
         return any(has_schemes or not config.is_off for config in unseen)
 
-    def _not_found(self, request: Request, kind: Kind, candidates: list[Actor]) -> NotFound:
+    def _not_found(self, request: CallRequest, kind: Kind, candidates: list[Actor]) -> NotFound:
         catalog, target = self._table.catalog, request.target
         is_helped = kind is not RESOURCES and (
             catalog.count(kind) <= _SMALL_CATALOG or self._suggestions.take(trio.current_time())

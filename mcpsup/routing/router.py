@@ -1,5 +1,6 @@
-"""Sending requests to actors, and finishing their outcomes. This runs in the caller's task."""
+"""Sending requests to actors, and finishing their outcomes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Final
 
@@ -11,15 +12,15 @@ from mcpsup.observe.events import CallEnded
 from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import methods
 from mcpsup.protocol.codec import Json, plain
-from mcpsup.routing import steps
+from mcpsup.routing import middleware
 from mcpsup.routing.client_updates import ClientUpdates
-from mcpsup.routing.held_calls import HeldCalls
 from mcpsup.routing.resolver import Resolver
+from mcpsup.routing.unrouted_calls import UnroutedCalls
 from mcpsup.supervision import call_failures
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.messages import Submit
 from mcpsup.supervision.reply import Outcome, Reply, Route
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 
 # Calls to known names refresh an expired list too, but no more often than this.
 _FRESH_FOR_CALLS: Final = 5
@@ -32,30 +33,28 @@ class Router:
     `submit`, and when the reply is done `conclude` and `record`.
     """
 
-    def __init__(
-        self, dispatcher: Dispatcher, clients: ClientUpdates, broadcast: Broadcast
-    ) -> None:
+    def __init__(self, dispatcher: Dispatcher, broadcast: Broadcast) -> None:
         context = dispatcher.context
         self._dispatcher = dispatcher
         self._table = dispatcher.table
         self._audit = dispatcher.audit
-        self._clients = clients
+        self.clients = ClientUpdates(dispatcher, self._in_order)
         self._broadcast = broadcast
         self._resolver = Resolver(self._table, context.policy)
-        self._steps = steps.in_order(self._table, context.cache)
-        self._held = HeldCalls(self._table, self._resolver, context.deadlines, self._forward)
+        self._middleware = middleware.in_order(self._table, context.cache)
+        self._held = UnroutedCalls(self._table, self._resolver, context.deadlines, self._forward)
         dispatcher.changes.listen(self._held.on_change)
 
     async def run(self) -> None:
         """Keep the calls whose name is not known yet, until the supervisor closes."""
         await self._held.run()
 
-    async def call(self, request: Request, reply: Reply | None = None) -> Json:
+    async def call(self, request: CallRequest, reply: Reply | None = None) -> Json:
         await trio.lowlevel.checkpoint_if_cancelled()
         self.submit(request, reply := reply or Reply())
         return await self.result(request, reply)
 
-    def submit(self, request: Request, reply: Reply) -> None:
+    def submit(self, request: CallRequest, reply: Reply) -> None:
         """Requests reach an actor in the order made, and after any command given before them."""
         if self._table.is_closed:
             reply.set(Closed())
@@ -67,7 +66,7 @@ class Router:
         else:
             self._held.send(request, reply)
 
-    async def result(self, request: Request, reply: Reply) -> Json:
+    async def result(self, request: CallRequest, reply: Reply) -> Json:
         """Wait for a submitted request. Returns plain values, or raises its failure."""
         try:
             await reply.wait()
@@ -78,16 +77,16 @@ class Router:
             raise outcome
         return outcome
 
-    def conclude(self, request: Request, reply: Reply) -> Outcome:
+    def conclude(self, request: CallRequest, reply: Reply) -> Outcome:
         """What the caller gets of a reply that is done."""
         outcome = reply.outcome
         assert outcome is not None
         if reply.route is not None:
-            for step in reversed(self._steps):
+            for step in reversed(self._middleware):
                 outcome = step.after(request, reply.route, reply, outcome)
         return outcome
 
-    def record(self, request: Request, reply: Reply) -> None:
+    def record(self, request: CallRequest, reply: Reply) -> None:
         """Put a call that has ended in the statistics, the events and the audit log."""
         server = reply.route.server if reply.route else request.server
         verdict, duration = reply.verdict, trio.current_time() - request.created
@@ -106,21 +105,30 @@ class Router:
             self._broadcast.publish(event)
             self._audit.record(event, request.client.id, request.params, reply.outcome)
 
-    def _forward(self, request: Request, reply: Reply, entry: Entry) -> None:
+    def _in_order(self, send: Callable[[], None]) -> None:
+        """Call this by the way that calls take now, so that it keeps its place among them."""
+        if self._dispatcher.has_commands:
+            self._dispatcher.after_commands(partial(self._held.pass_through, send))
+        elif self._held.is_empty:
+            send()
+        else:
+            self._held.pass_through(send)
+
+    def _forward(self, request: CallRequest, reply: Reply, entry: Entry) -> None:
         actor, params = self._table.actors[entry.server], request.params
         if (kind := request.kind) is not None:
             params = methods.with_subject(request.method, params, kind, entry.own)
             if (lists := actor.lists) is not None:
                 lists.use(kind, fresh_for=_FRESH_FOR_CALLS)
         route = Route(entry.server, entry.own, params)
-        for step in self._steps:
+        for step in self._middleware:
             if isinstance(passed := step.before(request, route), dict):
                 reply.note_route(route)
                 reply.set(passed)
                 return
             route = passed
         reply.note_route(route)
-        self._clients.note_call(request, entry.server)
+        self.clients.note_call(request, actor)
         actor.send(Submit(request, route, reply))
 
 

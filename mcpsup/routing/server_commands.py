@@ -1,5 +1,6 @@
 """Giving the dispatcher a command, and waiting until it has taken effect."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
@@ -10,7 +11,7 @@ from mcpsup.observe.states import COMING_UP, State
 from mcpsup.protocol.codec import Json
 from mcpsup.routing.waits import Waits
 from mcpsup.supervision import commands
-from mcpsup.supervision.changes import Changes
+from mcpsup.supervision.change_notifier import ChangeNotifier
 from mcpsup.supervision.detached import DetachedProcesses
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.lifecycle import events
@@ -18,19 +19,20 @@ from mcpsup.supervision.lifecycle import events
 
 @attrs.frozen
 class ServerCommands:
-    """A caller that is cancelled stops waiting, but its command is still carried out.
+    """Adds, removes, starts, stops and reloads servers.
 
+    A caller that is cancelled stops waiting, but its command is still carried out.
     With `now`, a server's running calls are cut off, and otherwise they finish first.
     """
 
     _dispatcher: Dispatcher
-    _changes: Changes
+    _changes: ChangeNotifier
     _detached: DetachedProcesses
     _waits: Waits
 
-    async def add(self, config: ServerConfig) -> None:
-        """It returns without waiting for the server's start."""
-        await self._dispatcher.ask(commands.AddServer(config))
+    async def add(self, read: Callable[[Config], ServerConfig]) -> None:
+        """`read` gets the config then in force. This does not wait for the server to start."""
+        await self._dispatcher.ask(commands.AddServer(read))
 
     async def remove(self, server: str, *, now: bool = False) -> None:
         done = await self._dispatcher.ask(commands.RemoveServer(server, drain=not now))
@@ -49,10 +51,13 @@ class ServerCommands:
         await self._detached.search()
 
     async def reload(
-        self, config: Config, folder: Path | None = None, *, wait: bool = True
+        self, read: Callable[[Config], tuple[Config, Path | None]], *, wait: bool = True
     ) -> ConfigReloaded:
-        """With `wait`, until the servers that it starts and stops have done so."""
-        done = await self._dispatcher.ask(commands.Reload(config, folder))
+        """`read` gets the config then in force, and gives the new one and perhaps another folder.
+
+        With `wait`, this returns when the servers that it starts and stops have done so.
+        """
+        done = await self._dispatcher.ask(commands.Reload(read))
         if wait:
             await self._waits.until_each(done.unsettled, lambda actor: actor.is_settled)
             for actor in done.with_new_roots:

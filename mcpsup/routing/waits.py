@@ -3,25 +3,35 @@
 from collections.abc import Callable, Iterable
 from typing import Final
 
-import attrs
 import trio
 
 from mcpsup.errors import CallFailed, FailureKind
 from mcpsup.observe.states import AVAILABLE, COMING_UP, State
 from mcpsup.supervision.actor import Actor
-from mcpsup.supervision.changes import Changes
-from mcpsup.supervision.table import ServerTable
+from mcpsup.supervision.dispatcher import Dispatcher
 
 # After this, what a server said in its last run will do for one that is slow to start.
 _PATIENCE_IF_KNOWN: Final = 1
 
 
-@attrs.frozen
 class Waits:
-    """With `server`, a wait is for that one, and otherwise for all."""
+    """Waits for one `server` to start or become ready, or with None for all."""
 
-    _table: ServerTable
-    _changes: Changes
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._table = dispatcher.table
+        self._changes = dispatcher.changes
+
+    async def for_commands(self) -> None:
+        """Until those that were given before this have taken effect."""
+        if self._dispatcher.has_commands:
+            self._dispatcher.after_commands((done := trio.Event()).set)
+            await done.wait()
+        self._table.check_open()
+
+    async def select(self, server: str | None) -> list[Actor]:
+        await self.for_commands()
+        return self._table.select(server)
 
     async def until(self, condition: Callable[[], object], actor: Actor | None = None) -> None:
         """The condition is tried after each change of `actor`, or without one of any."""
@@ -40,7 +50,7 @@ class Waits:
 
     async def started(self, server: str | None = None, *, deadline: float | None = None) -> None:
         """For first starts, but not past the deadline or else `startupWait`."""
-        actors, startup = self._table.select(server), self._table.startup
+        actors, startup = await self.select(server), self._table.startup
         with trio.move_on_at(startup.deadline if deadline is None else deadline):
             await self.until_each(actors, lambda actor: not startup.is_pending(actor))
 
@@ -55,18 +65,18 @@ class Waits:
 
     async def settled(self, server: str | None = None) -> None:
         """Until none is starting or restarting."""
-        await self.until_each(self._table.select(server), lambda one: one.state not in COMING_UP)
+        await self.until_each(await self.select(server), lambda one: one.state not in COMING_UP)
 
     async def ready(self, server: str) -> None:
         """Raises if the server fails or is stopped instead."""
-        [actor] = self._table.select(server)
+        [actor] = await self.select(server)
         await self.settled(server)
         if actor.state not in AVAILABLE:
             kind: FailureKind = "needs_auth" if actor.state is State.NEEDS_AUTH else "unavailable"
             raise CallFailed(kind, server, actor.why_not_ready())
 
     async def _news(self, server: str | None, has_come: Callable[[Actor], bool]) -> None:
-        actors, startup = self._table.select(server), self._table.startup
+        actors, startup = await self.select(server), self._table.startup
         with trio.move_on_at(startup.deadline):
             with trio.move_on_at(startup.began + _PATIENCE_IF_KNOWN):
                 await self.until_each(actors, has_come)

@@ -9,7 +9,7 @@ from mcpsup.errors import CallFailed, Closed, NotFound, ServerError
 from mcpsup.protocol import messages, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Request
-from mcpsup.sidecar.view import View
+from mcpsup.sidecar.client_view import View
 
 
 @attrs.define(eq=False)

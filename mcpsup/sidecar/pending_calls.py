@@ -18,12 +18,12 @@ from mcpsup.errors import Closed, ServerError
 from mcpsup.protocol import messages, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.repair import text_block
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.inbound_request import InboundRequest, log_level
 from mcpsup.sidecar.params import forwarded, is_same_call
-from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client, Question, answerable
 from mcpsup.supervision.reply import Outcome, Reply
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 
 PARKED_FOR: Final = 600
 MAX_PARKED: Final = 1024
@@ -41,7 +41,7 @@ class _PendingCall:
 
     def __init__(
         self,
-        request: Request,
+        request: CallRequest,
         inbound: InboundRequest,
         peers: dict[Reply, "_PendingCall"],
         on_done: Callable[["_PendingCall"], None],
@@ -55,6 +55,10 @@ class _PendingCall:
         self.state: str | None = None  # while it is parked
         self.parking: trio.CancelScope | None = None
         self.outcome: Outcome | None = None
+
+    def drop_questions(self) -> None:
+        while self.asked:
+            self.asked.popitem()[1].answered.set()
 
     def report_progress(self, progress: Json) -> None:
         token = messages.as_id(self.inbound.meta.get("progressToken"))
@@ -85,7 +89,7 @@ class PendingCalls:
             return
         method, meta = inbound.request.method, inbound.meta
         level = meta.get(revisions.LOG_LEVEL)
-        request = Request(
+        request = CallRequest(
             self._client,
             method,
             forwarded(method, inbound.request.params),
@@ -122,7 +126,8 @@ class PendingCalls:
             )
         if len(self._parked) >= MAX_PARKED:
             raise ServerError(messages.INTERNAL_ERROR, "too many calls are waiting for an answer")
-        pending = next((one for one in pending_calls if one.inbound.open), pending_calls[0])
+        # A server mostly asks soon after a call, so the newest is the likeliest cause.
+        pending = next((one for one in pending_calls[::-1] if one.inbound.open), pending_calls[-1])
         key = f"q{next(self._keys)}"
         asked = pending.asked[key] = _OpenQuestion(question)
         try:
@@ -145,8 +150,8 @@ class PendingCalls:
         except Exception as error:
             pending.peers.pop(pending.reply, None)
             pending.inbound.fail(error)
-        while pending.asked:
-            pending.asked.popitem()[1].answered.set()
+        if pending.state is None:  # otherwise the client may yet answer, for another call's sake
+            pending.drop_questions()
         self._router.record(pending.request, pending.reply)
 
     def _answer(self, pending: _PendingCall) -> None:
@@ -160,6 +165,7 @@ class PendingCalls:
         self._unpark(pending)
         pending.reply.cancel(reason)
         pending.peers.pop(pending.reply, None)
+        pending.drop_questions()
 
     async def _expire(self, pending: _PendingCall, parking: trio.CancelScope) -> None:
         with parking:
@@ -190,13 +196,14 @@ class PendingCalls:
             raise ServerError(messages.INVALID_PARAMS, "this requestState is for another request")
         self._unpark(pending)
         pending.inbound, inbound.on_cancel = inbound, pending.reply.cancel
-        if pending.outcome is not None:
-            self._answer(pending)
         for key, answer in as_object(inbound.request.params.get("inputResponses")).items():
             if key in pending.asked and as_object(answer):
                 asked = pending.asked.pop(key)
                 asked.answer = answer
                 asked.answered.set()
+        if pending.outcome is not None:
+            self._answer(pending)
+            pending.drop_questions()
         self._park(pending)
 
 

@@ -15,11 +15,11 @@ from mcpsup.protocol.messages import Malformed, Message, Notification, Request, 
 from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN, Kind
 from mcpsup.sidecar import progressive
 from mcpsup.sidecar.batch import Batch
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.inbound_request import InboundRequest, check_envelope, log_level
-from mcpsup.sidecar.listens import ListenRequests
 from mcpsup.sidecar.pending_calls import PendingCalls
 from mcpsup.sidecar.questions import Questions
-from mcpsup.sidecar.view import View
+from mcpsup.sidecar.subscription_requests import ListenRequests
 from mcpsup.supervision.caller import Client, Question
 from mcpsup.supervision.reply import Reply
 from mcpsup.text import printable, quoted, shorten

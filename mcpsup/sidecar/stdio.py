@@ -11,8 +11,8 @@ from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter
 from mcpsup.routing.gateway import OpenGateway
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.session import Session
-from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client
 
 # Past either, the client has stopped reading: its requests wait and notifications are dropped.

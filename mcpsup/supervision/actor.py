@@ -1,5 +1,6 @@
 """The task that supervises one configured server."""
 
+import contextlib
 import copy
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -16,14 +17,14 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import MODERN
 from mcpsup.supervision import messages
 from mcpsup.supervision.caller import Client
-from mcpsup.supervision.child import Child, ChildLinks
+from mcpsup.supervision.child import Child, ChildContext
 from mcpsup.supervision.children import Children
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.lifecycle import events, phases
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.mailbox import Mailbox
-from mcpsup.supervision.roots_gate import RootsHabits
+from mcpsup.supervision.roots_gate import RootsHistory
 from mcpsup.transports.base import Failure, internal_failure
 
 _Mail = messages.ServerMessage | tuple[Child, messages.ChildMessage]
@@ -72,17 +73,17 @@ class Actor:
         self._inbox = inbox
         self._mailbox = Mailbox[_Mail]()
         self._to_spawn: list[Callable[[], Awaitable[None]]] = []
-        self._links = ChildLinks(
+        self._parent = ChildContext(
             self._mailbox.send,
             self._to_spawn.append,
             self._on_child_change,
             lambda refresh: inbox(Listing(self, refresh)),
             self.stats,
-            RootsHabits(),
+            RootsHistory(),
             predecessors,
         )
         clients = ClientRegistry(config.name, context.sole_client, context.log_clients, roots)
-        self._shared = Child(config, context, self._links, clients, known)
+        self._shared = Child(config, context, self._parent, clients, known)
         self._children = Children(self._shared, self._new_own_child)
         self._shared.step(events.Configured())
 
@@ -91,12 +92,12 @@ class Actor:
             if isinstance(message, messages.Submit):
                 message.reply.set(self.refusal())
             elif isinstance(message, messages.Flush):
-                message.done.set()
+                message.done()
 
     async def run(self) -> None:
         """Until it has been retired, and nothing of its server is left."""
         async with trio.open_nursery() as nursery:
-            while not self._children.are_gone:
+            while not self._children.are_retired:
                 while self._to_spawn:
                     nursery.start_soon(self._to_spawn.pop())
                 await self._mailbox.deliver(self._handle)
@@ -122,7 +123,9 @@ class Actor:
                 self._on_update(mail)
         except Exception as error:
             if not isinstance(error, CallFailed):  # a bug, which must not reach the other servers
-                child.recover(failure := internal_failure(error))
+                failure = internal_failure(error)
+                with contextlib.suppress(Exception):  # its calls still have their deadlines
+                    child.recover(failure)
                 error = Error(str(failure))
             if isinstance(mail, messages.Submit):
                 mail.reply.set(error)
@@ -142,10 +145,10 @@ class Actor:
         children = self._children
         match update:
             case messages.Flush():
-                update.done.set()
+                update.done()
             case messages.Reconfigure(config):
                 if config.launch != self._shared.config.launch:
-                    self._links.habits.forget()
+                    self._parent.roots_history.forget()
                 children.reconfigure(config)
             case messages.SetRoots(roots):
                 self._roots = roots
@@ -171,9 +174,9 @@ class Actor:
 
     def _new_own_child(self, config: ServerConfig, client: Client) -> Child:
         # The catalog is the same for all clients, so what this child lists changes nothing.
-        links = attrs.evolve(self._links, publish=lambda refresh: refresh.done.set())
+        parent = attrs.evolve(self._parent, publish=lambda refresh: refresh.done.set())
         clients = ClientRegistry(config.name, client, [client], self._roots)
-        return Child(config, self._context, links, clients)
+        return Child(config, self._context, parent, clients)
 
     def _on_child_change(self, child: Child) -> None:
         self._children.on_change(child)
@@ -189,6 +192,10 @@ class Actor:
     def states(self) -> set[State]:
         """Those of all its children."""
         return {child.state for child in self._children}
+
+    @property
+    def launch(self) -> tuple[object, ...]:
+        return self._shared.config.launch
 
     @property
     def size(self) -> int:
@@ -208,7 +215,7 @@ class Actor:
     @property
     def is_settled(self) -> bool:
         """It has got to where its config and the commands so far have sent it."""
-        if isinstance(phases.goal(self._shared.phase), phases.Gone):
+        if isinstance(phases.goal(self._shared.phase), phases.Retired):
             return self.ended.is_set()
         if self._shared.config.is_off:
             return self.state in OFF
@@ -248,9 +255,13 @@ class Actor:
     @property
     def follows_clients_roots(self) -> bool:
         """Whether its process may work in the roots of the one client, for any other's call too."""
-        shared, habits = self._shared, self._links.habits
+        shared, roots_history = self._shared, self._parent.roots_history
         is_modern = shared.known is not None and shared.known.revision == MODERN
-        may_ask = habits.at_start is not False or habits.on_change or habits.trial_wait is not None
+        may_ask = (
+            roots_history.at_start is not False
+            or roots_history.on_change
+            or roots_history.trial_wait is not None
+        )
         is_shared = not (is_modern or shared.config.stateful)
         return shared.clients.given_roots is None and is_shared and bool(may_ask)
 
@@ -291,12 +302,3 @@ class Actor:
             stray_stdout=worker.transport.stray_stdout if worker and worker.transport else (),
             last_failure=self.last_failure,
         )
-
-
-async def flush(actors: Sequence[Actor]) -> None:
-    """Wait until they have handled all that they have been sent so far."""
-    flushes = [messages.Flush(trio.Event()) for _ in actors]
-    for actor, message in zip(actors, flushes, strict=True):
-        actor.send(message)
-    for message in flushes:
-        await message.done.wait()

@@ -7,7 +7,7 @@ import attrs
 import trio
 
 from mcpsup.supervision.reply import Reply, Route
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 
 
 @attrs.define
@@ -20,7 +20,7 @@ class Timeout:
     holds: int = 0  # open questions, during which only `limit` applies
 
     @classmethod
-    def of(cls, request: Request, timeout: float, max_timeout: float) -> "Timeout":
+    def of(cls, request: CallRequest, timeout: float, max_timeout: float) -> "Timeout":
         """Time has been running since the request was made."""
         renewal = request.timeout or timeout
         limit = request.created + max(max_timeout, request.timeout or 0)
@@ -44,7 +44,7 @@ class Timeout:
 class Call:
     """A row of a `CallQueue`, which alone changes it."""
 
-    request: Request
+    request: CallRequest
     route: Route
     reply: Reply
     timeout: Timeout

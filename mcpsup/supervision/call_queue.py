@@ -80,6 +80,10 @@ class CallQueue:
         return [one for one in self.sent.running if not one.request.is_probe] if self.sent else []
 
     @property
+    def has_running(self) -> bool:
+        return self.sent is not None and any(not one.request.is_probe for one in self.sent.running)
+
+    @property
     def is_empty(self) -> bool:
         return not self._waiting and not (self.sent and self.sent.running)
 
@@ -133,17 +137,18 @@ class CallQueue:
             ) is None:
                 return
             del self._waiting[call]
-            # Otherwise its `Cancelled` or `Overdue` is on the way.
             if not call.reply.is_done and self._is_in_time(call):
                 self._send(call, sent)
+            else:
+                self._end(call, self._not_sent(call))
 
     def _send(self, call: Call, sent: SentCalls) -> None:
         request, server = call.request, self._config.name
-        if (why := self._objection(call)) is not None:
+        if (why := self._reason_not_to_send(call)) is not None:
             self._end(call, self._not_sent(call, why))
             return
         is_stateful = self._config.stateful and not request.is_probe
-        if is_stateful and self._notices.tell(request, self._generation, is_wary=True):
+        if is_stateful and self._notices.tell(request, self._generation, assume_restart=True):
             self._end(call, call_failures.state_lost(server))
             return
         exchange = sent.running[call] = Exchange(
@@ -184,7 +189,7 @@ class CallQueue:
         if not request.is_probe:
             sent.note_answer(exchange)
         if error is not None:
-            self._clients.note_visits_in(error, request.client)
+            self._clients.note_url_elicitations_in(error, request.client)
             self._end(call, error)
             return
         self.served, restarted = True, False
@@ -312,10 +317,10 @@ class CallQueue:
             return call_failures.cut_off(server, why)
         return call_failures.did_not_run(server, why, kind)
 
-    def _objection(self, call: Call) -> str | None:
+    def _reason_not_to_send(self, call: Call) -> str | None:
         if self._config.is_off:
             return "the server was switched off in the config while the call waited."
-        return self._context.rules.objection(call)
+        return self._context.rules.reason_not_to_send(call)
 
     def _note_use(self, call: Call, sent: SentCalls) -> None:
         if not (request := call.request).is_probe:
@@ -374,7 +379,7 @@ class CallQueue:
         """The rules have changed: end the calls that they forbid and the server has not read."""
         sent = self.sent
         for call in [*self._waiting, *(sent.running if sent else ())]:
-            if (why := self._objection(call)) is None:
+            if (why := self._reason_not_to_send(call)) is None:
                 continue
             if sent is not None and (exchange := sent.running.get(call)):
                 if exchange.is_done or not sent.connection.take_back(exchange):

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Final
 
 import attrs
 import trio
@@ -11,6 +12,8 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
 from mcpsup.protocol.revisions import QUESTIONS
 from mcpsup.supervision.reply import Reply
+
+_MAX_REMOVED: Final = 10_000
 
 
 @attrs.frozen
@@ -30,7 +33,14 @@ async def _refuse(question: Question, calls: Sequence[Reply]) -> Json:
 class Conversation:
     """Whoever must hear once of each restart: a client, or one of the library's toolboxes."""
 
-    outlived: set[str] = attrs.Factory(set)  # the servers that were removed after it used them
+    removed_servers: dict[str, None] = attrs.Factory(
+        dict
+    )  # servers that were removed after it used them
+
+    def note_removal(self, server: str) -> None:
+        self.removed_servers[server] = None
+        if len(self.removed_servers) > _MAX_REMOVED:
+            del self.removed_servers[next(iter(self.removed_servers))]
 
 
 @attrs.define(eq=False)

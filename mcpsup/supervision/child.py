@@ -1,4 +1,4 @@
-"""One supervised position: a lifecycle, a queue of calls, and one worker after another."""
+"""One copy of a server: its lifecycle, its queue of calls, and one worker after another."""
 
 import itertools
 import math
@@ -19,21 +19,21 @@ from mcpsup.observe.stats import CallStats
 from mcpsup.observe.status import explain
 from mcpsup.protocol.codec import Json
 from mcpsup.supervision import call_failures, messages, monitors
-from mcpsup.supervision.addressing import Addressing
 from mcpsup.supervision.call_queue import CallQueue
+from mcpsup.supervision.client_delivery import ClientDelivery
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.lifecycle import actions, events, phases, transitions
 from mcpsup.supervision.list_refresher import Refresh
-from mcpsup.supervision.roots_gate import RootsHabits
+from mcpsup.supervision.roots_gate import RootsHistory
 from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
-from mcpsup.supervision.worker import Worker, WorkerLinks
+from mcpsup.supervision.worker import Worker, WorkerContext
 from mcpsup.transports.base import Failure
 
 
 @attrs.frozen
-class ChildLinks:
+class ChildContext:
     """What an actor gives to each of its children."""
 
     send: Callable[[tuple["Child", messages.ChildMessage]], object]  # to its mailbox
@@ -41,12 +41,12 @@ class ChildLinks:
     on_change: Callable[["Child"], None]  # of the phase
     publish: Callable[[Refresh], object]
     stats: CallStats
-    habits: RootsHabits
+    roots_history: RootsHistory
     predecessors: Sequence[trio.Event]  # the ends of the actors that it must not run beside
 
 
 class Child:
-    """As in OTP, a child keeps its identity while its process is replaced.
+    """Runs one copy of a server, and outlives its restarts. The name is that of OTP's supervisors.
 
     It has no task of its own: its actor calls it, for one message at a time. It turns each message
     into an event for the lifecycle, and carries out the actions that come back.
@@ -56,7 +56,7 @@ class Child:
         self,
         config: ServerConfig,
         context: Context,
-        links: ChildLinks,
+        parent: ChildContext,
         clients: ClientRegistry,
         known: ServerInfo | None = None,
     ) -> None:
@@ -72,10 +72,12 @@ class Child:
         self.start_duration: float | None = None  # of its latest start
         self.last_failure: Failure | None = None
         self._context = context
-        self._links = links
-        self._addressing = Addressing(config.name, context, clients, self.queue, self.subscriptions)
-        self._worker_links = WorkerLinks(
-            self._post, links.publish, self.queue, clients, links.habits
+        self._parent = parent
+        self._delivery = ClientDelivery(
+            config.name, context, clients, self.queue, self.subscriptions
+        )
+        self._for_workers = WorkerContext(
+            self._post, parent.publish, self.queue, clients, parent.roots_history
         )
         self._negotiator = VersionNegotiator(config.protocol)
         self._numbers = itertools.count(1)
@@ -83,18 +85,18 @@ class Child:
 
     @property
     def takes_calls(self) -> bool:
-        return self.state in TAKES_CALLS and not isinstance(self.phase, phases.Leaving)
+        return self.state in TAKES_CALLS and not isinstance(self.phase, phases.DrainingAll)
 
     def refusal(self) -> Error:
         """What a call gets that is not taken."""
-        if isinstance(goal := phases.goal(self.phase), phases.Gone) and goal.is_closing:
+        if isinstance(goal := phases.goal(self.phase), phases.Retired) and goal.is_closing:
             return Closed()
         if self.state is State.NEEDS_AUTH:
             return call_failures.did_not_run(self.config.name, self.why_not_ready(), "needs_auth")
         return call_failures.did_not_run(self.config.name, self.why_not_ready())
 
     def why_not_ready(self) -> str:
-        if isinstance(self.phase, phases.Leaving):
+        if isinstance(self.phase, phases.DrainingAll):
             return explain(transitions.resting_state(self.config), self.last_failure, math.inf)
         due = self.phase.due if isinstance(self.phase, phases.Failed) else math.inf
         return explain(self.state, self.last_failure, due - trio.current_time())
@@ -105,7 +107,7 @@ class Child:
         if not self.takes_calls:
             submit.reply.set(self.refusal())
             return
-        if not isinstance(self.phase, phases.Ready) or self.phase.attempt.to_learn:
+        if not isinstance(self.phase, phases.Ready) or self.phase.attempt.list_only:
             self.step(events.Wake())
         request, undo = submit.request, None
         if request.method == "resources/subscribe":
@@ -174,15 +176,15 @@ class Child:
     def _on_news(self, worker: Worker, news: messages.WorkerNews) -> None:
         match news:
             case messages.Notified():
-                self._addressing.on_notification(news, worker)
+                self._delivery.on_notification(news, worker)
             case messages.Unblocked():
                 self.queue.handle(news)
             case messages.Asked():
-                self._addressing.on_question(news.input_request, worker)
+                self._delivery.on_question(news.input_request, worker)
             case messages.AskEnded():
                 self.queue.close_question(news.input_request)
             case messages.AnsweredLate() if self.queue.sent is not None:
-                self.queue.sent.note_late_result(news.id, self.config.timeout)
+                self.queue.sent.note_late_answer(news, self.config.timeout)
             case messages.Listed():
                 self.subscriptions.restore(news.connection, news.restored)
             case messages.BecameReady():
@@ -196,7 +198,7 @@ class Child:
         """Also of one that has been dropped, and has yet to end."""
         spare = self.standby.worker
         if isinstance(news, messages.Asked):
-            self._addressing.on_question(news.input_request, None)
+            self._delivery.on_question(news.input_request, None)
         elif isinstance(news, messages.Ended) and spare is not None and spare.number == number:
             self.standby.on_ended(news.failure, self.config.restart)
             self.restart_monitors()
@@ -210,7 +212,7 @@ class Child:
                 now=now,
                 uptime=None if worker.ready_at is None else now - worker.ready_at,
                 served=self.queue.served,
-                has_other_way=worker.has_other_way,
+                has_fallback=worker.has_fallback,
                 has_standby=self.standby.is_usable,
                 login_stamp=worker.login_stamp,
                 chance=random.random(),
@@ -233,17 +235,17 @@ class Child:
 
     def _check_drained(self) -> None:
         phase = self.phase
-        if (isinstance(phase, phases.Leaving) and self.queue.is_empty) or (
-            isinstance(phase, phases.Draining) and not self.queue.running
+        if (isinstance(phase, phases.DrainingAll) and self.queue.is_empty) or (
+            isinstance(phase, phases.DrainingRunning) and not self.queue.has_running
         ):
             self.step(events.Drained())
 
     # The lifecycle.
 
     def step(self, event: events.Event) -> None:
-        past = transitions.Past(self.start_duration is not None, self.known is not None)
+        prior = transitions.PriorStarts(self.start_duration is not None, self.known is not None)
         old, previous = self.phase, self.state
-        self.phase, to_do = transitions.step(old, event, self.config, past)
+        self.phase, to_do = transitions.step(old, event, self.config, prior)
         self.state = phases.state_of(self.phase)
         for action in to_do:
             self._tell(action) if isinstance(action, actions.Report) else self._perform(action)
@@ -253,7 +255,7 @@ class Child:
     def _perform(self, action: actions.Change) -> None:
         match action:
             case actions.Launch():
-                self._links.stats.restarts += action.is_restart
+                self._parent.stats.restarts += action.is_restart
                 self.worker = self.standby.take() or self._start_worker(self._negotiator)
                 self.worker.go_on_duty()
             case actions.Attach() if (worker := self.worker) and worker.connection:
@@ -266,9 +268,9 @@ class Child:
                 self.worker.stop()
             case actions.Detach():
                 self.queue.detach(action.failure)
-            case actions.JoinStartLine():
+            case actions.QueueForStart():
                 self._context.start_limiter.join(self)
-            case actions.SkipStartLine():
+            case actions.StartOutOfTurn():
                 self._context.start_limiter.skip_line(self)
             case actions.DropStandby():
                 self.standby.drop()
@@ -307,7 +309,7 @@ class Child:
             )
             previous = state
         self.restart_monitors()
-        self._links.on_change(self)
+        self._parent.on_change(self)
         self._check_drained()
 
     def restart_monitors(self) -> None:
@@ -315,13 +317,13 @@ class Child:
             self._monitors.pop().cancel()
         for monitor in self._wanted_monitors():
             self._monitors.append(scope := trio.CancelScope())
-            self._links.spawn(partial(monitors.run, monitor, scope, self._post))
+            self._parent.spawn(partial(monitors.run, monitor, scope, self._post))
 
     def _wanted_monitors(self) -> Iterator[monitors.Monitor]:
         config, context = self.config, self._context
         match self.phase:
             case phases.Waiting(due=due) if not config.problem:
-                predecessors = self._links.predecessors
+                predecessors = self._parent.predecessors
                 yield partial(monitors.turn_comes, due, predecessors, context.start_limiter, self)
             case phases.Waiting(due=due) | phases.Failed(due) if due < math.inf:
                 yield partial(monitors.time_comes, due)
@@ -337,12 +339,12 @@ class Child:
 
     def _start_worker(self, negotiator: VersionNegotiator) -> Worker:
         number = next(self._numbers)
-        worker = Worker(number, self.config, self._context, self._worker_links, negotiator)
-        self._links.spawn(worker.run)
+        worker = Worker(number, self.config, self._context, self._for_workers, negotiator)
+        self._parent.spawn(worker.run)
         return worker
 
     def _workers(self) -> Iterator[Worker]:
         return filter(None, (self.standby.worker, self.worker))
 
     def _post(self, message: messages.ChildMessage) -> None:
-        self._links.send((self, message))
+        self._parent.send((self, message))

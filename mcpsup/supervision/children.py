@@ -10,7 +10,7 @@ from mcpsup.supervision import call_failures
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.child import Child
 from mcpsup.supervision.lifecycle import events, phases
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 
 MAX_COPIES: Final = 64
 
@@ -36,14 +36,14 @@ class Children:
         return 1 + len(self._own) + len(self._leaving)
 
     @property
-    def are_gone(self) -> bool:
-        return isinstance(self.shared.phase, phases.Gone) and len(self) == 1
+    def are_retired(self) -> bool:
+        return isinstance(self.shared.phase, phases.Retired) and len(self) == 1
 
     def of(self, client: Client) -> Child:
         """The one that this client's calls have gone to."""
         return self._own.get(client, self.shared)
 
-    def choose(self, request: Request) -> Child:
+    def choose(self, request: CallRequest) -> Child:
         """Starts a client's own child if it needs one. Raises CallFailed if it cannot have one."""
         shared, client = self.shared, request.client
         if not shared.config.stateful or shared.clients.sole is client or request.kind is None:
@@ -80,7 +80,7 @@ class Children:
         self.shared.step(retire)
 
     def on_change(self, child: Child) -> None:
-        if isinstance(child.phase, phases.Gone):
+        if isinstance(child.phase, phases.Retired):
             self._leaving.pop(child, None)
 
     def _start_own(self, client: Client) -> Child:
@@ -91,7 +91,7 @@ class Children:
         child = self._own[client] = self._new(_for_one_client(shared.config), client)
         child.step(events.Start())
         if shared.start_duration is None:  # or a saved catalog would never be brought up to date
-            shared.step(events.Wake(to_learn=True))
+            shared.step(events.Wake(list_only=True))
         return child
 
 

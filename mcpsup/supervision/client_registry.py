@@ -11,11 +11,11 @@ from mcpsup.protocol.messages import METHOD_NOT_FOUND
 from mcpsup.protocol.revisions import QUESTIONS, URL_ELICITATION_REQUIRED
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.caller import Client, Question
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 
 # How long a handshake waits for the one client to say what it can do.
 _INTRODUCTION_WAIT: Final = 1
-_MAX_VISITS: Final = 1024
+_MAX_URL_ELICITATIONS: Final = 1024
 _FOR_ANY_CLIENT: Final[Json] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
 
 
@@ -37,7 +37,9 @@ class ClientRegistry:
         self._log_clients = log_clients
         self._own_roots = roots  # from the config or the library; None if there are none to offer
         self._patience = trio.current_time() + _INTRODUCTION_WAIT
-        self._visits: dict[str, Client] = {}  # who was sent to a URL, by the elicitation's id
+        self._url_elicitations: dict[
+            str, Client
+        ] = {}  # who was sent to a URL, by the elicitation's id
 
     async def capabilities(self) -> Json:
         """What the server is told in its handshake."""
@@ -49,12 +51,12 @@ class ClientRegistry:
         unknown = _FOR_ANY_CLIENT | {"roots": {"listChanged": True}}
         return self._with_roots(self.sole.capabilities if introduced else unknown)
 
-    def capabilities_for(self, request: Request) -> Json:
+    def capabilities_for(self, request: CallRequest) -> Json:
         """What a server that takes them with each request is told."""
         stated = request.capabilities
         return self._with_roots(request.client.capabilities if stated is None else stated)
 
-    def relays_input(self, request: Request) -> bool:
+    def relays_input(self, request: CallRequest) -> bool:
         """Whether the client can take a server's `input_required` as it is."""
         return request.capabilities is not None and not self._gives_roots(request.capabilities)
 
@@ -104,19 +106,21 @@ class ClientRegistry:
 
     # Elicitations that send the user to a URL, whose end the server reports later.
 
-    def note_visit(self, elicitation: Any, client: Client) -> None:
+    def note_url_elicitation(self, elicitation: Any, client: Client) -> None:
         if isinstance(id := as_object(elicitation).get("elicitationId"), str):
-            self._visits[id] = client
-            if len(self._visits) > _MAX_VISITS:
-                del self._visits[next(iter(self._visits))]
+            self._url_elicitations[id] = client
+            if len(self._url_elicitations) > _MAX_URL_ELICITATIONS:
+                del self._url_elicitations[next(iter(self._url_elicitations))]
 
-    def note_visits_in(self, error: ServerError, client: Client) -> None:
+    def note_url_elicitations_in(self, error: ServerError, client: Client) -> None:
         if error.code == URL_ELICITATION_REQUIRED:
-            for visit in as_list(as_object(error.data).get("elicitations"), _MAX_VISITS):
-                self.note_visit(visit, client)
+            for elicitation in as_list(
+                as_object(error.data).get("elicitations"), _MAX_URL_ELICITATIONS
+            ):
+                self.note_url_elicitation(elicitation, client)
 
-    def on_visit_complete(self, params: Json) -> None:
-        if client := self._visits.pop(str(params.get("elicitationId")), None):
+    def on_elicitation_complete(self, params: Json) -> None:
+        if client := self._url_elicitations.pop(str(params.get("elicitationId")), None):
             client.notify(self._server, "notifications/elicitation/complete", params, ())
 
 

@@ -1,5 +1,10 @@
-"""The commands that the dispatcher takes, and what it answers."""
+"""The commands that the dispatcher takes, and what it answers.
 
+A new config or entry depends on the current config. So a command carries a function of that, which
+the dispatcher calls once the earlier commands are done.
+"""
+
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
@@ -13,7 +18,7 @@ from mcpsup.supervision.lifecycle import events
 
 @attrs.frozen
 class AddServer:
-    config: ServerConfig
+    read: Callable[[Config], ServerConfig]
 
 
 @attrs.frozen
@@ -32,8 +37,7 @@ class Control:
 
 @attrs.frozen
 class Reload:
-    config: Config
-    folder: Path | None  # of another project
+    read: Callable[[Config], tuple[Config, Path | None]]  # with the folder of another project
 
 
 @attrs.frozen

@@ -16,7 +16,7 @@ from mcpsup.transports.base import Launcher
 
 @attrs.frozen
 class Context:
-    """What an actor and its workers use of the supervisor. None of it holds a server's state."""
+    """What an actor and its workers use of the supervisor."""
 
     launch: Launcher
     emit: Callable[[Event], None]

@@ -16,7 +16,7 @@ import trio
 T = TypeVar("T")
 
 _LEAST_TO_COMPACT: Final = 1024
-_LOOKOUT: Final = 0.25  # how long before a deadline the timer wakes
+_WAKE_EARLY: Final = 0.25  # how long before a deadline the timer wakes
 _LATE: Final = 0.05
 GRACE: Final = 1
 _READERS_TURNS: Final = 3
@@ -40,7 +40,7 @@ class Deadlines:
             self._heap = sorted(entry for entry in self._heap if entry[1] in self._timers)
         self._timers[number := next(self._numbers)] = send, message
         heapq.heappush(self._heap, (deadline, number))
-        if deadline - _LOOKOUT < self._wake_at:
+        if deadline - _WAKE_EARLY < self._wake_at:
             self._plan(deadline)
         return number
 
@@ -56,7 +56,7 @@ class Deadlines:
             with trio.CancelScope(deadline=self._wake_at) as self._sleep:
                 await trio.sleep_forever()
             woke, planned = trio.current_time(), self._wake_at
-            if woke - planned > _LATE and self._is_due(woke + _LOOKOUT) and not self._is_closed:
+            if woke - planned > _LATE and self._is_due(woke + _WAKE_EARLY) and not self._is_closed:
                 self._wake_at = -math.inf  # so that no new call cuts this short
                 with trio.move_on_after(GRACE) as self._sleep:
                     await trio.sleep_forever()
@@ -74,7 +74,7 @@ class Deadlines:
 
     def _plan(self, deadline: float) -> None:
         now = trio.current_time()
-        wake = deadline - _LOOKOUT if now < deadline - _LOOKOUT else max(now, deadline)
+        wake = deadline - _WAKE_EARLY if now < deadline - _WAKE_EARLY else max(now, deadline)
         self._wake_at = self._sleep.deadline = min(wake, self._wake_at)
 
     def _is_due(self, time: float) -> bool:

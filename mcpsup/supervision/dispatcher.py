@@ -1,6 +1,7 @@
 """The task that owns the set of servers and the catalog."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -12,9 +13,10 @@ from mcpsup.observe.audit import Audit
 from mcpsup.observe.events import Event, Warned
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.supervision import catalog_store, commands, messages
-from mcpsup.supervision.actor import Actor, Changed, Listing, flush
+from mcpsup.supervision.actor import Actor, Changed, Listing
 from mcpsup.supervision.caller import Client
-from mcpsup.supervision.changes import Changes
+from mcpsup.supervision.change_notifier import ChangeNotifier
+from mcpsup.supervision.command_order import CommandOrder, Pending
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.detached import DetachedProcesses
@@ -40,17 +42,17 @@ class _LogLevelChanged:
 
 
 @attrs.frozen
-class _Behind:
-    """Something that must not overtake the commands before it."""
+class _ActorDone:
+    """One actor has handled its part of this command."""
 
-    proceed: Callable[[], None]
+    pending: Pending
 
 
 class _Close:
     """Stop every server, and then end."""
 
 
-_Mail = _Asked | _Behind | Listing | Changed | _LogLevelChanged | _Close
+_Mail = _Asked | Pending | _ActorDone | Listing | Changed | _LogLevelChanged | _Close
 
 
 class Dispatcher:
@@ -71,7 +73,7 @@ class Dispatcher:
         nursery: trio.Nursery,
     ) -> None:
         self.table = table = ServerTable(config, folder, emit)
-        self.changes = Changes()
+        self.changes = ChangeNotifier()
         self.audit = Audit(nursery, self._warn)
         self._log_clients: dict[Client, None] = {}
         self.context = Context(
@@ -88,7 +90,7 @@ class Dispatcher:
         )
         self._nursery = nursery
         self._inbox = Mailbox[_Mail]()
-        self._commands_ahead = 0  # in the inbox, with what waits behind them
+        self._order = CommandOrder()
         self._sizes: dict[Actor, int] = {}  # of every actor that runs
         self._unsaved: set[Actor] = set()
         self._store = catalog_store.CatalogStore(self._warn)
@@ -100,22 +102,21 @@ class Dispatcher:
         """Returns when the command, and each actor's part of it, has been handled."""
         answer, answers = trio.open_memory_channel[commands.Done | Exception](1)
         self.table.check_open()
-        self._commands_ahead += 1
+        self._order.expect()
         self._inbox.send(_Asked(command, answer))
         if isinstance(done := await answers.receive(), Exception):
             raise done
-        await flush(done.actors)
         return done
 
     @property
     def has_commands(self) -> bool:
-        """A command has been given, which the table does not show yet."""
-        return self._commands_ahead > 0
+        """A command has been given, and has not taken effect yet."""
+        return not self._order.is_empty
 
     def after_commands(self, proceed: Callable[[], None]) -> None:
-        """Have this called once the commands so far have been handled."""
-        self._commands_ahead += 1
-        self._inbox.send(_Behind(proceed))
+        """Have this called once the commands so far have taken effect."""
+        self._order.expect()
+        self._inbox.send(Pending(proceed))
 
     def note_log_level(self, client: Client) -> None:
         """A client has set a log level, or one that had set one has gone."""
@@ -161,11 +162,11 @@ class Dispatcher:
                     self._on_listing(mail.actor, mail.refresh)
                 case Changed():
                     self._on_change(mail.actor)
-                case _Behind():
-                    self._commands_ahead -= 1
-                    mail.proceed()
+                case Pending():
+                    self._order.join(mail)
+                case _ActorDone():
+                    self._order.on_actor_done(mail.pending)
                 case _Asked():
-                    self._commands_ahead -= 1
                     self._on_command(mail)
                 case _LogLevelChanged():
                     self._on_log_level(mail.client)
@@ -201,7 +202,9 @@ class Dispatcher:
         if actor in self._unsaved and actor.state not in COMING_UP:
             self._unsaved.remove(actor)
             is_serving = actor.state is State.READY and table.actors.get(name) is actor
-            if table.config.saved_catalog and is_serving and actor.known and not table.is_closed:
+            # Otherwise these are the lists of a launch that a reload is about to replace.
+            is_current = is_serving and actor.launch == table.configs[name].launch
+            if table.config.saved_catalog and is_current and actor.known and not table.is_closed:
                 self._store.save(table.configs[name], actor.known, table.catalog.lists(name))
 
     def _on_log_level(self, client: Client) -> None:
@@ -226,12 +229,15 @@ class Dispatcher:
             self.table.check_open()
             done = self._servers.perform(asked.command)
         except Exception as error:
-            asked.answer.send_nowait(error)
+            self._order.join(Pending(partial(asked.answer.send_nowait, error)))
             return
-        asked.answer.send_nowait(done)
+        pending = Pending(partial(asked.answer.send_nowait, done), len(done.actors))
+        self._order.join(pending)
+        for actor in done.actors:
+            actor.send(messages.Flush(partial(self._inbox.send, _ActorDone(pending))))
         is_reload = isinstance(asked.command, commands.Reload)
-        for actor in [None] if is_reload else done.actors:
-            self.changes.announce(actor)
+        for changed in [None] if is_reload else done.actors:
+            self.changes.announce(changed)
 
     def _launch(self, actor: Actor) -> None:
         self._sizes[actor] = 0

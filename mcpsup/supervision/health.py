@@ -32,7 +32,7 @@ def probes(config: HealthConfig, ping: str, listing: str) -> list[str]:
     return [ping] * max(config.failures - 1, 1) + [listing]
 
 
-def excuses(work: Collection[int], first_probe: int) -> list[int]:
+def blocking_calls(work: Collection[int], first_probe: int) -> list[int]:
     """The calls that may explain a silence, given their request ids and the first probe's.
 
     Of the calls that came after it, only the first can count. Otherwise a hung server that still
@@ -82,7 +82,7 @@ class HealthMonitor:
                 if await self._hears_within(heard, timeout):
                     return True
                 self._on_miss(method)
-            calls = excuses(self._work(), ids[0])
+            calls = blocking_calls(self._work(), ids[0])
             while (left := self._last_deadline(calls) - trio.current_time()) > 0:
                 if await self._hears_within(heard, min(left, timeout)):
                     return True

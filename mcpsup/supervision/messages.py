@@ -14,7 +14,7 @@ from mcpsup.supervision.caller import Client
 from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.reply import Reply, Route
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 from mcpsup.transports.base import Failure
 
 # From routing and the dispatcher, for the server as a whole.
@@ -22,7 +22,7 @@ from mcpsup.transports.base import Failure
 
 @attrs.define
 class Submit:
-    request: Request
+    request: CallRequest
     route: Route
     reply: Reply
 
@@ -67,9 +67,9 @@ class ClientGone:
 
 @attrs.frozen
 class Flush:
-    """Set `done`, which tells the sender that its earlier messages have been handled."""
+    """Call `done`, which tells the sender that its earlier messages have been handled."""
 
-    done: trio.Event
+    done: Callable[[], object]
 
 
 Update = Reconfigure | FiltersChanged | SetRoots | Flush
@@ -147,9 +147,10 @@ class AskEnded:
 
 @attrs.frozen
 class AnsweredLate:
-    """Its server has finished the request with this id, which had been given up."""
+    """Its server has answered the request with this id, which had been given up."""
 
     id: int
+    is_result: bool  # an error may only confirm the cancellation
 
 
 @attrs.frozen

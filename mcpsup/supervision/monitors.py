@@ -20,7 +20,7 @@ from mcpsup.supervision.worker import Worker
 from mcpsup.transports.base import Launcher, internal_failure
 
 # A lazy server that was started only to learn its catalog stops again if no call comes this soon.
-LEARNING_STAY: Final = 10
+LIST_ONLY_STAY: Final = 10
 MEMORY_POLL: Final = 1
 _LOGIN_POLL: Final = 0.5
 _LEAST_UPTIME: Final = 60
@@ -67,7 +67,7 @@ async def standby_is_due(not_before: float) -> StandbyDue:
 
 def idle_limit(config: ServerConfig, attempt: Attempt) -> float | None:
     limit = None if config.stateful else config.idle_stop
-    return min(limit or LEARNING_STAY, LEARNING_STAY) if attempt.to_learn else limit
+    return min(limit or LIST_ONLY_STAY, LIST_ONLY_STAY) if attempt.list_only else limit
 
 
 async def goes_unused(

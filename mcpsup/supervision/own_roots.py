@@ -32,6 +32,10 @@ class OwnRoots:
         """None if there are none to offer."""
         return self._by_server.get(server, self._of_all)
 
+    def forget(self, server: str) -> None:
+        """A later server of that name may be another user's."""
+        self._by_server.pop(server, None)
+
     def set(self, roots: list[Json], server: str | None) -> None:
         if server is None:
             self._of_all, self._by_server = roots, {}

@@ -24,14 +24,14 @@ class RecentCallers:
             if not self._counts(oldest := next(iter(self._until)), now):
                 del self._until[oldest]
 
-    def suspects(self, waiting: Iterable[Client]) -> set[Client]:
+    def candidates(self, waiting: Iterable[Client]) -> set[Client]:
         """These and the recent callers. If there are several, it may not be all."""
-        now, found, past = trio.current_time(), set(waiting), []
+        now, found, prior = trio.current_time(), set(waiting), []
         for client in self._until:
             if len(found) > 1:
                 break
-            found.add(client) if self._counts(client, now) else past.append(client)
-        for client in past:
+            found.add(client) if self._counts(client, now) else prior.append(client)
+        for client in prior:
             del self._until[client]
         return found
 

@@ -27,7 +27,7 @@ class Route:
 
 
 class Reply:
-    """Has two ends. The caller waits on it or cancels it, and whoever holds the call sets it.
+    """A future for one call's outcome. The caller waits or cancels, and the call's holder sets it.
 
     The first outcome stands. The callbacks run in the task that reports, and must not raise.
     """

@@ -10,7 +10,7 @@ from mcpsup.supervision.caller import Client, Conversation
 
 
 @attrs.frozen(eq=False)
-class Request:
+class CallRequest:
     """One request of one client. The trace context travels in `params["_meta"]`."""
 
     client: Client

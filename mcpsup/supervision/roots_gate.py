@@ -28,7 +28,7 @@ _PONG_WAIT: Final = 0.25
 
 
 @attrs.define
-class RootsHabits:
+class RootsHistory:
     """When one server's processes have been seen to ask. None until that is known."""
 
     at_start: bool | None = None
@@ -42,19 +42,19 @@ class RootsHabits:
 
 
 class RootsGate:
-    """Closed, so that calls wait, while one process has yet to take on the roots."""
+    """Holds calls back until one process of a server has the current roots."""
 
     def __init__(
         self,
         connection: Connection,
         queue: CallQueue,
-        habits: RootsHabits,
+        roots_history: RootsHistory,
         has_roots: Callable[[], bool],
         on_open: Callable[[], None],
     ) -> None:
         self._connection = connection
         self._queue = queue
-        self._habits = habits
+        self._roots_history = roots_history
         self._has_roots = has_roots
         self._on_open = on_open
         self._changed = trio.lowlevel.ParkingLot()
@@ -95,18 +95,21 @@ class RootsGate:
     @contextlib.contextmanager
     def asking(self, *, in_call: bool) -> Iterator[None]:
         """Around each `roots/list`."""
-        habits, age = self._habits, trio.current_time() - self._ready_at
+        roots_history, age = self._roots_history, trio.current_time() - self._ready_at
         is_early, self._has_asked = not self._has_asked and age < SURE_WAIT, True
         if not in_call or self._is_settling:
             self._is_settling = True
             if is_early and self._was_told:  # either may have been the cause
-                habits.at_start, habits.on_change = True, habits.on_change or None
+                roots_history.at_start, roots_history.on_change = (
+                    True,
+                    roots_history.on_change or None,
+                )
             elif not self._was_told:
-                habits.at_start = True
+                roots_history.at_start = True
             else:
-                habits.on_change = True
-        elif is_early and habits.trial_wait is None:
-            habits.trial_wait = FIRST_WAIT + 1.5 * age
+                roots_history.on_change = True
+        elif is_early and roots_history.trial_wait is None:
+            roots_history.trial_wait = FIRST_WAIT + 1.5 * age
         self._asked.set()
         self._unanswered += 1
         self._was_refused, self._is_outdated = True, False
@@ -128,7 +131,7 @@ class RootsGate:
             await self._settle_start()
         while not (self._is_outdated and self._cannot_learn):
             if self._asked.is_set():
-                await self._see_through(needs_call)
+                await self._wait_until_applied(needs_call)
             elif self._must_tell and self._is_offered:
                 await self._tell_of_change()
             else:
@@ -136,7 +139,7 @@ class RootsGate:
                 self._changed.unpark_all()
                 self._on_open()
                 while not self._is_settling:
-                    self._asked = trio.Event()  # a question within a call is that call's affair
+                    self._asked = trio.Event()  # a question during a call holds no other call back
                     await self._changed.park()
 
     @property
@@ -146,30 +149,39 @@ class RootsGate:
     @property
     def _cannot_learn(self) -> bool:
         """It was never offered roots, or it took them at its start and has ignored a change."""
-        has_ignored = self._habits.at_start and not self._must_tell
+        has_ignored = self._roots_history.at_start and not self._must_tell
         return not self._connection.modern and bool(has_ignored or not self._is_offered)
 
     async def _settle_start(self) -> None:
-        habits = self._habits
-        if self._matters and (habits.at_start is not False or habits.trial_wait):
-            patience = SURE_WAIT if habits.at_start else habits.trial_wait or FIRST_WAIT
-            if await self._stays_silent(patience, usually_asks=bool(habits.at_start)):
-                habits.at_start, habits.trial_wait = False, habits.trial_wait and 0
-        if self._matters and habits.on_change and not self._has_asked:
+        roots_history = self._roots_history
+        if self._matters and (roots_history.at_start is not False or roots_history.trial_wait):
+            patience = (
+                SURE_WAIT if roots_history.at_start else roots_history.trial_wait or FIRST_WAIT
+            )
+            if await self._stays_silent(patience, usually_asks=bool(roots_history.at_start)):
+                roots_history.at_start, roots_history.trial_wait = (
+                    False,
+                    roots_history.trial_wait and 0,
+                )
+        if self._matters and roots_history.on_change and not self._has_asked:
             self._must_tell = True  # it asks only when told
 
     async def _tell_of_change(self) -> None:
-        habits, self._must_tell, self._was_told = self._habits, False, True
+        roots_history, self._must_tell, self._was_told = self._roots_history, False, True
         self._connection.notify("notifications/roots/list_changed")
-        is_new = habits.at_start is None and trio.current_time() < self._ready_at + FIRST_WAIT
-        is_likely = is_new or self._has_asked or bool(habits.at_start or habits.on_change)
-        if habits.on_change is not False and (is_likely or not self._queue.running):
+        is_new = (
+            roots_history.at_start is None and trio.current_time() < self._ready_at + FIRST_WAIT
+        )
+        is_likely = (
+            is_new or self._has_asked or bool(roots_history.at_start or roots_history.on_change)
+        )
+        if roots_history.on_change is not False and (is_likely or not self._queue.running):
             await self._catch_up(past_calls=True)
-            patience = SURE_WAIT if habits.on_change else FIRST_WAIT
-            if await self._stays_silent(patience, usually_asks=bool(habits.on_change)):
-                habits.on_change = False
+            patience = SURE_WAIT if roots_history.on_change else FIRST_WAIT
+            if await self._stays_silent(patience, usually_asks=bool(roots_history.on_change)):
+                roots_history.on_change = False
 
-    async def _see_through(self, needs_call: Callable[[], bool]) -> None:
+    async def _wait_until_applied(self, needs_call: Callable[[], bool]) -> None:
         """Wait until the answer has been given and applied."""
         if needs_call():
             await self._queue.until(lambda: self._queue.next_waiting)
@@ -177,7 +189,7 @@ class RootsGate:
                 self._must_tell = True  # it gave up before there was a call
         self._asked = trio.Event()
         began = trio.current_time()
-        while self._unanswered and (left := self._patience_left(began)) > 0:
+        while self._unanswered and (left := self._answer_time_left(began)) > 0:
             with trio.move_on_after(left):
                 await self._changed.park()
         if self._unanswered:
@@ -188,7 +200,7 @@ class RootsGate:
             await self._catch_up()
             await trio.sleep(APPLY_WAIT)
 
-    def _patience_left(self, since: float) -> float:
+    def _answer_time_left(self, since: float) -> float:
         """For the client's answer. It runs out only while a call is waiting."""
         now, call = trio.current_time(), self._queue.next_waiting
         return max(since, call.request.created if call else now) + ANSWER_WAIT - now

@@ -39,7 +39,7 @@ class SendRules:
         entry = self._catalog.find(kind, route.name, route.server)
         return entry is not None and self._policy.is_repeatable(config, call.request.method, entry)
 
-    def objection(self, call: Call) -> str | None:
+    def reason_not_to_send(self, call: Call) -> str | None:
         """Why it must not be sent, if it must not."""
         config, name = self._configs.get(call.route.server), call.route.name
         if config is None or call.request.kind is not TOOLS:

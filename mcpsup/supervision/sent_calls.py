@@ -11,6 +11,7 @@ from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange, ignore
 from mcpsup.supervision.call import Call, Timeout
 from mcpsup.supervision.caller import Client
+from mcpsup.supervision.messages import AnsweredLate
 from mcpsup.supervision.queue_progress import QueueProgress
 from mcpsup.supervision.recent_callers import RecentCallers
 
@@ -59,8 +60,8 @@ class SentCalls:
     def note_answer(self, exchange: Exchange) -> None:
         self._progress.note_answer(self._place(exchange), trio.current_time(), self._open_places)
 
-    def note_late_result(self, id: int, timeout: float) -> None:
-        if (abandoned := self._abandoned.get(id)) is not None:
+    def note_late_answer(self, late: AnsweredLate, timeout: float) -> None:
+        if (abandoned := self._abandoned.pop(late.id, None)) is not None and late.is_result:
             self.note_answer(abandoned.exchange)
             self.callers.note_end(abandoned.client, timeout)
 
@@ -119,9 +120,7 @@ class SentCalls:
                 yield call, exchange
 
     def _read_abandoned(self) -> Iterator[_Abandoned]:
-        for id, one in self._abandoned.items():
-            if self.connection.was_read(one.exchange) and id not in self.connection.answered_late:
-                yield one
+        return (one for one in self._abandoned.values() if self.connection.was_read(one.exchange))
 
     def _place(self, exchange: Exchange) -> float:
         """Its place in the server's queue. Over HTTP, only the time of sending hints at that."""

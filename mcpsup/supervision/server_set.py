@@ -53,8 +53,8 @@ class ServerSet:
     def perform(self, command: commands.Command) -> commands.Done:
         table = self._table
         match command:
-            case commands.AddServer(config):
-                actor = self.add(config)
+            case commands.AddServer(read):
+                actor = self.add(config := read(table.config))
                 self._added[config.name] = config
             case commands.RemoveServer(server, drain):
                 config = table.config_of(server)
@@ -69,8 +69,9 @@ class ServerSet:
                 actor.send(order)
             case commands.ReplaceRoots(roots, server):
                 return commands.Done(self._set_roots(roots, server))
-            case commands.Reload(config, folder):
-                return self._reload(config, folder or table.folder)
+            case commands.Reload(reread):
+                new, folder = reread(table.config)
+                return self._reload(new, folder or table.folder)
         return commands.Done([actor])
 
     def add(self, config: ServerConfig) -> Actor:
@@ -99,6 +100,8 @@ class ServerSet:
         actor = self._table.actors[server]
         self._retired.add(actor, self._table.configs[server])
         self._table.remove(server)
+        self._roots.forget(server)
+        self._context.cache.forget(server)
         actor.send(retire)
         return actor
 
@@ -168,7 +171,7 @@ class ServerSet:
         return list(self._table.actors.values())
 
     def _obstacle(self, config: ServerConfig) -> Failure | None:
-        """Only a server that works has something to lose."""
+        """Why a new entry cannot start. Asked only of a working server, which is then kept."""
         actor = self._table.actors[config.name]
         works = actor.known is not None and actor.state in TAKES_CALLS
         return self._context.launch.obstacle(config) if works else None

@@ -23,7 +23,7 @@ from mcpsup.supervision.context import Context
 from mcpsup.supervision.health import HealthMonitor, Work, no_work
 from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
-from mcpsup.supervision.roots_gate import RootsGate, RootsHabits
+from mcpsup.supervision.roots_gate import RootsGate, RootsHistory
 from mcpsup.text import printable, quoted, seconds, shorten
 from mcpsup.transports.base import (
     Failure,
@@ -41,14 +41,14 @@ _RESTORE_WAIT: Final = 5
 
 
 @attrs.frozen
-class WorkerLinks:
+class WorkerContext:
     """What a child gives to each of its workers."""
 
     post: messages.Post  # to the actor's mailbox
     publish: Callable[[Refresh], object]  # a listing, to the dispatcher
     queue: CallQueue  # to read
     clients: ClientRegistry  # to read
-    habits: RootsHabits
+    roots_history: RootsHistory
 
 
 class Worker:
@@ -63,13 +63,13 @@ class Worker:
         number: int,
         config: ServerConfig,
         context: Context,
-        links: WorkerLinks,
+        parent: WorkerContext,
         negotiator: VersionNegotiator,
     ) -> None:
         self.number = number
         self._config = config
         self._context = context
-        self._links = links
+        self._parent = parent
         self._negotiator = negotiator
         self._serving = trio.CancelScope()
         self._watching = trio.CancelScope()
@@ -85,7 +85,7 @@ class Worker:
         self.server_info: ServerInfo | None = None
         self.refresher: ListRefresher | None = None
         self.is_ending = False
-        self.has_other_way = False  # it has failed, but another era or transport may work
+        self.has_fallback = False  # it has failed, but another era or transport may work
 
     # What the actor can tell it.
 
@@ -145,7 +145,7 @@ class Worker:
             self.refresher.close()
         if (transport := self.transport) and transport.marker and transport.pid:
             self._context.detached.look_for(self._config.name, transport.marker, transport.pid)
-        self.has_other_way |= isinstance(failure, WrongTransport) and self._verdict is None
+        self.has_fallback |= isinstance(failure, WrongTransport) and self._verdict is None
         failure = worker_failures.with_verdict(failure, self._verdict)
         if self.ready_at is None and not self._serving.cancel_called:
             failure = worker_failures.could_not_start(failure, self._config)
@@ -166,7 +166,7 @@ class Worker:
                 self._takes_calls = False
                 if not self._serving.cancel_called:
                     choked = self._negotiator.reconsider(connection)
-                    self.has_other_way = choked and self._verdict is None
+                    self.has_fallback = choked and self._verdict is None
                 nursery.cancel_scope.cancel()
             return failure
         except LaunchFailed as error:
@@ -195,12 +195,16 @@ class Worker:
         connection.transport.stop(gently=gently)
 
     async def _negotiate(self, connection: Connection) -> Failure | None:
-        links = self._links
+        parent = self._parent
         with trio.move_on_at(self.launched + self._config.connect_timeout):
             try:
-                capabilities = await links.clients.capabilities()
+                capabilities = await parent.clients.capabilities()
                 self._roots = RootsGate(
-                    connection, links.queue, links.habits, links.clients.has_roots, self.on_drained
+                    connection,
+                    parent.queue,
+                    parent.roots_history,
+                    parent.clients.has_roots,
+                    self.on_drained,
                 )
                 self.server_info = await self._negotiator.negotiate(connection, capabilities)
             except HandshakeFailed as error:
@@ -217,7 +221,7 @@ class Worker:
 
     async def _list(self, connection: Connection, nursery: trio.Nursery) -> Failure | None:
         assert self.server_info is not None
-        timeout, publish = self._config.connect_timeout, self._links.publish
+        timeout, publish = self._config.connect_timeout, self._parent.publish
         with trio.move_on_at(self.launched + timeout):
             # This clears what only an earlier worker offered, and makes the server info known.
             for kind in KINDS:
@@ -244,7 +248,7 @@ class Worker:
 
     async def _keep_roots(self) -> None:
         assert self._roots is not None
-        await self._roots.run(lambda: self._links.clients.asks_roots_in_calls)
+        await self._roots.run(lambda: self._parent.clients.asks_roots_in_calls)
         self._takes_calls = False
         self._report(messages.RootsOutdated())
         self._roots.release()
@@ -276,7 +280,7 @@ class Worker:
             self._context.cache.forget(self._config.name)
 
     def _calls_at_work(self) -> dict[int, float]:
-        return sent.work() if (sent := self._links.queue.sent) else {}
+        return sent.work() if (sent := self._parent.queue.sent) else {}
 
     def _on_miss(self, method: str) -> None:
         self._context.emit(ProbeMissed(server=self._config.name, method=method))
@@ -287,7 +291,7 @@ class Worker:
         )
 
     def _report(self, news: messages.WorkerNews) -> None:
-        self._links.post(messages.FromWorker(self.number, news))
+        self._parent.post(messages.FromWorker(self.number, news))
 
     # What its connection reports.
 
@@ -302,7 +306,7 @@ class Worker:
             self._report(messages.AskEnded(asked))
 
     async def _answer_roots(self, question: Question, about: Exchange | None) -> Json:
-        clients, sent = self._links.clients, self._links.queue.sent
+        clients, sent = self._parent.clients, self._parent.queue.sent
         calls: list[Call] = [about.caller] if about is not None and about.caller else []
         if (about is not None and about.rounds > 0) or self._roots is None:
             return await clients.roots(question, calls, per_request=True)
@@ -316,7 +320,7 @@ class Worker:
 
     async def _call_to_ask_in(self) -> list[Call]:
         """A modern client is asked for its roots in the answer to a call that waits for them."""
-        clients, queue = self._links.clients, self._links.queue
+        clients, queue = self._parent.clients, self._parent.queue
         if clients.sole is not None:
             await clients.sole.introduced.wait()
         if not clients.asks_roots_in_calls:
@@ -339,8 +343,8 @@ class Worker:
     def on_output(self, stream: Stream, line: str) -> None:
         self._context.emit(ServerOutput(server=self._config.name, stream=stream, line=line))
 
-    def on_late_result(self, id: int) -> None:
-        self._report(messages.AnsweredLate(id))
+    def on_late_answer(self, id: int, *, is_result: bool) -> None:
+        self._report(messages.AnsweredLate(id, is_result))
 
     def on_drained(self) -> None:
         self._report(messages.Unblocked())

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from mcpsup.appender import Appender
@@ -216,3 +217,12 @@ def test_a_value_that_the_locale_lacks_is_named_as_the_cause(bench):
     bench.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     done = bench.run("check", "-c", bench.write(bench.config(env={"NAME": "Zo\u00eb"})))
     assert "PYTHONUTF8=1" in done.stdout or sys.platform == "darwin"
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+def test_call_keeps_the_digits_of_its_arguments(bench, is_running):
+    bench.serve(bench.config()) if is_running else bench.write(bench.config())
+    done = bench.run(
+        "call", "-c", "mcp.json", "--timeout", "9.5", "a__echo", '{"text":"","n":1e400}'
+    )
+    assert done.returncode == 0 and bench.calls("echo") == [{"text": "", "n": float("inf")}]

@@ -13,6 +13,7 @@ import trio.testing
 from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import codec
 from mcpsup.sidecar.batch import Batch
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
@@ -20,7 +21,6 @@ from mcpsup.sidecar.http.listener import _ConnectionServer
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.http.sessions import HttpSessionStore
-from mcpsup.sidecar.view import View
 from tests.support.memory import Server, open_memory_gateway, outcome
 from tests.support.sessions import share
 

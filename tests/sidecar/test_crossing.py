@@ -70,3 +70,17 @@ async def test_a_client_that_cancelled_still_counts_though_the_server_confirmed(
         await first.write(method="notifications/cancelled", params={"requestId": id})
         server.process.write(id=server.calls("write")[0]["id"], error={"code": 0, "message": "ok"})
         assert "error" in await server.process.ask("elicitation/create", FORM)
+
+
+async def test_a_log_about_a_departed_clients_call_reaches_nobody_else(autojump_clock):
+    async with share(server := Server()) as join:
+        first, second = await join(), await join()
+        await second.request("logging/setLevel", level="debug")
+        await first.start("tools/call", name="a__write", arguments={"sleep": 99})
+        await trio.sleep(1)
+        first.session.close()
+        await trio.sleep(1)
+        server.process.write(method="notifications/message", params={"level": "info", "data": "x"})
+        server.process.write(id=server.calls("write")[0]["id"], error={"code": 0, "message": "ok"})
+        await trio.sleep(1)
+        assert not second.notifications("message")

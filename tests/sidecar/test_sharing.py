@@ -336,3 +336,34 @@ async def test_a_subscription_is_not_guessed_for_a_server_of_other_schemes(autoj
         await sup.subscribe("mine://unlisted")
         with pytest.raises(NotFound):
             await sup.subscribe("theirs://1")
+
+
+async def test_a_question_outlives_the_unrelated_call_that_carries_it(nursery, autojump_clock):
+    async def ask():
+        answers.append(await server.process.ask("elicitation/create", {"message": "Who?"}))
+
+    server, answers = Server(), []
+    async with connect(server, MODERN, capabilities=CAN_ELICIT) as peer:
+        await peer.start("tools/call", name="a__write", arguments={"sleep": 9})
+        brief = await peer.start("tools/call", name="a__read", arguments={"sleep": 2})
+        await trio.sleep(1)
+        nursery.start_soon(ask)
+        parked = (await peer.expect(id=brief))["result"]
+        await trio.sleep(3)
+        responses = {key: {"action": "decline"} for key in parked["inputRequests"]}
+        rounds = {"requestState": parked["requestState"], "inputResponses": responses}
+        again = await peer.request("tools/call", name="a__read", arguments={"sleep": 2}, **rounds)
+        await trio.sleep(1)
+    assert again["result"]["content"] and answers[0]["result"] == {"action": "decline"}
+
+
+async def test_an_unsubscribe_does_not_overtake_its_subscribe(autojump_clock):
+    server, slow = Server(), Server()
+    server.resources, slow.start_delay = [{"uri": "x://1", "name": "one"}], 20
+    async with connect({"a": server, "slow": slow}, startupWait=1) as peer:
+        await peer.start("tools/call", name="slow__read")
+        await trio.sleep(1)
+        await peer.start("resources/subscribe", uri="x://1")
+        await peer.start("resources/unsubscribe", uri="x://1")
+        await trio.sleep(1)
+        assert server.process.watched == {"x://1": False}

@@ -60,7 +60,7 @@ def accept_an_old_generations_reply(real, self, exchange, **options):
         self.on_message = on_message
 
 
-@bug("crossing", RecentCallers, "suspects")
+@bug("crossing", RecentCallers, "candidates")
 def guess_whose_question_it_is(real, self, waiting):
     return set(sorted(waiting, key=lambda client: client.id)[-1:])
 
@@ -86,7 +86,7 @@ def restart_without_backoff(real, *arguments, **options):
     return attrs.evolve(decision, delay=0) if decision.state is State.RESTARTING else decision
 
 
-@bug("busy", health, "excuses")
+@bug("busy", health, "blocking_calls")
 def end_a_busy_server(real, work, first_probe):
     return []
 

@@ -12,7 +12,7 @@ from mcpsup.chaos.checker import check
 from mcpsup.chaos.history import Fault, History
 from mcpsup.observe.streams import Broadcast
 from mcpsup.routing.gateway import open_gateway
-from mcpsup.sidecar.view import View
+from mcpsup.sidecar.client_view import View
 from mcpsup.supervision.caller import Client
 from tests.simulation.clients import SimulatedClient
 from tests.simulation.servers import SimulatedServer
@@ -159,7 +159,8 @@ class World:
         async def reload(**changes):
             note()
             server.settings |= changes
-            await self.gateway.commands.reload(self.config(), wait=False)
+            config = self.config()
+            await self.gateway.commands.reload(lambda old: (config, None), wait=False)
 
         def note():
             self.history.commands.append((trio.current_time(), server.name))

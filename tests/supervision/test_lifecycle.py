@@ -11,7 +11,7 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.observe import states
 from mcpsup.observe.states import State
 from mcpsup.supervision.lifecycle import actions, events, phases
-from mcpsup.supervision.lifecycle.transitions import Past, step
+from mcpsup.supervision.lifecycle.transitions import PriorStarts, step
 from mcpsup.transports.base import Failure, LoginNeeded
 
 CONFIG = ServerConfig(name="a", command="one")
@@ -27,7 +27,7 @@ CRASH = events.WorkerEnded(failure=Failure(cause="crash", exit_status=1), now=0,
 EVENTS = [
     events.Start(),
     events.Wake(),
-    events.Wake(to_learn=True),
+    events.Wake(list_only=True),
     *(command(drain) for command in (events.Stop, events.Restart) for drain in (False, True)),
     *(events.Retire(finish) for finish in ("none", "running", "all")),
     *[events.Due(), events.WorkerReady()] * 4,
@@ -39,7 +39,7 @@ EVENTS = [
     CRASH,
     attrs.evolve(CRASH, failure=Failure(cause="exit", exit_status=0)),
     attrs.evolve(CRASH, failure=LoginNeeded(cause="login")),
-    attrs.evolve(CRASH, has_other_way=True),
+    attrs.evolve(CRASH, has_fallback=True),
 ]
 READY = phases.Ready(phases.Attempt())
 
@@ -48,7 +48,7 @@ def after(phase, *happenings):
     """The phase in the end, and the kinds of action on the way."""
     done = []
     for event in happenings:
-        phase, to_do = step(phase, event, CONFIG, Past(has_started=True))
+        phase, to_do = step(phase, event, CONFIG, PriorStarts(has_started=True))
         done += map(type, to_do)
     return phase, done
 
@@ -57,14 +57,14 @@ def after(phase, *happenings):
 @given(some.lists(some.sampled_from(EVENTS + CONFIGS), min_size=30, max_size=60), some.booleans())
 def test_no_order_of_events_runs_two_workers_loses_one_or_leaves_the_diagram(happenings, known):
     config, has_worker, is_retired = CONFIG, False, False
-    phase, _ = step(phases.Stopped(), events.Configured(), config, Past(known, known))
+    phase, _ = step(phases.Stopped(), events.Configured(), config, PriorStarts(known, known))
     for event in happenings:
         if isinstance(event, ServerConfig):
             event, config = events.Configured(config), event
         if isinstance(event, events.WorkerEnded) and not has_worker:
             continue
         before = phases.state_of(phase)
-        phase, to_do = step(phase, event, config, Past(known, known))
+        phase, to_do = step(phase, event, config, PriorStarts(known, known))
         for state in states.path(before, phases.state_of(phase)):
             assert state in states.TRANSITIONS[before]
             before = state
@@ -76,7 +76,7 @@ def test_no_order_of_events_runs_two_workers_loses_one_or_leaves_the_diagram(hap
             has_worker = False
         is_retired |= isinstance(event, events.Retire)
         assert has_worker != isinstance(phase, phases.Resting)
-        assert is_retired == isinstance(phases.goal(phase), phases.Gone)
+        assert is_retired == isinstance(phases.goal(phase), phases.Retired)
 
 
 def test_a_stop_lets_running_calls_finish_before_it_ends_the_worker():
@@ -109,4 +109,4 @@ def test_crashes_in_a_row_back_off_and_are_then_given_up():
 
 
 def test_a_listing_does_not_start_a_server_that_was_stopped():
-    assert after(phases.Stopped(), events.Wake(to_learn=True))[0] == phases.Stopped()
+    assert after(phases.Stopped(), events.Wake(list_only=True))[0] == phases.Stopped()

@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from mcpsup.observe.streams import Broadcast
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.session import Session
-from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client
 from tests.support.memory import (
     MODERN,

@@ -7,8 +7,8 @@ import trio
 
 from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import codec, messages
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.session import Session
-from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client
 from tests.support.memory import META, MODERN, Server, open_memory_gateway
 

@@ -26,7 +26,7 @@ from mcpsup.protocol.translate import error_result
 from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.caller import Client, Conversation
 from mcpsup.supervision.reply import Reply, Withdrawn
-from mcpsup.supervision.request import Request, check_timeout
+from mcpsup.supervision.request import CallRequest, check_timeout
 from mcpsup.text import quoted, suggestion, summary
 
 Approve = Callable[[Tool, dict[str, Any]], bool | Awaitable[bool]]
@@ -214,11 +214,13 @@ class Toolbox:
         self._record(self._own_call(offer.target, offer.tool.server, arguments), refusal)
         raise refusal
 
-    def _own_call(self, name: str, server: str | None, arguments: Json) -> Request:
+    def _own_call(self, name: str, server: str | None, arguments: Json) -> CallRequest:
         """One that no server sees, which the events and the audit log must have all the same."""
-        return Request(self._client, "tools/call", {"name": name, "arguments": arguments}, server)
+        return CallRequest(
+            self._client, "tools/call", {"name": name, "arguments": arguments}, server
+        )
 
-    def _record(self, request: Request, outcome: Json | Error) -> None:
+    def _record(self, request: CallRequest, outcome: Json | Error) -> None:
         (reply := Reply()).set(outcome)
         self._gateway.calls.record(request, reply)
 
@@ -249,9 +251,9 @@ class Toolbox:
 
     def _request(
         self, method: str, offer: Offer, arguments: Json, timeout: float | None
-    ) -> Request:
+    ) -> CallRequest:
         is_approved = offer.kind == "tool" and self._options.approve is not None
-        return Request(
+        return CallRequest(
             self._client,
             method,
             {"name": offer.target, "arguments": arguments},
@@ -260,7 +262,9 @@ class Toolbox:
             approved_hints=offer.hints if is_approved else None,
         )
 
-    async def _send(self, request: Request, reply: Reply, on_progress: OnProgress | None) -> Json:
+    async def _send(
+        self, request: CallRequest, reply: Reply, on_progress: OnProgress | None
+    ) -> Json:
         """It returns only when `definitions` has any change that the call has made."""
         try:
             result = await call_with_progress(self._gateway, request, reply, on_progress)
@@ -279,7 +283,7 @@ class Toolbox:
     ) -> ToolResult:
         async def read(uri: str, server: str | None) -> Json:
             client, conversation = self._client, self._conversation
-            request = Request(
+            request = CallRequest(
                 client, "resources/read", {"uri": uri}, server, timeout, conversation=conversation
             )
             return await call_with_progress(self._gateway, request, Reply(), on_progress)

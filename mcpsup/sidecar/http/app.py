@@ -8,12 +8,12 @@ import trio
 
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.routing.gateway import Gateway
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.guard import AccessGuard
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.sessions import HttpSessionStore
 from mcpsup.sidecar.session import Session
-from mcpsup.sidecar.view import View
 
 
 @attrs.define

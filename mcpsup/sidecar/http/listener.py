@@ -18,6 +18,7 @@ from mcpsup.platform import own_process
 from mcpsup.platform.peers import PeerLookup
 from mcpsup.protocol import codec, messages, revisions, translate
 from mcpsup.routing.gateway import OpenGateway
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HEAD_WAIT, IDLE_WAIT, HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
@@ -25,7 +26,6 @@ from mcpsup.sidecar.http.guard import AccessGuard
 from mcpsup.sidecar.http.routes import route
 from mcpsup.sidecar.http.session_ids import signing_key
 from mcpsup.sidecar.http.sessions import HttpSessionStore
-from mcpsup.sidecar.view import View
 from mcpsup.transports.base import internal_failure
 
 MAX_CONNECTIONS: Final = 4096

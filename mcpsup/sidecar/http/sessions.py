@@ -6,11 +6,11 @@ from typing import Final
 import trio
 
 from mcpsup.protocol.codec import Json
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.session import Session
-from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client
 
 MAX_SESSIONS: Final = 10_000

@@ -3,6 +3,7 @@
 import secrets
 
 from mcpsup.protocol.messages import Malformed
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import RequestRefused
@@ -10,7 +11,6 @@ from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.http.streamable import read_messages
 from mcpsup.sidecar.session import Session
-from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client
 
 

@@ -8,6 +8,7 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Request
 from mcpsup.protocol.revisions import LEGACY, MODERN
 from mcpsup.sidecar.batch import Batch
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import RequestRefused
@@ -16,7 +17,6 @@ from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.inbound_request import check_envelope
 from mcpsup.sidecar.session import Send, Session
-from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client, answerable
 
 # Most answers come within this time, and are spared the task that watches for a disconnect.

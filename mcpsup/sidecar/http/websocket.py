@@ -10,6 +10,7 @@ import trio_websocket
 from trio_websocket import ConnectionClosed, WebSocketConnection
 
 from mcpsup.protocol import messages
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.body_budget import SMALL_BODY, BodyBudget, BodyDeadline
 from mcpsup.sidecar.http.connection import LINGER, WRITE_WAIT, HttpConnection
@@ -18,7 +19,6 @@ from mcpsup.sidecar.http.frame_scanner import FrameScanner
 from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
 from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.session import Session
-from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client
 from mcpsup.transports.stream_wrapper import StreamWrapper
 

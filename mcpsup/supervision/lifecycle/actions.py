@@ -53,12 +53,12 @@ class ReportReplacement:
 
 
 @attrs.frozen
-class JoinStartLine:
+class QueueForStart:
     """Wait for a turn among the first starts."""
 
 
 @attrs.frozen
-class SkipStartLine:
+class StartOutOfTurn:
     """Someone is waiting for it, so it need not wait for its turn."""
 
 
@@ -78,8 +78,8 @@ Change = (
     | PauseQueue
     | StopWorker
     | Detach
-    | JoinStartLine
-    | SkipStartLine
+    | QueueForStart
+    | StartOutOfTurn
     | DropStandby
     | DelayStandby
 )

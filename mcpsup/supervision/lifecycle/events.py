@@ -17,9 +17,9 @@ class Start:
 
 @attrs.frozen
 class Wake:
-    """Something waits for it: a call, or with `to_learn` only a listing."""
+    """Something waits for it: a call, or with `list_only` only a listing."""
 
-    to_learn: bool = False
+    list_only: bool = False
 
 
 @attrs.frozen
@@ -64,7 +64,7 @@ class WorkerReady:
 
 @attrs.frozen
 class Drained:
-    """The calls that `Leaving` or `Draining` waits for have finished."""
+    """The calls that `DrainingAll` or `DrainingRunning` waits for have finished."""
 
 
 @attrs.frozen
@@ -96,7 +96,7 @@ class WorkerEnded:
     now: float
     uptime: float | None = None  # None if it never became ready
     served: bool = False  # it answered a call
-    has_other_way: bool = False  # the next launch will try another era or transport
+    has_fallback: bool = False  # the next launch will try another era or transport
     has_standby: bool = False
     login_stamp: object = None
     chance: float = 0  # for the backoff's jitter

@@ -15,7 +15,7 @@ class Attempt:
     state: State = State.STARTING  # or RESTARTING
     history: History = attrs.Factory(History)
     is_first: bool = False  # it has never been up, so listings and unknown names wait for it
-    to_learn: bool = False  # only its lists are wanted, so it stops again unless a call comes
+    list_only: bool = False  # only its lists are wanted, so it stops again unless a call comes
     is_restart: bool = False  # it counts as one in the status
 
 
@@ -43,7 +43,7 @@ class Waiting:
 @attrs.frozen
 class Failed:
     due: float  # the end of the cooldown; infinite if it is not tried again
-    to_learn: bool = False
+    list_only: bool = False
 
 
 @attrs.frozen
@@ -52,14 +52,14 @@ class NeedsLogin:
 
 
 @attrs.frozen
-class Gone:
+class Retired:
     """Stopped for good."""
 
     state: State = State.STOPPED
     is_closing: bool = False  # with the whole supervisor
 
 
-Resting = Stopped | Idle | Waiting | Failed | NeedsLogin | Gone
+Resting = Stopped | Idle | Waiting | Failed | NeedsLogin | Retired
 
 # Phases with a worker.
 
@@ -75,13 +75,13 @@ class Ready:
 
 
 @attrs.frozen
-class Leaving:
+class DrainingAll:
     serving: Launching | Ready
     then: Resting
 
 
 @attrs.frozen
-class Draining:
+class DrainingRunning:
     then: Resting
 
 
@@ -90,12 +90,12 @@ class Stopping:
     then: Resting
 
 
-Phase = Resting | Launching | Ready | Leaving | Draining | Stopping
+Phase = Resting | Launching | Ready | DrainingAll | DrainingRunning | Stopping
 
 
 def goal(phase: Phase) -> Resting | Launching | Ready:
     """The phase itself, or the one that follows if its worker is being ended."""
-    return phase.then if isinstance(phase, Leaving | Draining | Stopping) else phase
+    return phase.then if isinstance(phase, DrainingAll | DrainingRunning | Stopping) else phase
 
 
 def state_of(phase: Phase) -> State:
@@ -103,7 +103,7 @@ def state_of(phase: Phase) -> State:
     match phase:
         case Ready():
             return State.READY
-        case Stopped() | Gone():
+        case Stopped() | Retired():
             return phase.state
         case Idle():
             return State.IDLE
@@ -113,15 +113,17 @@ def state_of(phase: Phase) -> State:
             return State.FAILED
         case NeedsLogin():
             return State.NEEDS_AUTH
-        case Leaving():
+        case DrainingAll():
             return state_of(phase.serving)
-        case Draining() | Stopping():
+        case DrainingRunning() | Stopping():
             return (
-                State.STOPPING if isinstance(phase.then, Stopped | Gone) else state_of(phase.then)
+                State.STOPPING
+                if isinstance(phase.then, Stopped | Retired)
+                else state_of(phase.then)
             )
 
 
 def attempt_of(phase: Phase) -> Attempt | None:
     """The start that is under way or has succeeded."""
-    aim = phase.serving if isinstance(phase, Leaving) else goal(phase)
+    aim = phase.serving if isinstance(phase, DrainingAll) else goal(phase)
     return aim.attempt if isinstance(aim, Waiting | Launching | Ready) else None

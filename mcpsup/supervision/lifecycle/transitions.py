@@ -7,9 +7,9 @@ clock, no process and no other state. The usual way round is:
 
 A worker exists in `Launching` and `Ready`, and in the three phases that end one on purpose:
 
-    Leaving    every call that was accepted finishes, also those that still wait
-    Draining   the calls that are running finish
-    Stopping   the worker has been told to stop
+    DrainingAll       every call that was accepted finishes, also those that still wait
+    DrainingRunning   the calls that are running finish
+    Stopping          the worker has been told to stop
 
 Each of those three holds, as `then`, the phase that follows once the worker is gone. A command that
 comes meanwhile only changes `then`, so two workers never serve at once.
@@ -29,16 +29,16 @@ from mcpsup.supervision.lifecycle import actions as do
 from mcpsup.supervision.lifecycle import events as on
 from mcpsup.supervision.lifecycle.phases import (
     Attempt,
-    Draining,
+    DrainingAll,
+    DrainingRunning,
     Failed,
-    Gone,
     Idle,
     Launching,
-    Leaving,
     NeedsLogin,
     Phase,
     Ready,
     Resting,
+    Retired,
     Stopped,
     Stopping,
     Waiting,
@@ -50,26 +50,26 @@ from mcpsup.supervision.lifecycle.restart import STEADY, Decision, History, deci
 from mcpsup.text import megabytes, printable
 from mcpsup.transports.base import Failure, LoginNeeded, SessionLost
 
-_HOPELESS_BACKOFF: Final = 1  # nobody waits for a first start once its backoff has grown to this
+_MAX_AWAITED_BACKOFF: Final = 1  # nobody waits for a first start once its backoff has grown to this
 _PAUSE_AFTER_BUG: Final = 1
 
 Step = tuple[Phase, list[do.Action]]
 
 
 @attrs.frozen
-class Past:
+class PriorStarts:
     """What is known of the server from before."""
 
     has_started: bool = False
     has_catalog: bool = False  # from a start, or a saved one
 
 
-def step(phase: Phase, event: on.Event, config: ServerConfig, past: Past) -> Step:
+def step(phase: Phase, event: on.Event, config: ServerConfig, prior: PriorStarts) -> Step:
     """An event that means nothing in a phase leaves it as it is."""
     if isinstance(event, on.Command):
-        phase, actions = _on_command(phase, event, config, past)
+        phase, actions = _on_command(phase, event, config, prior)
     elif isinstance(event, on.Configured):
-        phase, actions = _on_config(phase, event.old, config, past)
+        phase, actions = _on_config(phase, event.old, config, prior)
     elif isinstance(event, on.WorkerEnded):
         phase, actions = _on_worker_ended(phase, event, config)
     elif isinstance(event, on.Faulted):
@@ -90,17 +90,19 @@ def starts_when_stopped(old: ServerConfig, new: ServerConfig) -> bool:
     return (old.is_off or old.start == "manual") and (new.start != "manual" or bool(new.problem))
 
 
-def _on_command(phase: Phase, command: on.Command, config: ServerConfig, past: Past) -> Step:
+def _on_command(
+    phase: Phase, command: on.Command, config: ServerConfig, prior: PriorStarts
+) -> Step:
     match command:
         case on.Wake() if isinstance(goal(phase), Idle):
-            return _start(phase, config, past, to_learn=command.to_learn), []
+            return _start(phase, config, prior, list_only=command.list_only), []
         case on.Wake():
-            return (phase if command.to_learn else _in_use(phase)), [do.SkipStartLine()]
+            return (phase if command.list_only else _in_use(phase)), [do.StartOutOfTurn()]
         case on.Start():
-            return _start(_in_use(phase), config, past), [do.SkipStartLine()]
+            return _start(_in_use(phase), config, prior), [do.StartOutOfTurn()]
         case on.Stop():
             return _stop(phase, drain=command.drain)
-        case on.Restart() if isinstance(phase, Leaving):
+        case on.Restart() if isinstance(phase, DrainingAll):
             return phase, []
         case on.Restart() if state_of(phase) in RUNNING:
             phase, actions = _replace(phase, drain=command.drain)
@@ -109,23 +111,27 @@ def _on_command(phase: Phase, command: on.Command, config: ServerConfig, past: P
             phase, actions = (
                 _stop(phase, drain=command.drain) if _has_worker(phase) else (phase, [])
             )
-            return _start(phase, config, past), actions
+            return _start(phase, config, prior), actions
         case on.Retire():
-            state = phase.state if isinstance(phase, Stopped | Gone) else State.STOPPED
-            gone = Gone(state, command.is_closing)
+            state = phase.state if isinstance(phase, Stopped | Retired) else State.STOPPED
+            gone = Retired(state, command.is_closing)
             if command.finish == "all":
                 return _leave(phase, gone)
             return _end_worker(phase, gone, drain=command.finish == "running")
 
 
-def _on_config(phase: Phase, old: ServerConfig | None, config: ServerConfig, past: Past) -> Step:
+def _on_config(
+    phase: Phase, old: ServerConfig | None, config: ServerConfig, prior: PriorStarts
+) -> Step:
     if old is None:
-        return _begin(phase, config, past)
-    if isinstance(goal(phase), Gone):
+        return _begin(phase, config, prior)
+    if isinstance(goal(phase), Retired):
         return phase, []
     if config.is_off:
         return _leave(phase, Stopped())
-    phase = phase.serving if isinstance(phase, Leaving) else phase
+    if isinstance(phase, DrainingAll) and not starts_when_stopped(old, config):
+        return _stop(phase, drain=True)  # as if it had left before this
+    phase = phase.serving if isinstance(phase, DrainingAll) else phase
     phase = phase if config.start == "lazy" else _in_use(phase)
     is_relaunch = config.launch != old.launch
     if old.problem and config.start == "manual" and not config.problem:
@@ -134,9 +140,9 @@ def _on_config(phase: Phase, old: ServerConfig | None, config: ServerConfig, pas
         return _replace(phase, drain=True) if is_relaunch else (phase, [])
     wakes = isinstance(goal(phase), Idle) and (old.start != config.start or config.problem)
     if wakes or starts_when_stopped(old, config):
-        return _begin(phase, config, past)
+        return _begin(phase, config, prior)
     if is_relaunch and not isinstance(goal(phase), Stopped):
-        return _start(phase, config, past, to_learn=config.start == "lazy"), []
+        return _start(phase, config, prior, list_only=config.start == "lazy"), []
     return phase, []
 
 
@@ -148,13 +154,13 @@ def _on_progress(phase: Phase, event: on.Event, config: ServerConfig) -> Step | 
             return Failed(math.inf), [do.ReportEnd(failure, None, gave_up=True)]
         case Waiting(attempt), on.Due():
             return Launching(attempt), [do.Launch(attempt.is_restart)]
-        case Failed(to_learn=to_learn), on.Due():
-            return Waiting(Attempt(to_learn=to_learn, is_restart=True)), []
+        case Failed(list_only=list_only), on.Due():
+            return Waiting(Attempt(list_only=list_only, is_restart=True)), []
         case Launching(attempt), on.WorkerReady():
             return Ready(attrs.evolve(attempt, is_first=False)), [do.Attach()]
-        case Leaving(Launching(attempt), then), on.WorkerReady():
-            return Leaving(Ready(attrs.evolve(attempt, is_first=False)), then), [do.Attach()]
-        case Leaving(then=then) | Draining(then), on.Drained():
+        case DrainingAll(Launching(attempt), then), on.WorkerReady():
+            return DrainingAll(Ready(attrs.evolve(attempt, is_first=False)), then), [do.Attach()]
+        case DrainingAll(then=then) | DrainingRunning(then), on.Drained():
             return Stopping(then), [do.StopWorker()]
     return None
 
@@ -173,7 +179,7 @@ def _on_finding(phase: Phase, event: on.Event, config: ServerConfig) -> Step:
             report = do.ReportReplacement("it takes its roots only at its start")
             phase, actions = _replace(phase, drain=True)
             return phase, [report, do.DropStandby(), *actions]
-        case Leaving(then=then), on.Outdated():
+        case DrainingAll(then=then), on.Outdated():
             return _end_worker(phase, then, drain=True)
     return phase, []
 
@@ -181,9 +187,9 @@ def _on_finding(phase: Phase, event: on.Event, config: ServerConfig) -> Step:
 def _on_worker_ended(phase: Phase, ended: on.WorkerEnded, config: ServerConfig) -> Step:
     detach = do.Detach(ended.failure)
     match phase:
-        case Leaving(then=then) | Draining(then) | Stopping(then):
+        case DrainingAll(then=then) | DrainingRunning(then) | Stopping(then):
             return then, [detach]
-        case Launching(attempt) if ended.has_other_way:
+        case Launching(attempt) if ended.has_fallback:
             return Waiting(attrs.evolve(attempt, is_restart=False)), [detach]
         case Launching() | Ready() if isinstance(ended.failure, LoginNeeded):
             return NeedsLogin(ended.login_stamp), [do.ReportEnd(ended.failure, None), detach]
@@ -195,7 +201,7 @@ def _on_worker_ended(phase: Phase, ended: on.WorkerEnded, config: ServerConfig) 
 
 def _after_crash(attempt: Attempt, ended: on.WorkerEnded, config: ServerConfig) -> Step:
     failure, now, uptime = ended.failure, ended.now, ended.uptime
-    # A session that was of some use has only expired. One that never is counts as a crash.
+    # A lost session is no crash if it had answered a call or had lasted.
     was_of_use = uptime is not None and (ended.served or uptime >= STEADY)
     if isinstance(failure, SessionLost) and was_of_use:
         decision = Decision(State.RESTARTING, 0, attempt.history)
@@ -213,18 +219,18 @@ def _after_crash(attempt: Attempt, ended: on.WorkerEnded, config: ServerConfig) 
         return Stopped(), [do.ReportEnd(failure, None)]
     if decision.state is State.FAILED:
         report = do.ReportEnd(failure, None if delay == math.inf else delay, gave_up=True)
-        return Failed(now + delay, attempt.to_learn), [report]
+        return Failed(now + delay, attempt.list_only), [report]
     actions: list[do.Action] = []
     if ended.has_standby:  # which takes over at once, and it is its successor that waits
         actions, delay = [do.DelayStandby(now + delay)], 0
-    is_first = attempt.is_first and delay < _HOPELESS_BACKOFF
-    again = Attempt(State.RESTARTING, decision.history, is_first, attempt.to_learn, True)
+    is_first = attempt.is_first and delay < _MAX_AWAITED_BACKOFF
+    again = Attempt(State.RESTARTING, decision.history, is_first, attempt.list_only, True)
     return Waiting(again, now + delay), [*actions, do.ReportEnd(failure, delay)]
 
 
 def _on_fault(phase: Phase, fault: on.Faulted) -> Step:
     """After a bug of ours, carry on as after a crash of the server."""
-    if state_of(phase) not in RUNNING or isinstance(phase, Leaving):
+    if state_of(phase) not in RUNNING or isinstance(phase, DrainingAll):
         return _stop(phase, drain=False) if _has_worker(phase) else (phase, [])
     again = Waiting(Attempt(State.RESTARTING, is_restart=True), fault.now + _PAUSE_AFTER_BUG)
     phase, actions = _end_worker(phase, again, drain=False)
@@ -234,29 +240,31 @@ def _on_fault(phase: Phase, fault: on.Faulted) -> Step:
 # The moves that several events share.
 
 
-def _begin(phase: Phase, config: ServerConfig, past: Past) -> Step:
+def _begin(phase: Phase, config: ServerConfig, prior: PriorStarts) -> Step:
     """Do as the `start` setting says."""
     is_lazy = config.start == "lazy" and not config.problem
-    if is_lazy and past.has_catalog and isinstance(goal(phase), Stopped | Idle):
+    if is_lazy and prior.has_catalog and isinstance(goal(phase), Stopped | Idle):
         if state_of(phase) is not State.STOPPING:
             return _with_goal(phase, Idle()), []
     elif config.start == "manual" and not config.problem:
         return phase, []
-    started = _start(phase, config, past, to_learn=is_lazy)
-    return started, [] if started == phase else [do.JoinStartLine()]
+    started = _start(phase, config, prior, list_only=is_lazy)
+    return started, [] if started == phase else [do.QueueForStart()]
 
 
-def _start(phase: Phase, config: ServerConfig, past: Past, *, to_learn: bool = False) -> Phase:
+def _start(
+    phase: Phase, config: ServerConfig, prior: PriorStarts, *, list_only: bool = False
+) -> Phase:
     aim = goal(phase)
-    if config.is_off or state_of(phase) in RUNNING or isinstance(aim, Gone):
+    if config.is_off or state_of(phase) in RUNNING or isinstance(aim, Retired):
         return phase
-    is_first = not past.has_started and not isinstance(aim, Idle)
-    return _with_goal(phase, Waiting(Attempt(is_first=is_first, to_learn=to_learn)))
+    is_first = not prior.has_started and not isinstance(aim, Idle)
+    return _with_goal(phase, Waiting(Attempt(is_first=is_first, list_only=list_only)))
 
 
 def _stop(phase: Phase, *, drain: bool) -> Step:
     aim = goal(phase)
-    return _end_worker(phase, aim if isinstance(aim, Gone) else Stopped(), drain=drain)
+    return _end_worker(phase, aim if isinstance(aim, Retired) else Stopped(), drain=drain)
 
 
 def _replace(phase: Phase, *, drain: bool) -> Step:
@@ -267,9 +275,9 @@ def _replace(phase: Phase, *, drain: bool) -> Step:
 
 
 def _leave(phase: Phase, then: Resting) -> Step:
-    serving = phase.serving if isinstance(phase, Leaving) else phase
+    serving = phase.serving if isinstance(phase, DrainingAll) else phase
     if isinstance(serving, Launching | Ready):
-        return Leaving(serving, then), [do.DropStandby(), do.ReportDrain()]
+        return DrainingAll(serving, then), [do.DropStandby(), do.ReportDrain()]
     return _end_worker(phase, then, drain=True)
 
 
@@ -280,25 +288,25 @@ def _end_worker(phase: Phase, then: Resting, *, drain: bool) -> Step:
     if isinstance(phase, Stopping):
         return Stopping(then), []
     if drain:
-        return Draining(then), [do.PauseQueue(), do.ReportDrain()]
+        return DrainingRunning(then), [do.PauseQueue(), do.ReportDrain()]
     return Stopping(then), [do.StopWorker()]
 
 
 def _with_goal(phase: Phase, then: Resting) -> Phase:
-    return attrs.evolve(phase, then=then) if isinstance(phase, Draining | Stopping) else then
+    return attrs.evolve(phase, then=then) if isinstance(phase, DrainingRunning | Stopping) else then
 
 
 def _in_use(phase: Phase) -> Phase:
     """It is wanted for more than its lists."""
     match phase:
         case Waiting(attempt) | Launching(attempt) | Ready(attempt):
-            return attrs.evolve(phase, attempt=attrs.evolve(attempt, to_learn=False))
-        case Draining(Waiting(attempt, due)) | Stopping(Waiting(attempt, due)):
-            return _with_goal(phase, Waiting(attrs.evolve(attempt, to_learn=False), due))
+            return attrs.evolve(phase, attempt=attrs.evolve(attempt, list_only=False))
+        case DrainingRunning(Waiting(attempt, due)) | Stopping(Waiting(attempt, due)):
+            return _with_goal(phase, Waiting(attrs.evolve(attempt, list_only=False), due))
         case Failed(due):
             return Failed(due)
     return phase
 
 
 def _has_worker(phase: Phase) -> bool:
-    return isinstance(phase, Launching | Ready | Leaving | Draining | Stopping)
+    return isinstance(phase, Launching | Ready | DrainingAll | DrainingRunning | Stopping)

@@ -11,32 +11,32 @@ from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
 from mcpsup.protocol.revisions import TRACE_CONTEXT
-from mcpsup.routing import links
+from mcpsup.routing import resource_links
 from mcpsup.supervision.reply import Outcome, Reply, Route
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 from mcpsup.supervision.table import ServerTable
 
 
-class Step(Protocol):
+class Middleware(Protocol):
     """By default, a step leaves things as they are."""
 
-    def before(self, request: Request, route: Route) -> Route | Json:
+    def before(self, request: CallRequest, route: Route) -> Route | Json:
         """A result ends the call here."""
         return route
 
-    def after(self, request: Request, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
+    def after(self, request: CallRequest, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
         return outcome
 
 
-def in_order(table: ServerTable, cache: ResourceCache) -> list[Step]:
+def in_order(table: ServerTable, cache: ResourceCache) -> list[Middleware]:
     """From the caller to the server. Outcomes pass them the other way round."""
     return [OptionalCompletion(), ResourceLinks(table), CachedReads(table, cache)]
 
 
-class OptionalCompletion(Step):
+class OptionalCompletion(Middleware):
     """mcpsup offers completion for every server, so one that has none suggests nothing."""
 
-    def after(self, request: Request, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
+    def after(self, request: CallRequest, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
         is_unknown = isinstance(outcome, ServerError) and outcome.code == METHOD_NOT_FOUND
         if is_unknown and request.method == "completion/complete":
             return {"completion": {"values": []}}
@@ -44,14 +44,14 @@ class OptionalCompletion(Step):
 
 
 @attrs.frozen
-class ResourceLinks(Step):
+class ResourceLinks(Middleware):
     """Makes the URIs in a result lead back to the server that wrote them."""
 
     _table: ServerTable
 
-    def after(self, request: Request, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
+    def after(self, request: CallRequest, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
         if request.server is None and isinstance(outcome, dict) and "resultType" not in outcome:
-            links.expose(
+            resource_links.expose(
                 request.method,
                 Entry(route.server, route.name, request.target),
                 outcome,
@@ -62,13 +62,13 @@ class ResourceLinks(Step):
 
 
 @attrs.frozen
-class CachedReads(Step):
+class CachedReads(Middleware):
     """Answers a `resources/read` from the cache, and keeps the results that servers give."""
 
     _table: ServerTable
     _cache: ResourceCache
 
-    def before(self, request: Request, route: Route) -> Route | Json:
+    def before(self, request: CallRequest, route: Route) -> Route | Json:
         if request.method != "resources/read":
             return route
         # Anything else in the request might change the answer.
@@ -81,7 +81,7 @@ class CachedReads(Step):
         read = self._cache.begin(route.server, route.name, owner, config.resource_ttl, now)
         return (not request.fresh and self._cache.get(read)) or attrs.evolve(route, read=read)
 
-    def after(self, request: Request, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
+    def after(self, request: CallRequest, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
         if (
             route.read
             and isinstance(outcome, dict)

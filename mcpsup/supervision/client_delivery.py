@@ -31,7 +31,7 @@ NO_ADDRESSEE: Final = (
 )
 
 
-class Addressing:
+class ClientDelivery:
     """Passes one child's questions and notifications on to its clients."""
 
     def __init__(
@@ -52,9 +52,9 @@ class Addressing:
 
     def on_question(self, asked: InputRequest, serving: Worker | None) -> None:
         """`serving` is the worker that asks, or None for a standby, which has no calls."""
-        calls, suspects = self._concerned(asked.about) if serving else ([], set())
+        calls, candidates = self._concerned(asked.about) if serving else ([], set())
         try:
-            if (client := self._addressee(suspects)) is None:
+            if (client := self._addressee(candidates)) is None:
                 if serving and self._refusals.take(trio.current_time()):
                     serving.warn(f"its {asked.question.method} was refused: {NO_ADDRESSEE}")
                 raise ServerError(INTERNAL_ERROR, NO_ADDRESSEE)
@@ -62,7 +62,7 @@ class Addressing:
         except ServerError as error:
             asked.refuse(error)
             return
-        self._clients.note_visit(asked.question.params, client)
+        self._clients.note_url_elicitation(asked.question.params, client)
         asked.address(client, [call for call in calls if not call.reply.is_done])
         self._queue.open_question(asked)
 
@@ -70,13 +70,13 @@ class Addressing:
         if notified.method == "notifications/resources/updated":
             self._subscriptions.on_updated(notified.params)
         elif notified.method == "notifications/elicitation/complete":
-            self._clients.on_visit_complete(notified.params)
+            self._clients.on_elicitation_complete(notified.params)
         elif notified.method == "notifications/message" and worker.server_info is not None:
             message = notified.params
-            calls, suspects = self._concerned(notified.about)
-            if len(suspects) < 2:
+            calls, candidates = self._concerned(notified.about)
+            if len(candidates) < 2:
                 per_request = worker.server_info.logs_per_request
-                self._pass_on_log(message, self._addressee(suspects), calls, per_request)
+                self._pass_on_log(message, self._addressee(candidates), calls, per_request)
             elif self._own_logs.take(trio.current_time()):
                 self._keep_log(message, worker)
 
@@ -87,10 +87,10 @@ class Addressing:
         if (sent := self._queue.sent) is None:
             return [], set()
         causes = sent.causes()
-        return causes.calls, sent.callers.suspects(causes.clients)
+        return causes.calls, sent.callers.candidates(causes.clients)
 
-    def _addressee(self, suspects: set[Client]) -> Client | None:
-        return next(iter(suspects), self._clients.sole) if len(suspects) < 2 else None
+    def _addressee(self, candidates: set[Client]) -> Client | None:
+        return next(iter(candidates), self._clients.sole) if len(candidates) < 2 else None
 
     def _pass_on_log(
         self, message: Json, caller: Client | None, calls: list[Call], per_request: bool

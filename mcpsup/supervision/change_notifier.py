@@ -7,7 +7,7 @@ import trio
 from mcpsup.supervision.actor import Actor
 
 
-class Changes:
+class ChangeNotifier:
     """The dispatcher announces each change here. Waiting for one server costs nothing per other."""
 
     def __init__(self) -> None:

@@ -9,10 +9,10 @@ from mcpsup.errors import Error, ServerError
 from mcpsup.protocol import messages, revisions
 from mcpsup.protocol.codec import Json, as_list, as_object, as_scalar, kind_of
 from mcpsup.protocol.revisions import KINDS, Kind
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.inbound_request import InboundRequest
-from mcpsup.sidecar.view import View
 from mcpsup.supervision.caller import Client
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 
 MAX_URIS: Final = 1000
 _URIS: Final = "resourceSubscriptions"
@@ -66,7 +66,7 @@ class ListenRequests:
             inbound.succeed({"_meta": {revisions.SUBSCRIPTION_ID: inbound.request.id}})
 
     async def _subscribe(self, uri: str) -> bool:
-        request = Request(
+        request = CallRequest(
             self._client, "resources/subscribe", {"uri": uri}, server=self._view.server
         )
         with contextlib.suppress(Error):

@@ -16,7 +16,7 @@ from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.lifecycle.events import Wake
 from mcpsup.supervision.mailbox import Mailbox
 from mcpsup.supervision.reply import Reply
-from mcpsup.supervision.request import Request
+from mcpsup.supervision.request import CallRequest
 from mcpsup.supervision.table import ServerTable
 from mcpsup.transports.base import internal_failure
 
@@ -25,9 +25,10 @@ MAX_HELD: Final = 4096
 
 @attrs.define(eq=False)
 class _Held:
-    request: Request
+    request: CallRequest
     reply: Reply
     routes: list[PendingRoute] = attrs.Factory(list)
+    candidates: list[Actor] = attrs.Factory(list)  # any of which may bring its name
     timer: int = 0
     number: int = attrs.Factory(itertools.count().__next__)
 
@@ -39,7 +40,10 @@ class _GivenUp:
     held: _Held
 
 
-class HeldCalls:
+_Mail = _Held | _GivenUp | Changed | Callable[[], None]
+
+
+class UnroutedCalls:
     """A task that keeps a call while a server that may own its name is starting or listing.
 
     It sends the call on when the name appears, and fails it when nothing is left to wait for.
@@ -50,13 +54,13 @@ class HeldCalls:
         table: ServerTable,
         resolver: Resolver,
         deadlines: Deadlines,
-        forward: Callable[[Request, Reply, Entry], None],
+        forward: Callable[[CallRequest, Reply, Entry], None],
     ) -> None:
         self._table = table
         self._resolver = resolver
         self._deadlines = deadlines
         self._forward = forward
-        self._mailbox = Mailbox[_Held | _GivenUp | Changed]()
+        self._mailbox = Mailbox[_Mail]()
         self._held: set[_Held] = set()
         self._by_actor: dict[Actor, set[_Held]] = {}
 
@@ -64,9 +68,13 @@ class HeldCalls:
     def is_empty(self) -> bool:
         return not self._held and self._mailbox.is_empty
 
-    def send(self, request: Request, reply: Reply) -> None:
+    def send(self, request: CallRequest, reply: Reply) -> None:
         if not self._mailbox.send(_Held(request, reply)):
             reply.set(Closed())
+
+    def pass_through(self, send: Callable[[], None]) -> None:
+        """Call this after the calls so far have been looked up."""
+        self._mailbox.send(send)
 
     def on_change(self, actor: Actor | None) -> None:
         if not self.is_empty or self._table.is_closed:
@@ -77,7 +85,7 @@ class HeldCalls:
             await self._mailbox.deliver(self._handle)
         self._mailbox.close()
 
-    def _handle(self, mail: _Held | _GivenUp | Changed) -> None:
+    def _handle(self, mail: _Mail) -> None:
         match mail:
             case _Held():
                 self._try(mail)
@@ -89,6 +97,8 @@ class HeldCalls:
                 self._release(held)
                 actor = next((one for one in held.routes if one.is_open), held.routes[0]).actor
                 held.reply.set(call_failures.did_not_run(actor.name, actor.why_not_ready()))
+            case _ if callable(mail):
+                mail()
 
     def _try(self, held: _Held) -> None:
         try:
@@ -119,12 +129,12 @@ class HeldCalls:
         return self._resolver.last_resort(held.request)
 
     def _hold(self, held: _Held, routes: list[PendingRoute]) -> None:
-        held.routes = routes
+        held.routes, held.candidates = routes, self._resolver.candidates(held.request)
         self._held.add(held)
-        for route in routes:
-            self._by_actor.setdefault(route.actor, set()).add(held)
+        for actor in held.candidates:
+            self._by_actor.setdefault(actor, set()).add(held)
         if len(routes) == 1:
-            routes[0].actor.send(Wake(to_learn=True))
+            routes[0].actor.send(Wake(list_only=True))
         configs = [self._table.configs[route.actor.name] for route in routes]
         longest = max(min(config.timeout, config.max_timeout) for config in configs)
         deadline = Timeout.of(held.request, longest, longest).deadline
@@ -135,7 +145,7 @@ class HeldCalls:
         if held in self._held:
             self._held.remove(held)
             self._deadlines.discard(held.timer)
-            for route in held.routes:
-                self._by_actor[route.actor].remove(held)
-                if not self._by_actor[route.actor]:
-                    del self._by_actor[route.actor]
+            for actor in held.candidates:
+                self._by_actor[actor].remove(held)
+                if not self._by_actor[actor]:
+                    del self._by_actor[actor]

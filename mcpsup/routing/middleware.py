@@ -1,6 +1,6 @@
 """What is done to a call between its routing and its actor, and to its outcome on the way back."""
 
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import attrs
 import trio
@@ -10,6 +10,7 @@ from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
+from mcpsup.protocol.methods import METHODS
 from mcpsup.protocol.revisions import TRACE_CONTEXT
 from mcpsup.routing import resource_links
 from mcpsup.supervision.reply import Outcome, Reply, Route
@@ -18,7 +19,9 @@ from mcpsup.supervision.table import ServerTable
 
 
 class Middleware(Protocol):
-    """By default, a step leaves things as they are."""
+    """One step. By default it leaves things as they are."""
+
+    methods: ClassVar[tuple[str, ...]]  # that it is for
 
     def before(self, request: CallRequest, route: Route) -> Route | Json:
         """A result ends the call here."""
@@ -28,17 +31,19 @@ class Middleware(Protocol):
         return outcome
 
 
-def in_order(table: ServerTable, cache: ResourceCache) -> list[Middleware]:
-    """From the caller to the server. Outcomes pass them the other way round."""
-    return [OptionalCompletion(), ResourceLinks(table), CachedReads(table, cache)]
+def by_method(table: ServerTable, cache: ResourceCache) -> dict[str, list[Middleware]]:
+    """In order from the caller to the server. Outcomes pass them the other way round."""
+    steps = [OptionalCompletion(), ResourceLinks(table), CachedReads(table, cache)]
+    return {method: [step for step in steps if method in step.methods] for method in METHODS}
 
 
 class OptionalCompletion(Middleware):
     """mcpsup offers completion for every server, so one that has none suggests nothing."""
 
+    methods = ("completion/complete",)
+
     def after(self, request: CallRequest, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
-        is_unknown = isinstance(outcome, ServerError) and outcome.code == METHOD_NOT_FOUND
-        if is_unknown and request.method == "completion/complete":
+        if isinstance(outcome, ServerError) and outcome.code == METHOD_NOT_FOUND:
             return {"completion": {"values": []}}
         return outcome
 
@@ -47,14 +52,17 @@ class OptionalCompletion(Middleware):
 class ResourceLinks(Middleware):
     """Makes the URIs in a result lead back to the server that wrote them."""
 
+    methods = ("tools/call", "prompts/get", "resources/read")
     _table: ServerTable
 
     def after(self, request: CallRequest, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
-        if request.server is None and isinstance(outcome, dict) and "resultType" not in outcome:
+        if request.server is not None or not isinstance(outcome, dict) or "resultType" in outcome:
+            return outcome
+        if links := resource_links.find(request.method, outcome):
             resource_links.expose(
                 request.method,
                 Entry(route.server, route.name, request.target),
-                outcome,
+                links,
                 self._table.catalog.resources,
                 has_resources=self._table.offers(route.server, "resources"),
             )
@@ -65,12 +73,11 @@ class ResourceLinks(Middleware):
 class CachedReads(Middleware):
     """Answers a `resources/read` from the cache, and keeps the results that servers give."""
 
+    methods = ("resources/read",)
     _table: ServerTable
     _cache: ResourceCache
 
     def before(self, request: CallRequest, route: Route) -> Route | Json:
-        if request.method != "resources/read":
-            return route
         # Anything else in the request might change the answer.
         given = route.params.keys() | route.params.get("_meta", {}).keys()
         config, client = self._table.configs[route.server], request.client

@@ -1,6 +1,5 @@
 """Making the URIs in a result lead back to the server that wrote them."""
 
-from collections.abc import Iterator
 from typing import Final
 
 from mcpsup.catalog.resources import WEB_SCHEMES, ResourceTable, alias
@@ -12,10 +11,10 @@ _OPEN_SCHEMES: Final = (*WEB_SCHEMES, "file://")
 
 
 def expose(
-    method: str, asked: Entry, result: Json, table: ResourceTable, *, has_resources: bool
+    method: str, asked: Entry, links: list[Json], table: ResourceTable, *, has_resources: bool
 ) -> None:
-    """Rewrite the result in place. `asked` has the request's item, as each side names it."""
-    for owner in _holders(method, result):
+    """Rewrite what `find` gave, in place. `asked` has the request's item, as each side names it."""
+    for owner in links:
         if not isinstance(uri := owner.get("uri"), str):
             continue
         if method == "resources/read" and uri == asked.own:
@@ -26,17 +25,15 @@ def expose(
             owner["uri"] = table.link(asked.server, uri)
 
 
-def _holders(method: str, result: Json) -> Iterator[Json]:
-    """Each object whose `uri` names a resource."""
+def find(method: str, result: Json) -> list[Json]:
+    """Each object in a result whose `uri` names a resource."""
     if method == "resources/read":
-        yield from result["contents"]
-    blocks = result["content"] if method == "tools/call" else []
-    if method == "prompts/get":
-        blocks = [message["content"] for message in result["messages"]]
-    for block in blocks:
-        if not isinstance(block, dict):  # repair leaves raw only what has no URI
-            continue
-        if block["type"] == "resource_link":
-            yield block
-        elif block["type"] == "resource":
-            yield block["resource"]
+        return list(result["contents"])
+    is_prompt = method == "prompts/get"
+    blocks = [one["content"] for one in result["messages"]] if is_prompt else result["content"]
+    return [
+        block["resource"] if block["type"] == "resource" else block
+        for block in blocks
+        # Repair leaves raw only what has no URI.
+        if isinstance(block, dict) and block["type"] in ("resource", "resource_link")
+    ]

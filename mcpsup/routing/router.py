@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Final
 
 import trio
 
@@ -22,9 +21,6 @@ from mcpsup.supervision.messages import Submit
 from mcpsup.supervision.reply import Outcome, Reply, Route
 from mcpsup.supervision.request import CallRequest
 
-# Calls to known names refresh an expired list too, but no more often than this.
-_FRESH_FOR_CALLS: Final = 5
-
 
 class Router:
     """Looks a request's name up in the table, and puts the request in that actor's mailbox.
@@ -41,7 +37,7 @@ class Router:
         self.clients = ClientUpdates(dispatcher, self._in_order)
         self._broadcast = broadcast
         self._resolver = Resolver(self._table, context.policy)
-        self._middleware = middleware.in_order(self._table, context.cache)
+        self._middleware = middleware.by_method(self._table, context.cache)
         self._held = UnroutedCalls(self._table, self._resolver, context.deadlines, self._forward)
         dispatcher.changes.listen(self._held.on_change)
 
@@ -82,7 +78,7 @@ class Router:
         outcome = reply.outcome
         assert outcome is not None
         if reply.route is not None:
-            for step in reversed(self._middleware):
+            for step in reversed(self._middleware.get(request.method, ())):
                 outcome = step.after(request, reply.route, reply, outcome)
         return outcome
 
@@ -118,10 +114,8 @@ class Router:
         actor, params = self._table.actors[entry.server], request.params
         if (kind := request.kind) is not None:
             params = methods.with_subject(request.method, params, kind, entry.own)
-            if (lists := actor.lists) is not None:
-                lists.use(kind, fresh_for=_FRESH_FOR_CALLS)
         route = Route(entry.server, entry.own, params)
-        for step in self._middleware:
+        for step in self._middleware.get(request.method, ()):
             if isinstance(passed := step.before(request, route), dict):
                 reply.note_route(route)
                 reply.set(passed)

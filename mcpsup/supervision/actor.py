@@ -3,6 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Final
 
 import attrs
 import trio
@@ -26,6 +27,9 @@ from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.mailbox import Mailbox
 from mcpsup.supervision.roots_gate import RootsHistory
 from mcpsup.transports.base import Failure, internal_failure
+
+# Calls to known names refresh an expired list too, but no more often than this.
+_FRESH_FOR_CALLS: Final = 5
 
 _Mail = messages.ServerMessage | tuple[Child, messages.ChildMessage]
 
@@ -115,6 +119,8 @@ class Actor:
                 if not mail.reply.is_done:
                     child = self._children.choose(mail.request)
                     child.admit(mail)
+                    if mail.request.kind and (lists := self.lists):
+                        lists.use(mail.request.kind, fresh_for=_FRESH_FOR_CALLS)
             elif isinstance(mail, events.Command):
                 self._on_command(mail)
             elif isinstance(mail, messages.ClientUpdate):

@@ -101,10 +101,10 @@ class CallQueue:
         seconds = config.health.timeout if request.is_probe else config.timeout
         call = Call(request, submit.route, reply, Timeout.of(request, seconds, config.max_timeout))
         call.on_failure = (on_failure,) if on_failure else ()
+        self._waiting[call] = None
+        self._send_waiting()  # first, so that the server works while we do the rest
         reply.claim(lambda reason: self._post(Cancelled(call, reason)))
         self._set_timer(call)
-        self._waiting[call] = None
-        self._send_waiting()
         if len(self._waiting) > config.max_queue and call in self._waiting:
             del self._waiting[call]
             self._end(call, call_failures.queue_full(config))
@@ -137,13 +137,13 @@ class CallQueue:
             ) is None:
                 return
             del self._waiting[call]
-            if not call.reply.is_done and self._is_in_time(call):
+            if not call.reply.is_done and (call.timeout.deadline > now or self._is_in_time(call)):
                 self._send(call, sent)
             else:
                 self._end(call, self._not_sent(call))
 
     def _send(self, call: Call, sent: SentCalls) -> None:
-        request, server = call.request, self._config.name
+        request, server, connection = call.request, self._config.name, sent.connection
         if (why := self._reason_not_to_send(call)) is not None:
             self._end(call, self._not_sent(call, why))
             return
@@ -152,12 +152,12 @@ class CallQueue:
             self._end(call, call_failures.state_lost(server))
             return
         exchange = sent.running[call] = Exchange(
-            sent.connection.probe_method if request.is_probe else request.method,
+            connection.probe_method if request.is_probe else request.method,
             call.route.params,
             on_done=self._post_answer,
             # Always asked for, since progress is what renews the timeout.
             on_progress=None if request.is_probe else lambda one: self._post(Progressed(call, one)),
-            capabilities=self._clients.capabilities_for(request),
+            capabilities=self._clients.capabilities_for(request) if connection.modern else None,
             log_level=request.log_level or request.client.log_level(server),
             relays_input=self._clients.relays_input(request),
             caller=call,
@@ -165,7 +165,7 @@ class CallQueue:
         call.progress_to_beat = call.highest_progress
         call.reply.note_attempt()
         try:
-            sent.connection.start(exchange)
+            connection.start(exchange)
         except TypeError as error:
             del sent.running[call]
             self._end(call, error)
@@ -177,17 +177,17 @@ class CallQueue:
         call: Call = exchange.caller
         if (sent := self.sent) is None or sent.running.get(call) is not exchange:
             return
-        self._settle(call, exchange, sent)
+        self._settle(call, exchange)
+        self._note_use(call, sent)
+        if not (call.request.is_probe or isinstance(exchange.error, Unanswered)):
+            sent.note_answer(exchange)
         del sent.running[call]  # only now, so that after a bug it still counts as sent
 
-    def _settle(self, call: Call, exchange: Exchange, sent: SentCalls) -> None:
+    def _settle(self, call: Call, exchange: Exchange) -> None:
         request, error = call.request, exchange.error
-        self._note_use(call, sent)
         if isinstance(error, Unanswered):
             self._on_unanswered(call, error, began=exchange.rounds > 0)
             return
-        if not request.is_probe:
-            sent.note_answer(exchange)
         if error is not None:
             self._clients.note_url_elicitations_in(error, request.client)
             self._end(call, error)

@@ -103,7 +103,8 @@ class Reply:
 
     def claim(self, on_cancel: Callable[[str], object]) -> None:
         """Become the holder, to whose mailbox `on_cancel` sends a cancellation."""
-        self._on_cancel = on_cancel
+        if self.outcome is None:
+            self._on_cancel = on_cancel
 
     def note_route(self, route: Route) -> None:
         self.route = route

@@ -25,26 +25,15 @@ class CallRequest:
     conversation: Conversation | None = None  # if its client has several
     approved_hints: Json | None = None  # the tool's annotations, as `approve` was shown them
     created: float = attrs.field(factory=trio.current_time, init=False)
-    _subject: tuple[Kind | None, object] = attrs.field(init=False)
+    kind: Kind | None = attrs.field(init=False)  # of the item that it is about, if any
+    target: str = attrs.field(init=False)  # that item, as the caller names it; or else the method
+    is_probe: bool = attrs.field(init=False)
 
-    @_subject.default
-    def _find_subject(self) -> tuple[Kind | None, object]:
-        return methods.subject(self.method, self.params)
-
-    @property
-    def kind(self) -> Kind | None:
-        """The kind of item that it is about, if any."""
-        return self._subject[0]
-
-    @property
-    def target(self) -> str:
-        """That item's name or URI, as the caller gave it. Without an item, the method."""
-        kind, name = self._subject
-        return self.method if kind is None else str(name)
-
-    @property
-    def is_probe(self) -> bool:
-        return self.method == "ping"
+    def __attrs_post_init__(self) -> None:
+        kind, name = methods.subject(self.method, self.params)
+        object.__setattr__(self, "kind", kind)
+        object.__setattr__(self, "target", self.method if kind is None else str(name))
+        object.__setattr__(self, "is_probe", self.method == "ping")
 
 
 def check_timeout(timeout: float | None) -> None:

@@ -42,6 +42,7 @@ class HttpConnection:
         self._socket = stream.socket if isinstance(stream, trio.SocketStream) else None
         self._parser = RequestParser()
         self._to_discard = 0  # how much of a refused body `linger` waits for
+        self._unsent: bytes | memoryview = b""  # of a response that has been started
         self._is_answered = self._stays_open = False
 
     def reuse(self) -> bool:
@@ -88,13 +89,24 @@ class HttpConnection:
     async def respond(
         self, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None
     ) -> None:
+        self.start_response(status, body, headers)
+        await self.finish_response()
+
+    def start_response(self, status: int, body: bytes, headers: Mapping[str, str] | None) -> None:
+        """Write as much as the socket takes now. Any task may call this, and it never fails."""
         fields = {"content-type": "application/json"} if body else {}
         if headers:
             fields.update(headers)
         fields["content-length"] = str(len(body))
         data = self._begin(status, fields)
         head = self._parser.head
-        await self._send(data if head and head.method == "HEAD" else data + body)
+        data = data if head and head.method == "HEAD" else data + body
+        self._unsent = memoryview(data)[self._send_at_once(data) :]
+
+    async def finish_response(self) -> None:
+        unsent, self._unsent = self._unsent, b""
+        if unsent:
+            await self._send(unsent)
         self._is_answered = True
 
     async def begin_events(self, headers: Mapping[str, str]) -> None:
@@ -187,14 +199,14 @@ class HttpConnection:
             raise ClientDisconnected
         return data
 
-    def _send_at_once(self, data: bytes) -> int:
+    def _send_at_once(self, data: bytes | memoryview) -> int:
         """Write what the socket takes now. Most responses fit, and so need no timer or wait."""
-        if self._socket is not None:
-            with contextlib.suppress(OSError):  # the slow way will meet it again, if it matters
-                return os.write(self._socket.fileno(), data)
-        return 0
+        try:
+            return 0 if self._socket is None else os.write(self._socket.fileno(), data)
+        except OSError:  # the slow way will meet it again, if it matters
+            return 0
 
-    async def _send(self, data: bytes) -> None:
+    async def _send(self, data: bytes | memoryview) -> None:
         try:
             for start in range(self._send_at_once(data), len(data), _PIECE):
                 with trio.fail_after(WRITE_WAIT):

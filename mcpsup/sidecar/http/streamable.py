@@ -4,23 +4,19 @@ from typing import Final
 
 from mcpsup.errors import ServerError
 from mcpsup.protocol import codec, headers, messages, revisions, translate
-from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.codec import as_object
 from mcpsup.protocol.messages import Malformed, Message, Request
 from mcpsup.protocol.revisions import LEGACY, MODERN
-from mcpsup.sidecar.batch import Batch
 from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import RequestRefused
-from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
 from mcpsup.sidecar.http.parser import RequestHead
+from mcpsup.sidecar.http.post_response import PostResponse
 from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.inbound_request import check_envelope
-from mcpsup.sidecar.session import Send, Session
+from mcpsup.sidecar.session import Session
 from mcpsup.supervision.caller import Client, answerable
-
-# Most answers come within this time, and are spared the task that watches for a disconnect.
-_QUICK: Final = 0.02
 
 _MODERN_STATUS: Final = {
     messages.METHOD_NOT_FOUND: 404,
@@ -112,10 +108,10 @@ async def _post_legacy(
         http_session = app.sessions.find(view, head.headers.get(headers.SESSION))
     # A disconnect is no cancellation in this era: the call goes on, and its answer is dropped.
     with http_session:
-        reply = _PostResponse(head, parsed, http_session.reroute)
+        reply = PostResponse(connection, head, parsed, http_session.reroute, extra, {})
         for message in parsed if isinstance(parsed, list) else [parsed]:
             http_session.session.receive(message, reply.finish, reply.send)
-        await reply.write(connection, extra, {})
+        await reply.write()
 
 
 async def _post_modern(
@@ -126,15 +122,15 @@ async def _post_modern(
     except ServerError as error:
         await connection.respond(400, codec.encode(translate.error(request.id, error, MODERN)))
         return
-    reply = _PostResponse(head, request, lambda message: None)
+    reply = PostResponse(connection, head, request, lambda message: None, {}, _MODERN_STATUS)
     session = Session(view, Client(anonymous=True), reply.send, app.nursery)
     try:
         session.receive(request, reply.finish)
         if request.method == "subscriptions/listen":
             async with app.ending_on_drain(session, reply.outbox):
-                await reply.write(connection, {}, _MODERN_STATUS)
+                await reply.write()
         else:
-            await reply.write(connection, {}, _MODERN_STATUS)
+            await reply.write()
     finally:
         session.close()  # which cancels the request, if the client has left before its answer
 
@@ -155,51 +151,3 @@ async def _check(view: View, head: RequestHead, request: Request) -> None:
     if wrong:
         message = f"Header mismatch: {wrong} is missing, or differs from the body"
         raise ServerError(revisions.HEADER_MISMATCH, message)
-
-
-class _PostResponse:
-    """The response to a POST: plain JSON if the answer comes first and soon, else a stream."""
-
-    def __init__(self, head: RequestHead, parsed: Message | list[Message], reroute: Send) -> None:
-        self._reroute = reroute
-        accepted = head.headers.get("accept", "*/*")
-        self._can_stream = "text/event-stream" in accepted or "*/*" in accepted
-        self._is_batch = isinstance(parsed, list)
-        self._batch = Batch(len(parsed) if isinstance(parsed, list) else 1)
-        self._has_request = any(
-            isinstance(one, Request) for one in (parsed if isinstance(parsed, list) else [parsed])
-        )
-        self._streams = False
-        self.outbox = Outbox()
-
-    def send(self, message: Json) -> None:
-        if self._can_stream and not self.outbox.ended:
-            self._streams = True
-            self.outbox.put(message)
-        else:
-            self._reroute(message)
-
-    def finish(self, answer: Json | None) -> None:
-        self._batch.add(answer)
-        if not self._batch.open:
-            self.outbox.put(self._batch.answers if self._is_batch else answer)
-            self.outbox.end()
-
-    async def write(
-        self, connection: HttpConnection, extra: dict[str, str], statuses: dict[int, int]
-    ) -> None:
-        try:
-            patience = KEEP_ALIVE if self._can_stream else float("inf")
-            came = await self.outbox.wait(_QUICK) or await self.outbox.wait_while_connected(
-                connection, patience
-            )
-            if not came or self._streams or (self._has_request and not self.outbox):
-                await self.outbox.stream(connection, extra)
-            elif self.outbox:
-                code = as_object(self._batch.answers[0].get("error")).get("code", 0)
-                await connection.respond(statuses.get(code, 200), self.outbox.take(), extra)
-            else:
-                await connection.respond(202)
-        finally:
-            if self.outbox or not self.outbox.ended:
-                self.outbox.drop()

@@ -1,5 +1,6 @@
 """The `mcpsup` command."""
 
+import gc
 import importlib
 import io
 import sys
@@ -55,4 +56,5 @@ def mcpsup() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a server's text, in any locale
+    gc.disable()  # while modules are imported, until `run` begins the command
     mcpsup(prog_name="mcpsup")

@@ -1,5 +1,6 @@
 """Running a command: shared options, printing and prompts, signals, and the exit status."""
 
+import gc
 import json
 import os
 import sys
@@ -69,6 +70,8 @@ def run(
     The first signal calls `on_signal`, or else cancels the command: either way servers are stopped
     in order. A second one ends us at once, and leaves them to the guardian.
     """
+    gc.freeze()  # what has been imported stays for good, so no collection need look at it
+    gc.enable()
     try:
         own_process.prepare()
         status = trio.run(_interruptible, command, on_signal)

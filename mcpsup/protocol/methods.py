@@ -2,14 +2,13 @@
 
 from typing import Final, Literal
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import KINDS, PROMPTS, RESOURCES, TOOLS, Kind
 
 
-@attrs.frozen
-class Method:
+class Method(Struct, frozen=True):
     """One row of the table."""
 
     name: str

@@ -4,6 +4,7 @@ from typing import ClassVar, Protocol
 
 import attrs
 import trio
+from msgspec.structs import replace
 
 from mcpsup.catalog.cache import ResourceCache
 from mcpsup.catalog.server_catalog import Entry
@@ -86,7 +87,7 @@ class CachedReads(Middleware):
         owner = None if client.anonymous else client.id
         now = trio.current_time()
         read = self._cache.begin(route.server, route.name, owner, config.resource_ttl, now)
-        return (not request.fresh and self._cache.get(read)) or attrs.evolve(route, read=read)
+        return (not request.fresh and self._cache.get(read)) or replace(route, read=read)
 
     def after(self, request: CallRequest, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
         if (

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Error, NotFound
@@ -20,8 +20,7 @@ from mcpsup.text import quoted, suggestion
 _SMALL_CATALOG: Final = 300  # names, among which a suggestion is always worth its cost
 
 
-@attrs.frozen
-class PendingRoute:
+class PendingRoute(Struct, frozen=True):
     """A reason to wait for a name: a server on its first start, or a listing that is under way."""
 
     actor: Actor

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Final
 
 import attrs
+from msgspec import Struct
 
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Closed, Error
@@ -33,8 +34,7 @@ class _Held:
     number: int = attrs.Factory(itertools.count().__next__)
 
 
-@attrs.frozen
-class _GivenUp:
+class _GivenUp(Struct, frozen=True):
     """It has been cancelled, or is overdue."""
 
     held: _Held

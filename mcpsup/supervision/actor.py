@@ -5,8 +5,9 @@ import copy
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import ServerConfig
@@ -34,16 +35,14 @@ _FRESH_FOR_CALLS: Final = 5
 _Mail = messages.ServerMessage | tuple[Child, messages.ChildMessage]
 
 
-@attrs.frozen
-class Listing:
+class Listing(Struct, frozen=True):
     """An actor's worker has read a list."""
 
     actor: "Actor"
     refresh: Refresh
 
 
-@attrs.frozen
-class Changed:
+class Changed(Struct, frozen=True):
     """An actor has a new phase, or has ended. With None, anything may have changed."""
 
     actor: "Actor | None"
@@ -180,7 +179,7 @@ class Actor:
 
     def _new_own_child(self, config: ServerConfig, client: Client) -> Child:
         # The catalog is the same for all clients, so what this child lists changes nothing.
-        parent = attrs.evolve(self._parent, publish=lambda refresh: refresh.done.set())
+        parent = replace(self._parent, publish=lambda refresh: refresh.done.set())
         clients = ClientRegistry(config.name, client, [client], self._roots)
         return Child(config, self._context, parent, clients)
 

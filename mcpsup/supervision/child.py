@@ -8,6 +8,7 @@ from functools import partial
 
 import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.client.handshake import ServerInfo, VersionNegotiator
 from mcpsup.config.model import ServerConfig
@@ -32,8 +33,7 @@ from mcpsup.supervision.worker import Worker, WorkerContext
 from mcpsup.transports.base import Failure
 
 
-@attrs.frozen
-class ChildContext:
+class ChildContext(Struct, frozen=True):
     """What an actor gives to each of its children."""
 
     send: Callable[[tuple["Child", messages.ChildMessage]], object]  # to its mailbox

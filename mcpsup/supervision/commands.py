@@ -4,10 +4,10 @@ A new config or entry depends on the current config. So a command carries a func
 the dispatcher calls once the earlier commands are done.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.observe.events import ConfigReloaded
@@ -16,32 +16,27 @@ from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.lifecycle import events
 
 
-@attrs.frozen
-class AddServer:
+class AddServer(Struct, frozen=True):
     read: Callable[[Config], ServerConfig]
 
 
-@attrs.frozen
-class RemoveServer:
+class RemoveServer(Struct, frozen=True):
     server: str
     drain: bool
 
 
-@attrs.frozen
-class Control:
+class Control(Struct, frozen=True):
     """Start, stop or restart a server, which also puts its tools on the list or takes them off."""
 
     server: str
     command: events.Start | events.Stop | events.Restart
 
 
-@attrs.frozen
-class Reload:
+class Reload(Struct, frozen=True):
     read: Callable[[Config], tuple[Config, Path | None]]  # with the folder of another project
 
 
-@attrs.frozen
-class ReplaceRoots:
+class ReplaceRoots(Struct, frozen=True):
     roots: list[Json]
     server: str | None  # None for all
 
@@ -49,12 +44,11 @@ class ReplaceRoots:
 Command = AddServer | RemoveServer | Control | Reload | ReplaceRoots
 
 
-@attrs.frozen
-class Done:
+class Done(Struct, frozen=True):
     """The table is changed, and these actors have been sent their part."""
 
     actors: list[Actor]
     # Only of a reload.
-    unsettled: list[Actor] = attrs.Factory(list)  # those that it starts or stops
-    with_new_roots: list[Actor] = attrs.Factory(list)
+    unsettled: Sequence[Actor] = ()  # those that it starts or stops
+    with_new_roots: Sequence[Actor] = ()
     report: ConfigReloaded | None = None

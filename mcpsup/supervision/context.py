@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.catalog.cache import ResourceCache
 from mcpsup.observe.events import Event
@@ -14,8 +14,7 @@ from mcpsup.supervision.start_limiter import StartLimiter
 from mcpsup.transports.base import Launcher
 
 
-@attrs.frozen
-class Context:
+class Context(Struct, frozen=True):
     """What an actor and its workers use of the supervisor."""
 
     launch: Launcher

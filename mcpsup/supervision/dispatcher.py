@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.catalog.cache import ResourceCache
 from mcpsup.config.model import Config
@@ -30,19 +30,16 @@ from mcpsup.supervision.table import ServerTable
 from mcpsup.transports.base import Launcher, internal_failure
 
 
-@attrs.frozen
-class _Asked:
+class _Asked(Struct, frozen=True):
     command: commands.Command
     answer: trio.MemorySendChannel[commands.Done | Exception]
 
 
-@attrs.frozen
-class _LogLevelChanged:
+class _LogLevelChanged(Struct, frozen=True):
     client: Client
 
 
-@attrs.frozen
-class _ActorDone:
+class _ActorDone(Struct, frozen=True):
     """One actor has handled its part of this command."""
 
     pending: Pending

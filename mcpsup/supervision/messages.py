@@ -1,9 +1,12 @@
-"""Everything that can arrive in an actor's mailbox, apart from the lifecycle's own commands."""
+"""Everything that can arrive in an actor's mailbox, apart from the lifecycle's own commands.
+
+The core's small records are structs, since each attrs class adds half a millisecond to the start.
+"""
 
 from collections.abc import Callable
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
@@ -20,53 +23,44 @@ from mcpsup.transports.base import Failure
 # From routing and the dispatcher, for the server as a whole.
 
 
-@attrs.define
-class Submit:
+class Submit(Struct, frozen=True):
     request: CallRequest
     route: Route
     reply: Reply
 
 
-@attrs.frozen
-class Reconfigure:
+class Reconfigure(Struct, frozen=True):
     config: ServerConfig
 
 
-@attrs.frozen
-class FiltersChanged:
+class FiltersChanged(Struct, frozen=True):
     """Names have changed, so a filter may now forbid a call that waits."""
 
 
-@attrs.frozen
-class SetRoots:
+class SetRoots(Struct, frozen=True):
     """The roots from the config or the library. None if there are none to offer."""
 
     roots: list[Json] | None
 
 
-@attrs.frozen
-class ClientRootsChanged:
+class ClientRootsChanged(Struct, frozen=True):
     client: Client
 
 
-@attrs.frozen
-class LogLevelsChanged:
+class LogLevelsChanged(Struct, frozen=True):
     """A client has set a log level, or one that had has gone."""
 
 
-@attrs.frozen
-class Unsubscribe:
+class Unsubscribe(Struct, frozen=True):
     client: Client
     uri: str
 
 
-@attrs.frozen
-class ClientGone:
+class ClientGone(Struct, frozen=True):
     client: Client
 
 
-@attrs.frozen
-class Flush:
+class Flush(Struct, frozen=True):
     """Call `done`, which tells the sender that its earlier messages have been handled."""
 
     done: Callable[[], object]
@@ -79,32 +73,27 @@ ServerMessage = Submit | events.Command | Update | ClientUpdate
 # From a connection, a caller or the timer, about one call.
 
 
-@attrs.define
-class Answered:
+class Answered(Struct, frozen=True):
     """The exchange has its result or its error."""
 
     exchange: Exchange
 
 
-@attrs.define
-class Progressed:
+class Progressed(Struct, frozen=True):
     call: Call
     progress: Json
 
 
-@attrs.frozen
-class Cancelled:
+class Cancelled(Struct, frozen=True):
     call: Call
     reason: str
 
 
-@attrs.define
-class Overdue:
+class Overdue(Struct, frozen=True):
     call: Call
 
 
-@attrs.frozen
-class Unblocked:
+class Unblocked(Struct, frozen=True):
     """Something that held the waiting calls back is over."""
 
 
@@ -113,21 +102,18 @@ QueueMessage = Answered | Progressed | Cancelled | Overdue | Unblocked
 # From a worker.
 
 
-@attrs.frozen
-class Listed:
+class Listed(Struct, frozen=True):
     """It has read its lists, and waits for `restored` before it is ready."""
 
     connection: Connection
     restored: trio.Event
 
 
-@attrs.frozen
-class BecameReady:
+class BecameReady(Struct, frozen=True):
     """It can take calls."""
 
 
-@attrs.frozen
-class Notified:
+class Notified(Struct, frozen=True):
     """Its server has sent a notification, which may be known to be about one request."""
 
     method: str
@@ -135,31 +121,26 @@ class Notified:
     about: Exchange | None
 
 
-@attrs.frozen
-class Asked:
+class Asked(Struct, frozen=True):
     input_request: InputRequest
 
 
-@attrs.frozen
-class AskEnded:
+class AskEnded(Struct, frozen=True):
     input_request: InputRequest
 
 
-@attrs.frozen
-class AnsweredLate:
+class AnsweredLate(Struct, frozen=True):
     """Its server has answered the request with this id, which had been given up."""
 
     id: int
     is_result: bool  # an error may only confirm the cancellation
 
 
-@attrs.frozen
-class RootsOutdated:
+class RootsOutdated(Struct, frozen=True):
     """Only a new process would take on the current roots."""
 
 
-@attrs.frozen
-class Ended:
+class Ended(Struct, frozen=True):
     """Nothing is left of its process or connection. This is its last message."""
 
     failure: Failure
@@ -178,8 +159,7 @@ WorkerNews = (
 )
 
 
-@attrs.frozen
-class FromWorker:
+class FromWorker(Struct, frozen=True):
     number: int  # of the worker
     news: WorkerNews
 
@@ -187,13 +167,11 @@ class FromWorker:
 # From a monitor.
 
 
-@attrs.frozen
-class StandbyDue:
+class StandbyDue(Struct, frozen=True):
     """It is time to start a standby."""
 
 
-@attrs.frozen
-class FromMonitor:
+class FromMonitor(Struct, frozen=True):
     """It is out of date if the monitor's `scope` has been cancelled since."""
 
     scope: trio.CancelScope

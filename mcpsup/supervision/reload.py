@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import attrs
+from msgspec import Struct
 
 from mcpsup.catalog.patterns import matches
 from mcpsup.config.files import user_path
@@ -14,8 +15,7 @@ from mcpsup.observe.events import ConfigReloaded
 from mcpsup.transports.base import Failure
 
 
-@attrs.frozen
-class Plan:
+class Plan(Struct, frozen=True):
     remove: list[str]
     apply: list[ServerConfig]  # each is added, or replaces the one of its name
     order: list[str]

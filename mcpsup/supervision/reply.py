@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.catalog.cache import Read
 from mcpsup.errors import CallFailed, Closed, Declined, Error, NotFound, ServerError
@@ -16,8 +16,7 @@ class Withdrawn(Error):
     """The caller cancelled the call."""
 
 
-@attrs.frozen
-class Route:
+class Route(Struct, frozen=True):
     """Where routing has sent a request."""
 
     server: str

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange, ignore
@@ -19,16 +19,14 @@ _OVERTAKING: Final = 0.5  # a POST that is sent this much later may still arrive
 _MAX_ABANDONED: Final = 1024
 
 
-@attrs.frozen
-class Causes:
+class Causes(Struct, frozen=True):
     """What a server may be asking or logging for, when it does not say."""
 
     calls: list[Call]  # oldest first
     clients: set[Client]  # theirs, and those of calls that were given up
 
 
-@attrs.frozen
-class _Abandoned:
+class _Abandoned(Struct, frozen=True):
     """What is kept of a call that was cancelled or timed out, on which the server may work on."""
 
     client: Client

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
@@ -40,8 +40,7 @@ BEFORE_STOP_WAIT: Final = 10
 _RESTORE_WAIT: Final = 5
 
 
-@attrs.frozen
-class WorkerContext:
+class WorkerContext(Struct, frozen=True):
     """What a child gives to each of its workers."""
 
     post: messages.Post  # to the actor's mailbox

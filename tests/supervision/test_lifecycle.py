@@ -6,6 +6,7 @@ import attrs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as some
+from msgspec.structs import replace
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe import states
@@ -37,9 +38,9 @@ EVENTS = [
     events.Outdated(),
     events.Faulted(Failure(cause="bug"), 0),
     CRASH,
-    attrs.evolve(CRASH, failure=Failure(cause="exit", exit_status=0)),
-    attrs.evolve(CRASH, failure=LoginNeeded(cause="login")),
-    attrs.evolve(CRASH, has_fallback=True),
+    replace(CRASH, failure=Failure(cause="exit", exit_status=0)),
+    replace(CRASH, failure=LoginNeeded(cause="login")),
+    replace(CRASH, has_fallback=True),
 ]
 READY = phases.Ready(phases.Attempt())
 

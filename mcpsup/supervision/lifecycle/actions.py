@@ -1,74 +1,62 @@
 """What the lifecycle has its child do, in the order given."""
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.transports.base import Failure
 
 
-@attrs.frozen
-class Launch:
+class Launch(Struct, frozen=True):
     is_restart: bool
 
 
-@attrs.frozen
-class Attach:
+class Attach(Struct, frozen=True):
     """Begin to send calls to the worker."""
 
 
-@attrs.frozen
-class ReportDrain:
+class ReportDrain(Struct, frozen=True):
     """Say which calls are waited for."""
 
 
-@attrs.frozen
-class PauseQueue:
+class PauseQueue(Struct, frozen=True):
     """Send no more calls to the worker."""
 
 
-@attrs.frozen
-class StopWorker:
+class StopWorker(Struct, frozen=True):
     """Tell the worker to end its process or connection."""
 
 
-@attrs.frozen
-class Detach:
+class Detach(Struct, frozen=True):
     """Resend or fail the calls that the worker had."""
 
     failure: Failure
 
 
-@attrs.frozen
-class ReportEnd:
+class ReportEnd(Struct, frozen=True):
     failure: Failure
     retry_in: float | None
     gave_up: bool = False
 
 
-@attrs.frozen
-class ReportReplacement:
+class ReportReplacement(Struct, frozen=True):
     """Say why a worker that runs is replaced. With `is_failure`, the status keeps the cause."""
 
     cause: str
     is_failure: bool = False
 
 
-@attrs.frozen
-class QueueForStart:
+class QueueForStart(Struct, frozen=True):
     """Wait for a turn among the first starts."""
 
 
-@attrs.frozen
-class StartOutOfTurn:
+class StartOutOfTurn(Struct, frozen=True):
     """Someone is waiting for it, so it need not wait for its turn."""
 
 
-@attrs.frozen
-class DropStandby:
+class DropStandby(Struct, frozen=True):
     """It is as outdated as the worker."""
 
 
-@attrs.frozen
-class DelayStandby:
+class DelayStandby(Struct, frozen=True):
     until: float
 
 

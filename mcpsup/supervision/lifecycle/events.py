@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.transports.base import Failure
@@ -10,30 +10,25 @@ from mcpsup.transports.base import Failure
 # Commands.
 
 
-@attrs.frozen
-class Start:
+class Start(Struct, frozen=True):
     """Someone has asked for it by name, or has logged in."""
 
 
-@attrs.frozen
-class Wake:
+class Wake(Struct, frozen=True):
     """Something waits for it: a call, or with `list_only` only a listing."""
 
     list_only: bool = False
 
 
-@attrs.frozen
-class Stop:
+class Stop(Struct, frozen=True):
     drain: bool
 
 
-@attrs.frozen
-class Restart:
+class Restart(Struct, frozen=True):
     drain: bool
 
 
-@attrs.frozen
-class Retire:
+class Retire(Struct, frozen=True):
     """Stop for good, once these calls have finished. "all" includes those that wait."""
 
     finish: Literal["none", "running", "all"]
@@ -45,53 +40,44 @@ Command = Start | Wake | Stop | Restart | Retire
 # Other events.
 
 
-@attrs.frozen
-class Configured:
+class Configured(Struct, frozen=True):
     """It has got its first config, or a new one in place of `old`."""
 
     old: ServerConfig | None = None
 
 
-@attrs.frozen
-class Due:
+class Due(Struct, frozen=True):
     """The wait of `Waiting` or `Failed` is over."""
 
 
-@attrs.frozen
-class WorkerReady:
+class WorkerReady(Struct, frozen=True):
     """It has made its handshake, read its lists and got its subscriptions back."""
 
 
-@attrs.frozen
-class Drained:
+class Drained(Struct, frozen=True):
     """The calls that `DrainingAll` or `DrainingRunning` waits for have finished."""
 
 
-@attrs.frozen
-class Unused:
+class Unused(Struct, frozen=True):
     since: float
 
 
-@attrs.frozen
-class TooLarge:
+class TooLarge(Struct, frozen=True):
     size: int
 
 
-@attrs.frozen
-class Outdated:
+class Outdated(Struct, frozen=True):
     """The worker cannot take on the current roots."""
 
 
-@attrs.frozen
-class Faulted:
+class Faulted(Struct, frozen=True):
     """A bug in mcpsup has hit this server."""
 
     failure: Failure
     now: float
 
 
-@attrs.frozen(kw_only=True)
-class WorkerEnded:
+class WorkerEnded(Struct, frozen=True, kw_only=True):
     failure: Failure
     now: float
     uptime: float | None = None  # None if it never became ready

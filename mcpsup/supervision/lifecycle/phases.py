@@ -2,18 +2,17 @@
 
 import math
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.observe.states import State
 from mcpsup.supervision.lifecycle.restart import History
 
 
-@attrs.frozen
-class Attempt:
+class Attempt(Struct, frozen=True):
     """Why a worker is started."""
 
     state: State = State.STARTING  # or RESTARTING
-    history: History = attrs.Factory(History)
+    history: History = History()
     is_first: bool = False  # it has never been up, so listings and unknown names wait for it
     list_only: bool = False  # only its lists are wanted, so it stops again unless a call comes
     is_restart: bool = False  # it counts as one in the status
@@ -22,37 +21,31 @@ class Attempt:
 # Phases without a worker.
 
 
-@attrs.frozen
-class Stopped:
+class Stopped(Struct, frozen=True):
     state: State = State.STOPPED  # or DISABLED or UNTRUSTED, as the config says
 
 
-@attrs.frozen
-class Idle:
+class Idle(Struct, frozen=True):
     """Its tools are listed, and a call starts it."""
 
 
-@attrs.frozen
-class Waiting:
+class Waiting(Struct, frozen=True):
     """For the end of its backoff, for its predecessors to end, and for its turn to start."""
 
     attempt: Attempt
     due: float = -math.inf
 
 
-@attrs.frozen
-class Failed:
+class Failed(Struct, frozen=True):
     due: float  # the end of the cooldown; infinite if it is not tried again
     list_only: bool = False
 
 
-@attrs.frozen
-class NeedsLogin:
+class NeedsLogin(Struct, frozen=True):
     stamp: object  # of the login that was not good enough
 
 
-@attrs.frozen
-class Retired:
+class Retired(Struct, frozen=True):
     """Stopped for good."""
 
     state: State = State.STOPPED
@@ -64,29 +57,24 @@ Resting = Stopped | Idle | Waiting | Failed | NeedsLogin | Retired
 # Phases with a worker.
 
 
-@attrs.frozen
-class Launching:
+class Launching(Struct, frozen=True):
     attempt: Attempt
 
 
-@attrs.frozen
-class Ready:
+class Ready(Struct, frozen=True):
     attempt: Attempt
 
 
-@attrs.frozen
-class DrainingAll:
+class DrainingAll(Struct, frozen=True):
     serving: Launching | Ready
     then: Resting
 
 
-@attrs.frozen
-class DrainingRunning:
+class DrainingRunning(Struct, frozen=True):
     then: Resting
 
 
-@attrs.frozen
-class Stopping:
+class Stopping(Struct, frozen=True):
     then: Resting
 
 

@@ -21,7 +21,8 @@ is already `restarting`, and new calls wait for it.
 import math
 from typing import Final
 
-import attrs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.states import RUNNING, State
@@ -56,8 +57,7 @@ _PAUSE_AFTER_BUG: Final = 1
 Step = tuple[Phase, list[do.Action]]
 
 
-@attrs.frozen
-class PriorStarts:
+class PriorStarts(Struct, frozen=True):
     """What is known of the server from before."""
 
     has_started: bool = False
@@ -157,9 +157,9 @@ def _on_progress(phase: Phase, event: on.Event, config: ServerConfig) -> Step | 
         case Failed(list_only=list_only), on.Due():
             return Waiting(Attempt(list_only=list_only, is_restart=True)), []
         case Launching(attempt), on.WorkerReady():
-            return Ready(attrs.evolve(attempt, is_first=False)), [do.Attach()]
+            return Ready(replace(attempt, is_first=False)), [do.Attach()]
         case DrainingAll(Launching(attempt), then), on.WorkerReady():
-            return DrainingAll(Ready(attrs.evolve(attempt, is_first=False)), then), [do.Attach()]
+            return DrainingAll(Ready(replace(attempt, is_first=False)), then), [do.Attach()]
         case DrainingAll(then=then) | DrainingRunning(then), on.Drained():
             return Stopping(then), [do.StopWorker()]
     return None
@@ -190,7 +190,7 @@ def _on_worker_ended(phase: Phase, ended: on.WorkerEnded, config: ServerConfig) 
         case DrainingAll(then=then) | DrainingRunning(then) | Stopping(then):
             return then, [detach]
         case Launching(attempt) if ended.has_fallback:
-            return Waiting(attrs.evolve(attempt, is_restart=False)), [detach]
+            return Waiting(replace(attempt, is_restart=False)), [detach]
         case Launching() | Ready() if isinstance(ended.failure, LoginNeeded):
             return NeedsLogin(ended.login_stamp), [do.ReportEnd(ended.failure, None), detach]
         case Launching(attempt) | Ready(attempt):
@@ -270,7 +270,7 @@ def _stop(phase: Phase, *, drain: bool) -> Step:
 def _replace(phase: Phase, *, drain: bool) -> Step:
     """A restart that is not the server's fault, so its history of crashes begins afresh."""
     attempt = attempt_of(phase) or Attempt()
-    again = attrs.evolve(attempt, state=State.RESTARTING, history=History(), is_restart=True)
+    again = replace(attempt, state=State.RESTARTING, history=History(), is_restart=True)
     return _end_worker(phase, Waiting(again), drain=drain)
 
 
@@ -293,16 +293,16 @@ def _end_worker(phase: Phase, then: Resting, *, drain: bool) -> Step:
 
 
 def _with_goal(phase: Phase, then: Resting) -> Phase:
-    return attrs.evolve(phase, then=then) if isinstance(phase, DrainingRunning | Stopping) else then
+    return replace(phase, then=then) if isinstance(phase, DrainingRunning | Stopping) else then
 
 
 def _in_use(phase: Phase) -> Phase:
     """It is wanted for more than its lists."""
     match phase:
         case Waiting(attempt) | Launching(attempt) | Ready(attempt):
-            return attrs.evolve(phase, attempt=attrs.evolve(attempt, list_only=False))
+            return replace(phase, attempt=replace(attempt, list_only=False))
         case DrainingRunning(Waiting(attempt, due)) | Stopping(Waiting(attempt, due)):
-            return _with_goal(phase, Waiting(attrs.evolve(attempt, list_only=False), due))
+            return _with_goal(phase, Waiting(replace(attempt, list_only=False), due))
         case Failed(due):
             return Failed(due)
     return phase

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from hypothesis import is_hypothesis_test
 
 from mcpsup.control import sockets
 from tests.support.processes import Bench
@@ -18,8 +19,8 @@ SLOW = tuple(
 )
 # Generated inputs take long, and a plain `pytest` ignores the other folders.
 NOT_FAST_FOLDERS = {"fuzz", "simulation", "interop", "hosts", "limits"}
-# Fixtures and names that mean real processes, or the remote server, which waits in real time.
-NOT_FAST_NAMES = {"bench", "remote", "subprocess", "executable"}
+# Fixtures and names that mean real processes, real sockets, which wait in real time, or seeds.
+NOT_FAST_NAMES = {"bench", "subprocess", "executable", "remote", "listening", "simulate"}
 NO_PROCESSES = "a test that starts a process must use the fixture `bench`"
 
 
@@ -42,7 +43,8 @@ def _is_fast(item):
     names = item.function.__code__.co_names
     called = filter(inspect.isfunction, map(vars(item.module).get, names))
     uses = {*item.fixturenames, *names, *(name for one in called for name in one.__code__.co_names)}
-    return item.path.parent.name not in NOT_FAST_FOLDERS and uses.isdisjoint(NOT_FAST_NAMES)
+    is_generated = item.path.parent.name in NOT_FAST_FOLDERS or is_hypothesis_test(item.function)
+    return not is_generated and uses.isdisjoint(NOT_FAST_NAMES)
 
 
 @pytest.fixture(autouse=True)

@@ -123,7 +123,7 @@ def test_connections(bench, over):
 
 
 async def test_an_idle_connection(over, autojump_clock, nursery):
-    app = SimpleNamespace(draining=trio.Event())
+    app = SimpleNamespace(nursery=nursery, draining=trio.Event())
     ours, theirs = trio.testing.memory_stream_pair()
     ended = trio.Event()
 

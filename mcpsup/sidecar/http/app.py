@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from typing import Final
 
 import attrs
 import trio
@@ -13,7 +14,11 @@ from mcpsup.sidecar.http.body_budget import BodyBudget
 from mcpsup.sidecar.http.guard import AccessGuard
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.sessions import HttpSessionStore
+from mcpsup.sidecar.http.timeouts import Timeouts
 from mcpsup.sidecar.session import Session
+
+# Most answers come within this time, and are spared the task that watches for a disconnect.
+_QUICK: Final = 0.02
 
 
 @attrs.define
@@ -29,6 +34,7 @@ class HttpApp:
     body_budget: BodyBudget = attrs.Factory(BodyBudget)
     views: dict[str, View] = attrs.Factory(dict)
     sse_sessions: dict[str, tuple[Session, Outbox]] = attrs.Factory(dict)
+    quick_answers: Timeouts = attrs.Factory(lambda app: Timeouts(_QUICK, app.nursery), True)
 
     def view(self, server: str) -> View:
         return self.views.setdefault(server, View(self.gateway, server))

@@ -26,6 +26,7 @@ from mcpsup.sidecar.http.guard import AccessGuard
 from mcpsup.sidecar.http.routes import route
 from mcpsup.sidecar.http.session_ids import signing_key
 from mcpsup.sidecar.http.sessions import HttpSessionStore
+from mcpsup.sidecar.http.timeouts import Timeouts
 from mcpsup.transports.base import internal_failure
 
 MAX_CONNECTIONS: Final = 4096
@@ -97,6 +98,7 @@ class _ConnectionServer:
         self._tls = tls
         self._count = 0
         self._idle: dict[trio.CancelScope, None] = {}  # longest idle first
+        self._idle_timeouts = Timeouts(IDLE_WAIT, app.nursery)
         self._one_closed = trio.Event()
 
     async def accept(self, listener: trio.SocketListener) -> None:
@@ -208,12 +210,18 @@ class _ConnectionServer:
     async def _has_request(
         self, connection: HttpConnection, idling: trio.CancelScope, patience: float
     ) -> bool:
-        idling.deadline, self._idle[idling] = trio.current_time() + patience, None
+        self._idle[idling] = None
+        if patience == IDLE_WAIT:  # as after each request, so it must be cheap
+            self._idle_timeouts.start(idling.cancel)
+        else:
+            idling.deadline = trio.current_time() + patience
         try:
             await connection.wait_for_request()
         finally:
             self._idle.pop(idling, None)
-        idling.deadline = math.inf
+            self._idle_timeouts.stop(idling.cancel)
+        if idling.deadline != math.inf:
+            idling.deadline = math.inf
         return not idling.cancel_called
 
 

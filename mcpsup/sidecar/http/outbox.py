@@ -11,6 +11,7 @@ from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected
+from mcpsup.sidecar.http.timeouts import Timeouts
 
 MAX_UNSENT_BYTES: Final = 64 * 2**20
 MAX_UNSENT_NOTIFICATIONS: Final = 8 * 2**20  # bytes, too
@@ -68,6 +69,16 @@ class Outbox:
                 self._changed = trio.Event()
             with trio.move_on_after(seconds):
                 await self._changed.wait()
+        return bool(self._queue) or self.ended
+
+    async def wait_briefly(self, timeouts: Timeouts) -> bool:
+        """Like `wait`, for a new outbox and the length of `timeouts`."""
+        if not self._changed.is_set():
+            timeouts.start(wake := self._changed.set)
+            try:
+                await self._changed.wait()
+            finally:
+                timeouts.stop(wake)
         return bool(self._queue) or self.ended
 
     async def wait_while_connected(self, connection: HttpConnection, seconds: float) -> bool:

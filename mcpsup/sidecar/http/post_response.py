@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Final
 
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
@@ -11,10 +10,8 @@ from mcpsup.sidecar.batch import Batch
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
 from mcpsup.sidecar.http.parser import RequestHead
+from mcpsup.sidecar.http.timeouts import Timeouts
 from mcpsup.sidecar.session import Send
-
-# Most answers come within this time, and are spared the task that watches for a disconnect.
-_QUICK: Final = 0.02
 
 
 class PostResponse:
@@ -61,10 +58,10 @@ class PostResponse:
             self._is_plain = True
         self.outbox.end()
 
-    async def write(self) -> None:
+    async def write(self, quick_answers: Timeouts) -> None:
         outbox, connection = self.outbox, self._connection
         try:
-            if not await outbox.wait(_QUICK):
+            if not await outbox.wait_briefly(quick_answers):
                 patience = KEEP_ALIVE if self._can_stream else math.inf
                 await outbox.wait_while_connected(connection, patience)
             if self._is_plain:

@@ -111,7 +111,7 @@ async def _post_legacy(
         reply = PostResponse(connection, head, parsed, http_session.reroute, extra, {})
         for message in parsed if isinstance(parsed, list) else [parsed]:
             http_session.session.receive(message, reply.finish, reply.send)
-        await reply.write()
+        await reply.write(app.quick_answers)
 
 
 async def _post_modern(
@@ -128,9 +128,9 @@ async def _post_modern(
         session.receive(request, reply.finish)
         if request.method == "subscriptions/listen":
             async with app.ending_on_drain(session, reply.outbox):
-                await reply.write()
+                await reply.write(app.quick_answers)
         else:
-            await reply.write()
+            await reply.write(app.quick_answers)
     finally:
         session.close()  # which cancels the request, if the client has left before its answer
 

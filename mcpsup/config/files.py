@@ -123,6 +123,8 @@ def read_document(path: Path) -> Document:
 def parse_document(path: Path, text: str) -> Document:
     if not text.strip():
         raise _syntax_error(path, 1, 1, 'the file is empty. It needs an "mcpServers" object.')
+    if text.startswith("```"):
+        raise _syntax_error(path, 1, 1, "this is a Markdown code fence. Delete the ``` lines.")
     return (_read_toml if _is_toml(path, text) else _read_json)(path, text)
 
 

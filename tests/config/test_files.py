@@ -40,6 +40,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text, encodi
         ("m.json", b'{\n"a": "caf\xe9"}', "line 2, column 10: this is not UTF-8"),
         ("m.json", b"{} /* open", "line 1, column 4"),
         ("m.json", b" \n", "is empty"),
+        ("m.json", b"```json\n{}\n```\n", "Markdown code fence"),
         ("m.json", b"[" * 100_000, "line 1, column 65: Nested more than 64"),
         ("m.json", b'"\\"' * 100_000, "line 1"),
         ("m.json", b" " * (MAX_FILE_SIZE + 1), "larger than the limit of 16 MiB"),

@@ -51,7 +51,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text, encodi
         ("m.toml", b'a = "open', "line 1, column 10"),
         ("m.toml", b"a = " + b"[" * 100_000, "nested too deeply"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_file_that_does_not_read_names_itself_the_place_and_the_cause(tmp_path, name, data, said):
     (tmp_path / name).write_bytes(data)

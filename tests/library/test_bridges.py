@@ -133,6 +133,8 @@ def test_a_host_that_forgets_to_close_exits_and_leaves_nothing(bench):
 
 def test_ctrl_c_cancels_the_call_and_spares_the_server(bench):
     code = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 try:
     sup.call_tool("a__block", {"seconds": 1})
 except KeyboardInterrupt:

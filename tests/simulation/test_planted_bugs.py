@@ -11,6 +11,7 @@ from mcpsup.chaos.checker import check
 from mcpsup.client.connection import Connection
 from mcpsup.observe import states
 from mcpsup.observe.states import State
+from mcpsup.protocol import repair
 from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.supervision import call_failures, call_queue, health
 from mcpsup.supervision.actor import Actor
@@ -54,7 +55,7 @@ def accept_an_old_generations_reply(real, self, exchange, **options):
 
         def on_message(message, related=None):
             if self.is_closed and getattr(message, "id", None) == exchange.id:
-                call.reply.set(message.result)
+                call.reply.set(repair.result(exchange.method, message.result, print))
             return deliver(message, related)
 
         self.on_message = on_message

@@ -107,7 +107,7 @@ class UnroutedCalls:
             self._release(held)
             if isinstance(found, Error):
                 held.reply.set(found)
-            elif not held.reply.is_done:
+            else:
                 self._forward(held.request, held.reply, found)
         except Exception as error:  # a bug, which must not reach the other calls
             self._release(held)

@@ -19,9 +19,6 @@ class StartLimiter:
         self._line.setdefault(who, trio.Event())
         self._admit()
 
-    def is_waiting(self, who: object) -> bool:
-        return who in self._line
-
     async def wait(self, who: object) -> None:
         while who in self._line:
             with trio.move_on_at(next(iter(self._began.values())) + HOLD):

@@ -81,12 +81,11 @@ class Outbox:
                 timeouts.stop(wake)
         return bool(self._queue) or self.ended
 
-    async def wait_while_connected(self, connection: HttpConnection, seconds: float) -> bool:
+    async def wait_while_connected(self, connection: HttpConnection, seconds: float) -> None:
         async with open_plain_nursery() as nursery:
             nursery.start_soon(_raise_on_disconnect, connection)
-            came = await self.wait(seconds)
+            await self.wait(seconds)
             nursery.cancel_scope.cancel()
-        return came
 
     async def stream(
         self, connection: HttpConnection, headers: Mapping[str, str], first: bytes = b""

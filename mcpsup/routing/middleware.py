@@ -90,6 +90,10 @@ class CachedReads(Middleware):
         return (not request.fresh and self._cache.get(read)) or replace(route, read=read)
 
     def after(self, request: CallRequest, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
-        if route.read and isinstance(outcome, dict) and not reply.asked:
+        if (
+            route.read
+            and isinstance(outcome, dict)
+            and not (reply.asked or "resultType" in outcome)
+        ):
             self._cache.put(route.read, outcome)
         return outcome

@@ -56,7 +56,8 @@ class CallbackRunner:
         option = "on_elicit" if question.method == "elicitation/create" else "on_sample"
         try:
             question = attrs.evolve(question, params=codec.plain(question.params))
-            answer = codec.decode(codec.encode(await invoke(getattr(self, option), question)))
+            codec.check_writable(answer := await invoke(getattr(self, option), question))
+            answer = codec.decode(codec.encode(answer))
             if not isinstance(answer, dict):
                 raise TypeError("it must return a dict")
         except ServerError:

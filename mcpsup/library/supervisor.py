@@ -35,7 +35,7 @@ from mcpsup.observe.events import ConfigReloaded, Level
 from mcpsup.observe.states import COMING_UP, RUNNING
 from mcpsup.observe.status import ServerStatus
 from mcpsup.observe.streams import EventStream
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, check_writable
 from mcpsup.protocol.revisions import LOG_LEVELS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
 from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.caller import Client, Conversation
@@ -397,6 +397,7 @@ class Supervisor:
         check_timeout(timeout)
         if meta:
             params["_meta"] = dict(meta)
+        check_writable(params)
         return CallRequest(
             self._client,
             method,

@@ -199,6 +199,20 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def check_writable(value: Any, depth: int = 0) -> None:
+    """Raises TypeError unless JSON can hold all of it. `encode` would write `nan` as null."""
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise TypeError(f"cannot be written as JSON: the number {value}")
+    elif depth > MAX_DEPTH:
+        raise TypeError(f"cannot be written as JSON: {_TOO_DEEP}")
+    elif isinstance(value, dict | list | tuple):
+        for member in value.values() if isinstance(value, dict) else value:
+            check_writable(member, depth + 1)
+    elif not isinstance(value, str | int | bytes | Raw | None):
+        check_writable(msgspec.to_builtins(value), depth + 1)
+
+
 def encode(value: Any) -> bytes:
     """`value` as one line, without its line break. Raises TypeError if JSON cannot hold it."""
     try:

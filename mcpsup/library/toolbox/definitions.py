@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 
 from mcpsup.library.toolbox import schemas
 from mcpsup.library.values import Tool
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, check_writable
 from mcpsup.text import whole_characters
 
 Api = Literal["openai", "openai-responses", "anthropic", "gemini"]
@@ -43,6 +43,10 @@ def read_arguments(tool: Tool, given: Any) -> Json:
     if given is not None and not hasattr(given, "keys"):
         raise ValueError("the arguments must be a JSON object.")
     arguments = dict(given or {})
+    try:
+        check_writable(arguments)
+    except TypeError as error:
+        raise ValueError(f"the arguments {error}.") from None
     if arguments.keys() <= tool.input_schema.get("properties", {}).keys():
         return arguments
     renamed = schemas.renamed_keys(schemas.repair(tool.input_schema, inline=False))

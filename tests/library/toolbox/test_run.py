@@ -139,3 +139,13 @@ async def test_an_approve_that_fails_is_a_no_and_only_the_host_hears_why(autojum
         [warning] = sup.seen(Warned)
     assert isinstance(outcome.error, Declined) and server.calls("read") == []
     assert "secret" in warning.message and "secret" not in outcome.output
+
+
+@pytest.mark.parametrize("given", ['{"x": 1e400}', '{"x": [NaN]}', {"x": {"y": float("-inf")}}])
+async def test_a_number_that_json_cannot_hold_is_not_sent_as_null(given, autojump_clock):
+    async with supervise(server := Server()) as sup:
+        outcome = await sup.toolbox().run("a__write", given)
+        with pytest.raises(TypeError, match="the number nan"):
+            await sup.call_tool("a__write", {"x": (1.5, float("nan"))})
+    assert not outcome.ok and "cannot be written as JSON: the number" in outcome.output
+    assert not server.calls("write")

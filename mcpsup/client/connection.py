@@ -62,7 +62,7 @@ class Connection:
     def start(self, exchange: Exchange, *, modern: bool | None = None) -> None:
         """Send a request. Raises TypeError if its parameters are not JSON."""
         method, params = exchange.method, exchange.params
-        meta = dict(as_object(params.get("_meta")))
+        meta = dict(as_object(params["_meta"])) if "_meta" in params else {}
         if self.modern if modern is None else modern:
             meta |= self._envelope(exchange)
             if method == "resources/subscribe":

@@ -124,13 +124,14 @@ class PipeWriter:
         self.accepted += len(data)
         if not self.open:
             return
-        self._queue.append(memoryview(data))
-        if len(self._queue) == 1:
-            if len(data) > CHUNK:
-                _widen(self._fd)
-            self._flush()
-            if self._queue or not self.open:
-                self._blocked.set()
+        if self._queue:
+            self._queue.append(memoryview(data))
+            return
+        if len(data) > CHUNK:
+            _widen(self._fd)
+        if (taken := self._write_some(data)) < len(data) and self.open:
+            self._queue.append(memoryview(data)[taken:])
+            self._blocked.set()
 
     async def run(self, on_drained: Callable[[], None]) -> None:
         """Write the backlog as room appears. Returns when the other end has gone."""
@@ -162,18 +163,23 @@ class PipeWriter:
     def _flush(self) -> None:
         while self._queue:
             data = self._queue[0]
-            try:
-                taken = os.write(self._fd, data)
-            except BlockingIOError:
+            if not (taken := self._write_some(data)):
                 return
-            except OSError:
-                self.abandon()
-                return
-            self.written += taken
             if taken < len(data):
                 self._queue[0] = data[taken:]
             else:
                 self._queue.popleft()
+
+    def _write_some(self, data: bytes | bytearray | memoryview) -> int:
+        try:
+            taken = os.write(self._fd, data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            self.abandon()
+            return 0
+        self.written += taken
+        return taken
 
 
 class Pipe:

@@ -29,6 +29,8 @@ class LineSplitter:
         if (end := chunk.find(b"\n")) < 0:
             self._keep(chunk)
             return []
+        if not self._pieces and end + 1 == len(chunk) <= self._limit and chunk.endswith(b"}\n"):
+            return [chunk[:end]]  # as nearly always, one whole message
         lines = [self._complete(memoryview(chunk)[:end])]
         if end + 1 < len(chunk):
             *whole, rest = chunk[end + 1 :].split(b"\n")

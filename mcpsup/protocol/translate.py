@@ -76,7 +76,8 @@ def failure_data(failure: CallFailed) -> Json:
 
 def _fit_body(method: str, value: Json, revision: str) -> None:
     if method == "tools/call":
-        value["content"] = [_block(block, revision) for block in value["content"]]
+        if dict in map(type, value["content"]):  # repair leaves raw only what every revision has
+            value["content"] = [_block(block, revision) for block in value["content"]]
         if "structuredContent" in value and revision < MODERN:
             _fit_structured(value, revision)
     elif method == "prompts/get":
@@ -89,7 +90,7 @@ def _fit_body(method: str, value: Json, revision: str) -> None:
 
 
 def _block(block: Any, revision: str) -> Any:
-    if not isinstance(block, dict):  # repair leaves raw only what every revision has
+    if not isinstance(block, dict):
         return block
     name = block["type"]
     if name in _SINCE and _SINCE[name] <= revision:
@@ -110,7 +111,7 @@ def _fit_structured(value: Json, revision: str) -> None:
     if kind is type(None) or (kind is dict and revision >= "2025-06-18"):
         return
     if not any(open_members(block, ("type",))["type"] == "text" for block in value["content"]):
-        value["content"].append(text_block(as_text(structured)))
+        value["content"] = [*value["content"], text_block(as_text(structured))]
 
 
 def _legacy_tool(tool: Json) -> Json:

@@ -4,7 +4,7 @@ from typing import Final
 
 from mcpsup.errors import ServerError
 from mcpsup.protocol import codec, messages, methods, revisions
-from mcpsup.protocol.codec import Json, as_object, kind_of
+from mcpsup.protocol.codec import Json, kind_of
 
 # What is between the client and us, and says nothing to a server.
 _OUR_META: Final = {
@@ -29,8 +29,8 @@ def forwarded(method: str, params: Json) -> Json:
     elif arguments is not dict:
         raise ServerError(messages.INVALID_PARAMS, '"arguments" must be an object')
     params.pop("task", None)  # tasks are not offered, so this is an ordinary call
-    given = as_object(params.pop("_meta", None))
-    if meta := {name: value for name, value in given.items() if name not in _OUR_META}:
+    given = params.pop("_meta", None)  # which the parser has opened
+    if meta := given and {name: value for name, value in given.items() if name not in _OUR_META}:
         params["_meta"] = meta
     return params
 

@@ -89,8 +89,10 @@ class Session:
 
         Only one revision has batches. A client of any other gets its answers one by one.
         """
-        members = parsed if isinstance(parsed, list) else [parsed]
-        batch = Batch(len(members)) if members is parsed and self.revision == "2025-03-26" else None
+        if not isinstance(parsed, list):
+            self.receive(parsed, send, send)
+            return
+        batch = Batch(len(parsed)) if self.revision == "2025-03-26" else None
 
         def finish(answer: Json | None) -> None:
             if batch is None:
@@ -100,7 +102,7 @@ class Session:
             if not batch.open:
                 send(batch.answers)
 
-        for message in members:
+        for message in parsed:
             self.receive(message, finish, send)
 
     def undeliverable(self, id: RequestId) -> None:

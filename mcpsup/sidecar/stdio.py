@@ -37,7 +37,7 @@ class StdioPeer:
         return unsent > MAX_UNSENT_BYTES or self.writer.backlog > MAX_UNSENT_MESSAGES
 
     def send(self, message: Json | list[Json] | None) -> None:
-        if not message or (self.congested and "method" in message and "id" not in message):
+        if not message or ("id" not in message and "method" in message and self.congested):
             return
         self.writer.write(codec.encode_line(message))
 

@@ -26,8 +26,13 @@ class RestartNotices:
     def tell(self, request: CallRequest, generation: int, *, assume_restart: bool = False) -> bool:
         """Whether there is a restart to tell of, which is so once for each conversation.
 
-        With `is_wary`, a client from another process is taken to have used an older generation.
+        With `assume_restart`, a client from another process is taken to have used an older one.
         """
+        if (
+            request.conversation is None
+            and self._known.get(request.client.conversation) == generation
+        ):
+            return False
         first = 0 if assume_restart and request.client.revived else generation
         is_news = self._last_known(request, first) != generation
         for one in _parties(request):

@@ -153,9 +153,8 @@ class StdioTransport:
                 self._output.on_stray(banner)
         if may_be_torn and isinstance(parsed, Malformed) and parsed.is_response:
             return  # its call was cut off by the end of the server, and is treated so
-        if not sum(
-            map(self._receiver.on_message, parsed if isinstance(parsed, list) else [parsed])
-        ):
+        on_message = self._receiver.on_message
+        if not (sum(map(on_message, parsed)) if isinstance(parsed, list) else on_message(parsed)):
             self._output.on_stray(text)
 
     async def _terminate(self) -> None:

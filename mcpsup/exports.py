@@ -14,8 +14,8 @@ from mcpsup.errors import (
     NotFound,
     ServerError,
 )
-from mcpsup.library.checking import Report, check_server
 from mcpsup.library.opening import open_supervisor
+from mcpsup.library.server_check import Report, check_server
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.library.toolbox.rendering import Attachment, Outcome
 from mcpsup.library.toolbox.toolbox import Toolbox

@@ -13,7 +13,7 @@ from typing import Any, Concatenate, Final, Self
 import trio
 
 from mcpsup.errors import Closed
-from mcpsup.library import checking, opening, supervisor
+from mcpsup.library import opening, server_check, supervisor
 from mcpsup.library.bridge import proxies
 from mcpsup.library.bridge.proxies import P, Proxy, R, T, with_callbacks
 from mcpsup.library.bridge.thread import TrioThread, deliver, from_host
@@ -174,4 +174,4 @@ def _alone(function: Callable[P, Awaitable[R]]) -> Callable[P, R]:
 
 
 open_supervisor = _opener(opening.open_supervisor)
-check_server = _alone(checking.check_server)
+check_server = _alone(server_check.check_server)

@@ -31,7 +31,7 @@ LAYERS = [
     {"protocol"},
     {"appender", "storage"},
     {"platform"},
-    {"addresses", "errors", "nurseries", "rate_limit", "text", "version"},
+    {"addresses", "errors", "nurseries", "token_bucket", "text", "version"},
 ]
 
 

@@ -7,11 +7,11 @@ from typing import cast
 import attrs
 import trio
 
-from mcpsup.chaos.effects import MessageRecord, RequestRecord
 from mcpsup.chaos.faults import FaultTarget
 from mcpsup.chaos.history import History, ProcessRecord
 from mcpsup.chaos.local import FaultyTransport
 from mcpsup.chaos.network import FaultyProxy
+from mcpsup.chaos.received_calls import MessageRecord, RequestRecord
 from mcpsup.config.model import ServerConfig
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.transports.base import Failure, Launcher, Receiver, Transport

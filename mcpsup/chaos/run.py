@@ -11,10 +11,10 @@ import attrs
 import trio
 
 from mcpsup.chaos.checker import hang_bound
-from mcpsup.chaos.effects import TAG
 from mcpsup.chaos.history import CallRecord, Fault, History
 from mcpsup.chaos.launcher import FaultyLauncher
 from mcpsup.chaos.plan import Plan, servers_for
+from mcpsup.chaos.received_calls import TAG
 from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery

@@ -12,8 +12,8 @@ import click
 from mcpsup.cli.config_options import config_options, load
 from mcpsup.cli.runner import BAD_USAGE, FAILED, json_option, run, say, say_json
 from mcpsup.config.model import Config
-from mcpsup.library import checking
-from mcpsup.library.checking import Report
+from mcpsup.library import server_check
+from mcpsup.library.server_check import Report
 from mcpsup.library.values import Prompt, Tool
 from mcpsup.observe.states import State
 from mcpsup.text import count, printable, seconds, shorten, summary
@@ -37,7 +37,7 @@ def check(path: str | None, dialect: str | None, as_json: bool) -> None:
         for warning in config.warnings:
             say(f"warning: {warning}", err=True)
         with _progress(config) as on_done:
-            reports = await checking.check(config, on_done)
+            reports = await server_check.check(config, on_done)
         if as_json:
             servers = {name: _as_json(report) for name, report in reports.items()}
             say_json({"servers": servers, "warnings": config.warnings})

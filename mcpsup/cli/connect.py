@@ -49,7 +49,7 @@ def connect(
     arguments += [f"--{flag}={value}" for flag, value in given.items() if value]
 
     async def main() -> int:
-        from mcpsup.control.sharing import group_of, refuse_loop
+        from mcpsup.control.config_identity import group_of, refuse_loop
         from mcpsup.daemon.client import NAME, DaemonLauncher, as_one_server
         from mcpsup.daemon.replay import DAEMON_POLICY
         from mcpsup.sidecar.stdio import serve_stdio

@@ -14,11 +14,11 @@ from mcpsup.config.discovery import user_file
 from mcpsup.config.files import user_path
 from mcpsup.errors import ConfigError, Error
 from mcpsup.importer import installation, merge
-from mcpsup.importer.clients import Client, clients_of
 from mcpsup.importer.file_edit import replace_file
+from mcpsup.importer.installed_entries import Client, clients_of
 from mcpsup.importer.merge import Source
-from mcpsup.importer.placement import Placement, place
 from mcpsup.importer.rules import find_rules
+from mcpsup.importer.server_access import Placement, place
 from mcpsup.protocol.codec import Json
 from mcpsup.text import count, printable
 

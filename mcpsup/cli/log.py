@@ -23,7 +23,7 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import LEVELS, Event, EventsDropped, Level, ServerOutput
 from mcpsup.observe.streams import Broadcast, EventStream
 from mcpsup.platform import own_process
-from mcpsup.rate_limit import RateLimit
+from mcpsup.token_bucket import TokenBucket
 
 _QUEUE_SIZE: Final = 2048
 _REPEATS_AT_ONCE: Final = 5
@@ -57,7 +57,7 @@ def log_options(level: Level) -> Callable[[F], F]:
 class _Repeats:
     """How often one kind of line may still be logged, and how many were left out."""
 
-    allowance: RateLimit = attrs.Factory(lambda: RateLimit(_REPEATS_AT_ONCE, 1 / _REPEAT_EVERY))
+    allowance: TokenBucket = attrs.Factory(lambda: TokenBucket(_REPEATS_AT_ONCE, 1 / _REPEAT_EVERY))
     suppressed: int = 0
 
 

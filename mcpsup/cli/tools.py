@@ -16,11 +16,11 @@ from mcpsup.cli.config_options import config_options, is_discoverable, load
 from mcpsup.cli.runner import FAILED, json_option, options, run, say, say_json
 from mcpsup.config import values
 from mcpsup.config.model import Config
-from mcpsup.control import operations
+from mcpsup.control import tool_commands
 from mcpsup.control.client import PATIENCE, Gone, InstanceClient
 from mcpsup.errors import ConfigError, Error
-from mcpsup.library.checking import without_restarts
 from mcpsup.library.opening import open_supervisor
+from mcpsup.library.server_check import without_restarts
 from mcpsup.observe.events import Event, Warned
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
@@ -53,7 +53,7 @@ def tools(
         else:
             config = without_restarts(load(path, dialect))
             async with open_supervisor(config, on_event=_show_warning) as sup:
-                answer = await operations.tools(sup, " ".join(query))
+                answer = await tool_commands.tools(sup, " ".join(query))
         (say_json if as_json else _print_found)(answer["found"])
         for name, why in answer["missing"].items():
             say(f"{printable(name)}: {why}", err=True)
@@ -158,7 +158,7 @@ async def _call_alone(config: Config, request: Json) -> Json:
     config = attrs.evolve(config, servers=needed or config.servers)
     patience = max((one.timeout for one in config.servers.values()), default=1)
     async with open_supervisor(config, wait=False, on_event=_show_warning) as sup:
-        return await operations.call(
+        return await tool_commands.call(
             sup, request, patience, lambda progress: _show_progress(attrs.asdict(progress))
         )
 

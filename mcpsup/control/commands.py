@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Final
 import attrs
 import trio
 
-from mcpsup.control import log_file, sharing
+from mcpsup.control import config_identity, log_file
 from mcpsup.control.log_file import LogFile
 from mcpsup.control.sockets import Channel
 from mcpsup.errors import ConfigError, Error, NotFound
@@ -88,7 +88,7 @@ class Commands:
                 self.shut_down()
                 await trio.sleep_forever()
             case "mismatch":
-                return {"reason": sharing.mismatch(gateway, request)}
+                return {"reason": config_identity.mismatch(gateway, request)}
             case "tools" | "call":
                 return await self._use(request, channel)
             case _:
@@ -137,15 +137,15 @@ class Commands:
                         await channel.send({"item": log_file.as_record(event)})
 
     async def _use(self, request: Json, channel: Channel) -> Json:
-        from mcpsup.control import operations
+        from mcpsup.control import tool_commands
 
         with self._supervisor() as sup:
             if request["command"] == "tools":
-                return await operations.tools(sup, request["query"])
+                return await tool_commands.tools(sup, request["query"])
             patience = max(
                 (one.timeout for one in self.gateway.servers.configs.values()), default=1
             )
-            return await operations.call(
+            return await tool_commands.call(
                 sup, request, patience, lambda one: channel.send({"item": attrs.asdict(one)})
             )
 

@@ -16,7 +16,7 @@ from mcpsup.config.discovery import reread
 from mcpsup.config.model import Config
 from mcpsup.control import log_file, sockets
 from mcpsup.control.commands import Commands
-from mcpsup.control.sharing import key_of, refuse_loop
+from mcpsup.control.config_identity import key_of, refuse_loop
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.streams import Broadcast
 from mcpsup.platform import local_sockets, signals

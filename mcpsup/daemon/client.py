@@ -17,7 +17,7 @@ import trio
 
 from mcpsup.config.model import Config, RestartConfig, ServerConfig
 from mcpsup.control import sockets
-from mcpsup.control.sharing import AGAIN, FIRST, RETURNED, SHUTDOWN, WELCOME
+from mcpsup.control.config_identity import AGAIN, FIRST, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.daemon import succession
 from mcpsup.platform import local_sockets, pipes, process
 from mcpsup.platform.locks import locked

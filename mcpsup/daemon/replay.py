@@ -10,7 +10,7 @@ import attrs
 
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.config.model import ServerConfig
-from mcpsup.control.sharing import RETURNED
+from mcpsup.control.config_identity import RETURNED
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import RequestId

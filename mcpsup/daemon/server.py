@@ -14,9 +14,9 @@ import trio
 from mcpsup.config.discovery import reread
 from mcpsup.config.model import Config
 from mcpsup.config.selection import named_servers
-from mcpsup.control import sharing, sockets
+from mcpsup.control import config_identity, sockets
+from mcpsup.control.config_identity import AGAIN, SHUTDOWN, WELCOME
 from mcpsup.control.instance import Instance
-from mcpsup.control.sharing import AGAIN, SHUTDOWN, WELCOME
 from mcpsup.daemon import succession
 from mcpsup.daemon.replay import DaemonView
 from mcpsup.nurseries import open_plain_nursery
@@ -58,12 +58,12 @@ class Daemon:
 
     def __init__(self, config: Config, stop: trio.CancelScope, linger: float) -> None:
         self._config = config
-        self._names = sharing.relevant_names(config)
+        self._names = config_identity.relevant_names(config)
         self._stop = stop
         self._linger = linger
         self._peers: set[_Peer] = set()
         self._has_hosted = False
-        name = f"{sharing.group_of(config)}-{secrets.token_hex(4)}.shared"
+        name = f"{config_identity.group_of(config)}-{secrets.token_hex(4)}.shared"
         self._socket = sockets.make_folder() / name
 
     async def run(self, lock: int) -> None:
@@ -111,11 +111,11 @@ class Daemon:
 
     def _read(self, config: Config) -> Config:
         """Clients that differ in a variable which has come to matter must find another daemon."""
-        names = sharing.relevant_names(config := reread(config))
+        names = config_identity.relevant_names(config := reread(config))
         # The old ones still count, since a broken entry goes on as it was.
         self._names = None if names is None or self._names is None else names | self._names
         for peer in self._peers:
-            if not sharing.agree(peer.environment or {}, os.environ, self._names):
+            if not config_identity.agree(peer.environment or {}, os.environ, self._names):
                 peer.dismiss()
         return config
 
@@ -133,7 +133,7 @@ class Daemon:
             if len(fds) != 2 or "environment" not in hello:
                 return
             peer.environment = as_object(hello["environment"])
-            is_welcome = sharing.agree(hello["environment"], os.environ, self._names)
+            is_welcome = config_identity.agree(hello["environment"], os.environ, self._names)
             if not is_welcome and self._has_hosted and not self._peers:
                 self._stop.cancel()  # its servers would only linger beside the next daemon's
             if self._stop.cancel_called:

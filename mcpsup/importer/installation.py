@@ -22,10 +22,10 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.config.trust_store import PROJECT_FILE
 from mcpsup.errors import ConfigError
 from mcpsup.importer import host_entries
-from mcpsup.importer.clients import Client, arguments_of, clients_of
 from mcpsup.importer.file_edit import edited, replace_file
+from mcpsup.importer.installed_entries import Client, arguments_of, clients_of
 from mcpsup.importer.merge import Source
-from mcpsup.importer.placement import Placement
+from mcpsup.importer.server_access import Placement
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.transports.local.environment import named, passes_by_default
 from mcpsup.transports.redaction import Redactor

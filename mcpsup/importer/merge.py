@@ -20,8 +20,8 @@ from mcpsup.config.values import fold
 from mcpsup.config.variables import literal, with_files_from
 from mcpsup.errors import ConfigError
 from mcpsup.importer import projects
-from mcpsup.importer.clients import Client, arguments_of
 from mcpsup.importer.file_edit import edited
+from mcpsup.importer.installed_entries import Client, arguments_of
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import count
 from mcpsup.transports.local import environment

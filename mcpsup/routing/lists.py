@@ -6,7 +6,7 @@ from typing import Final
 import attrs
 import trio
 
-from mcpsup.catalog.cache import ResourceCache
+from mcpsup.catalog.resource_cache import ResourceCache
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import CallFailed
 from mcpsup.observe.states import COMING_UP, State

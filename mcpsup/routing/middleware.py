@@ -6,7 +6,7 @@ import attrs
 import trio
 from msgspec.structs import replace
 
-from mcpsup.catalog.cache import ResourceCache
+from mcpsup.catalog.resource_cache import ResourceCache
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json

@@ -9,13 +9,13 @@ from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Error, NotFound
 from mcpsup.observe.states import AVAILABLE, State
 from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, Kind
-from mcpsup.rate_limit import RateLimit
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.request import CallRequest
 from mcpsup.supervision.send_rules import ServerPolicy
 from mcpsup.supervision.table import ServerTable
 from mcpsup.text import quoted, suggestion
+from mcpsup.token_bucket import TokenBucket
 
 _SMALL_CATALOG: Final = 300  # names, among which a suggestion is always worth its cost
 
@@ -38,7 +38,7 @@ class Resolver:
         self._table = table
         self._policy = policy
         # Each "Did you mean" searches the whole catalog, while every other client's calls wait.
-        self._suggestions = RateLimit(burst=5, rate=2)
+        self._suggestions = TokenBucket(burst=5, rate=2)
 
     def find(self, request: CallRequest) -> Entry | None:
         server, kind, target = request.server, request.kind, request.target

@@ -38,12 +38,14 @@ class Router:
         self._broadcast = broadcast
         self._resolver = Resolver(self._table, context.policy)
         self._middleware = middleware.by_method(self._table, context.cache)
-        self._held = UnroutedCalls(self._table, self._resolver, context.deadlines, self._forward)
-        dispatcher.changes.listen(self._held.on_change)
+        self._unrouted = UnroutedCalls(
+            self._table, self._resolver, context.deadlines, self._forward
+        )
+        dispatcher.changes.listen(self._unrouted.on_change)
 
     async def run(self) -> None:
         """Keep the calls whose name is not known yet, until the supervisor closes."""
-        await self._held.run()
+        await self._unrouted.run()
 
     async def call(self, request: CallRequest, reply: Reply | None = None) -> Json:
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -55,12 +57,12 @@ class Router:
         if self._table.is_closed:
             reply.set(Closed())
         elif self._dispatcher.has_commands:
-            self._dispatcher.after_commands(partial(self._held.send, request, reply))
+            self._dispatcher.after_commands(partial(self._unrouted.send, request, reply))
         # While any call is held, all go the same way, or this one could overtake it.
-        elif self._held.is_empty and (entry := self._resolver.find(request)):
+        elif self._unrouted.is_empty and (entry := self._resolver.find(request)):
             self._forward(request, reply, entry)
         else:
-            self._held.send(request, reply)
+            self._unrouted.send(request, reply)
 
     async def result(self, request: CallRequest, reply: Reply) -> Json:
         """Wait for a submitted request. Returns plain values, or raises its failure."""
@@ -104,15 +106,15 @@ class Router:
     def _in_order(self, send: Callable[[], None]) -> None:
         """Call this by the way that calls take now, so that it keeps its place among them."""
         if self._dispatcher.has_commands:
-            self._dispatcher.after_commands(partial(self._held.pass_through, send))
-        elif self._held.is_empty:
+            self._dispatcher.after_commands(partial(self._unrouted.pass_through, send))
+        elif self._unrouted.is_empty:
             send()
         else:
-            self._held.pass_through(send)
+            self._unrouted.pass_through(send)
 
     def _forward(self, request: CallRequest, reply: Reply, entry: Entry) -> None:
         actor, params = self._table.actors[entry.server], request.params
-        if (kind := request.kind) is not None:
+        if (kind := request.kind) is not None and entry.own != request.target:
             params = methods.with_subject(request.method, params, kind, entry.own)
         route = Route(entry.server, entry.own, params)
         for step in self._middleware.get(request.method, ()):

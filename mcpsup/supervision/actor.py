@@ -19,7 +19,7 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import MODERN
 from mcpsup.supervision import messages
 from mcpsup.supervision.caller import Client
-from mcpsup.supervision.child import Child, ChildContext
+from mcpsup.supervision.child import Child, ChildContext, ForChild
 from mcpsup.supervision.children import Children
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
@@ -32,7 +32,7 @@ from mcpsup.transports.base import Failure, internal_failure
 # Calls to known names refresh an expired list too, but no more often than this.
 _FRESH_FOR_CALLS: Final = 5
 
-_Mail = messages.ServerMessage | tuple[Child, messages.ChildMessage]
+_Mail = messages.ServerMessage | ForChild
 
 
 class Listing(Struct, frozen=True):
@@ -111,9 +111,9 @@ class Actor:
     def _handle(self, mail: _Mail) -> None:
         child = self._shared
         try:
-            if isinstance(mail, tuple):
-                child, message = mail
-                child.handle(message)
+            if isinstance(mail, ForChild):
+                child = mail.child
+                child.handle(mail.message)
             elif isinstance(mail, messages.Submit):
                 if not mail.reply.is_done:
                     child = self._children.choose(mail.request)

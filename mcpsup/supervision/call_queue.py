@@ -17,6 +17,7 @@ from mcpsup.supervision.call import Call, Timeout
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.input_request import InputRequest
+from mcpsup.supervision.last_advance import LastAdvance
 from mcpsup.supervision.messages import (
     Answered,
     Cancelled,
@@ -27,7 +28,6 @@ from mcpsup.supervision.messages import (
     Submit,
     Unblocked,
 )
-from mcpsup.supervision.queue_progress import QueueProgress
 from mcpsup.supervision.replay import may_resend
 from mcpsup.supervision.reply import Outcome
 from mcpsup.supervision.restart_notices import RestartNotices
@@ -61,7 +61,7 @@ class CallQueue:
         self._accepts_calls: Callable[[], bool] = _never
         self._generation = 0  # how many workers have been attached
         self._notices = RestartNotices(config.name)
-        self._progress = QueueProgress()
+        self._progress = LastAdvance()
         self._watchers = trio.lowlevel.ParkingLot()
         self.sent: SentCalls | None = None  # while a worker is attached
         self.last_used = trio.current_time()

@@ -33,10 +33,17 @@ from mcpsup.supervision.worker import Worker, WorkerContext
 from mcpsup.transports.base import Failure
 
 
+class ForChild(Struct, frozen=True):
+    """A message in an actor's mailbox that is for one of its children."""
+
+    child: "Child"
+    message: messages.ChildMessage
+
+
 class ChildContext(Struct, frozen=True):
     """What an actor gives to each of its children."""
 
-    send: Callable[[tuple["Child", messages.ChildMessage]], object]  # to its mailbox
+    send: Callable[[ForChild], object]  # to its mailbox
     spawn: Callable[[Callable[[], Awaitable[None]]], None]  # a task in its nursery
     on_change: Callable[["Child"], None]  # of the phase
     publish: Callable[[Refresh], object]
@@ -347,4 +354,4 @@ class Child:
         return filter(None, (self.standby.worker, self.worker))
 
     def _post(self, message: messages.ChildMessage) -> None:
-        self._parent.send((self, message))
+        self._parent.send(ForChild(self, message))

@@ -14,7 +14,6 @@ from mcpsup.observe.events import LogMessage
 from mcpsup.protocol.codec import Json, as_text
 from mcpsup.protocol.messages import INTERNAL_ERROR
 from mcpsup.protocol.revisions import severity
-from mcpsup.rate_limit import RateLimit
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.caller import Client
@@ -24,6 +23,7 @@ from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.messages import Notified
 from mcpsup.supervision.subscriptions import Subscriptions
 from mcpsup.supervision.worker import Worker
+from mcpsup.token_bucket import TokenBucket
 
 NO_ADDRESSEE: Final = (
     "it cannot be known which client to ask, since the server is shared and does not say. "
@@ -47,8 +47,8 @@ class ClientDelivery:
         self._clients = clients
         self._queue = queue
         self._subscriptions = subscriptions
-        self._own_logs = RateLimit(burst=100, rate=10)
-        self._refusals = RateLimit(burst=5, rate=1 / 30)
+        self._own_logs = TokenBucket(burst=100, rate=10)
+        self._refusals = TokenBucket(burst=5, rate=1 / 30)
 
     def on_question(self, asked: InputRequest, serving: Worker | None) -> None:
         """`serving` is the worker that asks, or None for a standby, which has no calls."""

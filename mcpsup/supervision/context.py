@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from msgspec import Struct
 
-from mcpsup.catalog.cache import ResourceCache
+from mcpsup.catalog.resource_cache import ResourceCache
 from mcpsup.observe.events import Event
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.deadlines import Deadlines

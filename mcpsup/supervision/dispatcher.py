@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 from msgspec import Struct
 
-from mcpsup.catalog.cache import ResourceCache
+from mcpsup.catalog.resource_cache import ResourceCache
 from mcpsup.config.model import Config
 from mcpsup.observe.audit import Audit
 from mcpsup.observe.events import Event, Warned

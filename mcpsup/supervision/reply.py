@@ -5,7 +5,7 @@ from collections.abc import Callable
 import trio
 from msgspec import Struct
 
-from mcpsup.catalog.cache import Read
+from mcpsup.catalog.resource_cache import Read
 from mcpsup.errors import CallFailed, Closed, Declined, Error, NotFound, ServerError
 from mcpsup.protocol.codec import Json
 

@@ -11,8 +11,8 @@ from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange, ignore
 from mcpsup.supervision.call import Call, Timeout
 from mcpsup.supervision.caller import Client
+from mcpsup.supervision.last_advance import LastAdvance
 from mcpsup.supervision.messages import AnsweredLate
-from mcpsup.supervision.queue_progress import QueueProgress
 from mcpsup.supervision.recent_callers import RecentCallers
 
 _OVERTAKING: Final = 0.5  # a POST that is sent this much later may still arrive first
@@ -41,7 +41,7 @@ class SentCalls:
     def __init__(
         self,
         connection: Connection,
-        progress: QueueProgress,
+        progress: LastAdvance,
         *,
         is_remote: bool,
         times_own_calls: bool,

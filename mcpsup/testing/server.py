@@ -17,7 +17,7 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import INVALID_PARAMS
 from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.translate import error_result
-from mcpsup.testing.process import Process, Script
+from mcpsup.testing.responder import Process, Script
 from mcpsup.text import quoted, suggestion
 from mcpsup.transports.base import Receiver
 

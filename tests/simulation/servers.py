@@ -6,7 +6,7 @@ import trio
 
 from mcpsup import ServerError, testing
 from mcpsup.chaos.history import ProcessRecord
-from mcpsup.testing.process import Process
+from mcpsup.testing.responder import Process
 from tests.support.memory import text, tool
 
 ROOTS_CUES = {

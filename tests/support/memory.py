@@ -9,8 +9,8 @@ from mcpsup.library.callbacks import CallbackRunner
 from mcpsup.observe.streams import Broadcast
 from mcpsup.routing.gateway import open_gateway
 from mcpsup.supervision.caller import Client
-from mcpsup.testing.process import SILENCE
-from mcpsup.testing.process import Process as PlainProcess
+from mcpsup.testing.responder import SILENCE
+from mcpsup.testing.responder import Process as PlainProcess
 
 MODERN = "2026-07-28"
 META = "io.modelcontextprotocol/"

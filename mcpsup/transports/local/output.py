@@ -5,8 +5,8 @@ from typing import Final
 
 import trio
 
-from mcpsup.rate_limit import RateLimit
 from mcpsup.text import printable, shorten
+from mcpsup.token_bucket import TokenBucket
 from mcpsup.transports.base import Stream
 from mcpsup.transports.redaction import Redactor
 
@@ -24,8 +24,8 @@ class Output:
     def __init__(self, redact: Redactor, report: Callable[[Stream, str], None]) -> None:
         self.redact = redact
         self._report = report
-        self._allowance = RateLimit(burst=100, rate=10)
-        self._gaps = RateLimit(burst=1, rate=1 / 60)
+        self._allowance = TokenBucket(burst=100, rate=10)
+        self._gaps = TokenBucket(burst=1, rate=1 / 60)
         self._tail = b""
         self._unfinished = b""
         self.stray: tuple[str, ...] = ()

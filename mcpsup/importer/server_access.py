@@ -11,8 +11,8 @@ from typing import Final
 
 import attrs
 
-from mcpsup.importer.clients import Client
 from mcpsup.importer.host_entries import why_not_wrappable
+from mcpsup.importer.installed_entries import Client
 from mcpsup.importer.merge import Source
 from mcpsup.importer.rules import Rule
 from mcpsup.protocol.codec import Json

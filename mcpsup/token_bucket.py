@@ -4,7 +4,7 @@ import attrs
 
 
 @attrs.define
-class RateLimit:
+class TokenBucket:
     """Lets `burst` things through at once, then `rate` a second."""
 
     burst: float

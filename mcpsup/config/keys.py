@@ -8,6 +8,7 @@ import attrs
 from mcpsup.config import near_misses, values
 from mcpsup.config.files import KeyPath
 from mcpsup.config.values import Reader, choice, fold, whole
+from mcpsup.protocol import revisions
 from mcpsup.text import suggestion
 
 
@@ -77,7 +78,7 @@ SERVER: Final = (
     _key("proxy", values.url("http", "https")),
     _key("ca_file", values.word),
     _key("stateful", values.flag),
-    _key("protocol", choice("auto", "legacy", "modern")),
+    _key("protocol", choice("auto", "legacy", "modern", *revisions.SUPPORTED)),
     _key("disabled", values.flag),
     Key("disabled", lambda value: not values.flag(value), ("enabled",)),
     _key("start", choice("eager", "lazy", "manual")),

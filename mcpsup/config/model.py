@@ -102,7 +102,7 @@ class ServerConfig:
     ca_file: str = ""
 
     stateful: bool = False
-    protocol: Literal["auto", "legacy", "modern"] = "auto"
+    protocol: str = "auto"  # or "legacy", "modern", or one of `revisions.SUPPORTED`
     timeout: float = 120
     max_timeout: float = 3600
     connect_timeout: float = 60

@@ -3,15 +3,18 @@
 The transport's reader calls in here, and nothing here awaits on its behalf.
 """
 
+from functools import partial
 from typing import Any, Final, Protocol
 
 import trio
 
-from mcpsup.client.exchange import BadReply, Exchange
+from mcpsup.client.exchange import BadReply, Exchange, ignore
+from mcpsup.client.follow_ups import FollowUps
 from mcpsup.client.questions import Questions
 from mcpsup.client.subscriptions import ActiveSubscriptions
+from mcpsup.client.task_follower import TaskFollowers
 from mcpsup.errors import ServerError
-from mcpsup.protocol import messages, repair, revisions
+from mcpsup.protocol import capabilities, messages, methods, repair, revisions, tasks
 from mcpsup.protocol.codec import Json, as_object, is_empty
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
 from mcpsup.transports.base import Stream, Transport, Unanswered
@@ -26,6 +29,9 @@ class Owner(Protocol):
         """Answer a server's question, or refuse it with a ServerError."""
 
     def on_notification(self, method: str, params: Json, about: Exchange | None) -> None: ...
+
+    async def relist_tools(self) -> None:
+        """Read the list of tools again."""
 
     def on_output(self, stream: Stream, line: str) -> None: ...
 
@@ -45,7 +51,10 @@ class Connection:
         self._last_id = 0
         self._pending: dict[int, Exchange] = {}
         self.modern = False
-        self.offered: Json = {}  # our capabilities, as the handshake stated them
+        self.takes_task_param = False  # the server has the legacy form of tasks
+        # What the handshake said of the client.
+        self.offered: Json = {}
+        self.identity = revisions.IDENTITY
         self.last_heard = trio.current_time()
         self._heard = trio.Event()
         self.note_mended = repair.once_each(owner.warn)
@@ -58,6 +67,8 @@ class Connection:
         self.transport = transport
         self.subscriptions = ActiveSubscriptions(self, nursery)
         self._questions = Questions(self, self._owner.answer, nursery)
+        self._tasks = TaskFollowers(self, self._owner.answer, nursery)
+        self._retries = FollowUps(nursery)
 
     def start(self, exchange: Exchange, *, modern: bool | None = None) -> None:
         """Send a request. Raises TypeError if its parameters are not JSON."""
@@ -68,7 +79,7 @@ class Connection:
             if method == "resources/subscribe":
                 method = "subscriptions/listen"
                 params = {"notifications": {"resourceSubscriptions": [params["uri"]]}}
-        elif "requestState" in params:
+        elif "requestState" in params and method in methods.METHODS:
             # A legacy server issues none, and would take this for a new call and run it again.
             exchange.fail(ServerError(messages.INVALID_PARAMS, "unknown or expired requestState"))
             return
@@ -83,10 +94,19 @@ class Connection:
         exchange.id, exchange.sent_at = id, trio.current_time()
         self._pending[id] = exchange
 
+    def resume(self, exchange: Exchange) -> None:
+        """Follow a task that the server began on an earlier connection, if it still has it."""
+        self._last_id += 1
+        exchange.id, exchange.sent_at = self._last_id, trio.current_time()
+        self._tasks.follow(exchange, is_new=False)
+
     async def request(self, method: str, params: Json | None = None) -> Json:
         """A request of our own. Raises ServerError or Unanswered."""
+        return await self.run(Exchange(method, params or {}, ignore))
+
+    async def run(self, exchange: Exchange) -> Json:
         done = trio.Event()
-        exchange = Exchange(method, params or {}, lambda _: done.set())
+        exchange.on_done = lambda _: done.set()
         self.start(exchange)
         try:
             await done.wait()
@@ -105,6 +125,8 @@ class Connection:
         if self.is_closed:
             return exchange.id in self._unread
         self._questions.cancel(exchange)
+        self._retries.cancel(exchange)
+        self._tasks.abandon(exchange, tell_server=bool(reason))
         if not self._pending.pop(exchange.id, None):
             return False
         if self.transport.withdraw(exchange.receipt):
@@ -132,7 +154,8 @@ class Connection:
 
         Otherwise each restart would leave a cycle, which stays until a full garbage collection.
         """
-        for name in ("transport", "subscriptions", "note_mended", "_questions", "_owner"):
+        parts = ("subscriptions", "_questions", "_tasks", "_retries")
+        for name in ("transport", "note_mended", "_owner", *parts):
             vars(self).pop(name, None)
 
     def was_read(self, exchange: Exchange) -> bool:
@@ -156,7 +179,7 @@ class Connection:
             case Malformed(is_bare=True) if message.id is not None:
                 self._on_response(Response(message.id))
             case Request() if not self._is_echo(message):
-                self._questions.on_request(message, about)
+                self._questions.on_request(message, self._tasks.about(message.params) or about)
             case Malformed(is_response=True):
                 if exchange := self._claim(message.id):
                     exchange.fail(BadReply(message.reason))
@@ -192,12 +215,12 @@ class Connection:
             self.subscriptions.on_ended(_our_id(id))
 
     def _envelope(self, exchange: Exchange) -> Json:
-        capabilities = self.offered if exchange.capabilities is None else exchange.capabilities
+        offered = self.offered if exchange.capabilities is None else exchange.capabilities
         level = {revisions.LOG_LEVEL: exchange.log_level} if exchange.log_level else {}
         return {
             revisions.PROTOCOL_VERSION: revisions.MODERN,
-            revisions.CLIENT_CAPABILITIES: capabilities,
-            revisions.CLIENT_INFO: revisions.IDENTITY,
+            revisions.CLIENT_CAPABILITIES: capabilities.for_era(offered, modern=True),
+            revisions.CLIENT_INFO: exchange.identity or self.identity,
             **level,
         }
 
@@ -218,23 +241,64 @@ class Connection:
         if exchange is None:
             self._owner.on_late_answer(_our_id(response.id), is_result=response.error is None)
             self.subscriptions.on_ended(_our_id(response.id))
+        elif response.error is not None:
+            self._on_error(exchange, response.error)
+        elif not self._begins_task(exchange, response.result):
+            self._on_result(exchange, response.result)
+
+    def _on_result(self, exchange: Exchange, result: Any) -> None:
+        try:
+            exchange.result = repair.result(exchange.method, result, self.note_mended)
+        except ValueError as error:
+            exchange.fail(BadReply(str(error)))
             return
-        exchange.error = response.error
-        if response.error is None:
-            try:
-                exchange.result = repair.result(exchange.method, response.result, self.note_mended)
-            except ValueError as error:
-                exchange.error = BadReply(str(error))
-        if exchange.error or "resultType" not in exchange.result or exchange.relays_input:
-            exchange.finish()
+        match exchange.result.get("resultType"):
+            case None:
+                exchange.finish()
+            case "input_required" if not exchange.relays_input:
+                self._questions.on_input_required(exchange)
+            case other if other == "input_required" or exchange.relays_any_type:
+                exchange.finish()
+            case _:
+                exchange.fail(BadReply("its resultType is unknown"))
+
+    def _begins_task(self, exchange: Exchange, result: Any) -> bool:
+        may_be_one = isinstance(result, dict) and ("task" in result or "taskId" in result)
+        if not may_be_one or exchange.on_task is None:
+            return False
+        if created := tasks.created(result, was_asked_for="task" in exchange.params):
+            self._tasks.on_created(exchange, *created)
+        return created is not None
+
+    def _on_error(self, exchange: Exchange, error: ServerError) -> None:
+        """Two errors say that the call did not run for want of something that we can supply."""
+        is_call = self.modern and exchange.method == "tools/call"
+        if is_call and exchange.offers_tasks and tasks.is_missing_extension(error):
+            stated, exchange.offers_tasks = exchange.capabilities or {}, False
+            exchange.capabilities = capabilities.with_extensions(stated, {revisions.TASKS: {}})
+            self.start(exchange)
+        elif is_call and error.code == revisions.HEADER_MISMATCH and not exchange.has_relisted:
+            exchange.has_relisted = True
+            self._retries.begin(exchange, partial(self._resend_with_new_headers, exchange))
         else:
-            self._questions.on_input_required(exchange)
+            exchange.fail(error)
+
+    async def _resend_with_new_headers(self, exchange: Exchange) -> None:
+        """The list of tools says which arguments go in headers."""
+        await self._owner.relist_tools()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.start(exchange)
 
     def _on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
+        if (of_task := self._tasks.about(params)) is not None:
+            params, about = tasks.related(params, None), of_task
         if method == "notifications/progress":
-            exchange = self._pending.get(_our_id(params.get("progressToken")))
+            id = _our_id(params.get("progressToken"))
+            exchange = self._pending.get(id) or self._tasks.by_request.get(id)
             if exchange and exchange.on_progress:
-                exchange.on_progress(repair.progress(params, self.note_mended))
+                exchange.on_progress(exchange, repair.progress(params, self.note_mended))
+        elif method in ("notifications/tasks/status", "notifications/tasks"):
+            self._tasks.on_status(params)
         elif method == "notifications/cancelled":
             self._on_cancelled(messages.as_id(params.get("requestId")))
         elif method == "notifications/subscriptions/acknowledged":

@@ -1,12 +1,15 @@
 """One request to a server, from sending it to its answer."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import attrs
 
+from mcpsup.client.server_task import ServerTask
 from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json
+from mcpsup.protocol.repair import Note
 from mcpsup.transports.base import Transport, Unanswered
 
 
@@ -28,18 +31,26 @@ class Exchange:
     method: str
     params: Json
     on_done: Callable[["Exchange"], None]
-    on_progress: Callable[[Json], object] | None = None
-    # What the caller can be asked, for a server that takes this with each request.
+    on_progress: Callable[["Exchange", Json], object] | None = None
+    # The caller's, for a server that takes them with each request.
     capabilities: Json | None = None
+    identity: Json | None = None
     log_level: str | None = None
     # The caller takes an `input_required` result as it is, and sends the next round itself.
     relays_input: bool = False
+    relays_any_type: bool = False  # likewise a result of a type that mcpsup does not know
+    # If the server makes a task of the request, this is called whenever there is news of it.
+    on_task: Callable[["Exchange"], None] | None = None
+    offers_tasks: bool = False  # to a server that insists, though the caller has none
+    longest_pause: float = math.inf  # between two polls of the task
     caller: Any = None
 
     id: int = 0
     receipt: int = 0
     sent_at: float = 0
-    rounds: int = 0
+    rounds: int = 0  # how often the server has answered without ending it
+    task: ServerTask | None = None
+    has_relisted: bool = False
     result: Json = attrs.Factory(dict)
     error: ServerError | Unanswered | None = None
     is_done: bool = False
@@ -52,6 +63,10 @@ class Exchange:
         self.error = error
         self.finish()
 
+    def report_task(self) -> None:
+        if self.on_task is not None:
+            self.on_task(self)
+
     def unwrap(self) -> Json:
         if self.error is not None:
             raise self.error
@@ -63,7 +78,10 @@ class Sender(Protocol):
 
     transport: Transport
     modern: bool
+    note_mended: Note
 
     def start(self, exchange: Exchange) -> None: ...
+
+    async def run(self, exchange: Exchange) -> Json: ...
 
     def notify(self, method: str, params: Json | None = None) -> None: ...

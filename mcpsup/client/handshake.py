@@ -1,8 +1,7 @@
-"""Finding out which era a server speaks, and opening the connection in it.
+"""Opening a connection in whichever era its server speaks, beginning with the one that is wanted.
 
-`server/discover` goes first. Silence after it proves nothing, since the server may be slow. So once
-the server has read the probe and had a moment, `initialize` follows while the probe stays pending,
-and the first good answer to either decides.
+Silence after `server/discover` proves nothing, since the server may be slow. So once the server has
+read it and had a moment, `initialize` follows, and the first good answer to either decides.
 """
 
 from typing import Any, Final
@@ -13,7 +12,7 @@ import trio
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import BadReply, Exchange
 from mcpsup.errors import ServerError
-from mcpsup.protocol import codec, revisions
+from mcpsup.protocol import capabilities, codec, messages, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN, TOOLS, Kind
 
@@ -55,77 +54,47 @@ class ServerInfo:
         return bool(as_object(self.capabilities.get(capability)).get(name))
 
 
-@attrs.define
-class VersionNegotiator:
-    """Opens one server's connections, and remembers its era from one to the next."""
+class Handshake:
+    """One attempt to open a connection. With `detect`, the other era follows a refusal."""
 
-    protocol: str
-    _legacy_first: bool = False
-    _opening: Exchange | None = None  # the first request of a handshake that has not succeeded
-
-    async def negotiate(self, connection: Connection, capabilities: Json) -> ServerInfo:
-        connection.offered = capabilities
-        handshake = _Handshake(connection)
-        auto = self.protocol == "auto"
-        if self.protocol == "legacy" or (auto and self._legacy_first):
-            self._opening = handshake.initialize(LEGACY[0])
-        else:
-            self._opening = handshake.discover()
-        server_info = await handshake.conclude(detect=auto)
-        connection.subscriptions.can_log = server_info.offers("logging")
-        self._opening, self._legacy_first = None, not connection.modern
-        return server_info
-
-    def reconsider(self, connection: Connection) -> bool:
-        """After a connection has ended: whether it was our probe that the server choked on.
-
-        If it read the first request and never got through the handshake, the other era goes first
-        next time.
-        """
-        opening, self._opening = self._opening, None
-        if opening is None or self.protocol != "auto" or not connection.was_read(opening):
-            return False
-        self._legacy_first = not self._legacy_first
-        return self._legacy_first
-
-
-class _Handshake:
-    """One attempt to open a connection, in whichever era its server speaks."""
-
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, *, detect: bool, is_fixed: bool = False) -> None:
+        """With `is_fixed`, no other legacy revision is asked for either."""
         self._connection = connection
+        self._detect = detect
+        self._is_fixed = is_fixed
         self._done, self._answers = trio.open_memory_channel[Exchange](len(revisions.SUPPORTED))
         self._tried: set[str] = set()
         self._insisted = False
         self._open: list[Exchange] = []
 
-    def discover(self) -> Exchange:
-        return self._send(MODERN, "server/discover", {})
-
-    def initialize(self, revision: str) -> Exchange:
+    def begin(self, revision: str) -> Exchange:
+        if revision == MODERN:
+            return self._send(MODERN, "server/discover", {})
         params = {
             "protocolVersion": revision,
-            "capabilities": self._connection.offered,
-            "clientInfo": revisions.IDENTITY,
+            "capabilities": capabilities.for_era(self._connection.offered, modern=False),
+            "clientInfo": self._connection.identity,
         }
         return self._send(revision, "initialize", params)
 
-    async def conclude(self, *, detect: bool) -> ServerInfo:
-        refusals, needs_auth = [], False
+    async def conclude(self) -> ServerInfo:
+        refusals, needs_auth = dict[str, str](), False
         while self._open:
             answered = None
-            if detect and self._tried == {MODERN}:
+            if self._detect and self._tried == {MODERN}:
                 answered = await self._answer_in_good_time(self._open[0])
                 if answered is None:
-                    self.initialize(LEGACY[0])
+                    self.begin(LEGACY[0])
             answered = answered or await self._answers.receive()
             self._open.remove(answered)
             if server_info := self._accept(answered):
                 return server_info
-            refusals.append(f"{answered.method}: {answered.error or 'no revision in common'}")
+            refusals.setdefault(answered.method, str(answered.error or "no revision in common"))
             needs_auth |= getattr(answered.error, "kind", None) == "needs_auth"
-            self._try_another(answered, detect=detect)
-        raise HandshakeFailed("; ".join(refusals[-2:]), needs_auth=needs_auth)
+            if revision := self._next_to_try(answered):
+                self.begin(revision)
+        said = "; ".join(f"{method}: {refusal}" for method, refusal in refusals.items())
+        raise HandshakeFailed(said, needs_auth=needs_auth)
 
     def _send(self, revision: str, method: str, params: Json) -> Exchange:
         exchange = Exchange(method, params, self._done.send_nowait, relays_input=True)
@@ -143,18 +112,19 @@ class _Handshake:
             if read:
                 return None
 
-    def _try_another(self, refused: Exchange, *, detect: bool) -> None:
-        if refused.method == "initialize":
-            named = _supported(refused)
-            if older := [one for one in LEGACY if one in named and one not in self._tried]:
-                self.initialize(older[0])
-            elif detect and MODERN not in self._tried:
-                self.discover()
-        elif MODERN in _supported(refused) and not self._insisted:
-            self._insisted = True  # it refuses our revision and offers it: one more try
-            self.discover()
-        elif detect and LEGACY[0] not in self._tried:
-            self.initialize(LEGACY[0])
+    def _next_to_try(self, refused: Exchange) -> str | None:
+        named = _supported(refused)
+        if refused.method != "initialize":
+            if MODERN in named and not self._insisted:
+                self._insisted = True  # it refuses our revision and offers it: one more try
+                return MODERN
+            return LEGACY[0] if self._detect and self._tried == {MODERN} else None
+        if not named and getattr(refused.error, "code", None) == messages.INVALID_PARAMS:
+            named = list(LEGACY)  # it may be only the revision that it refuses
+        others = [] if self._is_fixed else [one for one in LEGACY if one in named]
+        return next(
+            (one for one in others + [MODERN] * self._detect if one not in self._tried), None
+        )
 
     def _accept(self, answered: Exchange) -> ServerInfo | None:
         try:
@@ -165,6 +135,7 @@ class _Handshake:
             return None
         if answered.method == "initialize":
             revision, identity = str(result.get("protocolVersion")), result.get("serverInfo")
+            self._connection.modern = False
             self._connection.notify("notifications/initialized")
         elif MODERN in _supported(answered):
             meta = as_object(result.get("_meta"))

@@ -1,16 +1,16 @@
 """A server's questions. Each gets a task of its own, so that the reader never waits for a user."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Final
+from typing import Final
 
 import trio
 
 from mcpsup.client.exchange import BadReply, Exchange, Sender
+from mcpsup.client.follow_ups import FollowUps
 from mcpsup.errors import ServerError
-from mcpsup.protocol import messages, revisions
+from mcpsup.protocol import messages, tasks
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Request, RequestId
-from mcpsup.text import quoted
 
 MAX_QUESTIONS: Final = 64
 MAX_ROUNDS: Final = 100
@@ -29,9 +29,8 @@ class Questions:
 
     def __init__(self, connection: Sender, answer: Answer, nursery: trio.Nursery) -> None:
         self._connection = connection
-        self._owner_answers = answer
-        self._nursery = nursery
-        self._open: dict[RequestId | Exchange | None, trio.CancelScope] = {}
+        self._answer = answer
+        self._open = FollowUps(nursery)
 
     def on_request(self, request: Request, about: Exchange | None) -> None:
         """A legacy server asks with a request of its own."""
@@ -44,38 +43,23 @@ class Questions:
             error = ServerError(messages.INTERNAL_ERROR, "too many questions are open")
             transport.send(messages.refusal(request.id, error))
         else:
-            self._begin(request.id, lambda: self._respond(request, about))
+            self._open.begin(request.id, lambda: self._respond(request, about))
 
     def on_input_required(self, exchange: Exchange) -> None:
         """A modern server asks in its result, and wants the request again with the answers."""
         exchange.rounds += 1
-        self._begin(exchange, lambda: self._next_round(exchange))
+        self._open.begin(exchange, lambda: self._next_round(exchange))
 
     def cancel(self, key: RequestId | Exchange | None) -> None:
-        if scope := self._open.get(key):
-            scope.cancel()
-
-    def _begin(self, key: RequestId | Exchange, work: Callable[[], Awaitable[None]]) -> None:
-        scope = self._open[key] = trio.CancelScope()
-
-        async def run() -> None:
-            try:
-                with scope:
-                    await work()
-            finally:
-                if self._open.get(key) is scope:
-                    del self._open[key]
-
-        self._nursery.start_soon(run)
-
-    async def _answer(self, method: Any, params: Any, about: Exchange | None) -> Json:
-        if not isinstance(method, str) or method not in revisions.QUESTIONS:
-            raise ServerError(messages.METHOD_NOT_FOUND, f"unknown method {quoted(str(method))}")
-        return await self._owner_answers(method, as_object(params), about)
+        self._open.cancel(key)
 
     async def _respond(self, request: Request, about: Exchange | None) -> None:
+        # A client knows the task by another id.
+        task_id = about.task.id if about and about.task else None
+        params = tasks.related(request.params, None) if task_id else request.params
         try:
-            result = await self._answer(request.method, request.params, about)
+            result = await self._answer(request.method, params, about)
+            result = tasks.related(result, task_id) if task_id else result
             self._connection.transport.send(messages.success(request.id, result))
         except ServerError as error:
             self._connection.transport.send(messages.refusal(request.id, error))
@@ -89,7 +73,7 @@ class Questions:
             for key, value in asked.items():
                 question = as_object(value)
                 answer = await self._answer(
-                    question.get("method"), question.get("params"), exchange
+                    str(question.get("method")), as_object(question.get("params")), exchange
                 )
                 params.setdefault("inputResponses", {})[key] = answer
         except (ServerError, BadReply) as error:

@@ -183,7 +183,7 @@ def _classify(value: Any, mended: Sequence[str]) -> Message:
         return Malformed(INVALID_REQUEST, "it is not a JSON-RPC message", id)
     if "result" in value or "error" in value:
         if "error" in value and (given := as_scalar(value["error"])) is not None:
-            error, is_sound = _as_error(given)
+            error, is_sound = as_error(given)
             return Response(id, None, error, mended=mended if is_sound else [*mended, _BAD_ERROR])
         if type(result := value.get("result")) is Raw and kind_of(result) is dict:
             result = open_members(result)
@@ -228,7 +228,7 @@ def _open_params(method: str, value: Any) -> Json:
     return params
 
 
-def _as_error(value: Any) -> tuple[ServerError, bool]:
+def as_error(value: Any) -> tuple[ServerError, bool]:
     """The error, and whether it was sound as it came."""
     error = (
         open_members(value, ("code", "message")) if kind_of(value) is dict else {"message": value}

@@ -23,6 +23,8 @@ class Method(Struct, frozen=True):
     # It uses its item: the audit log records it, and HTTP mirrors the item's name in a header.
     is_use: bool = False
     era: Literal["legacy", "modern", "both"] = "both"
+    # It is about tasks, and is answered from those that mcpsup keeps for the client.
+    is_for_tasks: bool = False
 
 
 METHODS: Final = {
@@ -40,14 +42,39 @@ METHODS: Final = {
         Method("resources/unsubscribe", era="legacy"),
         Method("server/discover", era="modern", is_cacheable=True),
         Method("subscriptions/listen", era="modern"),
+        Method("tasks/get", is_for_tasks=True),
+        Method("tasks/cancel", is_for_tasks=True),
+        Method("tasks/result", is_for_tasks=True, era="legacy"),
+        Method("tasks/list", is_for_tasks=True, era="legacy"),
+        Method("tasks/update", is_for_tasks=True, era="modern"),
     )
 }
 _UNKNOWN: Final = Method("")
+# The notifications that mcpsup acts on, from either side.
+_NOTIFICATIONS: Final = frozenset(kind.changed for kind in KINDS) | {
+    "notifications/cancelled",
+    "notifications/elicitation/complete",
+    "notifications/initialized",
+    "notifications/message",
+    "notifications/resources/updated",
+    "notifications/roots/list_changed",
+    "notifications/subscriptions/acknowledged",
+}
 
 
 def lookup(name: str) -> Method:
     """A method that is not in the table is never routed by name, replayed or cached."""
     return METHODS.get(name, _UNKNOWN)
+
+
+def is_unknown(name: str) -> bool:
+    """Whether a request or notification may pass through as it is.
+
+    A lenient server could take `Tools/Call`, or a notification named `tools/call`, for a call that
+    no filter has seen.
+    """
+    name = name.strip().lower()
+    return name not in _NOTIFICATIONS and all(name != known.lower() for known in METHODS)
 
 
 def subject(method: str, params: Json) -> tuple[Kind | None, object]:

@@ -100,7 +100,10 @@ def item(kind: Kind, value: Any, note: Note) -> Json | None:
 
 
 def result(method: str, value: Any, note: Note) -> Json:
-    """A result without its era's envelope. Raises ValueError if nothing can be made of it."""
+    """A result without its era's envelope. Raises ValueError if nothing can be made of it.
+
+    It keeps a `resultType` only if that is not "complete", and its body is then left as it came.
+    """
     if not isinstance(value, dict) and kind_of(value) is not dict:
         if method in _BODIES and method != "completion/complete":
             raise ValueError("its result is not an object")
@@ -110,10 +113,8 @@ def result(method: str, value: Any, note: Note) -> Json:
         if "_meta" in members:
             _mend_meta(method, members, note)
         result_type = members.pop("resultType", None) or "complete"
-        if result_type == "input_required":
+        if result_type != "complete":
             members["resultType"] = result_type
-        elif result_type != "complete":
-            raise ValueError("its resultType is unknown")
         elif method in _BODIES:
             _BODIES[method](members, note)
     except MemoryError:

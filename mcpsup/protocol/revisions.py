@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Final
+from typing import Final, Literal
 
 import attrs
 
@@ -14,6 +14,8 @@ MODERN: Final = "2026-07-28"
 LEGACY: Final = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 SUPPORTED: Final = (MODERN, *LEGACY)
 
+Era = Literal["legacy", "modern"]
+
 IDENTITY: Final[Json] = {"name": "mcpsup", "version": __version__}
 
 # Keys of `_meta` in the modern era.
@@ -23,6 +25,10 @@ CLIENT_INFO: Final = "io.modelcontextprotocol/clientInfo"
 SERVER_INFO: Final = "io.modelcontextprotocol/serverInfo"
 LOG_LEVEL: Final = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
+
+# Extensions, as `capabilities.extensions` names them.
+APPS: Final = "io.modelcontextprotocol/ui"
+TASKS: Final = "io.modelcontextprotocol/tasks"
 
 TRACE_CONTEXT: Final = ("traceparent", "tracestate", "baggage")
 
@@ -54,6 +60,10 @@ LOG_LEVELS: Final = (
 # An update is matched to a subscription above it only this far into its URI.
 _MAX_ENCLOSING: Final = 8192
 _MAX_LEVELS: Final = 128
+
+
+def era_of(revision: str) -> Era:
+    return "modern" if revision >= MODERN else "legacy"
 
 
 def negotiate(asked: object) -> str:

@@ -26,8 +26,8 @@ _SINCE: Final = {
 
 def result(method: str, value: Json, revision: str, identity: Json) -> Json:
     value, is_cacheable = dict(value), methods.lookup(method).is_cacheable
-    if value.get("resultType") != "input_required":
-        _fit_body(method, value, revision)
+    if "resultType" not in value:
+        fit_body(method, value, revision)
     if revision >= MODERN:
         value["_meta"] = {**value.get("_meta", {}), revisions.SERVER_INFO: identity}
         if value.setdefault("resultType", "complete") == "complete" and is_cacheable:
@@ -74,7 +74,7 @@ def failure_data(failure: CallFailed) -> Json:
     return {"kind": failure.kind, "server": failure.server, "mayHaveRun": failure.may_have_run}
 
 
-def _fit_body(method: str, value: Json, revision: str) -> None:
+def fit_body(method: str, value: Json, revision: str) -> None:
     if method == "tools/call":
         if dict in map(type, value["content"]):  # repair leaves raw only what every revision has
             value["content"] = [_block(block, revision) for block in value["content"]]

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable
 
+from mcpsup.protocol.codec import Json
 from mcpsup.supervision import messages
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.caller import Client
@@ -11,7 +12,7 @@ from mcpsup.supervision.request import CallRequest
 
 
 class ClientUpdates:
-    """Tells actors when a client unsubscribes, changes its roots or log level, or leaves."""
+    """Tells actors when a client comes, unsubscribes, changes its roots or log level, or leaves."""
 
     def __init__(
         self, dispatcher: Dispatcher, in_order: Callable[[Callable[[], None]], None]
@@ -23,9 +24,27 @@ class ClientUpdates:
         # The actors at which each client has a subscription or a process of its own.
         self._holders = weakref.WeakKeyDictionary[Client, weakref.WeakSet[Actor]]()
 
+    def introduced(self, client: Client) -> None:
+        """A host has said who it is. Its own servers may have been opened before it did."""
+        if client is self._context.sole_client:
+            for actor in self._table.actors.values():
+                actor.send(messages.Meet("modern" if client.is_modern else "legacy"))
+        elif client.endpoint is not None and not client.anonymous:
+            self._context.endpoint_clients.setdefault(client.endpoint, {})[client] = None
+
+    def pass_on(self, client: Client, method: str, params: Json) -> None:
+        """A notification that mcpsup does not know has a route only in front of one server."""
+
+        def send() -> None:
+            if actor := self._table.actors.get(client.endpoint or ""):
+                self._note_holder(client, actor)
+                actor.send(messages.ClientNotified(client, method, params))
+
+        self._in_order(send)
+
     def note_call(self, request: CallRequest, actor: Actor) -> None:
         if request.method == "resources/subscribe" or self._table.configs[actor.name].stateful:
-            self._holders.setdefault(request.client, weakref.WeakSet()).add(actor)
+            self._note_holder(request.client, actor)
 
     def unsubscribe(self, client: Client, uri: str, server: str | None = None) -> None:
         def send() -> None:
@@ -61,9 +80,13 @@ class ClientUpdates:
                 actor.send(messages.ClientGone(client))
 
         client.leave()
+        self._context.endpoint_clients.get(client.endpoint or "", {}).pop(client, None)
         if client.log_levels:
             self._dispatcher.note_log_level(client)
         self._in_order(send)
+
+    def _note_holder(self, client: Client, actor: Actor) -> None:
+        self._holders.setdefault(client, weakref.WeakSet()).add(actor)
 
     def _check(self, server: str | None) -> None:
         self._table.check_open()

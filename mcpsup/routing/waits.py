@@ -7,8 +7,10 @@ import trio
 
 from mcpsup.errors import CallFailed, FailureKind
 from mcpsup.observe.states import AVAILABLE, COMING_UP, State
+from mcpsup.protocol.revisions import Era
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.dispatcher import Dispatcher
+from mcpsup.supervision.messages import Flush, Meet
 
 # After this, what a server said in its last run will do for one that is slow to start.
 _PATIENCE_IF_KNOWN: Final = 1
@@ -59,6 +61,24 @@ class Waits:
         await self._news(
             server, lambda one: one.server_info is not one.known or not one.is_first_start
         )
+
+    async def opened_for(self, era: Era, server: str | None, *, with_lists: bool) -> None:
+        """Until the servers have made their handshakes in a client's era, as far as they can."""
+        actors = await self.select(server)
+        for actor in actors:
+            if not actor.has_met(era):
+                actor.send(Meet(era))
+        for actor in actors:
+            if actor.has_mail:
+                actor.send(Flush((handled := trio.Event()).set))
+                await handled.wait()
+        # Whether a shared server speaks the modern era too is known only when it is ready.
+        with_lists |= era == "modern" and self._dispatcher.context.sole_client is None
+        await (self.listed(server) if with_lists else self.greeted(server))
+        with trio.move_on_after(self._table.config.startup_wait):
+            await self.until_each(
+                actors, lambda actor: not actor.is_opening_for(era, with_lists=with_lists)
+            )
 
     async def listed(self, server: str | None = None) -> None:
         await self._news(server, lambda actor: not actor.is_first_start)

@@ -8,12 +8,15 @@ import attrs
 
 from mcpsup.catalog import disclosure
 from mcpsup.catalog.server_catalog import Entry
+from mcpsup.client.handshake import ServerInfo
 from mcpsup.errors import ServerError
 from mcpsup.protocol import headers, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import RequestId
-from mcpsup.protocol.revisions import KINDS, TOOLS, Kind
+from mcpsup.protocol.revisions import TOOLS, Era, Kind, era_of
 from mcpsup.routing.gateway import Gateway
+from mcpsup.sidecar import offered_capabilities
+from mcpsup.sidecar.task_store import TaskStore
 
 
 @attrs.frozen(eq=False)
@@ -24,31 +27,37 @@ class View:
     server: str | None = None
     # Calls that wait for a modern client's answer, by `requestState`. Any request may bring it.
     parked: dict[str, Any] = attrs.Factory(dict)
+    tasks: TaskStore = attrs.Factory(TaskStore)
     only: frozenset[str] | None = None  # the servers of a client that may not use all
 
     def shows(self, server: str | None) -> bool:
         return self.server in (None, server) and (self.only is None or server in self.only)
 
-    async def describe(self) -> Json:
+    async def describe(self, revision: str) -> Json:
         """Capabilities and instructions, once the servers have had their time to start."""
-        await self.gateway.waits.greeted(self.server)
-        description: Json = {"capabilities": self._capabilities()}
-        if instructions := self._instructions():
+        await self.gateway.waits.opened_for(era_of(revision), self.server, with_lists=False)
+        offered = offered_capabilities.offered(self._server_info(revision), revision)
+        description: Json = {"capabilities": offered}
+        if instructions := self._instructions(era_of(revision)):
             description["instructions"] = instructions
         return description
 
-    @property
-    def identity(self) -> Json:
-        server_info = self.server is not None and self.gateway.servers.server_info(self.server)
+    def offers_tasks(self, revision: str) -> bool:
+        return offered_capabilities.has_tasks(self._server_info(revision), revision)
+
+    def identity(self, revision: str) -> Json:
+        server_info = self._server_info(revision)
         if not server_info:
             return revisions.IDENTITY
         stated = {key: value for key, value in server_info.identity.items() if value is not None}
         name, version = stated.get("name", self.server), stated.get("version", "")
         return {**stated, "name": str(name), "version": str(version)}
 
-    async def listing(self, kind: Kind) -> Json:
+    async def listing(self, kind: Kind, era: Era) -> Json:
         """The whole list on one page, since some hosts never ask for a second."""
+        await self.gateway.waits.opened_for(era, self.server, with_lists=True)
         entries = await self.gateway.lists.entries(kind, self.server)
+        entries = self.gateway.servers.for_era(kind, entries, era)
         entries = [entry for entry in entries if self.only is None or entry.server in self.only]
         if kind is not TOOLS or not (hiding := self.progressive_servers()):
             return {kind.field: [self.item(kind, entry) for entry in entries]}
@@ -86,24 +95,13 @@ class View:
         except ValueError:
             return {}
 
-    def _capabilities(self) -> Json:
-        """Any list can change with a restart, whatever its server says. No extension is offered."""
-        offered: Json = {kind.capability: {"listChanged": True} for kind in KINDS}
-        offered |= {"logging": {}, "completions": {}}
-        server_info = self.server is not None and self.gateway.servers.server_info(self.server)
-        if not server_info or server_info.feature("resources", "subscribe"):
-            offered["resources"]["subscribe"] = True
-        if not server_info:
-            return offered
-        listed = {kind.capability for kind in server_info.kinds}
-        return {
-            name: as_object(server_info.capabilities.get(name)) | ours
-            for name, ours in offered.items()
-            if name in listed or server_info.offers(name)
-        }
+    def _server_info(self, revision: str) -> ServerInfo | None:
+        if self.server is None:
+            return None
+        return self.gateway.servers.server_info(self.server, era_of(revision))
 
-    def _instructions(self) -> str:
-        texts = self.gateway.servers.instructions()
+    def _instructions(self, era: Era) -> str:
+        texts = self.gateway.servers.instructions(era)
         if self.server is not None:
             return texts.get(self.server, "")
         return "\n\n".join(

@@ -5,11 +5,12 @@ from typing import Any
 
 import attrs
 
-from mcpsup.errors import CallFailed, Closed, NotFound, ServerError
+from mcpsup.errors import CallFailed, Closed, ServerError
 from mcpsup.protocol import messages, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Request
 from mcpsup.sidecar.client_view import View
+from mcpsup.sidecar.failures import as_error
 
 
 @attrs.define(eq=False)
@@ -33,8 +34,17 @@ class InboundRequest:
     def modern(self) -> bool:
         return self.revision >= revisions.MODERN
 
+    @property
+    def capabilities(self) -> Json:
+        """Those that a modern request states."""
+        return as_object(self.meta.get(revisions.CLIENT_CAPABILITIES))
+
     def succeed(self, result: Json) -> None:
-        fitted = translate.result(self.request.method, result, self.revision, self.view.identity)
+        identity = self.view.identity(self.revision) if self.modern else revisions.IDENTITY
+        self.answer(translate.result(self.request.method, result, self.revision, identity))
+
+    def answer(self, fitted: Json) -> None:
+        """With a result that is in the client's revision already."""
         self._end(messages.success(self.request.id, fitted))
 
     def fail(self, error: Exception) -> None:
@@ -43,7 +53,9 @@ class InboundRequest:
         elif isinstance(error, Closed):
             self._end(self.view.refuse_unsent(self.request.id, self.revision))
         else:
-            self._end(translate.error(self.request.id, self._as_error(error), self.revision))
+            self._end(
+                translate.error(self.request.id, as_error(error, self.request), self.revision)
+            )
 
     def cancel(self, reason: str) -> None:
         if self.open:
@@ -57,21 +69,6 @@ class InboundRequest:
             self.finish(answer)
             if self.on_end is not None:
                 self.on_end()
-
-    def _as_error(self, error: Exception) -> ServerError:
-        match error:
-            case ServerError():
-                return error
-            case CallFailed():
-                return ServerError(translate.CALL_FAILED, str(error), translate.failure_data(error))
-            case NotFound() if self.request.method.startswith("resources/"):
-                data = {"uri": self.request.params.get("uri")}
-                return ServerError(revisions.RESOURCE_NOT_FOUND, str(error), data)
-            case NotFound():
-                return ServerError(messages.INVALID_PARAMS, str(error))
-            case _:
-                message = f"an error inside mcpsup ({type(error).__name__}). Please report it."
-                return ServerError(messages.INTERNAL_ERROR, message)
 
 
 def check_envelope(meta: Json) -> None:

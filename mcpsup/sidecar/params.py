@@ -19,8 +19,13 @@ _OUR_META: Final = {
 def forwarded(method: str, params: Json) -> Json:
     """The parameters as the server should get them. Raises ServerError if they are invalid."""
     params = dict(params)
+    given = params.pop("_meta", None)  # which the parser has opened
+    if meta := given and {name: value for name, value in given.items() if name not in _OUR_META}:
+        params["_meta"] = meta
     kind, name = methods.subject(method, params)
-    if kind is not None and not (isinstance(name, str) and name):
+    if kind is None:
+        return params
+    if not (isinstance(name, str) and name):
         raise ServerError(
             messages.INVALID_PARAMS, f'"{kind.key}" must be a string that is not empty'
         )
@@ -28,10 +33,7 @@ def forwarded(method: str, params: Json) -> Json:
         params.pop("arguments", None)
     elif arguments is not dict:
         raise ServerError(messages.INVALID_PARAMS, '"arguments" must be an object')
-    params.pop("task", None)  # tasks are not offered, so this is an ordinary call
-    given = params.pop("_meta", None)  # which the parser has opened
-    if meta := given and {name: value for name, value in given.items() if name not in _OUR_META}:
-        params["_meta"] = meta
+    params.pop("task", None)  # which goes only to a server that has this form of tasks
     return params
 
 

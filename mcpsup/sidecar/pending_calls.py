@@ -3,37 +3,34 @@
 A legacy server asks in the middle of a call and waits. A modern client can only be asked in a
 result, after which it sends the request again. So the call stays in flight, parked under a random
 `requestState`, and the repeated request takes it up again: the server sees one call.
+
+A call for which the client has been given a task stays in flight too. The task gets its outcome.
 """
 
-import itertools
 import secrets
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final
 
-import attrs
 import trio
 
-from mcpsup.errors import Closed, ServerError
-from mcpsup.protocol import messages, revisions, translate
-from mcpsup.protocol.codec import Json, as_object
+from mcpsup.client.server_task import ServerTask
+from mcpsup.errors import CallFailed, Closed, ServerError
+from mcpsup.protocol import capabilities, messages, revisions, translate
+from mcpsup.protocol.codec import Json, as_object, kind_of
 from mcpsup.protocol.repair import text_block
+from mcpsup.sidecar.client_task import ClientTask, finished_task
 from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.inbound_request import InboundRequest, log_level
+from mcpsup.sidecar.open_questions import OpenQuestions
 from mcpsup.sidecar.params import forwarded, is_same_call
-from mcpsup.supervision.caller import Client, Question, answerable
+from mcpsup.sidecar.task_store import MAX_TASKS
+from mcpsup.supervision.caller import Client, Question
 from mcpsup.supervision.reply import Outcome, Reply
 from mcpsup.supervision.request import CallRequest
 
 PARKED_FOR: Final = 600
 MAX_PARKED: Final = 1024
-
-
-@attrs.define
-class _OpenQuestion:
-    question: Question
-    answered: trio.Event = attrs.Factory(trio.Event)
-    answer: Json = attrs.Factory(dict)
 
 
 class _PendingCall:
@@ -48,36 +45,43 @@ class _PendingCall:
     ) -> None:
         self.request = request
         self.reply = Reply(partial(on_done, self))
-        self.reply.follow_progress(self.report_progress)
         self.inbound = inbound  # the latest request for it
         self.peers = peers  # its client's, though another request may take it up
-        self.asked: dict[str, _OpenQuestion] = {}
+        self.questions: OpenQuestions | None = None
         self.state: str | None = None  # while it is parked
         self.parking: trio.CancelScope | None = None
+        self.task: ClientTask | None = None
         self.outcome: Outcome | None = None
+        if "progressToken" in inbound.meta:
+            self.reply.follow_progress(self.report_progress)
 
     def drop_questions(self) -> None:
-        while self.asked:
-            self.asked.popitem()[1].answered.set()
+        if self.questions is not None:
+            self.questions.drop()
 
     def report_progress(self, progress: Json) -> None:
         token = messages.as_id(self.inbound.meta.get("progressToken"))
+        params = {**progress, "progressToken": token}
         if token is not None and self.inbound.open:
-            params = {**progress, "progressToken": token}
             self.inbound.send(messages.notification("notifications/progress", params))
+        elif token is not None and self.task is not None and not self.inbound.modern:
+            self.task.send(messages.notification("notifications/progress", params))
 
 
 class PendingCalls:
     """Turns one client's requests into calls, and the calls' outcomes into answers."""
 
-    def __init__(self, view: View, client: Client, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, view: View, client: Client, send: Callable[[Json], None], nursery: trio.Nursery
+    ) -> None:
+        self._view = view
+        self._send = send
         self._router = view.gateway.calls
         self._server = view.server
         self._client = client
         self._nursery = nursery
         self._pending_calls: dict[Reply, _PendingCall] = {}
         self._parked: dict[str, _PendingCall] = view.parked
-        self._keys = itertools.count(1)
 
     def __len__(self) -> int:
         return len(self._pending_calls)
@@ -87,21 +91,38 @@ class PendingCalls:
         if isinstance(state, str) and state in self._parked:
             self._resume(self._parked[state], inbound)
             return
-        method, meta = inbound.request.method, inbound.meta
-        level = meta.get(revisions.LOG_LEVEL)
+        method, client = inbound.request.method, self._client
+        level, stated = inbound.meta.get(revisions.LOG_LEVEL), None
+        if inbound.modern:
+            stated = capabilities.of_client(inbound.capabilities, has_one_server=False)
         request = CallRequest(
-            self._client,
+            client,
             method,
             forwarded(method, inbound.request.params),
             self._server,
-            capabilities=answerable(meta[revisions.CLIENT_CAPABILITIES])
-            if inbound.modern
-            else None,
+            capabilities=stated,
             log_level=None if level is None else log_level(level),
+            task=self._task_wanted(inbound, stated),
         )
         pending = _PendingCall(request, inbound, self._pending_calls, self._on_done)
         self._pending_calls[pending.reply], inbound.on_cancel = pending, pending.reply.cancel
+        if request.task is not None:
+            pending.reply.follow_task(partial(self._on_task, pending))
         self._router.submit(request, pending.reply)
+
+    def _task_wanted(self, inbound: InboundRequest, stated: Json | None) -> Json | None:
+        """At its limit a modern client waits for the result, since it is not its choice anyway."""
+        if stated is not None:
+            has_tasks = capabilities.has_extension(stated, revisions.TASKS)
+            return {} if has_tasks and self._view.tasks.has_room(self._client) else None
+        task = inbound.request.params.get("task")
+        is_asked = task is not None and inbound.request.method == "tools/call"
+        if not (is_asked and kind_of(task) is dict and self._view.offers_tasks(inbound.revision)):
+            return None
+        if not self._view.tasks.has_room(self._client):
+            reason = f"{MAX_TASKS:,} tasks are running already; this one did not run"
+            raise ServerError(translate.CALL_FAILED, reason)
+        return as_object(task)
 
     def cancel_all(self, reason: str) -> None:
         for pending in list(self._pending_calls.values()):
@@ -113,31 +134,48 @@ class PendingCalls:
 
     def request_of(self, calls: Sequence[Reply]) -> InboundRequest | None:
         """The request that a question about these calls belongs to."""
-        pending_calls = [self._pending_calls[call] for call in calls if call in self._pending_calls]
-        return pending_calls[-1].inbound if pending_calls else None
+        waiting = [pending for pending in self._among(calls) if pending.task is None]
+        return waiting[-1].inbound if waiting else None
+
+    def task_of(self, calls: Sequence[Reply]) -> tuple[ClientTask, InboundRequest] | None:
+        """Likewise the task, if all have become tasks, with the request that made it."""
+        found = self._among(calls)
+        if found and (task := found[-1].task) and all(pending.task for pending in found):
+            return task, found[-1].inbound
+        return None
 
     async def ask(self, question: Question, calls: Sequence[Reply]) -> Json:
         """Put a question to a modern client, in the answer to one of these calls."""
-        pending_calls = [self._pending_calls[call] for call in calls if call in self._pending_calls]
-        pending_calls = [pending for pending in pending_calls if pending.inbound.modern]
-        if not pending_calls:
+        found = [one for one in self._among(calls) if one.inbound.modern and one.task is None]
+        if not found:
             raise ServerError(
                 messages.INTERNAL_ERROR, "this client can be asked only during a call"
             )
         if len(self._parked) >= MAX_PARKED:
             raise ServerError(messages.INTERNAL_ERROR, "too many calls are waiting for an answer")
         # A server mostly asks soon after a call, so the newest is the likeliest cause.
-        pending = next((one for one in pending_calls[::-1] if one.inbound.open), pending_calls[-1])
-        key = f"q{next(self._keys)}"
-        asked = pending.asked[key] = _OpenQuestion(question)
-        try:
-            self._park(pending)
-            await asked.answered.wait()
-        finally:
-            pending.asked.pop(key, None)
-        if not asked.answer:
-            raise ServerError(messages.INTERNAL_ERROR, "the client did not answer")
-        return asked.answer
+        pending = next((one for one in found[::-1] if one.inbound.open), found[-1])
+        if pending.questions is None:
+            pending.questions = OpenQuestions(partial(self._park, pending))
+        return await pending.questions.ask(question)
+
+    def _among(self, calls: Sequence[Reply]) -> list[_PendingCall]:
+        return [self._pending_calls[call] for call in calls if call in self._pending_calls]
+
+    def _on_task(self, pending: _PendingCall, server_task: ServerTask) -> None:
+        """If the call is parked, the next news of its task will do."""
+        if pending.task is not None:
+            pending.task.note_change()
+        elif pending.inbound.open:
+            self._give_task(pending, server_task)
+
+    def _give_task(self, pending: _PendingCall, server_task: ServerTask) -> None:
+        task = pending.task = ClientTask(self._client, pending.reply, server_task, self._send)
+        self._view.tasks.add(task)
+        if (inbound := pending.inbound).modern:
+            inbound.succeed(task.creation(modern=True))
+        else:
+            inbound.answer(task.creation(modern=False))
 
     def _on_done(self, pending: _PendingCall) -> None:
         """The call has ended. This runs in the task that ended it, so it must not raise."""
@@ -156,10 +194,26 @@ class PendingCalls:
 
     def _answer(self, pending: _PendingCall) -> None:
         del pending.peers[pending.reply]
-        if isinstance(pending.outcome, Exception):
+        if pending.request.task is not None and self._owes_task(pending):
+            self._give_task(pending, finished_task(pending.request.task))
+        if pending.task is not None and pending.outcome is not None:
+            pending.task.end(pending.outcome)
+            self._view.tasks.on_ended(pending.task)
+        elif isinstance(pending.outcome, Exception):
             pending.inbound.fail(pending.outcome)
         elif pending.outcome is not None:
             pending.inbound.succeed(pending.outcome)
+
+    def _owes_task(self, pending: _PendingCall) -> bool:
+        """A legacy client that asks for a task cannot take a result. A legacy server knows that."""
+        if pending.task is not None or pending.inbound.modern or not pending.inbound.open:
+            return False
+        route, servers = pending.reply.route, self._view.gateway.servers
+        info = servers.server_info(route.server, "legacy") if route else None
+        is_modern = info is not None and info.revision == revisions.MODERN
+        return isinstance(pending.outcome, CallFailed) or (
+            isinstance(pending.outcome, dict) and is_modern
+        )
 
     def _abandon(self, pending: _PendingCall, reason: str) -> None:
         self._unpark(pending)
@@ -180,13 +234,13 @@ class PendingCalls:
             pending.parking.cancel()
 
     def _park(self, pending: _PendingCall) -> None:
-        if not pending.asked or not pending.inbound.open:
+        if not pending.questions or not pending.inbound.open:
             return
         state = pending.state = secrets.token_urlsafe(24)
         self._parked[state] = pending
         pending.parking = trio.CancelScope()
         self._nursery.start_soon(self._expire, pending, pending.parking)
-        requests = {key: _modern_request(asked.question) for key, asked in pending.asked.items()}
+        requests = pending.questions.as_requests()
         pending.inbound.succeed(
             {"resultType": "input_required", "inputRequests": requests, "requestState": state}
         )
@@ -196,11 +250,8 @@ class PendingCalls:
             raise ServerError(messages.INVALID_PARAMS, "this requestState is for another request")
         self._unpark(pending)
         pending.inbound, inbound.on_cancel = inbound, pending.reply.cancel
-        for key, answer in as_object(inbound.request.params.get("inputResponses")).items():
-            if key in pending.asked and as_object(answer):
-                asked = pending.asked.pop(key)
-                asked.answer = answer
-                asked.answered.set()
+        if pending.questions is not None:
+            pending.questions.answer(inbound.request.params.get("inputResponses"))
         if pending.outcome is not None:
             self._answer(pending)
             pending.drop_questions()
@@ -211,8 +262,3 @@ def _noticed(reply: Reply, result: Outcome) -> Outcome:
     if reply.restarted and reply.route is not None and isinstance(result, dict):
         result["content"].append(text_block(translate.restart_notice(reply.route.server)))
     return result
-
-
-def _modern_request(question: Question) -> Json:
-    params = {key: value for key, value in question.params.items() if key != "elicitationId"}
-    return {"method": question.method, "params": params}

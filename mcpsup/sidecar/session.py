@@ -1,20 +1,24 @@
 """One client's conversation, in either era, apart from how its bytes travel."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, Final
 
+import attrs
 import trio
 
 from mcpsup.catalog import disclosure
 from mcpsup.errors import Closed, ServerError
 from mcpsup.observe.events import CatalogChanged
-from mcpsup.protocol import messages, methods, revisions, translate
+from mcpsup.protocol import messages, methods, revisions, tasks, translate
+from mcpsup.protocol.capabilities import identity_of
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
 from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN, Kind
-from mcpsup.sidecar import progressive
+from mcpsup.sidecar import progressive, task_requests
 from mcpsup.sidecar.batch import Batch
+from mcpsup.sidecar.client_task import ClientTask
 from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.inbound_request import InboundRequest, check_envelope, log_level
 from mcpsup.sidecar.pending_calls import PendingCalls
@@ -25,6 +29,7 @@ from mcpsup.supervision.reply import Reply
 from mcpsup.text import printable, quoted, shorten
 
 MAX_OPEN_REQUESTS: Final = 10_000
+_MAX_EARLY: Final = 100
 
 Send = Callable[[Json], None]
 Finish = Callable[[Json | None], None]
@@ -40,16 +45,18 @@ class Session:
         self._send = send
         self._nursery = nursery
         self._requests: dict[RequestId, InboundRequest] = {}
-        self._pending_calls = PendingCalls(view, client, nursery)
+        self._pending_calls = PendingCalls(view, client, send, nursery)
         self._listens = ListenRequests(view, client)
         self._questions = Questions()
         self._greeted = False  # `initialize` has been answered
+        self._early: deque[Json] = deque(maxlen=_MAX_EARLY)  # notifications from before that
         self._has_listed = False
         self._is_refusing = False
         self._closed = False
         self._draining = trio.lowlevel.ParkingLot()
         self.revision: str | None = None
-        client.ask, client.notify, client.servers = self._ask, self._notify, view.only
+        client.ask, client.notify = self._ask, self._notify
+        client.servers, client.endpoint = view.only, view.server
         view.gateway.servers.watchers[self.on_catalog_changed] = None
 
     @property
@@ -60,7 +67,7 @@ class Session:
 
     def resume(self, revision: str, capabilities: Json) -> None:
         """Carry on from a legacy handshake that some other process answered."""
-        self._open_legacy(revision, capabilities)
+        self._introduce(revision, capabilities, None)
         self._client.revived = self._greeted = self._has_listed = True
 
     def receive(self, message: Message, finish: Finish, send: Send | None = None) -> None:
@@ -131,6 +138,7 @@ class Session:
         self._questions.close()
         if not self._client.anonymous:
             self._pending_calls.cancel_all("the client has gone")
+            self._view.tasks.forget(self._client)
             self._view.gateway.clients.forget(self._client)
 
     def _on_request(self, request: Request, finish: Finish, send: Send) -> None:
@@ -166,8 +174,8 @@ class Session:
         request, stated = inbound.request, inbound.meta.get(revisions.PROTOCOL_VERSION)
         if request.method == "initialize" and stated != MODERN:
             inbound.revision = revisions.negotiate(request.params.get("protocolVersion"))
-            self._note_name(request.params.get("clientInfo"))
-            self._open_legacy(inbound.revision, as_object(request.params.get("capabilities")))
+            offered = as_object(request.params.get("capabilities"))
+            self._introduce(inbound.revision, offered, request.params.get("clientInfo"))
         elif (
             stated in (None, self.revision)
             and not inbound.modern
@@ -178,14 +186,16 @@ class Session:
             inbound.revision = MODERN
             check_envelope(inbound.meta)
             if self.revision is None:
-                self.revision, self._client.is_modern = MODERN, True
-                self._note_name(inbound.meta.get(revisions.CLIENT_INFO))
-                self._client.introduce(inbound.meta[revisions.CLIENT_CAPABILITIES])
+                identity = inbound.meta.get(revisions.CLIENT_INFO)
+                self._introduce(MODERN, inbound.capabilities, identity)
 
-    def _open_legacy(self, revision: str, capabilities: Json) -> None:
-        self.revision = revision
-        self._client.unasked_log_level, self._client.is_modern = "debug", False
-        self._client.introduce(capabilities)
+    def _introduce(self, revision: str, capabilities: Json, stated: object) -> None:
+        client, identity, self.revision = self._client, as_object(stated), revision
+        if isinstance(identity.get("name"), str):
+            client.name = printable(shorten(identity["name"], 100))
+        client.unasked_log_level = None if revision == MODERN else "debug"
+        client.introduce(capabilities, identity_of(identity), revision)
+        self._view.gateway.clients.introduced(client)
 
     def _begin(self, inbound: InboundRequest) -> None:
         method, params = inbound.request.method, inbound.request.params
@@ -205,6 +215,10 @@ class Session:
         elif method == "subscriptions/listen":
             self._has_listed = True
             self._answer_later(inbound, self._listens.serve)
+        elif row.is_for_tasks:
+            self._answer_later(inbound, partial(task_requests.serve, self._client))
+        elif self._view.server is not None and methods.is_unknown(method):
+            self._pending_calls.begin(inbound)
         else:
             self._act(method, params)
             inbound.succeed({})
@@ -215,10 +229,6 @@ class Session:
             self._answer_later(inbound, progressive.search)
         elif own is None or progressive.unwrap(inbound):
             self._pending_calls.begin(inbound)
-
-    def _note_name(self, identity: Any) -> None:
-        if isinstance(name := as_object(identity).get("name"), str):
-            self._client.name = printable(shorten(name, 100))
 
     def _act(self, method: str, params: Json) -> None:
         gateway, server = self._view.gateway, self._view.server
@@ -245,25 +255,28 @@ class Session:
         self._nursery.start_soon(answer)
 
     async def _list(self, kind: Kind, inbound: InboundRequest) -> Json:
-        result = await self._view.listing(kind)
+        result = await self._view.listing(kind, revisions.era_of(inbound.revision))
         self._has_listed = True
         return result
 
     async def _initialize(self, inbound: InboundRequest) -> Json:
-        description = await self._view.describe()
+        description = await self._view.describe(inbound.revision)
         self._greeted = True
         return {
             "protocolVersion": inbound.revision,
-            "serverInfo": self._view.identity,
+            "serverInfo": self._view.identity(inbound.revision),
             **description,
         }
 
     async def _discover(self, inbound: InboundRequest) -> Json:
-        return {"supportedVersions": list(revisions.SUPPORTED), **await self._view.describe()}
+        description = await self._view.describe(MODERN)
+        return {"supportedVersions": list(revisions.SUPPORTED), **description}
 
     def _on_notification(self, notification: Notification) -> None:
         if notification.method == "notifications/initialized":
             self._questions.allowed.set()
+            while self._greeted and self._early:
+                self._send(self._early.popleft())
         elif notification.method == "notifications/roots/list_changed":
             self._view.gateway.clients.roots_changed(self._client)
         elif notification.method == "notifications/cancelled":
@@ -272,6 +285,12 @@ class Session:
             if id is not None and id in self._requests:
                 stated = isinstance(reason, str) and shorten(reason, 1000)
                 self._requests[id].cancel(stated or "the client cancelled it")
+        elif self._view.server is not None and methods.is_unknown(notification.method):
+            if self.revision is None and self._client.anonymous:
+                self._introduce(MODERN, {}, None)
+            self._view.gateway.clients.pass_on(
+                self._client, notification.method, notification.params
+            )
 
     def on_catalog_changed(self, event: CatalogChanged) -> None:
         # What arrives during the start is no news to a client whose first listing will wait for it.
@@ -288,12 +307,17 @@ class Session:
             self._listens.on_updated(params)
         elif method == "notifications/message" and self._view.server is None:
             params = {"logger": server, **params}
+        message = messages.notification(method, params)
         if inbound is not None and inbound.open:
-            inbound.send(messages.notification(method, params))
-        elif self._greeted:
-            self._send(messages.notification(method, params))
+            inbound.send(message)
+        elif self._greeted or (self.revision == MODERN and methods.is_unknown(method)):
+            self._send(message)
+        elif self.revision != MODERN:  # a server may be through its handshake before the client is
+            self._early.append(message)
 
     async def _ask(self, question: Question, calls: Sequence[Reply]) -> Json:
+        if (held := self._pending_calls.task_of(calls)) is not None:
+            return await self._ask_in_task(question, *held)
         inbound = self._pending_calls.request_of(calls)
         if inbound.modern if inbound else self.revision == MODERN:
             return await self._pending_calls.ask(question, calls)
@@ -302,3 +326,14 @@ class Session:
             (inbound.send if inbound and inbound.open else self._send)(message)
 
         return await self._questions.ask(question, send)
+
+    async def _ask_in_task(
+        self, question: Question, task: ClientTask, call: InboundRequest
+    ) -> Json:
+        if call.modern:
+            return await task.questions.ask(question)
+        with task.questions.holding(question):
+            if call.send != self._send:  # over HTTP, the way to the client is its `tasks/result`
+                await task.until(lambda: task.result_streams)
+            question = attrs.evolve(question, params=tasks.related(question.params, task.id))
+            return tasks.related(await self._questions.ask(question, task.send), None)

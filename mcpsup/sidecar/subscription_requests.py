@@ -9,13 +9,17 @@ from mcpsup.errors import Error, ServerError
 from mcpsup.protocol import messages, revisions
 from mcpsup.protocol.codec import Json, as_list, as_object, as_scalar, kind_of
 from mcpsup.protocol.revisions import KINDS, Kind
+from mcpsup.sidecar import task_requests
+from mcpsup.sidecar.client_task import ClientTask
 from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.inbound_request import InboundRequest
+from mcpsup.sidecar.task_store import MAX_TASKS
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.request import CallRequest
 
 MAX_URIS: Final = 1000
 _URIS: Final = "resourceSubscriptions"
+_TASKS: Final = "taskIds"
 
 
 class ListenRequests:
@@ -37,15 +41,28 @@ class ListenRequests:
             or not all(isinstance(one, str) for one in uris)
         ):
             raise ServerError(messages.INVALID_PARAMS, f"{_URIS} must list up to {MAX_URIS:,} URIs")
+        held_tasks = self._tasks_among(asked.get(_TASKS), inbound)
         self._wanted[inbound] = uris
+
+        def on_task(task: ClientTask) -> None:
+            _tell(inbound, "notifications/tasks", task.details())
+
         try:
             agreed: Json = {kind.filter: True for kind in KINDS if asked.get(kind.filter)}
             if held := [uri for uri in uris if await self._subscribe(uri)]:
                 agreed[_URIS] = held
+            if held_tasks:
+                agreed[_TASKS] = [task.id for task in held_tasks]
             self._agreed[inbound] = agreed
             _tell(inbound, "notifications/subscriptions/acknowledged", {"notifications": agreed})
+            for task in held_tasks:
+                task.listeners[on_task] = None
+                if task.outcome is not None or task.questions:
+                    on_task(task)
             await trio.sleep_forever()
         finally:
+            for task in held_tasks:
+                task.listeners.pop(on_task, None)
             del self._wanted[inbound]
             self._agreed.pop(inbound, None)
             for uri in set(uris).difference(*self._wanted.values()):
@@ -64,6 +81,17 @@ class ListenRequests:
     def end_all(self) -> None:
         for inbound in list(self._wanted):
             inbound.succeed({"_meta": {revisions.SUBSCRIPTION_ID: inbound.request.id}})
+
+    def _tasks_among(self, ids: object, inbound: InboundRequest) -> list[ClientTask]:
+        """An id that is not the client's own is left out of what is agreed."""
+        if not (given := as_list(ids, MAX_TASKS)) or not self._view.offers_tasks(inbound.revision):
+            return []
+        task_requests.check_allowed(inbound)
+        found = []
+        for id in given:
+            with contextlib.suppress(ServerError):
+                found.append(self._view.tasks.find(self._client, as_scalar(id)))
+        return found
 
     async def _subscribe(self, uri: str) -> bool:
         request = CallRequest(

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error
+from mcpsup.observe.events import Warned
 from mcpsup.observe.states import COMING_UP, OFF, State
 from mcpsup.observe.stats import CallStats
 from mcpsup.observe.status import ServerStatus
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import MODERN
+from mcpsup.protocol.revisions import MODERN, Era
 from mcpsup.supervision import messages
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.child import Child, ChildContext, ForChild
@@ -40,6 +41,7 @@ class Listing(Struct, frozen=True):
 
     actor: "Actor"
     refresh: Refresh
+    is_second: bool = False  # it is the list of the child for the other era
 
 
 class Changed(Struct, frozen=True):
@@ -80,6 +82,7 @@ class Actor:
             self._mailbox.send,
             self._to_spawn.append,
             self._on_child_change,
+            self._on_child_start,
             lambda refresh: inbox(Listing(self, refresh)),
             self.stats,
             RootsHistory(),
@@ -87,7 +90,7 @@ class Actor:
         )
         clients = ClientRegistry(config.name, context.sole_client, context.log_clients, roots)
         self._shared = Child(config, context, self._parent, clients, known)
-        self._children = Children(self._shared, self._new_own_child)
+        self._children = Children(self._shared, self._new_child)
         self._shared.step(events.Configured())
 
     def send(self, message: messages.ServerMessage) -> None:
@@ -118,7 +121,7 @@ class Actor:
                 if not mail.reply.is_done:
                     child = self._children.choose(mail.request)
                     child.admit(mail)
-                    if mail.request.kind and (lists := self.lists):
+                    if mail.request.kind and (lists := self.lists_for(mail.request.era)):
                         lists.use(mail.request.kind, fresh_for=_FRESH_FOR_CALLS)
             elif isinstance(mail, events.Command):
                 self._on_command(mail)
@@ -169,19 +172,42 @@ class Actor:
             case messages.Unsubscribe(client, uri):
                 children.of(client).subscriptions.unsubscribe(client, uri)
             case messages.ClientGone(client):
-                self._shared.subscriptions.unsubscribe(client)
+                for child in (self._shared, children.of(client)):
+                    child.subscriptions.unsubscribe(client)
                 children.dismiss(client, events.Retire("none"))
             case messages.ClientRootsChanged(client) if children.of(client).clients.sole is client:
                 children.of(client).roots_changed(is_ours=False)
+            case messages.Meet() if self._shared.clients.sole is not None:
+                self._shared.reopen()
+            case messages.Meet(era):
+                children.eras.meet(era, is_call=False)
+            case messages.ClientNotified(client, method, params):
+                children.start_for(client).pass_on(method, params)
             case messages.LogLevelsChanged():
                 for child in children:
                     child.subscriptions.update_log_level()
 
-    def _new_own_child(self, config: ServerConfig, client: Client) -> Child:
-        # The catalog is the same for all clients, so what this child lists changes nothing.
-        parent = replace(self._parent, publish=lambda refresh: refresh.done.set())
-        clients = ClientRegistry(config.name, client, [client], self._roots)
-        return Child(config, self._context, parent, clients)
+    def _new_child(self, config: ServerConfig, client: Client | None) -> Child:
+        """A client's own, or with None one for the clients of the other era."""
+
+        def publish(refresh: Refresh) -> None:
+            if child is self._children.eras.second:
+                self._inbox(Listing(self, refresh, is_second=True))
+            else:  # the catalog is the same for all clients of an era
+                refresh.done.set()
+
+        readers = self._context.log_clients if client is None else [client]
+        clients = ClientRegistry(config.name, client, readers, self._roots)
+        child = Child(config, self._context, replace(self._parent, publish=publish), clients)
+        return child
+
+    def _on_child_start(self, child: Child, failure: Failure | None) -> None:
+        if self._children.on_start(child, failure) and failure is not None:
+            era = child.config.protocol
+            message = (
+                f"{era} clients are served in the other era, since a second copy {failure.cause}"
+            )
+            self._context.emit(Warned(server=self.name, message=message))
 
     def _on_child_change(self, child: Child) -> None:
         self._children.on_change(child)
@@ -238,8 +264,28 @@ class Actor:
     @property
     def server_info(self) -> ServerInfo | None:
         """What it said of itself in its latest handshake."""
-        worker = self._shared.worker
-        return (worker and worker.server_info) or self.known
+        return self._shared.server_info
+
+    def server_info_for(self, era: Era) -> ServerInfo | None:
+        return self._children.eras.child_for(era).server_info or self.server_info
+
+    @property
+    def second_era(self) -> str | None:
+        """The era whose clients have a child of their own, if there is one."""
+        second = self._children.eras.second
+        return second.config.protocol if second else None
+
+    def has_met(self, era: Era) -> bool:
+        return self._shared.clients.sole is not None or era in self._children.eras.met
+
+    def is_opening_for(self, era: Era, *, with_lists: bool) -> bool:
+        """Whether a process is being started for a client of that era, which has just come."""
+        child = self._children.eras.child_for(era)
+        attempt, worker = phases.attempt_of(child.phase), child.worker
+        if attempt is None or not (attempt.is_reopening or child is not self._shared):
+            return False
+        is_greeted = worker is not None and worker.server_info and not worker.is_ending
+        return (attempt.is_reopening or attempt.is_first) and (with_lists or not is_greeted)
 
     @property
     def last_failure(self) -> Failure | None:
@@ -249,8 +295,10 @@ class Actor:
     @property
     def lists(self) -> ListRefresher | None:
         """While it is ready, the one to ask for fresh lists."""
-        worker = self._shared.worker
-        return worker.refresher if worker and self.state is State.READY else None
+        return self._shared.refresher
+
+    def lists_for(self, era: Era) -> ListRefresher | None:
+        return self._children.eras.child_for(era).refresher
 
     @property
     def running_calls(self) -> tuple[str, ...]:

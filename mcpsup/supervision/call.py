@@ -6,6 +6,7 @@ from collections.abc import Callable
 import attrs
 import trio
 
+from mcpsup.client.server_task import ServerTask
 from mcpsup.supervision.reply import Reply, Route
 from mcpsup.supervision.request import CallRequest
 
@@ -51,7 +52,16 @@ class Call:
     timer: int = 0  # its number in `Deadlines`
     deliveries: int = 0  # how many workers read it and ended without an answer
     not_before: float = -math.inf  # a server may ask for a pause before a replay
-    # A replay counts its progress from the start again, but the caller must see it only rise.
+    task: ServerTask | None = None  # once the server has made one of it
+    # A replay or a new round counts its progress from the start, but the caller must see it rise.
     highest_progress: float = -math.inf
     progress_to_beat: float = -math.inf
+    progress_source: tuple[int, int] = (0, 0)  # the attempt and the request that reported last
     on_failure: tuple[Callable[[], None], ...] = ()  # if it ends without a result
+
+    def note_progress(self, amount: float, request_id: int) -> bool:
+        """Whether the caller is to hear of it."""
+        if (source := (self.reply.attempts, request_id)) != self.progress_source:
+            self.progress_source, self.progress_to_beat = source, self.highest_progress
+        self.highest_progress = max(self.highest_progress, amount)
+        return amount > self.progress_to_beat

@@ -11,11 +11,12 @@ from mcpsup.client.exchange import Exchange
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, FailureKind
 from mcpsup.observe.events import CallResent
-from mcpsup.protocol.codec import Json, as_number
+from mcpsup.protocol.codec import as_number
 from mcpsup.supervision import call_failures
 from mcpsup.supervision.call import Call, Timeout
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
+from mcpsup.supervision.exchanges import Exchanges
 from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.last_advance import LastAdvance
 from mcpsup.supervision.messages import (
@@ -26,10 +27,12 @@ from mcpsup.supervision.messages import (
     Progressed,
     QueueMessage,
     Submit,
+    TaskChanged,
     Unblocked,
 )
 from mcpsup.supervision.replay import may_resend
 from mcpsup.supervision.reply import Outcome
+from mcpsup.supervision.request import CallRequest
 from mcpsup.supervision.restart_notices import RestartNotices
 from mcpsup.supervision.sent_calls import SentCalls
 from mcpsup.transports.base import Failure, Unanswered
@@ -56,9 +59,11 @@ class CallQueue:
         self._context = context
         self._clients = clients
         self._post = post
+        self._exchanges = Exchanges(config.name, clients, context.rules, post)
         self._why_not_ready = why_not_ready
         self._waiting = OrderedDict[Call, None]()  # a queue from which any member can leave
         self._accepts_calls: Callable[[], bool] = _never
+        self._tasks_due = math.inf
         self._generation = 0  # how many workers have been attached
         self._notices = RestartNotices(config.name)
         self._progress = LastAdvance()
@@ -114,7 +119,9 @@ class CallQueue:
             case Answered():
                 self._on_answer(message.exchange)
             case Progressed():
-                self._on_progress(message.call, message.progress)
+                self._on_progress(message)
+            case TaskChanged():
+                self._on_task(message.exchange)
             case Cancelled():
                 self._release(message.call, message.reason)
             case Overdue() if self._is_in_time(message.call):
@@ -128,7 +135,7 @@ class CallQueue:
             self._watchers.unpark_all()
         while self._waiting and (sent := self.sent) is not None and self._accepts_calls():
             # Behind a backlog, a call is better off here, where it can still be withdrawn.
-            is_full = len(sent.running) >= self._config.max_concurrency
+            is_full = len(sent.running) - len(sent.held_tasks) >= self._config.max_concurrency
             if is_full or sent.connection.transport.backlog:
                 return
             now = trio.current_time()
@@ -143,35 +150,27 @@ class CallQueue:
                 self._end(call, self._not_sent(call))
 
     def _send(self, call: Call, sent: SentCalls) -> None:
-        request, server, connection = call.request, self._config.name, sent.connection
-        if (why := self._reason_not_to_send(call)) is not None:
-            self._end(call, self._not_sent(call, why))
+        if (refusal := self._refusal(call)) is not None:
+            self._end(call, refusal)
             return
-        is_stateful = self._config.stateful and not request.is_probe
-        if is_stateful and self._notices.tell(request, self._generation, assume_restart=True):
-            self._end(call, call_failures.state_lost(server))
+        exchange = sent.running[call] = self._exchanges.new(call, sent.connection)
+        if call.task is not None:
+            sent.connection.resume(exchange)
             return
-        exchange = sent.running[call] = Exchange(
-            connection.probe_method if request.is_probe else request.method,
-            call.route.params,
-            on_done=self._post_answer,
-            # Always asked for, since progress is what renews the timeout.
-            on_progress=None if request.is_probe else lambda one: self._post(Progressed(call, one)),
-            capabilities=self._clients.capabilities_for(request) if connection.modern else None,
-            log_level=request.log_level or request.client.log_level(server),
-            relays_input=self._clients.relays_input(request),
-            caller=call,
-        )
-        call.progress_to_beat = call.highest_progress
         call.reply.note_attempt()
         try:
-            connection.start(exchange)
+            sent.connection.start(exchange)
         except TypeError as error:
-            del sent.running[call]
+            sent.remove(call)
             self._end(call, error)
 
-    def _post_answer(self, exchange: Exchange) -> None:
-        self._post(Answered(exchange))
+    def _refusal(self, call: Call) -> CallFailed | None:
+        if (why := self._reason_not_to_send(call)) is not None:
+            return self._not_sent(call, why)
+        is_stateful = self._config.stateful and not call.request.is_probe and call.task is None
+        if is_stateful and self._notices.tell(call.request, self._generation, assume_restart=True):
+            return call_failures.state_lost(self._config.name)
+        return None
 
     def _on_answer(self, exchange: Exchange) -> None:
         call: Call = exchange.caller
@@ -181,12 +180,12 @@ class CallQueue:
         self._note_use(call, sent)
         if not (call.request.is_probe or isinstance(exchange.error, Unanswered)):
             sent.note_answer(exchange)
-        del sent.running[call]  # only now, so that after a bug it still counts as sent
+        sent.remove(call)  # only now, so that after a bug it still counts as sent
 
     def _settle(self, call: Call, exchange: Exchange) -> None:
         request, error = call.request, exchange.error
         if isinstance(error, Unanswered):
-            self._on_unanswered(call, error, began=exchange.rounds > 0)
+            self._on_unanswered(call, exchange, error)
             return
         if error is not None:
             self._clients.note_url_elicitations_in(error, request.client)
@@ -212,12 +211,36 @@ class CallQueue:
 
     # Timeouts and cancellations.
 
-    def _on_progress(self, call: Call, progress: Json) -> None:
+    def _on_progress(self, report: Progressed) -> None:
+        call = report.call
         self._progress.note_report(trio.current_time())
         call.timeout.renew()  # the timer looks again when the old deadline comes
-        if (amount := as_number(progress["progress"]) or 0) > call.progress_to_beat:
-            call.highest_progress = max(call.highest_progress, amount)
-            call.reply.report_progress(progress)
+        if call.note_progress(as_number(report.progress["progress"]) or 0, report.request_id):
+            call.reply.report_progress(report.progress)
+
+    def _on_task(self, exchange: Exchange) -> None:
+        """A task lives as long as its server answers for it, unless its caller has to wait."""
+        call: Call = exchange.caller
+        if (sent := self.sent) is None or sent.running.get(call) is not exchange:
+            return
+        assert exchange.task is not None
+        call.task = exchange.task
+        if call.request.task is not None and call not in sent.held_tasks:
+            sent.held_tasks.add(call)
+            call.timeout.limit = self._tasks_due
+            call.timeout.renew()
+            self._set_timer(call)
+        call.timeout.renew()
+        call.reply.report_task(call.task)
+
+    def limit_tasks(self, *, is_draining: bool) -> None:
+        """A drain waits for tasks for `maxTimeout` at most. Otherwise they have no limit."""
+        due = min(self._tasks_due, trio.current_time() + self._config.max_timeout)
+        self._tasks_due = due if is_draining else math.inf
+        for call in self.sent.held_tasks if self.sent else ():
+            call.timeout.limit = self._tasks_due
+            call.timeout.deadline = min(call.timeout.deadline, self._tasks_due)
+            self._set_timer(call)
 
     def open_question(self, asked: InputRequest) -> None:
         """A question renews its calls. If only one can be waiting for it, that one is held."""
@@ -257,7 +280,7 @@ class CallQueue:
             return
         if exchange.is_done:  # its answer is further on in the mailbox
             return
-        del sent.running[call]
+        sent.remove(call)
         tell = self._config.forward_cancel and not request.is_probe
         if sent.connection.abandon(exchange, reason=reason if tell else None):
             self._end(call, self._not_sent(call))
@@ -270,19 +293,20 @@ class CallQueue:
 
     # Calls that get no answer.
 
-    def _on_unanswered(self, call: Call, error: Unanswered, *, began: bool) -> None:
+    def _on_unanswered(self, call: Call, exchange: Exchange, error: Unanswered) -> None:
         server = self._config.name
         if error.kind == "bad_reply":
             self._end(call, call_failures.bad_reply(server, str(error)))
-        elif error.kind == "outcome_unknown":
+        elif error.kind == "outcome_unknown" and exchange.task is None:
             call.not_before = trio.current_time() + error.retry_after
-            if call.not_before >= call.timeout.deadline or not self._resends(call, delivered=True):
+            is_late = call.not_before >= call.timeout.deadline
+            if is_late or not self._resends(call, exchange, delivered=True):
                 self._end(call, call_failures.cut_off(server, str(error)))
                 return
             self._put_first(call)
             if error.retry_after:
                 self._context.deadlines.add(call.not_before, self._post, Unblocked())
-        elif began:
+        elif exchange.rounds:
             self._end(call, call_failures.cut_off(server, str(error)))
         else:
             self._end(call, self._not_sent(call, str(error), error.kind))
@@ -291,10 +315,14 @@ class CallQueue:
         self._waiting[call] = None
         self._waiting.move_to_end(call, last=False)
 
-    def _resends(self, call: Call, *, delivered: bool) -> bool:
-        """Whether a call that was cut off is to be sent again."""
+    def _resends(self, call: Call, exchange: Exchange, *, delivered: bool) -> bool:
+        """Whether a call that was cut off is to be sent again, or its task to be looked for."""
+        if exchange.task is not None:
+            call.deliveries += 1
+            return not call.reply.is_done
         # Asked only now, since a call that woke the server was routed by a saved catalog.
-        request, repeatable = call.request, self._context.rules.is_repeatable(call)
+        request = call.request
+        repeatable = "task" not in exchange.params and self._context.rules.is_repeatable(call)
         again = not call.reply.is_done and may_resend(
             delivered=delivered, repeatable=repeatable, deliveries=call.deliveries
         )
@@ -357,7 +385,7 @@ class CallQueue:
         for call, exchange in sent.running.items():
             if delivered := sent.connection.was_read(exchange):
                 self._note_use(call, sent)
-            if self._resends(call, delivered=delivered):
+            if self._resends(call, exchange, delivered=delivered):
                 resent.append(call)
             else:
                 self._end(call, call_failures.cut_off(self._config.name, str(failure)))
@@ -372,6 +400,16 @@ class CallQueue:
         for call in waiting:
             self._end(call, self._not_sent(call) if call.deliveries else error())
 
+    def hand_over(self, is_moving: Callable[[CallRequest], bool]) -> list[Submit]:
+        """Give up waiting calls that no worker has seen, for another child to take."""
+        calls = [one for one in self._waiting if not one.reply.attempts and is_moving(one.request)]
+        for call in calls:
+            del self._waiting[call]
+            self._context.deadlines.discard(call.timer)
+            for undo in call.on_failure:
+                undo()
+        return [Submit(one.request, one.route, one.reply) for one in calls if not one.reply.is_done]
+
     def reconfigure(self, config: ServerConfig) -> None:
         self._config = config
 
@@ -384,7 +422,7 @@ class CallQueue:
             if sent is not None and (exchange := sent.running.get(call)):
                 if exchange.is_done or not sent.connection.take_back(exchange):
                     continue
-                del sent.running[call]
+                sent.remove(call)
             self._waiting.pop(call, None)
             self._end(call, self._not_sent(call, why))
         self._send_waiting()

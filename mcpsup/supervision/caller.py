@@ -8,9 +8,10 @@ import attrs
 import trio
 
 from mcpsup.errors import ServerError
-from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.capabilities import of_client
+from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
-from mcpsup.protocol.revisions import QUESTIONS
+from mcpsup.protocol.revisions import IDENTITY, MODERN
 from mcpsup.supervision.reply import Reply
 
 _MAX_REMOVED: Final = 10_000
@@ -18,7 +19,7 @@ _MAX_REMOVED: Final = 10_000
 
 @attrs.frozen
 class Question:
-    """A server's request for input: `elicitation/create` or `sampling/createMessage`."""
+    """A server's request to a client, such as `elicitation/create` or `sampling/createMessage`."""
 
     server: str
     method: str
@@ -55,20 +56,30 @@ class Client:
     # Gets the server's name, a notification's method and params, and the calls likewise.
     notify: Callable[[str, str, Json, Sequence[Reply]], None] = lambda *_: None
     capabilities: Json = attrs.Factory(dict)
+    identity: Json = IDENTITY  # its `clientInfo`
+    revision: str | None = None  # None for one that has no era of its own, as the library
+    endpoint: str | None = None  # the one server that it is in front of, if so
     introduced: trio.Event = attrs.Factory(trio.Event)
     log_levels: dict[str | None, str] = attrs.Factory(dict)  # by server; None for all
     unasked_log_level: str | None = None  # what it gets of its own calls' logs without asking
     anonymous: bool = False  # it lasts for one request
     revived: bool = False  # it was some other process's client before
     is_gone: bool = False
-    is_modern: bool = False  # so it can be asked only during a call
     servers: frozenset[str] | None = None  # the only ones that it may use
     conversation: Conversation = attrs.Factory(Conversation)
     name: str = "unknown"  # as it says itself
     id: int = attrs.Factory(itertools.count(1).__next__)
 
-    def introduce(self, capabilities: Json) -> None:
-        self.capabilities = answerable(capabilities)
+    @property
+    def is_modern(self) -> bool:
+        """Such a client can be asked only during a call."""
+        return self.revision == MODERN
+
+    def introduce(
+        self, capabilities: Json, identity: Json | None = None, revision: str | None = None
+    ) -> None:
+        self.capabilities = of_client(capabilities, has_one_server=self.endpoint is not None)
+        self.identity, self.revision = identity or IDENTITY, revision
         self.introduced.set()
 
     def set_log_level(self, level: str, server: str | None) -> None:
@@ -82,12 +93,3 @@ class Client:
 
     def log_level(self, server: str) -> str | None:
         return self.log_levels.get(server) or self.log_levels.get(None)
-
-
-def answerable(capabilities: Json) -> Json:
-    """The part of a client's capabilities that works through mcpsup."""
-    return {
-        name: as_object(capabilities[name])
-        for name in QUESTIONS.values()
-        if capabilities.get(name) not in (None, False)
-    }

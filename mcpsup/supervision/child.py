@@ -10,7 +10,9 @@ import attrs
 import trio
 from msgspec import Struct
 
-from mcpsup.client.handshake import ServerInfo, VersionNegotiator
+from mcpsup.client.connection import Connection
+from mcpsup.client.handshake import ServerInfo
+from mcpsup.client.negotiator import VersionNegotiator
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Closed, Error
 from mcpsup.observe import events as seen
@@ -22,10 +24,11 @@ from mcpsup.protocol.codec import Json
 from mcpsup.supervision import call_failures, messages, monitors
 from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.client_delivery import ClientDelivery
+from mcpsup.supervision.client_notifications import ClientNotifications
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.lifecycle import actions, events, phases, transitions
-from mcpsup.supervision.list_refresher import Refresh
+from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.roots_gate import RootsHistory
 from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
@@ -46,6 +49,8 @@ class ChildContext(Struct, frozen=True):
     send: Callable[[ForChild], object]  # to its mailbox
     spawn: Callable[[Callable[[], Awaitable[None]]], None]  # a task in its nursery
     on_change: Callable[["Child"], None]  # of the phase
+    # Its start has come to an end, good or bad, and its waiting calls may yet be moved.
+    on_start: Callable[["Child", Failure | None], None]
     publish: Callable[[Refresh], object]
     stats: CallStats
     roots_history: RootsHistory
@@ -86,13 +91,23 @@ class Child:
         self._for_workers = WorkerContext(
             self._post, parent.publish, self.queue, clients, parent.roots_history
         )
-        self._negotiator = VersionNegotiator(config.protocol)
+        self.negotiator = VersionNegotiator.of(config)
+        self._notifications = ClientNotifications()
         self._numbers = itertools.count(1)
         self._monitors: list[trio.CancelScope] = []
 
     @property
     def takes_calls(self) -> bool:
         return self.state in TAKES_CALLS and not isinstance(self.phase, phases.DrainingAll)
+
+    @property
+    def server_info(self) -> ServerInfo | None:
+        """What its server said of itself in the latest handshake."""
+        return (self.worker and self.worker.server_info) or self.known
+
+    @property
+    def refresher(self) -> ListRefresher | None:
+        return self.worker.refresher if self.worker and self.state is State.READY else None
 
     def refusal(self) -> Error:
         """What a call gets that is not taken."""
@@ -133,7 +148,7 @@ class Child:
         old, self.config = self.config, config
         self.queue.reconfigure(config)
         if is_relaunch := config.launch != old.launch:
-            self._negotiator = VersionNegotiator(config.protocol)
+            self.negotiator = VersionNegotiator.of(config)
             self.known = self.known if self.state in RUNNING else None
         if is_relaunch or not config.standby:
             self.standby.drop()
@@ -143,6 +158,16 @@ class Child:
                 worker.reconfigure(config)
         self.restart_monitors()
         self.refuse_forbidden()
+
+    def pass_on(self, method: str, params: Json) -> None:
+        self._notifications.send(method, params, self._connection)
+
+    def reopen(self) -> None:
+        """Replace a worker whose handshake does not suit the clients as they now are."""
+        worker, profile = self.worker, self.clients.profile
+        if worker and worker.profile and self.negotiator.would_differ(worker.profile, profile):
+            self.negotiator.forget_era()
+            self.step(events.Reopen())
 
     def refuse_forbidden(self) -> None:
         self.queue.refuse_forbidden()
@@ -185,6 +210,7 @@ class Child:
             case messages.Notified():
                 self._delivery.on_notification(news, worker)
             case messages.Unblocked():
+                self._notifications.flush(self._connection)
                 self.queue.handle(news)
             case messages.Asked():
                 self._delivery.on_question(news.input_request, worker)
@@ -195,6 +221,7 @@ class Child:
             case messages.Listed():
                 self.subscriptions.restore(news.connection, news.restored)
             case messages.BecameReady():
+                self._parent.on_start(self, None)
                 self.step(events.WorkerReady())
             case messages.RootsOutdated():
                 self.step(events.Outdated())
@@ -213,6 +240,8 @@ class Child:
     def _on_ended(self, worker: Worker, failure: Failure) -> None:
         self.worker, now = None, trio.current_time()
         self.subscriptions.detach()
+        if worker.ready_at is None and isinstance(self.phase, phases.Launching):
+            self._parent.on_start(self, failure)
         self.step(
             events.WorkerEnded(
                 failure=failure,
@@ -228,7 +257,7 @@ class Child:
 
     def _on_finding(self, finding: events.Event | messages.StandbyDue) -> None:
         if isinstance(finding, messages.StandbyDue):
-            self.standby.keep(self._start_worker(attrs.evolve(self._negotiator)))
+            self.standby.keep(self._start_worker(attrs.evolve(self.negotiator)))
             return
         before = self.phase
         # A call may have been ahead of this in the mailbox.
@@ -263,11 +292,12 @@ class Child:
         match action:
             case actions.Launch():
                 self._parent.stats.restarts += action.is_restart
-                self.worker = self.standby.take() or self._start_worker(self._negotiator)
+                self.worker = self.standby.take() or self._start_worker(self.negotiator)
                 self.worker.go_on_duty()
             case actions.Attach() if (worker := self.worker) and worker.connection:
                 self.known = worker.server_info
                 self.start_duration = trio.current_time() - worker.launched
+                self._notifications.flush(worker.connection)
                 self.queue.attach(worker.connection, worker.accepts_calls)
             case actions.PauseQueue():
                 self.queue.pause()
@@ -307,6 +337,8 @@ class Child:
             self._context.start_limiter.leave(self)
         if self.state not in RUNNING:
             self.standby.drop()
+        is_draining = isinstance(self.phase, phases.DrainingAll | phases.DrainingRunning)
+        self.queue.limit_tasks(is_draining=is_draining)
         if self.state not in TAKES_CALLS:
             self.queue.refuse_waiting(self.refusal)
         pid = self.worker.pid if self.worker else None
@@ -349,6 +381,11 @@ class Child:
         worker = Worker(number, self.config, self._context, self._for_workers, negotiator)
         self._parent.spawn(worker.run)
         return worker
+
+    @property
+    def _connection(self) -> Connection | None:
+        is_ready = isinstance(self.phase, phases.Ready)
+        return self.worker.connection if self.worker and is_ready else None
 
     def _workers(self) -> Iterator[Worker]:
         return filter(None, (self.standby.worker, self.worker))

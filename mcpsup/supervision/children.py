@@ -1,4 +1,4 @@
-"""Which child serves a call: the one that all share, or one that a client has to itself."""
+"""Which child serves a call: the one that all share, one for an era, or a client's own."""
 
 from collections.abc import Callable, Iterator
 from typing import Final
@@ -6,11 +6,15 @@ from typing import Final
 import attrs
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.errors import CallFailed
+from mcpsup.protocol.revisions import Era
 from mcpsup.supervision import call_failures
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.child import Child
+from mcpsup.supervision.eras import Eras, in_era
 from mcpsup.supervision.lifecycle import events, phases
 from mcpsup.supervision.request import CallRequest
+from mcpsup.transports.base import Failure
 
 MAX_COPIES: Final = 64
 
@@ -19,21 +23,23 @@ class Children:
     """An actor's children. Iterating gives those that serve, with the shared one first.
 
     The shared child always exists. It gives the server its state and its catalog. A `stateful`
-    server with several clients also has one child for each client that has called it.
+    server with several clients also has one child for each client that has called it. Any other
+    may have a second one, for the clients of the other era.
     """
 
-    def __init__(self, shared: Child, new: Callable[[ServerConfig, Client], Child]) -> None:
+    def __init__(self, shared: Child, new: Callable[[ServerConfig, Client | None], Child]) -> None:
         self.shared = shared
+        self.eras = Eras(shared, lambda config: new(config, None))
         self._new = new
         self._own: dict[Client, Child] = {}
         self._leaving: dict[Child, None] = {}
 
     def __iter__(self) -> Iterator[Child]:
-        return iter([self.shared, *self._own.values()])
+        return iter([self.shared, *filter(None, [self.eras.second]), *self._own.values()])
 
     def __len__(self) -> int:
         """With those that are on their way out."""
-        return 1 + len(self._own) + len(self._leaving)
+        return 1 + (self.eras.second is not None) + len(self._own) + len(self._leaving)
 
     @property
     def are_retired(self) -> bool:
@@ -41,13 +47,21 @@ class Children:
 
     def of(self, client: Client) -> Child:
         """The one that this client's calls have gone to."""
-        return self._own.get(client, self.shared)
+        return self._own.get(client) or self.eras.child_for(_era_of(client))
 
     def choose(self, request: CallRequest) -> Child:
-        """Starts a client's own child if it needs one. Raises CallFailed if it cannot have one."""
-        shared, client = self.shared, request.client
-        if not shared.config.stateful or shared.clients.sole is client or request.kind is None:
+        """Raises CallFailed if its client needs a child that it cannot have."""
+        is_shared = request.is_probe or request.client is self.shared.clients.sole
+        return self.shared if is_shared else self.start_for(request.client, request.era)
+
+    def start_for(self, client: Client, era: Era | None = None) -> Child:
+        """The child that is to serve this client, which is started if there is none."""
+        shared = self.shared
+        if client is shared.clients.sole:
             return shared
+        if not shared.config.stateful:
+            self.eras.meet(era := era or _era_of(client), is_call=True)
+            return self.eras.child_for(era) if shared.takes_calls else shared
         if client.anonymous:
             why = (
                 "this server keeps state for each client, and a 2026-07-28 HTTP request has no "
@@ -64,24 +78,61 @@ class Children:
                 child.reconfigure(_for_one_client(config))
             else:
                 self.dismiss(client, events.Retire("all"))
+        second = self.eras.second
+        if second is not None and config.protocol == "auto" and not config.stateful:
+            second.reconfigure(in_era(config, second.config.protocol))
+            second = None
         self.shared.reconfigure(config)
+        if second is not None:
+            self._dismiss_second(events.Retire("running"))
+
+    def on_start(self, child: Child, failure: Failure | None) -> bool:
+        """A start shows which eras the server speaks. True if the second child is given up."""
+        if child is self.shared and failure is None:
+            self.eras.arrange()
+            self._move_calls(child)
+        is_new = child.start_duration is None or child.negotiator.era is None
+        if is_given_up := child is self.eras.second and failure is not None and is_new:
+            self._dismiss_second(events.Retire("none"))
+        return is_given_up
 
     def dismiss(self, client: Client, retire: events.Retire) -> None:
         """End a client's own child, if it has one."""
         if (child := self._own.pop(client, None)) is not None:
-            self._leaving[child] = None
-            child.step(retire)
+            self._let_go(child, retire)
 
     def retire(self, retire: events.Retire) -> None:
         for child in list(self._leaving) if retire.is_closing else ():
             child.step(retire)
         for client in list(self._own):
             self.dismiss(client, retire)
+        if (second := self.eras.second) is not None:
+            self.eras.drop_second()
+            self._let_go(second, retire)
         self.shared.step(retire)
 
     def on_change(self, child: Child) -> None:
         if isinstance(child.phase, phases.Retired):
             self._leaving.pop(child, None)
+
+    def _let_go(self, child: Child, retire: events.Retire) -> None:
+        self._leaving[child] = None
+        child.step(retire)
+
+    def _dismiss_second(self, retire: events.Retire) -> None:
+        if (second := self.eras.second) is not None:
+            self.eras.drop_second()
+            self._move_calls(second)
+            self._let_go(second, retire)
+
+    def _move_calls(self, source: Child) -> None:
+        """Those that wait for it, and are now another's to serve."""
+        child_for = self.eras.child_for
+        for submit in source.queue.hand_over(lambda request: child_for(request.era) is not source):
+            try:
+                self.choose(submit.request).admit(submit)
+            except CallFailed as refusal:
+                submit.reply.set(refusal)
 
     def _start_own(self, client: Client) -> Child:
         shared = self.shared
@@ -97,3 +148,7 @@ class Children:
 
 def _for_one_client(config: ServerConfig) -> ServerConfig:
     return attrs.evolve(config, start="eager", standby=False)
+
+
+def _era_of(client: Client) -> Era:
+    return "modern" if client.is_modern else "legacy"

@@ -11,13 +11,14 @@ import trio
 from mcpsup.client.exchange import Exchange
 from mcpsup.errors import ServerError
 from mcpsup.observe.events import LogMessage
+from mcpsup.protocol import methods
 from mcpsup.protocol.codec import Json, as_text
 from mcpsup.protocol.messages import INTERNAL_ERROR
-from mcpsup.protocol.revisions import severity
+from mcpsup.protocol.revisions import QUESTIONS, severity
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.caller import Client
-from mcpsup.supervision.client_registry import ClientRegistry, check_can_answer
+from mcpsup.supervision.client_registry import ClientRegistry, unknown_method
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.messages import Notified
@@ -44,6 +45,7 @@ class ClientDelivery:
     ) -> None:
         self._server = server
         self._emit = context.emit
+        self._endpoint_clients = context.endpoint_clients
         self._clients = clients
         self._queue = queue
         self._subscriptions = subscriptions
@@ -55,10 +57,12 @@ class ClientDelivery:
         calls, candidates = self._concerned(asked.about) if serving else ([], set())
         try:
             if (client := self._addressee(candidates)) is None:
+                if asked.question.method not in QUESTIONS:
+                    raise unknown_method(asked.question)
                 if serving and self._refusals.take(trio.current_time()):
                     serving.warn(f"its {asked.question.method} was refused: {NO_ADDRESSEE}")
                 raise ServerError(INTERNAL_ERROR, NO_ADDRESSEE)
-            check_can_answer(client, calls, asked.question)
+            self._clients.check_can_answer(client, calls, asked.question)
         except ServerError as error:
             asked.refuse(error)
             return
@@ -79,6 +83,18 @@ class ClientDelivery:
                 self._pass_on_log(message, self._addressee(candidates), calls, per_request)
             elif self._own_logs.take(trio.current_time()):
                 self._keep_log(message, worker)
+        elif methods.is_unknown(notified.method):
+            self._pass_on_unknown(notified)
+
+    def _pass_on_unknown(self, notified: Notified) -> None:
+        """Without a caller it is about the server itself, and for all who are in front of it."""
+        calls, candidates = self._concerned(notified.about)
+        readers = [*self._endpoint_clients.get(self._server, ())] if not candidates else []
+        if (caller := self._addressee(candidates)) is not None:
+            readers = [caller]
+        for client in filter(self._clients.takes_unknown, readers):
+            replies = [call.reply for call in calls]
+            client.notify(self._server, notified.method, notified.params, replies)
 
     def _concerned(self, about: Exchange | None) -> tuple[list[Call], set[Client]]:
         """The calls that may have caused a message, and the clients that it may be for."""
@@ -102,9 +118,7 @@ class ClientDelivery:
         else:
             current = caller.log_level(self._server)
             stated = [level for call in calls if (level := call.request.log_level or current)]
-            is_unasked = not per_request or caller is self._clients.sole
-            unasked = caller.unasked_log_level if is_unasked else None
-            wanted = min(stated, key=severity, default=unasked)
+            wanted = min(stated, key=severity, default=caller.unasked_log_level)
             readers[caller] = wanted if per_request else current or wanted
         for client, level in readers.items():
             if level is not None and severity(message["level"]) >= severity(level):

@@ -5,24 +5,39 @@ from typing import Any, Final
 
 import trio
 
+from mcpsup.client.negotiator import ClientProfile
 from mcpsup.errors import ServerError
+from mcpsup.protocol import methods
+from mcpsup.protocol.capabilities import SHOWS_APPS
 from mcpsup.protocol.codec import Json, as_list, as_object, is_empty
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
-from mcpsup.protocol.revisions import QUESTIONS, URL_ELICITATION_REQUIRED
+from mcpsup.protocol.revisions import (
+    IDENTITY,
+    LEGACY,
+    MODERN,
+    QUESTIONS,
+    URL_ELICITATION_REQUIRED,
+    Era,
+)
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.caller import Client, Question
 from mcpsup.supervision.request import CallRequest
+from mcpsup.text import quoted
 
 # How long a handshake waits for the one client to say what it can do.
 _INTRODUCTION_WAIT: Final = 1
 _MAX_URL_ELICITATIONS: Final = 1024
-_FOR_ANY_CLIENT: Final[Json] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
+_FOR_ANY_CLIENT: Final[Json] = {
+    "elicitation": {"form": {}, "url": {}},
+    "sampling": {},
+    "extensions": SHOWS_APPS,
+}
 
 
 class ClientRegistry:
     """The clients of one child: either one that is known from the start, or any number.
 
-    It decides which capabilities and roots the server is given.
+    It decides which era, identity, capabilities and roots the server is given.
     """
 
     def __init__(
@@ -33,6 +48,7 @@ class ClientRegistry:
         roots: list[Json] | None,
     ) -> None:
         self.sole = sole
+        self.era: Era = "legacy"  # that a shared server is opened in, if it can be
         self._server = server
         self._log_clients = log_clients
         self._own_roots = roots  # from the config or the library; None if there are none to offer
@@ -41,15 +57,40 @@ class ClientRegistry:
             str, Client
         ] = {}  # who was sent to a URL, by the elicitation's id
 
-    async def capabilities(self) -> Json:
+    async def until_introduced(self) -> None:
+        if self.sole is not None:
+            with trio.move_on_at(self._patience):
+                await self.sole.introduced.wait()
+
+    @property
+    def profile(self) -> ClientProfile:
         """What the server is told in its handshake."""
-        if self.sole is None:
-            return self._with_roots(_FOR_ANY_CLIENT)
-        with trio.move_on_at(self._patience):
-            await self.sole.introduced.wait()
-        introduced = self.sole.introduced.is_set()
+        if (sole := self.sole) is None:
+            revision = MODERN if self.era == "modern" else LEGACY[0]
+            offered = self._with_roots(_FOR_ANY_CLIENT)
+            return ClientProfile(IDENTITY, offered, revision, is_shared=True)
         unknown = _FOR_ANY_CLIENT | {"roots": {"listChanged": True}}
-        return self._with_roots(self.sole.capabilities if introduced else unknown)
+        stated = sole.capabilities if sole.introduced.is_set() else unknown
+        return ClientProfile(sole.identity, self._with_roots(stated), sole.revision)
+
+    def takes_unknown(self, client: Client) -> bool:
+        """Whether it gets this server's requests and notifications that mcpsup does not know."""
+        is_host = client.revision is not None
+        return is_host and (client.endpoint == self._server or client is self.sole)
+
+    def check_can_answer(self, client: Client, calls: Sequence[Call], question: Question) -> None:
+        """Raises ServerError if the client has not offered what the question needs."""
+        if question.method in QUESTIONS:
+            if lacking := _lacking(question, _capabilities(client, calls)):
+                raise ServerError(METHOD_NOT_FOUND, f"the client does not support {lacking}")
+            return
+        # A legacy client may run tasks for its server.
+        is_for_task = (
+            methods.lookup(question.method).is_for_tasks and "tasks" in client.capabilities
+        )
+        is_passed = is_for_task or methods.is_unknown(question.method)
+        if not (is_passed and self.takes_unknown(client)) or client.is_modern:
+            raise unknown_method(question)
 
     def capabilities_for(self, request: CallRequest) -> Json:
         """What a server that takes them with each request is told."""
@@ -124,10 +165,8 @@ class ClientRegistry:
             client.notify(self._server, "notifications/elicitation/complete", params, ())
 
 
-def check_can_answer(client: Client, calls: Sequence[Call], question: Question) -> None:
-    """Raises ServerError if the client has not offered what the question needs."""
-    if lacking := _lacking(question, _capabilities(client, calls)):
-        raise ServerError(METHOD_NOT_FOUND, f"the client does not support {lacking}")
+def unknown_method(question: Question) -> ServerError:
+    return ServerError(METHOD_NOT_FOUND, f"unknown method {quoted(question.method)}")
 
 
 def _capabilities(client: Client, calls: Sequence[Call]) -> Json:

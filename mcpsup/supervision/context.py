@@ -27,3 +27,5 @@ class Context(Struct, frozen=True):
     detached: DetachedProcesses
     sole_client: Client | None  # the only one, if that is known from the start
     log_clients: Collection[Client]  # those that have set a log level, kept by the dispatcher
+    # Those that are in front of one server, by its name. Routing keeps this.
+    endpoint_clients: dict[str, dict[Client, None]]

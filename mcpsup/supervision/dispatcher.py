@@ -84,6 +84,7 @@ class Dispatcher:
             detached=DetachedProcesses(lambda server, message: self._warn(message, server)),
             sole_client=sole_client,
             log_clients=self._log_clients.keys(),
+            endpoint_clients={},
         )
         self._nursery = nursery
         self._inbox = Mailbox[_Mail]()
@@ -156,7 +157,7 @@ class Dispatcher:
         try:
             match mail:
                 case Listing():
-                    self._on_listing(mail.actor, mail.refresh)
+                    self._on_listing(mail.actor, mail.refresh, is_second=mail.is_second)
                 case Changed():
                     self._on_change(mail.actor)
                 case Pending():
@@ -172,14 +173,14 @@ class Dispatcher:
         except Exception as error:
             self._warn(internal_failure(error).cause)
 
-    def _on_listing(self, actor: Actor, refresh: Refresh) -> None:
+    def _on_listing(self, actor: Actor, refresh: Refresh, *, is_second: bool) -> None:
         is_current = not refresh.done.is_set() and self.table.actors.get(actor.name) is actor
         refresh.done.set()
         if is_current and (items := refresh.items) is not None:
-            listed = self.table.catalog.lists(actor.name)[refresh.kind]
+            listed = self.table.own_lists(actor.name)[refresh.kind]
             if actor.state in COMING_UP or items != listed:
                 self._unsaved.add(actor)
-            self.table.put(actor.name, refresh.kind, items)
+            self.table.put(actor.name, refresh.kind, items, is_second=is_second)
         self._on_change(actor)
 
     def _on_change(self, actor: Actor | None) -> None:
@@ -202,7 +203,7 @@ class Dispatcher:
             # Otherwise these are the lists of a launch that a reload is about to replace.
             is_current = is_serving and actor.launch == table.configs[name].launch
             if table.config.saved_catalog and is_current and actor.known and not table.is_closed:
-                self._store.save(table.configs[name], actor.known, table.catalog.lists(name))
+                self._store.save(table.configs[name], actor.known, table.own_lists(name))
 
     def _on_log_level(self, client: Client) -> None:
         if client.is_gone:

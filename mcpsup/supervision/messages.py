@@ -12,6 +12,7 @@ from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import Era
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.input_request import InputRequest
@@ -60,6 +61,20 @@ class ClientGone(Struct, frozen=True):
     client: Client
 
 
+class Meet(Struct, frozen=True):
+    """A client of this era has come, or the only client has said who it is."""
+
+    era: Era
+
+
+class ClientNotified(Struct, frozen=True):
+    """A notification that mcpsup does not know, for the one server that the client is before."""
+
+    client: Client
+    method: str
+    params: Json
+
+
 class Flush(Struct, frozen=True):
     """Call `done`, which tells the sender that its earlier messages have been handled."""
 
@@ -67,7 +82,9 @@ class Flush(Struct, frozen=True):
 
 
 Update = Reconfigure | FiltersChanged | SetRoots | Flush
-ClientUpdate = ClientRootsChanged | LogLevelsChanged | Unsubscribe | ClientGone
+ClientUpdate = (
+    ClientRootsChanged | LogLevelsChanged | Unsubscribe | ClientGone | Meet | ClientNotified
+)
 ServerMessage = Submit | events.Command | Update | ClientUpdate
 
 # From a connection, a caller or the timer, about one call.
@@ -81,7 +98,14 @@ class Answered(Struct, frozen=True):
 
 class Progressed(Struct, frozen=True):
     call: Call
+    request_id: int
     progress: Json
+
+
+class TaskChanged(Struct, frozen=True):
+    """The server has made a task of the exchange, or there is news of that task."""
+
+    exchange: Exchange
 
 
 class Cancelled(Struct, frozen=True):
@@ -97,7 +121,7 @@ class Unblocked(Struct, frozen=True):
     """Something that held the waiting calls back is over."""
 
 
-QueueMessage = Answered | Progressed | Cancelled | Overdue | Unblocked
+QueueMessage = Answered | Progressed | TaskChanged | Cancelled | Overdue | Unblocked
 
 # From a worker.
 

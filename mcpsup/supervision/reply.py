@@ -6,6 +6,7 @@ import trio
 from msgspec import Struct
 
 from mcpsup.catalog.resource_cache import Read
+from mcpsup.client.server_task import ServerTask
 from mcpsup.errors import CallFailed, Closed, Declined, Error, NotFound, ServerError
 from mcpsup.protocol.codec import Json
 
@@ -35,6 +36,7 @@ class Reply:
         "_on_cancel",
         "_on_done",
         "_on_progress",
+        "_on_task",
         "asked",
         "attempts",
         "outcome",
@@ -45,6 +47,7 @@ class Reply:
     def __init__(self, on_done: Callable[[], None] | None = None) -> None:
         self._on_done = on_done
         self._on_progress: Callable[[Json], None] | None = None
+        self._on_task: Callable[[ServerTask], None] | None = None
         self._on_cancel: Callable[[str], object] | None = None
         self.outcome: Outcome | None = None
         self.route: Route | None = None
@@ -55,6 +58,10 @@ class Reply:
     @property
     def is_done(self) -> bool:
         return self.outcome is not None
+
+    @property
+    def has_progress_follower(self) -> bool:
+        return self._on_progress is not None
 
     @property
     def verdict(self) -> str:
@@ -78,6 +85,10 @@ class Reply:
 
     def follow_progress(self, on_progress: Callable[[Json], None]) -> None:
         self._on_progress = on_progress
+
+    def follow_task(self, on_task: Callable[[ServerTask], None]) -> None:
+        """Hear when the server has made a task of the call, and whenever there is news of it."""
+        self._on_task = on_task
 
     async def wait(self) -> None:
         """Until it is done. Cancelling this cancels the call."""
@@ -118,10 +129,14 @@ class Reply:
         if self._on_progress is not None:
             self._on_progress(progress)
 
+    def report_task(self, task: ServerTask) -> None:
+        if self._on_task is not None:
+            self._on_task(task)
+
     def set(self, outcome: Outcome, *, restarted: bool = False) -> None:
         if self.outcome is None:
             self.outcome, self.restarted = outcome, restarted
             on_done = self._on_done
-            self._on_done = self._on_progress = self._on_cancel = None
+            self._on_done = self._on_progress = self._on_task = self._on_cancel = None
             if on_done is not None:
                 on_done()

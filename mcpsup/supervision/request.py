@@ -5,7 +5,7 @@ import trio
 
 from mcpsup.protocol import methods
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import Kind
+from mcpsup.protocol.revisions import Era, Kind
 from mcpsup.supervision.caller import Client, Conversation
 
 
@@ -21,6 +21,9 @@ class CallRequest:
     # What a modern client can be asked during this request, and the logs that it wants of it.
     capabilities: Json | None = None
     log_level: str | None = None
+    # Given by a caller that takes a task in place of the result: a legacy client's `task`, or
+    # an empty one from a modern client with the extension.
+    task: Json | None = None
     fresh: bool = False  # a read that must not come from the cache
     conversation: Conversation | None = None  # if its client has several
     approved_hints: Json | None = None  # the tool's annotations, as `approve` was shown them
@@ -34,6 +37,10 @@ class CallRequest:
         object.__setattr__(self, "kind", kind)
         object.__setattr__(self, "target", self.method if kind is None else str(name))
         object.__setattr__(self, "is_probe", self.method == "ping")
+
+    @property
+    def era(self) -> Era:
+        return "modern" if self.capabilities is not None or self.client.is_modern else "legacy"
 
 
 def check_timeout(timeout: float | None) -> None:

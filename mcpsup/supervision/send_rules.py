@@ -39,10 +39,15 @@ class SendRules:
         entry = self._catalog.find(kind, route.name, route.server)
         return entry is not None and self._policy.is_repeatable(config, call.request.method, entry)
 
+    def task_support(self, call: Call) -> object:
+        """Whether its tool runs as a task in the legacy form: "required", "optional" or neither."""
+        entry = self._catalog.find(TOOLS, call.route.name, call.route.server)
+        return entry and entry.item.get("execution", {}).get("taskSupport")
+
     def reason_not_to_send(self, call: Call) -> str | None:
         """Why it must not be sent, if it must not."""
         config, name = self._configs.get(call.route.server), call.route.name
-        if config is None or call.request.kind is not TOOLS:
+        if config is None or call.request.kind is not TOOLS or call.task is not None:
             return None
         approved = call.request.approved_hints
         is_filtered = config.deny_tools or config.allow_tools is not None

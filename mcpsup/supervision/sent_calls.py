@@ -48,12 +48,18 @@ class SentCalls:
     ) -> None:
         self.connection = connection
         self.running: dict[Call, Exchange] = {}
+        # Those whose callers have been given a task, and wait no more. They take no one's place.
+        self.held_tasks: set[Call] = set()
         self.callers = RecentCallers()
         self._abandoned: dict[int, _Abandoned] = {}  # by request id
         self._progress = progress
         self._is_remote = is_remote
         self._slack = _OVERTAKING if is_remote else 0
         self._times_own_calls = times_own_calls
+
+    def remove(self, call: Call) -> None:
+        del self.running[call]
+        self.held_tasks.discard(call)
 
     def note_answer(self, exchange: Exchange) -> None:
         self._progress.note_answer(self._place(exchange), trio.current_time(), self._open_places)
@@ -94,7 +100,11 @@ class SentCalls:
     def work(self) -> dict[int, float]:
         """The deadlines of the calls that may be keeping the server busy, by id, oldest first."""
         answered, now = self.connection.latest_answered, trio.current_time()
-        sent = [(exchange, call.timeout) for call, exchange in self._read_calls()]
+        sent = [
+            (exchange, call.timeout)
+            for call, exchange in self._read_calls()
+            if call.timeout.deadline < math.inf  # or else it is a task that waits for its user
+        ]
         # A cancelled call gets no answer. One to a later request shows that it blocks nothing.
         sent += [
             (one.exchange, one.timeout)

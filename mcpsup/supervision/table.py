@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.names import Naming
+from mcpsup.catalog.server_catalog import Entry
 from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import Closed, NotFound
@@ -12,8 +13,9 @@ from mcpsup.observe.events import CatalogChanged, Event, Warned
 from mcpsup.observe.states import AT_REST
 from mcpsup.observe.status import ServerStatus
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import Kind
+from mcpsup.protocol.revisions import Era, Kind
 from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.era_lists import EraLists
 from mcpsup.supervision.startup import Startup
 from mcpsup.text import quoted, suggestion
 
@@ -34,6 +36,7 @@ class ServerTable:
         )
         # Told of each change that clients can see. Unlike events, these are never dropped.
         self.watchers: dict[Callable[[CatalogChanged], None], None] = {}
+        self._era_lists: dict[str, EraLists] = {}
         self.child_count = 0  # of all actors, also of those that are on their way out
         self.is_closed = False
         self._emit = emit
@@ -63,20 +66,36 @@ class ServerTable:
     def status(self) -> dict[str, ServerStatus]:
         return {name: actor.status() for name, actor in self.actors.items()}
 
-    def server_info(self, server: str) -> ServerInfo | None:
-        actor = self.actors.get(server)
-        return actor.server_info if actor else None
+    def server_info(self, server: str, era: Era | None = None) -> ServerInfo | None:
+        """With `era`, that of the process which serves the clients of that era."""
+        if (actor := self.actors.get(server)) is None:
+            return None
+        return actor.server_info if era is None else actor.server_info_for(era)
+
+    def for_era(self, kind: Kind, entries: list[Entry], era: Era) -> list[Entry]:
+        """Those that their servers list in this era."""
+
+        def shown(entry: Entry) -> Entry | None:
+            lists, actor = self._era_lists.get(entry.server), self.actors[entry.server]
+            return lists.shown(kind, entry, is_second=actor.second_era == era) if lists else entry
+
+        return list(filter(None, map(shown, entries))) if self._era_lists else entries
+
+    def own_lists(self, server: str) -> dict[Kind, dict[str, Json]]:
+        """Without what only its copy for the other era lists."""
+        lists = self._era_lists.get(server)
+        return lists.first if lists else self.catalog.lists(server)
 
     def offers(self, server: str, capability: str) -> bool:
         return (info := self.server_info(server)) is not None and info.offers(capability)
 
-    def instructions(self) -> dict[str, str]:
+    def instructions(self, era: Era = "legacy") -> dict[str, str]:
         """Those that are to be passed on, by server."""
         return {
             name: info.instructions
             for name, actor in self.actors.items()
             if self.configs[name].expose_instructions
-            and (info := actor.server_info)
+            and (info := actor.server_info_for(era))
             and info.instructions.strip()
             and actor.state not in AT_REST
         }
@@ -102,8 +121,13 @@ class ServerTable:
     def remove(self, server: str) -> None:
         self._change(server, lambda: self.catalog.remove(server))
         del self.configs[server], self.actors[server]
+        self._era_lists.pop(server, None)
 
-    def put(self, server: str, kind: Kind, items: dict[str, Json]) -> None:
+    def put(self, server: str, kind: Kind, items: dict[str, Json], *, is_second: bool) -> None:
+        if is_second and server not in self._era_lists:
+            self._era_lists[server] = EraLists(self.catalog.lists(server))
+        if lists := self._era_lists.get(server):
+            items = lists.put(kind, items, is_second=is_second)
         self._change(server, lambda: self.catalog.put(server, kind, items))
 
     def hide(self, server: str, *, hidden: bool) -> None:

@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
-from mcpsup.client.handshake import HandshakeFailed, ServerInfo, VersionNegotiator
+from mcpsup.client.handshake import HandshakeFailed, ServerInfo
+from mcpsup.client.negotiator import ClientProfile, VersionNegotiator
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ServerError
 from mcpsup.observe.events import ProbeMissed, ServerHung, ServerOutput, Warned
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import KINDS, RESOURCES
+from mcpsup.protocol.revisions import KINDS, RESOURCES, TOOLS
 from mcpsup.supervision import messages, worker_failures
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.call_queue import CallQueue
@@ -81,6 +82,7 @@ class Worker:
         self.ready_at: float | None = None
         self.connection: Connection | None = None
         self.transport: Transport | None = None
+        self.profile: ClientProfile | None = None  # once its handshake has begun
         self.server_info: ServerInfo | None = None
         self.refresher: ListRefresher | None = None
         self.is_ending = False
@@ -197,7 +199,8 @@ class Worker:
         parent = self._parent
         with trio.move_on_at(self.launched + self._config.connect_timeout):
             try:
-                capabilities = await parent.clients.capabilities()
+                await parent.clients.until_introduced()
+                self.profile = parent.clients.profile
                 self._roots = RootsGate(
                     connection,
                     parent.queue,
@@ -205,7 +208,7 @@ class Worker:
                     parent.clients.has_roots,
                     self.on_drained,
                 )
-                self.server_info = await self._negotiator.negotiate(connection, capabilities)
+                self.server_info = await self._negotiator.negotiate(connection, self.profile)
             except HandshakeFailed as error:
                 cause = f"it refused the handshake ({error})"
                 return self._refusal(cause, needs_auth=error.needs_auth)
@@ -338,6 +341,10 @@ class Worker:
         if self.refresher is not None:
             self.refresher.on_notification(method)
         self._report(messages.Notified(method, params, about))
+
+    async def relist_tools(self) -> None:
+        if self.refresher is not None and self.server_info and TOOLS in self.server_info.kinds:
+            await self.refresher.request(TOOLS).done.wait()
 
     def on_output(self, stream: Stream, line: str) -> None:
         self._context.emit(ServerOutput(server=self._config.name, stream=stream, line=line))

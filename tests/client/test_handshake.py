@@ -1,8 +1,9 @@
 import pytest
 import trio
 
-from mcpsup import ServerEnded, ServerError
+from mcpsup import ServerError
 from tests.support.memory import MODERN, Server, answer, ignore, refuse, supervise
+from tests.support.sessions import LEGACY, connect
 
 
 def openings(server):
@@ -10,11 +11,12 @@ def openings(server):
     return [(one["pid"], one["method"]) for one in server.journal if one.get("method") in wanted]
 
 
-async def revision_of(server):
-    async with supervise(server) as sup:
-        assert (await sup.call_tool("a__read")).text == "read"
-        assert not sup.seen(ServerEnded)
-        return sup.status()["a"].revision
+async def revision_of(server, client=MODERN):
+    async with connect(server, client) as peer:
+        assert (await peer.call("a__read"))["content"][0]["text"] == "read"
+        status = peer.gateway.servers.status()["a"]
+        assert (status.restarts, status.last_failure) == (0, None)
+        return status.revision
 
 
 @pytest.mark.parametrize(
@@ -65,8 +67,14 @@ async def test_the_era_is_remembered_and_detected_again_when_it_stops_working(au
         await sup.restart("a")
         server.modern = True
         await sup.restart("a")
+        await sup.restart("a")
         assert sup.status()["a"].revision == MODERN
-    assert openings(server)[2:] == [(2, "initialize"), (3, "initialize"), (3, "server/discover")]
+    assert openings(server)[1:] == [
+        (2, "initialize"),
+        (3, "initialize"),
+        (3, "server/discover"),
+        (4, "server/discover"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -83,10 +91,37 @@ async def test_a_stated_protocol_skips_detection(modern, protocol, method, autoj
         assert "refused the handshake" in status.last_failure.cause
 
 
-async def test_a_server_that_insists_on_an_older_revision_gets_it(autojump_clock):
+@pytest.mark.parametrize("data", [{"supported": ["2024-11-05"]}, None])
+@pytest.mark.parametrize("client", [LEGACY, MODERN])
+async def test_a_server_that_insists_on_an_older_revision_gets_it(data, client, autojump_clock):
     async def picky(process, request):
         if request["params"]["protocolVersion"] != "2024-11-05":
-            raise ServerError(-32602, "Unsupported", {"supported": ["2024-11-05"]})
+            raise ServerError(-32602, "Unsupported", data)
         return await process.usual(request)
 
-    assert await revision_of(Server(on={"initialize": picky})) == "2024-11-05"
+    assert await revision_of(Server(on={"initialize": picky}), client) == "2024-11-05"
+
+
+@pytest.mark.parametrize("refusal", [refuse(-32602), refuse(-32601), refuse(-32022)])
+async def test_a_modern_server_is_found_for_a_legacy_client(refusal, autojump_clock):
+    assert await revision_of(Server(modern=True, on={"initialize": refusal}), LEGACY) == MODERN
+
+
+@pytest.mark.parametrize("client", ["2024-11-05", "2025-06-18", LEGACY])
+async def test_a_server_is_asked_for_its_only_clients_revision(client, autojump_clock):
+    assert await revision_of(server := Server(), client) == client
+    assert openings(server) == [(1, "initialize")]
+
+
+@pytest.mark.parametrize("client", [LEGACY, MODERN])
+async def test_a_stated_revision_is_asked_for(client, autojump_clock):
+    assert await revision_of(server := Server(protocol="2025-03-26"), client) == "2025-03-26"
+    assert openings(server) == [(1, "initialize")]
+
+
+async def test_a_modern_server_that_exits_on_initialize_is_found_in_the_end(autojump_clock):
+    async def die(process, request):
+        process.exit()
+
+    async with supervise(Server(modern=True, on={"initialize": die})) as sup:
+        assert (await sup.call_tool("a__read")).text == "read"

@@ -12,9 +12,9 @@ from msgspec import Raw
 
 from mcpsup import LogMessage, ServerError, Warned
 from mcpsup.protocol import codec, headers, messages, repair, translate
+from mcpsup.protocol.capabilities import of_client
 from mcpsup.protocol.revisions import LEGACY, MODERN
 from mcpsup.sidecar.params import forwarded, is_same_call
-from mcpsup.supervision.caller import answerable
 from tests.support.memory import META, Server, answer, refuse, supervise, tool
 from tests.support.processes import MCPSUP, wait_for
 from tests.support.sessions import connect
@@ -265,7 +265,7 @@ def test_a_clients_capabilities_do_not_keep_their_message_in_memory():
     def introduce():
         params = b'{"capabilities": {"elicitation": {"form": {}}, "x": %b}}' % WIDE
         parsed = messages.parse(b'{"id": 1, "method": "initialize", "params": %b}' % params)
-        return answerable(codec.as_object(parsed.params["capabilities"]))
+        return of_client(codec.as_object(parsed.params["capabilities"]), has_one_server=True)
 
     capabilities, kept, _ = traced(introduce)
     assert "form" in capabilities["elicitation"] and kept < len(WIDE) / 10

@@ -142,7 +142,7 @@ async def test_instructions_are_labelled_and_cannot_speak_for_another_server(aut
 @both_eras
 async def test_one_server_is_shown_as_itself(revision, autojump_clock):
     server = Server()
-    server.capabilities, server.instructions = {"tools": {}, "tasks": {}}, "Use it."
+    server.capabilities, server.instructions = {"tools": {}}, "Use it."
     async with connect(server, revision, only="a") as peer:
         identity = peer.greeting.get("serverInfo") or peer.greeting["_meta"][META + "serverInfo"]
         assert (identity["name"], peer.greeting["instructions"]) == ("memory", "Use it.")

@@ -36,6 +36,7 @@ EVENTS = [
     events.Unused(0),
     events.TooLarge(1),
     events.Outdated(),
+    events.Reopen(),
     events.Faulted(Failure(cause="bug"), 0),
     CRASH,
     replace(CRASH, failure=Failure(cause="exit", exit_status=0)),

@@ -4,6 +4,7 @@ from typing import Final
 
 from mcpsup.errors import ServerError
 from mcpsup.protocol import codec, headers, messages, revisions, translate
+from mcpsup.protocol.capabilities import of_client
 from mcpsup.protocol.codec import as_object
 from mcpsup.protocol.messages import Malformed, Message, Request
 from mcpsup.protocol.revisions import LEGACY, MODERN
@@ -16,7 +17,7 @@ from mcpsup.sidecar.http.post_response import PostResponse
 from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.inbound_request import check_envelope
 from mcpsup.sidecar.session import Session
-from mcpsup.supervision.caller import Client, answerable
+from mcpsup.supervision.caller import Client
 
 _MODERN_STATUS: Final = {
     messages.METHOD_NOT_FOUND: 404,
@@ -97,7 +98,9 @@ async def _post_legacy(
     if isinstance(parsed, Request) and parsed.method == "initialize":
         revision = revisions.negotiate(parsed.params.get("protocolVersion"))
         session_id = SignedSessionId(
-            view.server, revision, answerable(as_object(parsed.params.get("capabilities")))
+            view.server,
+            revision,
+            of_client(as_object(parsed.params.get("capabilities")), has_one_server=False),
         )
         http_session, extra[headers.SESSION] = app.sessions.admit(view, session_id)
     elif head.headers.get(headers.VERSION, LEGACY[0]) not in LEGACY:

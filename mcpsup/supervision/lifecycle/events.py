@@ -70,6 +70,10 @@ class Outdated(Struct, frozen=True):
     """The worker cannot take on the current roots."""
 
 
+class Reopen(Struct, frozen=True):
+    """The worker's handshake was made for another client or era than the one that came."""
+
+
 class Faulted(Struct, frozen=True):
     """A bug in mcpsup has hit this server."""
 
@@ -97,6 +101,7 @@ Event = (
     | Unused
     | TooLarge
     | Outdated
+    | Reopen
     | Faulted
     | WorkerEnded
 )

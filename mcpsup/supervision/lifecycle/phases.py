@@ -16,6 +16,7 @@ class Attempt(Struct, frozen=True):
     is_first: bool = False  # it has never been up, so listings and unknown names wait for it
     list_only: bool = False  # only its lists are wanted, so it stops again unless a call comes
     is_restart: bool = False  # it counts as one in the status
+    is_reopening: bool = False  # for a client that has just come, and waits for it
 
 
 # Phases without a worker.

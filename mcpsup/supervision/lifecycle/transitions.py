@@ -157,9 +157,11 @@ def _on_progress(phase: Phase, event: on.Event, config: ServerConfig) -> Step | 
         case Failed(list_only=list_only), on.Due():
             return Waiting(Attempt(list_only=list_only, is_restart=True)), []
         case Launching(attempt), on.WorkerReady():
-            return Ready(replace(attempt, is_first=False)), [do.Attach()]
+            return Ready(replace(attempt, is_first=False, is_reopening=False)), [do.Attach()]
         case DrainingAll(Launching(attempt), then), on.WorkerReady():
-            return DrainingAll(Ready(replace(attempt, is_first=False)), then), [do.Attach()]
+            return DrainingAll(Ready(replace(attempt, is_first=False, is_reopening=False)), then), [
+                do.Attach()
+            ]
         case DrainingAll(then=then) | DrainingRunning(then), on.Drained():
             return Stopping(then), [do.StopWorker()]
     return None
@@ -179,6 +181,11 @@ def _on_finding(phase: Phase, event: on.Event, config: ServerConfig) -> Step:
             report = do.ReportReplacement("it takes its roots only at its start")
             phase, actions = _replace(phase, drain=True)
             return phase, [report, do.DropStandby(), *actions]
+        case Launching(attempt) | Ready(attempt), on.Reopen():
+            state = State.RESTARTING if isinstance(phase, Ready) else attempt.state
+            again = replace(attempt, state=state, is_restart=False, is_reopening=True)
+            phase, actions = _end_worker(phase, Waiting(again), drain=True)
+            return phase, [do.DropStandby(), do.StartOutOfTurn(), *actions]
         case DrainingAll(then=then), on.Outdated():
             return _end_worker(phase, then, drain=True)
     return phase, []

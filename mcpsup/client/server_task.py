@@ -1,0 +1,35 @@
+"""A task that a server runs for one call."""
+
+import attrs
+import trio
+
+from mcpsup.errors import ServerError
+from mcpsup.protocol.codec import Json
+
+
+@attrs.define(eq=False)
+class ServerTask:
+    """What is known of it. The connection that follows it writes this, and the caller reads it.
+
+    It outlives a connection, since a server may keep its tasks through a restart.
+    """
+
+    id: str
+    state: Json  # as `tasks.state_of` gives it
+    extras: Json  # the other members of the result that announced it
+    is_modern: bool  # of the extension
+    is_followed: bool = False
+    polls: int = 0  # that have been answered
+    pushes: int = 0  # how often the server has reported a status unasked
+    questions: int = 0  # that are open
+    poll_wanted: trio.Event = attrs.Factory(trio.Event)
+    cancel_wanted: bool = False
+    cancel_answered: bool = False
+    cancel_refusal: ServerError | None = None
+
+    def poll_soon(self) -> None:
+        self.poll_wanted.set()
+
+    def cancel_soon(self) -> None:
+        self.cancel_wanted, self.cancel_answered, self.cancel_refusal = True, False, None
+        self.poll_soon()

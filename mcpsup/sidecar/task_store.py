@@ -1,0 +1,88 @@
+"""The tasks that the clients of one endpoint hold, live or ended."""
+
+from collections import OrderedDict
+from typing import Final
+
+import trio
+
+from mcpsup.errors import ServerError
+from mcpsup.protocol import codec, messages
+from mcpsup.sidecar.client_task import ClientTask
+from mcpsup.supervision.caller import Client
+
+MAX_TASKS: Final = 1000  # of one client. Those without an identity count as one.
+MAX_KEPT_BYTES: Final = 128 * 2**20  # of all results
+MAX_KEPT_FOR: Final = 24 * 3600
+_LEAST_KEPT_FOR: Final = 60
+
+
+class TaskStore:
+    """Finds a task by its id, for its own client only. An ended one is kept for its `ttl`."""
+
+    def __init__(self) -> None:
+        self._by_owner: dict[Client | None, dict[str, ClientTask]] = {}
+        self._ended = OrderedDict[
+            ClientTask, tuple[float, int]
+        ]()  # when each expires, and its size
+        self._size = 0
+
+    def has_room(self, client: Client) -> bool:
+        """False if the client has as many live tasks as it may."""
+        held = self._by_owner.get(_owner(client), {})
+        return len(held) < MAX_TASKS or any(task.outcome is not None for task in held.values())
+
+    def add(self, task: ClientTask) -> None:
+        held = self._by_owner.get(task.owner, {})
+        if len(held) >= MAX_TASKS and (
+            ended := [one for one in held.values() if one in self._ended]
+        ):
+            self._remove(min(ended, key=lambda one: not one.was_fetched))
+        self._by_owner.setdefault(task.owner, {})[task.id] = task
+
+    def on_ended(self, task: ClientTask) -> None:
+        if task.id not in self._by_owner.get(task.owner, ()):
+            return
+        now, ttl = trio.current_time(), task.ttl
+        expires = now + MAX_KEPT_FOR if ttl is None else task.created + ttl
+        size = len(codec.encode(task.outcome)) if isinstance(task.outcome, dict) else 0
+        while self._ended and self._is_spare(oldest := next(iter(self._ended)), size):
+            self._remove(oldest)
+        self._ended[task] = min(max(expires, now + _LEAST_KEPT_FOR), now + MAX_KEPT_FOR), size
+        self._size += size
+
+    def note_fetch(self, task: ClientTask) -> None:
+        """A result that its client has had is the first to go, if one must."""
+        if task in self._ended:
+            task.was_fetched = True
+            self._ended.move_to_end(task, last=False)
+
+    def find(self, client: Client, id: object) -> ClientTask:
+        """Another client's task is as unknown as one that never was."""
+        task = self._by_owner.get(_owner(client), {}).get(id) if isinstance(id, str) else None
+        if task is None or self._has_expired(task):
+            raise ServerError(messages.INVALID_PARAMS, "the task is unknown, or has expired")
+        return task
+
+    def of(self, client: Client) -> list[ClientTask]:
+        held = self._by_owner.get(client, {})
+        return [task for task in held.values() if not self._has_expired(task)]
+
+    def forget(self, client: Client) -> None:
+        for task in list(self._by_owner.get(client, {}).values()):
+            self._remove(task)
+
+    def _has_expired(self, task: ClientTask) -> bool:
+        return task in self._ended and self._ended[task][0] <= trio.current_time()
+
+    def _is_spare(self, task: ClientTask, wanted: int) -> bool:
+        return self._has_expired(task) or self._size + wanted > MAX_KEPT_BYTES
+
+    def _remove(self, task: ClientTask) -> None:
+        self._size -= self._ended.pop(task, (0, 0))[1]
+        del (held := self._by_owner[task.owner])[task.id]
+        if not held:
+            del self._by_owner[task.owner]
+
+
+def _owner(client: Client) -> Client | None:
+    return None if client.anonymous else client

@@ -1,0 +1,67 @@
+"""Serving the clients of a shared server that speaks both eras, each in its own.
+
+The first request to a process decides its era for good. So the shared child is opened again if the
+only clients so far are of the other era. Once there are clients of both, a second child serves
+those that the first does not. If that cannot start, the first serves all, and mcpsup translates.
+"""
+
+from collections.abc import Callable
+
+import attrs
+
+from mcpsup.config.model import ServerConfig
+from mcpsup.observe.states import RUNNING
+from mcpsup.protocol.revisions import Era
+from mcpsup.supervision.child import Child
+from mcpsup.supervision.lifecycle import events
+
+
+class Eras:
+    """Decides the era of the shared child, and whether there is a second one."""
+
+    def __init__(self, shared: Child, new: Callable[[ServerConfig], Child]) -> None:
+        self._shared = shared
+        self._new = new
+        self.met: set[Era] = set()
+        self.second: Child | None = None
+
+    def child_for(self, era: Era) -> Child:
+        second = self.second
+        return second if second is not None and second.config.protocol == era else self._shared
+
+    def meet(self, era: Era, *, is_call: bool) -> None:
+        self.met.add(era)
+        self.arrange(is_needed=is_call)
+
+    def arrange(self, *, is_needed: bool = False) -> None:
+        """Unless it `is_needed`, a second child is not started beside one that is at rest."""
+        shared, opened = self._shared, self._shared.negotiator.era
+        if self.second is not None or shared.clients.sole is not None or shared.config.stateful:
+            return
+        if opened is None:
+            shared.clients.era = "modern" if self.met == {"modern"} else "legacy"
+            return
+        other: Era = "legacy" if opened == "modern" else "modern"
+        if other not in self.met or not shared.negotiator.may_speak(other):
+            return
+        if opened not in self.met:
+            if shared.clients.era != other:
+                shared.clients.era = other
+                shared.negotiator.forget_era()
+            shared.reopen()
+        elif shared.takes_calls and (is_needed or shared.state in RUNNING):
+            shared.clients.era = opened
+            self.second = self._new(in_era(shared.config, other))
+            self.second.step(events.Start())
+
+    def drop_second(self) -> None:
+        """Its era is not tried again until the server's launch changes."""
+        if self.second is not None:
+            self._shared.negotiator.give_up(
+                "modern" if self.second.config.protocol == "modern" else "legacy"
+            )
+        self.second = None
+
+
+def in_era(config: ServerConfig, era: str) -> ServerConfig:
+    return attrs.evolve(config, protocol=era, start="eager", standby=False)

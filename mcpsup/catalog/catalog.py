@@ -3,8 +3,12 @@
 import heapq
 import itertools
 from collections.abc import Callable, Container, Iterable
+from functools import partial
 
-from mcpsup.catalog import disclosure, filters
+import attrs
+
+from mcpsup.catalog import apps, disclosure, filters
+from mcpsup.catalog.app_servers import AppServers
 from mcpsup.catalog.name_table import NameTable
 from mcpsup.catalog.names import Naming
 from mcpsup.catalog.naming_queue import NamingQueue
@@ -41,6 +45,7 @@ class Catalog:
         self._changes = 0
         self._indexes: dict[tuple[Kind, ...], tuple[int, Index[tuple[Kind, Entry]]]] = {}
         self.resources = ResourceTable(self._servers)
+        self.app_servers = AppServers()
 
     @property
     def version(self) -> int:
@@ -116,6 +121,8 @@ class Catalog:
         self._by_stem.remove(offered.stem, offered)
         for kind in (RESOURCES, TEMPLATES):
             self.resources.update(offered, kind, offered.items[kind], ())
+        self.resources.update(offered, TOOLS, offered.pages, ())
+        self.app_servers.discard(offered)
         self._pattern_warnings.pop(server, None)
         self._queue.discard(offered)
         for table in self._tables.values():
@@ -135,7 +142,10 @@ class Catalog:
         if kind is TOOLS:
             offered.all_tools, items = items, self._filter(offered.config, items)
         old = offered.items[kind]
-        if not offered.replace(kind, items):
+        is_changed = offered.replace(kind, items)
+        if kind is TOOLS:
+            self._index_apps(offered)
+        if not is_changed:
             return []
         if kind in self._tables:
             self._queue.add(offered)
@@ -143,6 +153,13 @@ class Catalog:
             self.resources.update(offered, kind, old, items)
         self._changes += 1
         return [] if offered.hidden else [kind]
+
+    def _index_apps(self, offered: ServerCatalog) -> None:
+        pages = frozenset(uri for tool in offered.items[TOOLS].values() for uri in apps.pages(tool))
+        self.resources.update(offered, TOOLS, offered.pages, pages)
+        offered.pages = pages
+        if warning := self.app_servers.update(offered):
+            self._warn(offered.config.name, warning)
 
     def is_hidden(self, server: str) -> bool:
         return self._servers[server].hidden
@@ -155,6 +172,8 @@ class Catalog:
         if server not in self._servers or not self._servers[server].config.progressive:
             return None
         offered = self._servers[server]
+        if offered in self.app_servers:  # its deferred tools are listed too, for its pages
+            return None
         return [
             (self.naming.plain(offered.config, own), item)
             for own, item in offered.items[TOOLS].items()
@@ -180,7 +199,10 @@ class Catalog:
     def entries(
         self, kind: Kind, server: str | None = None, *, hidden: bool = False
     ) -> list[Entry]:
-        """What is listed, in the config's order: for all servers, or for one."""
+        """What is listed, in the config's order: for all servers, or for one.
+
+        Among all servers' tools, each page has a URI that leads back to its tool's server.
+        """
         if server is None:
             servers = list(self._servers.values())
             self._queue.name_all()
@@ -191,8 +213,32 @@ class Catalog:
             return [entry for offered in shown for entry in self.resources.entries(kind, offered)]
         if server is not None:
             self._name_now(server)
-        by_server = self._tables[kind].by_server
-        return [entry for one in shown for entry in by_server.get(one.config.name, {}).values()]
+        entries: list[Entry] = []
+        for offered in shown:
+            own = self._tables[kind].by_server.get(offered.config.name, {}).values()
+            has_pages = kind is TOOLS and server is None and offered.pages
+            entries += self._with_pages(offered, own) if has_pages else own
+        return entries
+
+    def _with_pages(self, offered: ServerCatalog, tools: Iterable[Entry]) -> list[Entry]:
+        """A URI that a client has seen stays with its server, once no earlier one is awaited."""
+        is_final = not self._queue.awaited_rival("", before=offered)
+        expose = partial(
+            self.resources.link if is_final else self.resources.page, offered.config.name
+        )
+        return [attrs.evolve(one, item=apps.with_pages(one.item, expose)) for one in tools]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether no server is awaited."""
+        return not self._queue.awaited_rival("", before=None)
+
+    def is_reserved(self, name: str, server: str, among: Container[str] | None) -> bool:
+        """Whether a caller could mean a tool of another server, or of mcpsup, by this name."""
+        prefixed = (one for one in self.possible_owners(name) if self._servers[one].stem)
+        others = {*prefixed, self._tables[TOOLS].holder(name)} - {None, server}
+        is_seen = any(among is None or one in among for one in others)
+        return is_seen or name in (disclosure.SEARCH, disclosure.CALL)
 
     def possible_owners(self, name: str) -> list[str]:
         """The servers for which `Naming.could_expose` holds of this name, in the config's order."""

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from mcpsup.catalog.patterns import matches
 from mcpsup.config.model import ServerConfig
-from mcpsup.protocol.codec import Json, as_number, as_object
+from mcpsup.protocol.codec import Json, as_number
 
 SEARCH: Final = "mcpsup_search_tools"
 CALL: Final = "mcpsup_call_tool"
@@ -31,13 +31,6 @@ CALL_TOOL: Final[Json] = {
 def is_deferred(config: ServerConfig, *names: str) -> bool:
     """Whether the tool with these names, its own and its exposed one, has to be searched for."""
     return config.progressive and not matches(config.always_load, *names)
-
-
-def is_app_only(tool: Json) -> bool:
-    """Whether a tool is meant for an MCP App's page, and not for the model."""
-    visibility = as_object(as_object(tool.get("_meta")).get("ui")).get("visibility")
-    audiences = visibility if isinstance(visibility, list) else [visibility]
-    return visibility is not None and "model" not in audiences
 
 
 def progressive_servers(configs: Iterable[ServerConfig]) -> list[str]:

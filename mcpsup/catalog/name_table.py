@@ -63,6 +63,11 @@ class NameTable:
         for exposed in self._retired_by_server.pop(server, ()):
             del self._retired[exposed]
 
+    def holder(self, exposed: str) -> str | None:
+        """The server that has this name, or had it."""
+        entry = self.by_exposed.get(exposed)
+        return entry.server if entry else self._retired.get(exposed, (None, None))[0]
+
     def _retire(self, entry: Entry) -> None:
         self._retired[entry.exposed] = entry.server, entry.own
         self._retired_by_server.setdefault(entry.server, set()).add(entry.exposed)

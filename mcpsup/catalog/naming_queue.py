@@ -105,10 +105,10 @@ class NamingQueue:
         self._unnamed.discard(server)
         self._give_names(server)
 
-    def awaited_rival(self, stem: str, before: ServerCatalog) -> ServerCatalog | None:
-        """An awaited rival of `stem` that is earlier in the config than `before`."""
+    def awaited_rival(self, stem: str, before: ServerCatalog | None) -> ServerCatalog | None:
+        """An awaited rival of `stem` that is earlier in the config than `before`, if given."""
         for rivals in self._maybe_awaited.rivals(stem):
-            while rivals and rivals[0].position < before.position:
+            while rivals and (before is None or rivals[0].position < before.position):
                 if self._is_awaited(rivals[0].config.name):
                     return rivals[0]
                 self._maybe_awaited.discard(rivals[0])

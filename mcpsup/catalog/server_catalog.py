@@ -17,6 +17,7 @@ class ServerCatalog:
     # By the server's own name or URI, in the order first seen.
     items: dict[Kind, dict[str, Json]] = attrs.Factory(lambda: {kind: {} for kind in KINDS})
     all_tools: dict[str, Json] = attrs.Factory(dict)  # before the allow and deny lists
+    pages: frozenset[str] = frozenset()  # the `ui://` URIs that its allowed tools name
     # A stopped server's items are not listed, but their names still lead to it.
     hidden: bool = False
 

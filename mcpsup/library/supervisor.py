@@ -9,7 +9,7 @@ from typing import Any, Final, Literal, TypeVar
 
 import trio
 
-from mcpsup.catalog.disclosure import is_app_only
+from mcpsup.catalog.apps import is_app_only
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.config.discovery import reread
 from mcpsup.config.files import user_path

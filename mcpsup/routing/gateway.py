@@ -27,6 +27,7 @@ class Gateway:
     def __init__(self, dispatcher: Dispatcher, broadcast: Broadcast) -> None:
         context = dispatcher.context
         self.broadcast = broadcast  # of events
+        self.is_shared = context.sole_client is None  # by any number of clients
         self.servers = dispatcher.table  # their configs and states, to read
         self.catalog = dispatcher.table.catalog  # what they offer, to read
         self.waits = Waits(dispatcher)

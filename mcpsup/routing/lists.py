@@ -1,6 +1,6 @@
 """Reading the catalog, after having the lists in it refreshed if they need that."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Final
 
 import attrs
@@ -11,6 +11,7 @@ from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import CallFailed
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
+from mcpsup.routing import page_calls
 from mcpsup.routing.waits import Waits
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.lifecycle.events import Wake
@@ -42,8 +43,20 @@ class Lists:
     ) -> list[tuple[Kind, Entry]]:
         for kind in kinds:
             await self._freshen(kind, server)
-        found = self._table.catalog.search(query, kinds)
-        return [one for one in found if server in (None, one[1].server)]
+        catalog = self._table.catalog
+        found = catalog.search(query, kinds)
+        if server is None:
+            return found
+        # A tool is looked up again, to have its page under the server's own URI.
+        return [
+            (kind, (kind is TOOLS and catalog.find(kind, entry.own, server)) or entry)
+            for kind, entry in found
+            if entry.server == server
+        ]
+
+    def for_pages(self, server: str | None, among: Container[str] | None) -> list[Entry]:
+        """The further tools that are listed to a client that shows MCP Apps."""
+        return list(page_calls.listed(self._table.catalog, server, among))
 
     async def refresh(self, server: str | None = None) -> None:
         """Read every list again. A lazy server is started for that."""
@@ -52,7 +65,7 @@ class Lists:
         if server is not None:
             await self._waits.ready(server)
         self.clear_cache(server=server)
-        ready = filter(None, (actor.lists for actor in self._table.select(server)))
+        ready = (lists for actor in self._table.select(server) for lists in actor.all_lists)
         for refresh in [refresh for lists in ready for refresh in lists.request_all()]:
             await refresh.done.wait()
             if refresh.error and server is not None:
@@ -113,7 +126,8 @@ class Lists:
 
 def _use(actors: Iterable[Actor], kind: Kind) -> list[Refresh]:
     """The refreshes that will bring these servers' lists up to date."""
-    return [refresh for actor in actors if actor.lists and (refresh := actor.lists.use(kind))]
+    every = (lists for actor in actors for lists in actor.all_lists)
+    return [refresh for lists in every if (refresh := lists.use(kind))]
 
 
 async def _wait_for(refreshes: Iterable[Refresh], limit: float) -> None:

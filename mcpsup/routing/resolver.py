@@ -1,14 +1,19 @@
 """Finding the server that a request's name or URI belongs to."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 import trio
 from msgspec import Struct
 
+from mcpsup.catalog import apps
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Error, NotFound
 from mcpsup.observe.states import AVAILABLE, State
-from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, Kind
+from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, TOOLS, Kind
+from mcpsup.routing import page_calls
+from mcpsup.routing.server_index import ServerIndex
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.request import CallRequest
@@ -39,6 +44,10 @@ class Resolver:
         self._policy = policy
         # Each "Did you mean" searches the whole catalog, while every other client's calls wait.
         self._suggestions = TokenBucket(burst=5, rate=2)
+        self._index = ServerIndex(table)
+
+    def on_change(self, actor: Actor | None) -> None:
+        self._index.on_change(actor)
 
     def find(self, request: CallRequest) -> Entry | None:
         server, kind, target = request.server, request.kind, request.target
@@ -47,14 +56,29 @@ class Resolver:
         if kind and (
             found := self._table.catalog.find(kind, target, server, request.client.servers)
         ):
-            return found
+            return None if request.audience == "model" and apps.is_app_only(found.item) else found
+        # A server that is awaited may yet turn out to have the same bare name.
+        if _may_be_bare(request) and self._table.catalog.is_complete:
+            bare = page_calls.find(self._table.catalog, target, request.client.servers)
+            return bare if isinstance(bare, Entry) else None
         is_passed = kind is None or self._policy.passes_unknown_names
         return Entry(server, target, target) if server is not None and is_passed else None
 
     def pending_routes(self, request: CallRequest) -> list[PendingRoute]:
         """What may yet bring a name that was not found."""
+        if request.server is None and request.kind is RESOURCES:
+            refreshing = self._index.resource_refreshes()
+            routes = [PendingRoute(actor, refresh) for actor, refresh in refreshing]
+            routes += [PendingRoute(actor, None) for actor in self._index.starting]
+            return [one for one in routes if one.is_open and self._is_seen(request, one.actor)]
+        actors = self.candidates(request)
+        if actors is None:
+            table = self._table
+            with_pages = (table.actors[one.config.name] for one in table.catalog.app_servers.all())
+            anyone = [*self._owners(request), *with_pages, *self._index.starting]
+            actors = list(self._seen(request, dict.fromkeys(anyone)))
         routes = []
-        for actor in self.candidates(request):
+        for actor in actors:
             refresh = actor.lists.use(request.kind) if actor.lists and request.kind else None
             if refresh is not None or actor.is_first_start:
                 routes.append(PendingRoute(actor, refresh))
@@ -69,36 +93,67 @@ class Resolver:
                 return error
             if actor.known is None:
                 return actor.refusal()
-        kind, candidates = request.kind, self.candidates(request)
+        kind, catalog = request.kind, self._table.catalog
         assert kind is not None
-        guess = self._guess(request, candidates) if kind is RESOURCES else None
+        if request.server is not None and self._leaves_to_server(request, request.server):
+            return Entry(request.server, request.target, request.target)
+        if _may_be_bare(request) and (
+            bare := page_calls.find(catalog, request.target, request.client.servers)
+        ):
+            return bare
+        guess = self._guess(request) if kind is RESOURCES else None
         if guess is not None and request.client.sees(guess.server):
             return guess
-        for actor in candidates:
+        is_anyones = kind is RESOURCES and request.server is None
+        owners = self._seen(request, self._index.locked) if is_anyones else self._owners(request)
+        for actor in owners:
             if actor.state is State.NEEDS_AUTH and actor.known is None:
                 return actor.refusal()
-        return self._not_found(request, kind, candidates)
+        return self._not_found(request, kind)
+
+    def candidates(self, request: CallRequest) -> list[Actor] | None:
+        """The servers that could own the request's name. None if any could."""
+        if request.server is None and request.kind is RESOURCES:
+            return None
+        owners = self._owners(request)
+        naming, configs = self._table.catalog.naming, self._table.configs
+        is_prefixed = any(naming.stem(configs[actor.name]) for actor in owners)
+        return None if _may_be_bare(request) and not is_prefixed else owners
+
+    def _leaves_to_server(self, request: CallRequest, server: str) -> bool:
+        """A host in front of one server may use a name that is not listed, as it could directly."""
+        config = self._table.configs[server]
+        is_confined = config.deny_tools or config.allow_tools is not None or config.progressive
+        is_own = request.client.endpoint == server and self._reaches(request, server)
+        return is_own and not (is_confined and request.kind is TOOLS)
 
     def _reaches(self, request: CallRequest, server: str) -> bool:
         return server in self._table.actors and request.client.sees(server)
 
-    def candidates(self, request: CallRequest) -> list[Actor]:
-        """The servers that could own the request's name."""
-        table = self._table
-        if request.server is not None:
-            names = [request.server]
-        elif request.kind is RESOURCES:
-            names = list(table.actors)
-        else:
-            names = table.catalog.possible_owners(request.target)
+    def _is_seen(self, request: CallRequest, actor: Actor) -> bool:
+        return self._table.actors.get(actor.name) is actor and request.client.sees(actor.name)
+
+    def _seen(self, request: CallRequest, actors: Iterable[Actor]) -> Iterator[Actor]:
+        return (actor for actor in actors if self._is_seen(request, actor))
+
+    def _owners(self, request: CallRequest) -> list[Actor]:
+        """The server that the request names, or those whose prefix fits its name."""
+        table, server = self._table, request.server
+        names = table.catalog.possible_owners(request.target) if server is None else [server]
         return [table.actors[name] for name in names if self._reaches(request, name)]
 
-    def _guess(self, request: CallRequest, candidates: list[Actor]) -> Entry | None:
+    def _guess(self, request: CallRequest) -> Entry | None:
         """Servers need not list all that they can read."""
         table, uri = self._table, request.target
         if table.catalog.resources.is_linked(uri):  # by a server that has gone, or by two
             return None
-        offering = [one.name for one in candidates if table.offers(one.name, "resources")]
+        actors: Iterable[Actor] = self._index.with_resources
+        if request.server is not None:
+            actors = self._owners(request)
+        elif request.client.servers is not None:
+            actors = filter(None, map(table.actors.get, request.client.servers))
+        seen = (one.name for one in self._seen(request, actors))
+        offering = list(itertools.islice((s for s in seen if table.offers(s, "resources")), 2))
         is_read = request.method != "resources/subscribe"
         if len(offering) == 1 and (is_read or not self._may_belong_to_unstarted(offering[0])):
             return Entry(offering[0], uri, uri)
@@ -112,7 +167,7 @@ class Resolver:
         has_schemes = bool(lists[RESOURCES] or lists[TEMPLATES])  # so `guess` can tell
         return any(has_schemes or not config.is_off for config in unseen)
 
-    def _not_found(self, request: CallRequest, kind: Kind, candidates: list[Actor]) -> NotFound:
+    def _not_found(self, request: CallRequest, kind: Kind) -> NotFound:
         catalog, target = self._table.catalog, request.target
         is_helped = kind is not RESOURCES and (
             catalog.count(kind) <= _SMALL_CATALOG or self._suggestions.take(trio.current_time())
@@ -120,10 +175,14 @@ class Resolver:
         names = (
             entry.own if request.server else entry.exposed
             for entry in (catalog.entries(kind, request.server) if is_helped else [])
-            if request.client.sees(entry.server)
+            if request.client.sees(entry.server) and not apps.is_app_only(entry.item)
         )
         message = f"Unknown {kind.noun} {quoted(target)}.{suggestion(target, names)}"
-        down = [one for one in candidates if one.state not in AVAILABLE]
-        if down and kind is not RESOURCES:
+        owners = [] if kind is RESOURCES else self._owners(request)
+        if down := [one for one in owners if one.state not in AVAILABLE]:
             message += f" It may belong to {quoted(down[0].name)}: {down[0].why_not_ready()}"
         return NotFound(message)
+
+
+def _may_be_bare(request: CallRequest) -> bool:
+    return request.audience == "app" and request.kind is TOOLS and request.server is None

@@ -1,7 +1,7 @@
 """Holding the calls whose name may be about to appear."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final
 
 import attrs
@@ -29,7 +29,7 @@ class _Held:
     request: CallRequest
     reply: Reply
     routes: list[PendingRoute] = attrs.Factory(list)
-    candidates: list[Actor] = attrs.Factory(list)  # any of which may bring its name
+    candidates: Sequence[Actor | None] = ()  # any of which may bring its name; None for all
     timer: int = 0
     number: int = attrs.Factory(itertools.count().__next__)
 
@@ -62,7 +62,8 @@ class UnroutedCalls:
         self._forward = forward
         self._mailbox = Mailbox[_Mail]()
         self._held: set[_Held] = set()
-        self._by_actor: dict[Actor, set[_Held]] = {}
+        self._by_actor: dict[Actor | None, set[_Held]] = {}
+        self._is_startup_timed = False
 
     @property
     def is_empty(self) -> bool:
@@ -77,6 +78,7 @@ class UnroutedCalls:
         self._mailbox.send(send)
 
     def on_change(self, actor: Actor | None) -> None:
+        self._resolver.on_change(actor)
         if not self.is_empty or self._table.is_closed:
             self._mailbox.send(Changed(actor))
 
@@ -90,7 +92,8 @@ class UnroutedCalls:
             case _Held():
                 self._try(mail)
             case Changed(actor):
-                waiting = self._held if actor is None else self._by_actor.get(actor, ())
+                concerned = (*self._by_actor.get(actor, ()), *self._by_actor.get(None, ()))
+                waiting = self._held if actor is None else concerned
                 for held in sorted(waiting, key=lambda one: one.number):
                     self._try(held)
             case _GivenUp(held) if held in self._held:
@@ -129,7 +132,11 @@ class UnroutedCalls:
         return self._resolver.last_resort(held.request)
 
     def _hold(self, held: _Held, routes: list[PendingRoute]) -> None:
-        held.routes, held.candidates = routes, self._resolver.candidates(held.request)
+        held.routes, held.candidates = routes, self._resolver.candidates(held.request) or [None]
+        # What waits only because an awaited server may claim its name is free after `startupWait`.
+        if self._table.is_starting and not self._is_startup_timed:
+            self._is_startup_timed = True
+            self._deadlines.add(self._table.startup.deadline, self._mailbox.send, Changed(None))
         self._held.add(held)
         for actor in held.candidates:
             self._by_actor.setdefault(actor, set()).add(held)

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from mcpsup.catalog import disclosure
+from mcpsup.catalog import apps, disclosure
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.client.handshake import ServerInfo
 from mcpsup.errors import ServerError
@@ -53,20 +53,25 @@ class View:
         name, version = stated.get("name", self.server), stated.get("version", "")
         return {**stated, "name": str(name), "version": str(version)}
 
-    async def listing(self, kind: Kind, era: Era) -> Json:
+    async def listing(self, kind: Kind, era: Era, *, shows_apps: bool) -> Json:
         """The whole list on one page, since some hosts never ask for a second."""
         await self.gateway.waits.opened_for(era, self.server, with_lists=True)
         entries = await self.gateway.lists.entries(kind, self.server)
         entries = self.gateway.servers.for_era(kind, entries, era)
         entries = [entry for entry in entries if self.only is None or entry.server in self.only]
-        if kind is not TOOLS or not (hiding := self.progressive_servers()):
+        if kind is not TOOLS:
             return {kind.field: [self.item(kind, entry) for entry in entries]}
-        own = [
-            disclosure.search_tool(hiding, f"Call them with {disclosure.CALL}."),
-            disclosure.CALL_TOOL,
-        ]
-        shown = [entry for entry in entries if not self.gateway.catalog.is_deferred(entry)]
-        return {kind.field: own + [self.item(kind, entry) for entry in shown]}
+        own: list[Json] = []
+        if hiding := self.progressive_servers():
+            search = disclosure.search_tool(hiding, f"Call them with {disclosure.CALL}.")
+            own = [search, disclosure.CALL_TOOL]
+            entries = [entry for entry in entries if not self.gateway.catalog.is_deferred(entry)]
+        if shows_apps:
+            entries += self.gateway.lists.for_pages(self.server, self.only)
+        elif self.server is None and self.gateway.is_shared:
+            # Shared servers are told that pages are shown. This host would show their tools.
+            entries = [entry for entry in entries if not apps.is_app_only(entry.item)]
+        return {kind.field: own + [self.item(kind, entry) for entry in entries]}
 
     def item(self, kind: Kind, entry: Entry) -> Json:
         return entry.item if self.server is not None else {**entry.item, kind.key: entry.exposed}

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from mcpsup.catalog.apps import Audience
 from mcpsup.errors import CallFailed, Closed, ServerError
 from mcpsup.protocol import messages, revisions, translate
 from mcpsup.protocol.codec import Json, as_object
@@ -25,6 +26,7 @@ class InboundRequest:
     on_cancel: Callable[[str], None] | None = None
     on_end: Callable[[], None] | None = None
     open: bool = True
+    audience: Audience | None = None  # as in `CallRequest`
     meta: Json = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:

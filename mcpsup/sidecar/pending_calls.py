@@ -103,6 +103,7 @@ class PendingCalls:
             capabilities=stated,
             log_level=None if level is None else log_level(level),
             task=self._task_wanted(inbound, stated),
+            audience=inbound.audience,
         )
         pending = _PendingCall(request, inbound, self._pending_calls, self._on_done)
         self._pending_calls[pending.reply], inbound.on_cancel = pending, pending.reply.cancel

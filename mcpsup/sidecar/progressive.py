@@ -1,6 +1,6 @@
 """The two tools by which a client reaches what `progressive` servers keep off the list."""
 
-from mcpsup.catalog import disclosure
+from mcpsup.catalog import apps, disclosure
 from mcpsup.observe.states import COMING_UP
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
@@ -33,7 +33,7 @@ async def search(inbound: InboundRequest) -> Json:
         for _, entry in found
         if view.shows(entry.server)
         and view.gateway.catalog.is_deferred(entry)
-        and not disclosure.is_app_only(entry.item)
+        and not apps.is_app_only(entry.item)
     ][:limit]
     tools = [view.item(TOOLS, entry) for entry in hidden]
     return {"content": [text_block(codec.as_text(tools) if tools else disclosure.NOTHING_FOUND)]}
@@ -51,13 +51,14 @@ def unwrap(inbound: InboundRequest) -> bool:
         arguments = None
     if not isinstance(name, str) or codec.kind_of(arguments) is not dict:
         inbound.succeed(error_result('"name" must be text, and "arguments" an object.'))
-    elif disclosure.is_app_only(inbound.view.tool(name) or {}):
+    elif apps.is_app_only(inbound.view.tool(name) or {}):
         inbound.succeed(error_result(f"{quoted(name)} is only for its app's page."))
     elif _is_listed(inbound, name):
         # This must be no way around the host's permission rules for the tools that it sees.
         inbound.succeed(error_result(f"Call {quoted(name)} directly."))
     else:
         inbound.request.params = {**inbound.request.params, "name": name, "arguments": arguments}
+        inbound.audience = "model"  # also if the tool is listed only while the call waits
     return inbound.open
 
 

@@ -12,10 +12,10 @@ from mcpsup.catalog import disclosure
 from mcpsup.errors import Closed, ServerError
 from mcpsup.observe.events import CatalogChanged
 from mcpsup.protocol import messages, methods, revisions, tasks, translate
-from mcpsup.protocol.capabilities import identity_of
+from mcpsup.protocol.capabilities import has_extension, identity_of
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
-from mcpsup.protocol.revisions import KINDS, LEGACY, MODERN, Kind
+from mcpsup.protocol.revisions import APPS, KINDS, LEGACY, MODERN, Kind
 from mcpsup.sidecar import progressive, task_requests
 from mcpsup.sidecar.batch import Batch
 from mcpsup.sidecar.client_task import ClientTask
@@ -182,9 +182,11 @@ class Session:
             and methods.lookup(request.method).era != "modern"
         ):
             self._questions.allowed.set()
+            inbound.audience = "app" if has_extension(self._client.capabilities, APPS) else None
         else:
             inbound.revision = MODERN
             check_envelope(inbound.meta)
+            inbound.audience = "app" if has_extension(inbound.capabilities, APPS) else None
             if self.revision is None:
                 identity = inbound.meta.get(revisions.CLIENT_INFO)
                 self._introduce(MODERN, inbound.capabilities, identity)
@@ -255,7 +257,8 @@ class Session:
         self._nursery.start_soon(answer)
 
     async def _list(self, kind: Kind, inbound: InboundRequest) -> Json:
-        result = await self._view.listing(kind, revisions.era_of(inbound.revision))
+        era, shows_apps = revisions.era_of(inbound.revision), inbound.audience == "app"
+        result = await self._view.listing(kind, era, shows_apps=shows_apps)
         self._has_listed = True
         return result
 

@@ -297,6 +297,12 @@ class Actor:
         """While it is ready, the one to ask for fresh lists."""
         return self._shared.refresher
 
+    @property
+    def all_lists(self) -> list[ListRefresher]:
+        """With that of its child for the other era."""
+        children = (self._shared, self._children.eras.second)
+        return [child.refresher for child in children if child and child.refresher]
+
     def lists_for(self, era: Era) -> ListRefresher | None:
         return self._children.eras.child_for(era).refresher
 

@@ -3,6 +3,7 @@
 import attrs
 import trio
 
+from mcpsup.catalog.apps import Audience
 from mcpsup.protocol import methods
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import Era, Kind
@@ -27,6 +28,7 @@ class CallRequest:
     fresh: bool = False  # a read that must not come from the cache
     conversation: Conversation | None = None  # if its client has several
     approved_hints: Json | None = None  # the tool's annotations, as `approve` was shown them
+    audience: Audience | None = None  # "app" if a page may have made it; "model" if a model has
     created: float = attrs.field(factory=trio.current_time, init=False)
     kind: Kind | None = attrs.field(init=False)  # of the item that it is about, if any
     target: str = attrs.field(init=False)  # that item, as the caller names it; or else the method

@@ -5,6 +5,7 @@ from typing import Final
 
 import attrs
 
+from mcpsup.catalog.apps import is_app_only
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Error, NotFound
 from mcpsup.library.values import ResourceResult, ToolResult
@@ -102,7 +103,7 @@ class Extras:
         lines, statuses = [], self.gateway.servers.status()
         for name in self.servers():
             status = statuses[name]
-            facts = [status.state, count(len(self.gateway.catalog.entries(TOOLS, name)), "tool")]
+            facts = [status.state, _count_tools(self.gateway.catalog.entries(TOOLS, name))]
             if self._is_manual(name):
                 facts.append("runs on request")
             if status.last_failure and status.state is not State.READY:
@@ -112,7 +113,7 @@ class Extras:
 
     async def start_server(self, arguments: Json) -> ToolResult:
         await self.gateway.commands.start(name := self._manual_server(arguments))
-        tools = count(len(await self.gateway.lists.entries(TOOLS, name)), "tool")
+        tools = _count_tools(await self.gateway.lists.entries(TOOLS, name))
         return said(f"{name} is ready, with {tools}.")
 
     async def stop_server(self, arguments: Json) -> ToolResult:
@@ -135,6 +136,10 @@ def _text(arguments: Json, key: str) -> str:
     if not isinstance(value := arguments.get(key), str) or not value:
         raise ValueError(f'"{key}" must be given, as text.')
     return value
+
+
+def _count_tools(entries: list[Entry]) -> str:
+    return count(sum(not is_app_only(entry.item) for entry in entries), "tool")
 
 
 def _resource_line(kind: Kind, entry: Entry) -> str:

@@ -7,7 +7,7 @@ from typing import Final, Literal
 
 import attrs
 
-from mcpsup.catalog import disclosure
+from mcpsup.catalog import apps, disclosure
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.library.values import Tool
 from mcpsup.protocol.codec import Json, as_text
@@ -37,7 +37,7 @@ def servers_offers(gateway: Gateway, servers: Collection[str], prompts: bool) ->
     configs = {name: gateway.servers.config_of(name) for name in servers}
     for kind in (TOOLS, PROMPTS):
         for entry in gateway.catalog.entries(kind, hidden=True):
-            if (config := configs.get(entry.server)) is None or disclosure.is_app_only(entry.item):
+            if (config := configs.get(entry.server)) is None or apps.is_app_only(entry.item):
                 continue
             if kind is TOOLS:
                 item = {**entry.item, "name": entry.exposed}

@@ -260,6 +260,7 @@ class Toolbox:
             timeout=timeout,
             conversation=self._conversation,
             approved_hints=offer.hints if is_approved else None,
+            audience="model",
         )
 
     async def _send(

@@ -5,6 +5,7 @@ import attrs
 from mcpsup.config.model import ServerConfig
 from mcpsup.text import seconds
 from mcpsup.transports.base import Failure, LoginNeeded
+from mcpsup.transports.local.containers import container_command
 
 
 def too_slow(what: str, config: ServerConfig) -> Failure:
@@ -15,7 +16,7 @@ def too_slow(what: str, config: ServerConfig) -> Failure:
 
 
 def refused(cause: str) -> Failure:
-    remedy = 'Check its settings and its version. If "protocol" is set, try "auto".'
+    remedy = 'Check its "command" or "url", and its version. If "protocol" is set, try "auto".'
     return Failure(cause=cause, remedy=remedy)
 
 
@@ -37,4 +38,8 @@ def with_verdict(failure: Failure, verdict: Failure | None) -> Failure:
 def could_not_start(failure: Failure, config: ServerConfig) -> Failure:
     advice = "Run its command in a terminal to see what it needs." if config.command else ""
     cause = f"could not start: {failure.cause}"
-    return attrs.evolve(failure, cause=cause, remedy=failure.remedy or advice)
+    remedy, container = failure.remedy or advice, container_command(config)
+    if container and not container.gets_input and failure.executable:
+        verb = container.name.split()[-1]
+        remedy = f'The server got no input, since "{container.name}" lacks -i. Add it after {verb}.'
+    return attrs.evolve(failure, cause=cause, remedy=remedy)

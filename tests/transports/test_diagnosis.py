@@ -19,6 +19,7 @@ async def failure_of(bench, entry):
     [
         ({"command": "uvx", "env": {"PATH": "/no/where"}}, '"uvx" is not on PATH (/no/where)'),
         ({"command": "sh -c hunter2"}, 'Give only "sh" as "command"'),
+        ({"command": "npxx"}, 'Did you mean "npx"?'),
         ({"command": "./absent"}, 'absent" does not exist'),
         ({"command": "./plain"}, "is not executable"),
         ({"command": "./crlf"}, "#! line"),
@@ -34,6 +35,15 @@ async def test_the_cause_and_the_next_step_are_named(bench, entry, said):
     (bench.folder / "crlf").chmod(0o755)
     failure = await failure_of(bench, entry)
     assert said in failure and "hunter2" not in failure
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+async def test_only_outside_a_terminal_is_a_desktop_apps_path_blamed(
+    bench, monkeypatch, is_terminal
+):
+    monkeypatch.setattr("os.isatty", lambda fd: is_terminal)
+    failure = await failure_of(bench, {"command": "uvx", "env": {"PATH": "/no/where"}})
+    assert ("Desktop" in failure, "Did you mean" in failure) == (not is_terminal, False)
 
 
 async def test_stderr_is_shown_without_secrets_or_escapes(bench, monkeypatch):

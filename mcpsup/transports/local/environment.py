@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.transports.local.containers import container_command
 
 # Every server gets a variable with this prefix and a random rest, by which its descendants can be
 # found. Markers are passed on, so that an outer mcpsup can still find an inner one's servers.
@@ -27,7 +28,15 @@ _GROUPS: Final = {
     "GIT_SSL_CAINFO PIP_CERT NPM_CONFIG_CAFILE UV_NATIVE_TLS UV_SYSTEM_CERTS",
     "package index": "PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST UV_INDEX UV_INDEX_URL "
     "UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL NPM_CONFIG_REGISTRY COREPACK_NPM_REGISTRY GOPROXY",
+    # For every server, since a script or a library may be what starts the container.
+    "container engine": "DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS "
+    "DOCKER_TLS_VERIFY DOCKER_API_VERSION DOCKER_DEFAULT_PLATFORM CONTAINER_HOST "
+    "CONTAINER_CONNECTION CONTAINER_SSHKEY CONTAINERS_CONF CONTAINERS_REGISTRIES_CONF "
+    "CONTAINERS_STORAGE_CONF REGISTRY_AUTH_FILE CONTAINERD_ADDRESS CONTAINERD_NAMESPACE",
 }
+# A container runtime needs these for an ssh:// engine and for its credential helper. They give
+# access to the user's keys, so no other command gets them. They do not enter the container.
+_FOR_RUNTIMES: Final = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS")
 _PASSED: Final = frozenset(" ".join(_GROUPS.values()).split())
 
 
@@ -36,14 +45,17 @@ def passes_by_default(name: str) -> bool:
 
 
 def named(config: ServerConfig) -> tuple[str, ...]:
-    """The variables that it inherits by name."""
-    return config.inherit_env if isinstance(config.inherit_env, tuple) else ()
+    """The variables that it inherits by name: in `inheritEnv`, or as `docker run -e NAME`."""
+    listed = config.inherit_env if isinstance(config.inherit_env, tuple) else ()
+    container = container_command(config)
+    passed_on = container.variables if container else ()
+    return (*listed, *(name for name in passed_on if name not in config.env))
 
 
 def for_server(config: ServerConfig, ours: Mapping[str, str]) -> dict[str, str]:
-    wanted = config.inherit_env or ()
-    if wanted is True:
-        wanted = tuple(name for name in ours if name not in _OUR_SECRETS)
+    wanted = {*named(config), *(_FOR_RUNTIMES if container_command(config) else ())}
+    if config.inherit_env is True:
+        wanted.update(name for name in ours if name not in _OUR_SECRETS)
     inherited = {
         name: value for name, value in ours.items() if passes_by_default(name) or name in wanted
     }

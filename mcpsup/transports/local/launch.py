@@ -18,7 +18,7 @@ from mcpsup.platform.process import Process
 from mcpsup.platform.process_tree import ProcessScanner, ProcessTree
 from mcpsup.text import printable, quoted
 from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
-from mcpsup.transports.local import environment
+from mcpsup.transports.local import environment, missing_program
 from mcpsup.transports.local.output import Output
 from mcpsup.transports.local.stdio import Pipes
 from mcpsup.transports.redaction import Redactor
@@ -118,7 +118,7 @@ def _resolve(
         raise fail(f"{quoted(redact(str(path)))} does not exist", 'Correct "command".')
     raise fail(
         f"{quoted(program + ' …' if rest else program)} is not on PATH ({printable(search)})",
-        "Desktop apps do not see your shell's PATH. Install it, or give its full path.",
+        missing_program.advice(program, search),
     )
 
 

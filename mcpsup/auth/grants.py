@@ -15,13 +15,24 @@ from mcpsup.auth.store import Login
 from mcpsup.auth.web import complaint, fetch
 from mcpsup.config.model import AuthConfig
 from mcpsup.errors import LoginFailed
+from mcpsup.protocol.codec import Json
 from mcpsup.text import printable
 
 REFRESH_EARLY: Final = 60
 _PASSING_ERRORS: Final = ("temporarily_unavailable", "server_error", "slow_down")
+# The second is GitHub's.
+_CLIENT_ERRORS: Final = ("invalid_client", "incorrect_client_credentials", "unauthorized_client")
 
 
-class GrantRefused(LoginFailed):
+class NoToken(LoginFailed):
+    """The authorization server gave no token. `parts` has the cause, and any known remedy."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause}. {remedy}" if remedy else cause)
+        self.parts = cause, remedy
+
+
+class GrantRefused(NoToken):
     """The authorization server said no, so asking again in the same way is of no use."""
 
     code = ""
@@ -39,7 +50,8 @@ async def request_token(
     http: httpx.AsyncClient, config: AuthConfig, login: Login, grant: dict[str, str]
 ) -> None:
     """Put the tokens that `grant` earns into `login`."""
-    form = {"resource": login.resource, "audience": config.audience, **config.extra, **grant}
+    resource = "" if config.resource is False else login.resource
+    form = {"resource": resource, "audience": config.audience, **config.extra, **grant}
     options = _identified(config, login, form)
     status, body = await fetch(http, "POST", login.token_url, **options)
     token = body.get("access_token")
@@ -52,12 +64,32 @@ async def request_token(
     basic = options["headers"].get("authorization", "").removeprefix("Basic ")
     said = complaint(status, body, [*private, basic, config.client_secret, login.client_secret])
     message = f"{printable(shown(login.token_url))} gave no token ({said})"
+    remedy = _remedy(config, status, body)
     # A firewall's page has the same status, and says nothing of the grant.
     if status in (200, 400, 401) and body.get("error") not in (None, "", *_PASSING_ERRORS):
-        refusal = GrantRefused(message)
+        refusal = GrantRefused(message, remedy)
         refusal.code = str(body.get("error"))
         raise refusal
-    raise LoginFailed(message)
+    raise NoToken(message, remedy)
+
+
+def _remedy(config: AuthConfig, status: int, body: Json) -> str:
+    error = body.get("error")
+    if error == "invalid_grant":
+        return 'Check "username" and "password".' if config.flow == "password" else ""
+    if config.client_id and (error in _CLIENT_ERRORS or status == 401):
+        return 'Check the client secret ("clientSecret"), "clientId" and "clientAuthMethod".'
+    return remedy_for_parameters(body)
+
+
+def remedy_for_parameters(refusal: Json) -> str:
+    """What to do if the authorization or the token endpoint objects to what was asked for."""
+    error, description = refusal.get("error"), str(refusal.get("error_description")).lower()
+    # A provider that does not know the parameter does not know its error code either.
+    is_named = error == "invalid_request" and "resource" in description
+    if is_named or error in ("invalid_target", "invalid_resource"):
+        return 'If it takes no resource parameter, set "resource": false under "auth".'
+    return 'Check "scope".' if error == "invalid_scope" else ""
 
 
 async def revoke(

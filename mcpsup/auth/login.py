@@ -11,7 +11,7 @@ import httpx
 import trio
 
 from mcpsup.auth import grants
-from mcpsup.auth.discovery import Authority, Challenge, canonical, discover
+from mcpsup.auth.discovery import Authority, Challenge, discover, named_authority
 from mcpsup.auth.redirect_listener import ShowUrl, open_redirect_listener
 from mcpsup.auth.store import Login, LoginStore
 from mcpsup.auth.tokens import union
@@ -51,7 +51,7 @@ async def log_in(
             token_url=config.token_url or authority.endpoint("token"),
             revocation_url=authority.endpoint("revocation"),
             redirect_uri=listener.redirect_uri,
-            resource=config.resource or authority.resource,
+            resource="" if config.resource is False else config.resource or authority.resource,
             scope=_scope(config, authority, challenge, old),
         )
         endpoint = config.authorization_url or authority.endpoint("authorization")
@@ -73,10 +73,11 @@ async def log_in(
 
 
 async def _authority(server: ServerConfig, http: httpx.AsyncClient, metadata_url: str) -> Authority:
-    if server.auth and server.auth.authorization_url and server.auth.token_url:
-        return Authority("", canonical(server.url), {}, [])
-    authority = await discover(http, server.url, metadata_url)
-    if not authority.lists("code_challenge_methods_supported", "S256"):
+    config = server.auth or AuthConfig()
+    if config.authorization_url and config.token_url:
+        return await named_authority(http, server.url, metadata_url, config)
+    authority = await discover(http, server.url, metadata_url, config)
+    if not (authority.is_guessed or authority.lists("code_challenge_methods_supported", "S256")):
         raise LoginFailed(
             f"{quoted(authority.issuer)} does not offer PKCE with S256, as MCP requires"
         )
@@ -104,23 +105,23 @@ async def _identify(
         "client_id_metadata_document_supported"
     ):
         login.client_id = config.client_metadata_url
-    elif (
-        old.client_id
-        and (old.issuer, old.redirect_uri, old.scope)
-        == (login.issuer, login.redirect_uri, login.scope)
-        and old.access_token
-    ):
-        login.client_id, login.client_secret = old.client_id, old.client_secret
-        login.client_auth_method = old.client_auth_method
-    elif url := authority.endpoint("registration"):
-        await _register(login, url, authority, http)
     else:
+        # Anew each time. A provider that has deleted a client tells only the browser.
+        try:
+            await _register(login, authority, http)
+        except LoginFailed:
+            is_same = (old.issuer, old.token_url) == (login.issuer, login.token_url)
+            if not (old.client_id and is_same and old.redirect_uri == login.redirect_uri):
+                raise
+            login.client_id, login.client_secret = old.client_id, old.client_secret
+            login.client_auth_method = old.client_auth_method
+
+
+async def _register(login: Login, authority: Authority, http: httpx.AsyncClient) -> None:
+    if not (url := authority.endpoint("registration")):
         raise LoginFailed(
             'the authorization server does not register clients. Give its "clientId" under "auth".'
         )
-
-
-async def _register(login: Login, url: str, authority: Authority, http: httpx.AsyncClient) -> None:
     supported = "token_endpoint_auth_methods_supported"
     method = next((one for one in _METHODS if authority.lists(supported, one)), "none")
     about_us = {
@@ -134,15 +135,28 @@ async def _register(login: Login, url: str, authority: Authority, http: httpx.As
     }
     status, body = await fetch(http, "POST", url, json=about_us)
     if status not in (200, 201) or not body.get("client_id"):
+        said = complaint(status, body)
+        if authority.is_guessed:
+            raise LoginFailed(
+                f"it publishes no OAuth metadata, and {quoted(url)} did not register us ({said}). "
+                'If it takes a fixed token, give that in "headers". Otherwise give a "clientId" '
+                'under "auth".'
+            )
         raise LoginFailed(
-            f"the authorization server refused to register us ({complaint(status, body)})"
+            f"the authorization server refused to register us ({said}). "
+            'Register a client with it, and give its "clientId" under "auth".'
         )
-    method = str(body.get("token_endpoint_auth_method") or method)
-    login.client_id, login.client_auth_method = (
+    login.client_id, login.client_secret = (
         str(body["client_id"]),
-        _METHODS.get(method, "basic"),
+        str(body.get("client_secret") or ""),
     )
-    login.client_secret = "" if method == "none" else str(body.get("client_secret") or "")
+    method = str(body.get("token_endpoint_auth_method") or method)
+    # Some providers issue a secret though the method is `none`, and then insist on it.
+    if method == "none" and not authority.lists(supported, "client_secret_post"):
+        method = (
+            "client_secret_basic" if authority.lists(supported, "client_secret_basic") else method
+        )
+    login.client_auth_method = _METHODS.get(method, "basic")
 
 
 def _authorization_url(
@@ -176,5 +190,7 @@ def _code(answer: dict[str, str], authority: Authority) -> str:
         raise LoginFailed(f"the answer did not come from {quoted(authority.issuer)}")
     if "code" not in answer:
         said = answer.get("error_description") or answer.get("error") or "no reason"
-        raise LoginFailed(f"the login was refused: {quoted(said)}")
+        raise grants.NoToken(
+            f"the login was refused: {quoted(said)}", grants.remedy_for_parameters(answer)
+        )
     return answer["code"]

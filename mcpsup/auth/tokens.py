@@ -47,7 +47,7 @@ class TokenSource:
         self._login = Login()
         self._lock = trio.Lock()
         self._retry_at = self._failed_until = -math.inf
-        self._failure = ""
+        self._failure: tuple[str, ...] = ()
         self.needs_user = self._config.flow == "authorization_code"
 
     @property
@@ -97,11 +97,12 @@ class TokenSource:
     async def _request_token(self) -> None:
         """Request a token. Shortly after a failure, raise that again without a request."""
         if trio.current_time() < self._failed_until:
-            raise LoginFailed(self._failure)
+            raise grants.NoToken(*self._failure)
         try:
             await (self._refresh() if self.needs_user else self._grant())
         except LoginFailed as error:
-            self._failure, self._failed_until = str(error), trio.current_time() + _FAILURE_SHARED
+            self._failure = error.parts if isinstance(error, grants.NoToken) else (str(error),)
+            self._failed_until = trio.current_time() + _FAILURE_SHARED
             raise
 
     def _reload(self) -> None:
@@ -132,6 +133,8 @@ class TokenSource:
             try:
                 await grants.request_token(self._http, self._config, login, grant)
             except grants.GrantRefused as refusal:
+                if refusal.code == "invalid_client" and self._config.client_secret:
+                    raise  # no new login would help, and this one is good with the right secret
                 login.refresh_token = ""
                 if refusal.code == "invalid_client":
                     login.client_id = login.client_secret = ""
@@ -145,13 +148,13 @@ class TokenSource:
             await self._spend_refresh_token(login)
             if login.access_token != stale:
                 return
-        login.client_id, login.resource = config.client_id, config.resource
+        login.client_id, login.resource = config.client_id, config.resource or ""
         login.token_url = config.token_url or login.token_url
         scope = config.scope
         if not config.token_url:
             challenge = await self._challenge()
             metadata_url = challenge.metadata_url or login.metadata_url
-            authority = await discover(self._http, self._server.url, metadata_url)
+            authority = await discover(self._http, self._server.url, metadata_url, config)
             scope = scope or challenge.scope or " ".join(authority.scopes)
             if login.issuer not in ("", authority.issuer):
                 raise LoginFailed("the server now names another authorization server")

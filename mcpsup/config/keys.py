@@ -147,7 +147,7 @@ AUTH: Final = (
     _key("password", values.text),
     _key("scope", values.scope, "scopes"),
     _key("audience", values.word),
-    _key("resource", values.word),
+    _key("resource", values.word_or_false),
     _key("extra", values.environment),
 )
 

@@ -42,7 +42,7 @@ class AuthConfig:
     password: str = attrs.field(default="", repr=False)
     scope: str = ""
     audience: str = ""
-    resource: str = ""
+    resource: str | Literal[False] = ""  # False leaves the parameter out
     extra: Mapping[str, str] = attrs.field(factory=dict, repr=False)
 
 

@@ -50,6 +50,14 @@ def word(value: Any) -> str:
     return text(value)
 
 
+def word_or_false(value: Any) -> str | bool:
+    if str(value).lower() == "false":
+        return False
+    if not isinstance(value, str):
+        raise ValueError("expected text, or false")
+    return word(value)
+
+
 def texts(value: Any) -> tuple[str, ...]:
     if not isinstance(value, list | tuple):
         raise ValueError('expected a list, such as ["a", "b"]')

@@ -11,7 +11,7 @@ from mcpsup import LoginFailed, load_config, open_supervisor
 from mcpsup.auth.tokens import TokenSource
 from tests.support.memory import outcome, together
 from tests.support.processes import MCPSUP, until, wait_for
-from tests.support.remote import status
+from tests.support.remote import browse, status
 from tests.surface.test_surface import STORED
 
 MACHINE = {"flow": "client_credentials", "clientId": "me", "clientSecret": "hunter2"}
@@ -21,11 +21,6 @@ MACHINE = {"flow": "client_credentials", "clientId": "me", "clientSecret": "hunt
 def remote(remote):
     remote.protected = True
     return remote
-
-
-async def browse(url):
-    async with httpx.AsyncClient(follow_redirects=True) as browser:
-        await browser.get(url)
 
 
 def token_file(tmp_path):
@@ -331,5 +326,5 @@ async def test_those_who_wait_for_a_token_share_one_failure(remote, nursery):
     async with httpx.AsyncClient() as http:
         tokens = TokenSource(config.servers["a"], http, None, nursery)
         errors = await together(*(tokens.current() for _ in range(30)))
-    assert {type(error) for error in errors} == {LoginFailed}
+    assert all(isinstance(error, LoginFailed) for error in errors)
     assert len(remote.seen("POST /token")) < 15

@@ -29,6 +29,7 @@ MAP = {"type": "object", "additionalProperties": {"type": [*SCALAR["type"], "nul
 BY_READER = {
     values.text: SCALAR,
     values.word: TEXT,
+    values.word_or_false: {"anyOf": [TEXT, {"const": False}]},
     values.texts: {"type": "array", "items": SCALAR},
     values.words: WORDS,
     values.separated_words: WORDS,

@@ -10,6 +10,8 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode
 
+import httpx
+
 from tests.support.memory import text, tool
 
 
@@ -61,6 +63,11 @@ class Visit(BaseHTTPRequestHandler):
 
 def status(code, body=b"", **headers):
     return lambda visit: visit.reply(code, body, **headers)
+
+
+async def browse(url):
+    async with httpx.AsyncClient(follow_redirects=True) as browser:
+        await browser.get(url)
 
 
 class Remote:

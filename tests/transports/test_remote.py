@@ -3,12 +3,15 @@
 import base64
 import itertools
 import ssl
+import sys
+from functools import partial
 
 import pytest
 import trio
 import trustme
 
 from mcpsup import open_supervisor
+from mcpsup.platform import certificates
 from tests.support.memory import names, outcome, text, together, tool
 from tests.support.processes import until
 from tests.support.remote import Remote, status
@@ -156,15 +159,63 @@ async def test_a_url_that_is_no_mcp_server_is_named_with_its_status(remote, type
         assert f"{remote.url} answered HTTP 404" in sup.status()["a"].last_failure.cause
 
 
-async def test_a_private_ca_is_trusted_only_when_named(tmp_path):
+@pytest.mark.parametrize("type", [None, "http"])
+async def test_a_wrong_path_is_named_though_its_404_is_json_rpc(remote, type):
+    error = {"code": -32000, "message": "Not here"}
+    remote.usual = status(404, {"jsonrpc": "2.0", "id": None, "error": error})
+    async with open_supervisor(remote.config(type=type, restart="never")) as sup:
+        assert f"{remote.url} answered HTTP 404" in sup.status()["a"].last_failure.cause
+
+
+@pytest.fixture
+def private_remote(tmp_path, monkeypatch):
+    """A server whose certificate is from the CA in ca.pem."""
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"):
+        monkeypatch.delenv(name, raising=False)
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     with Remote(tls) as remote:
-        async with open_supervisor(remote.config(restart="never")) as sup:
-            assert '"caFile"' in sup.status()["a"].last_failure.remedy
-        async with open_supervisor(remote.config(caFile=str(tmp_path / "ca.pem"))) as sup:
-            assert (await sup.call_tool("a__read")).text == "read"
+        yield remote
+
+
+async def failure_of(remote, **settings):
+    async with open_supervisor(remote.config(restart="never", **settings)) as sup:
+        return sup.status()["a"].last_failure
+
+
+async def test_a_private_ca_is_trusted_only_when_named(private_remote, tmp_path, monkeypatch):
+    assert '"caFile"' in (await failure_of(private_remote)).remedy
+    assert await failure_of(private_remote, caFile=str(tmp_path / "ca.pem")) is None
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(tmp_path / "ca.pem"))
+    assert await failure_of(private_remote) is None
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its store is the keychain")
+async def test_the_systems_store_is_trusted_unless_a_variable_replaces_it(
+    private_remote, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(certificates, "BUNDLES", [str(tmp_path / "ca.pem")])
+    assert await failure_of(private_remote) is None
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "other.pem"))
+    assert "CERTIFICATE_VERIFY_FAILED" in (await failure_of(private_remote)).cause
+
+
+@pytest.mark.parametrize("scheme", ["https", "wss"])
+async def test_tls_to_a_plain_port_is_explained(nursery, remote, scheme):
+    async def plain(stream):
+        await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    [listener] = await nursery.start(partial(trio.serve_tcp, plain, 0, host="127.0.0.1"))
+    url = f"{scheme}://127.0.0.1:{listener.socket.getsockname()[1]}/mcp"
+    assert "plain HTTP" in (await failure_of(remote, url=url)).remedy
+
+
+async def test_plain_http_to_a_tls_port_is_explained(private_remote):
+    url = private_remote.url.replace("https", "http")
+    assert "write https://" in (await failure_of(private_remote, url=url)).cause
 
 
 @pytest.mark.parametrize("path", ["http://{}/mcp", "ws://{}/mcp"])

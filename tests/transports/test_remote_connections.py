@@ -15,7 +15,7 @@ import trustme
 from mcpsup import load_config, open_supervisor
 from mcpsup.transports.remote.endpoint import open_endpoint
 from mcpsup.transports.remote.pool import MAX_IDLE_TIME, ConnectionPool
-from mcpsup.transports.remote.proxies import proxy_routes
+from mcpsup.transports.remote.proxies import proxy_for
 from tests.support.memory import outcome, text, together
 from tests.support.processes import until
 from tests.support.remote import Remote, Visit
@@ -226,18 +226,32 @@ async def test_no_proxy_is_honoured(remote, monkeypatch, exempt, is_proxied):
 
 
 @pytest.mark.parametrize(
-    "exempt",
+    ("exempt", "direct", "proxied"),
     [
-        "",
-        "a.test, *",
-        "a.test,.b.test , c.test:8080",
-        "LocalHost,127.0.0.1,::1,127.0.0.0/8",
-        "http://a.test",
+        ("a.test, *", "http://b.test", None),
+        ("A.test b.test", "ws://x.a.test", "http://xa.test"),
+        (".a.test", "http://x.a.test", "http://a.test"),
+        ("*.a.test", "http://x.a.test", "http://xa.test"),
+        ("a.test:443", "wss://a.test", "http://a.test"),
+        ("http://a.test", "http://a.test", "https://a.test"),
+        ("10.0.0.0/8", "http://10.1.2.3", "http://11.0.0.1"),
+        ("::1", "http://[::1]:1", "http://[::2]"),
+        ("[::1]", "http://[::1]", "http://127.0.0.1"),
+        ("[::1]:8080", "http://[::1]:8080", "http://[::1]"),
+        ("fd00::/8", "http://[fd12::1]", "http://[fe80::1]"),
+        ("[,<local>,:,.,a:b:c,10.0.0.0/99,a.test", "http://a.test", "http://b.test"),
     ],
 )
-@pytest.mark.parametrize("variables", ["http_proxy", "HTTPS_PROXY all_proxy"])
-def test_the_environment_is_read_as_httpx_reads_it(monkeypatch, variables, exempt):
-    for port, variable in enumerate(variables.split(), 1):
-        monkeypatch.setenv(variable, f"127.0.0.1:{port}")
+def test_no_proxy_takes_names_addresses_and_ranges(monkeypatch, exempt, direct, proxied):
+    for variable in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(variable, "127.0.0.1:1")
     monkeypatch.setenv("no_proxy", exempt)
-    assert proxy_routes("") == httpx._utils.get_environment_proxies()
+    assert proxy_for(direct, "") == ""
+    assert not proxied or proxy_for(proxied, "") == "http://127.0.0.1:1"
+
+
+async def test_proxy_settings_that_concern_other_hosts_fail_no_server(remote, monkeypatch):
+    monkeypatch.setenv("all_proxy", "socks5://127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "fd00::/8,[::1],127.0.0.0/8")
+    async with open_supervisor(remote.config(restart="never")) as sup:
+        assert sup.status()["a"].state == "ready"

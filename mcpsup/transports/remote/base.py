@@ -7,13 +7,23 @@ from typing import Final
 import attrs
 import trio
 
-from mcpsup.protocol import codec, messages
+from mcpsup.protocol import codec, messages, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, RequestId, Response
 from mcpsup.transports.base import Failure, Receiver
 from mcpsup.transports.remote.endpoint import Delivery, Endpoint
 
 STOPPED: Final = Failure(cause="the connection was closed")
+
+# Anything else that has a method may have effects, also if we do not know that method.
+_WITHOUT_EFFECTS: Final = frozenset(
+    {
+        *("initialize", "server/discover", "ping", "logging/setLevel", "completion/complete"),
+        *(kind.method for kind in revisions.KINDS),
+        *("resources/subscribe", "resources/unsubscribe", "subscriptions/listen"),
+        *(f"notifications/{name}" for name in ("initialized", "cancelled", "roots/list_changed")),
+    }
+)
 
 
 @attrs.define(eq=False)
@@ -62,7 +72,7 @@ class RemoteTransport(abc.ABC):
         return self._endpoint.redact(text)
 
     def send(self, message: Json) -> int:
-        is_call = str(message.get("method")).endswith(("/call", "/get", "/read"))
+        is_call = "method" in message and message["method"] not in _WITHOUT_EFFECTS
         delivery = Delivery(self._receiver.on_life, is_call=is_call)
         outbound = OutboundMessage(next(self._receipts), message, codec.encode(message), delivery)
         self._parcels[outbound.receipt] = outbound
@@ -112,14 +122,17 @@ class RemoteTransport(abc.ABC):
             ):
                 # On a request's own stream, an error without an id can only be for that request.
                 message.id = related if message.id is None else message.id
-                outbound.answered |= str(message.id) == str(related)
-                self._on_answer(outbound, message)
+                if str(message.id) == str(related):
+                    outbound.answered = True
+                    self._on_answer(outbound, message)
+                else:
+                    self._on_loose_answer(str(message.id))
             elif isinstance(message, Response | Malformed):
                 self._on_loose_answer(str(message.id))
             self._receiver.on_message(message, related)
 
     def _on_loose_answer(self, id: str) -> None:  # noqa: B027
-        """An answer has come on a stream that belongs to no request."""
+        """An answer has come on a stream that is not its request's own."""
 
     def _on_answer(self, outbound: OutboundMessage, answer: Response | Malformed) -> None:  # noqa: B027
         """A chance to look at an answer before the connection does."""

@@ -3,11 +3,9 @@
 import base64
 import contextlib
 import functools
-import os
 import shlex
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, Final
 
 import httpx
@@ -15,6 +13,7 @@ import trio
 
 from mcpsup.addresses import as_http, name_for, origin, shown
 from mcpsup.auth.discovery import Challenge
+from mcpsup.auth.grants import NoToken
 from mcpsup.auth.tokens import TokenSource
 from mcpsup.auth.web import reason
 from mcpsup.config.model import ServerConfig
@@ -24,7 +23,7 @@ from mcpsup.protocol import codec, messages, revisions
 from mcpsup.text import printable, shorten, summary
 from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded, Unanswered
 from mcpsup.transports.redaction import Redactor
-from mcpsup.transports.remote import statuses
+from mcpsup.transports.remote import statuses, tls
 from mcpsup.transports.remote.http_client import HttpClient
 
 POST_HEADERS: Final = {
@@ -35,10 +34,15 @@ POST_HEADERS: Final = {
 _MAX_REDIRECTS: Final = 5
 _QUOTED: Final = 64 * 1024  # enough to hold any secret whole, so that it is found
 _MAX_PAUSE: Final = 30
+_FIXED_TOKEN: Final = '{"Authorization": "Bearer ${TOKEN}"}'
 
 
 class Unreachable(LaunchFailed):
     """The server did not accept a request, and will accept no other on this connection."""
+
+
+class Denied(Unreachable):
+    """A 401 that no token of ours gets past. It may hold for this one request only."""
 
 
 class Delivery:
@@ -128,12 +132,17 @@ class Endpoint:
             remedy = 'Check "headers" and "auth".'
             if status == 403:
                 raise Unanswered("needs_auth", f"{cause}. {remedy}")
-            raise Unreachable(Failure(cause=cause, remedy=remedy))
+            raise Denied(Failure(cause=cause, remedy=remedy))
         remedy = printable(_how_to_log_in(self.config))
         if status == 403:
             scope = shorten(self.redact(Challenge.parse(header).scope), 200)
             raise Unanswered("needs_auth", f'{self.shown} needs the scope "{scope}". {remedy}')
-        raise Unreachable(LoginNeeded(cause=f"{self.shown} needs a login", remedy=remedy))
+        cause = f"{self.shown} needs a login"
+        if not (token or self.config.auth or Challenge.parse(header).metadata_url):
+            # Nothing says that it has OAuth at all.
+            cause += " or a token"
+            remedy = f'A fixed token goes in "headers", as {_FIXED_TOKEN}. For a login: {remedy}'
+        raise Denied(LoginNeeded(cause=cause, remedy=remedy))
 
     @contextlib.asynccontextmanager
     async def request(
@@ -214,10 +223,9 @@ class Endpoint:
 
     def failure(self, what: str, error: BaseException) -> Failure:
         why = self.redact(reason(error))
-        if "CERTIFICATE_VERIFY_FAILED" in why:
-            remedy = 'If its certificate is from a private CA, give that as "caFile".'
-        else:
-            remedy = "Check that the server is running, and the URL and any proxy."
+        remedy = tls.remedy_for(why) or (
+            "Check that the server is running, and the URL and any proxy."
+        )
         return Failure(cause=f"{self.shown} {what}: {why}", remedy=remedy)
 
     def describe_redirect(self, response: httpx.Response) -> str:
@@ -269,8 +277,9 @@ class Endpoint:
         try:
             yield
         except LoginFailed as error:
-            cause = f"no token for {self.shown}: {self.redact(str(error))}"
-            raise Unreachable(Failure(cause=cause, remedy='Check "auth".')) from None
+            said, remedy = error.parts if isinstance(error, NoToken) else (str(error), "")
+            cause = f"no token for {self.shown}: {self.redact(said)}"
+            raise Unreachable(Failure(cause=cause, remedy=remedy or 'Check "auth".')) from None
 
 
 def basic_credentials(url: httpx.URL) -> str:
@@ -285,30 +294,20 @@ async def _wait(seconds: float, delivery: Delivery) -> None:
             await trio.sleep(0.1)
 
 
-@functools.lru_cache(maxsize=16)
-def _tls_context(ca_file: str, *cache_keys: object) -> ssl.SSLContext:
-    context = httpx.create_ssl_context()
-    if ca_file:
-        context.load_verify_locations(ca_file)
-    return context
-
-
 @contextlib.asynccontextmanager
 async def open_endpoint(config: ServerConfig) -> AsyncIterator[Endpoint]:
     try:
-        changed = config.ca_file and Path(config.ca_file).stat().st_mtime_ns
-        trust = map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR"))
-        tls = _tls_context(config.ca_file, changed, *trust)
+        context = tls.client_context(config.ca_file)
     except OSError as error:
         cause = f"the CA certificates cannot be read: {printable(str(error))}"
         raise LaunchFailed(
             Failure(cause=cause, remedy='Check "caFile" and SSL_CERT_FILE.')
         ) from None
     with _usable():
-        http = HttpClient(config, tls)
+        http = HttpClient(config, context)
     async with http, open_plain_nursery() as nursery:
         with _usable():
-            endpoint = Endpoint(config, http, tls, nursery)
+            endpoint = Endpoint(config, http, context, nursery)
         http.start_closing_idle_connections(nursery)
         yield endpoint
         # Shielded, so that a caller who has been cancelled meanwhile keeps the block's result.

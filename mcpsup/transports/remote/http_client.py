@@ -6,27 +6,25 @@ from typing import Final
 import httpx
 import trio
 
+from mcpsup.addresses import as_http
 from mcpsup.config.model import ServerConfig
 from mcpsup.transports.remote.pool import ConnectionPool
-from mcpsup.transports.remote.proxies import proxy_routes
+from mcpsup.transports.remote.proxies import proxy_for
 from mcpsup.version import __version__
 
 # Beside one for each call: for probes, notifications, and streams that are about to end.
 _SPARE_CONNECTIONS: Final = 32
+_MAX_ORIGINS: Final = 64
 
 
 class HttpClient(httpx.AsyncClient):
     """An httpx client with the server's proxy, TLS settings and timeout, on `ConnectionPool`s."""
 
     def __init__(self, config: ServerConfig, tls: ssl.SSLContext) -> None:
-        """Raises ValueError, ImportError or httpx.InvalidURL if a proxy cannot be used."""
-        routes, max_idle = proxy_routes(config.proxy), config.max_concurrency + _SPARE_CONNECTIONS
-        self._pools = {
-            proxy: ConnectionPool(tls, proxy, max_idle) for proxy in {None, *routes.values()}
-        }
+        """Raises ValueError, ImportError or httpx.InvalidURL if its proxy cannot be used."""
+        self._pools = _Pools(config, tls)
         super().__init__(
-            transport=self._pools[None],
-            mounts={url: self._pools[proxy] if proxy else None for url, proxy in routes.items()},
+            transport=self._pools,
             timeout=httpx.Timeout(None, connect=config.connect_timeout),
             # Uncompressed, so that the size of a message is the size that we count.
             headers={"user-agent": f"mcpsup/{__version__}", "accept-encoding": "identity"},
@@ -37,8 +35,54 @@ class HttpClient(httpx.AsyncClient):
         return _Cookies(super().cookies.jar)
 
     def start_closing_idle_connections(self, nursery: trio.Nursery) -> None:
-        for pool in self._pools.values():
+        self._pools.start_closing_idle_connections(nursery)
+
+
+class _Pools(httpx.AsyncBaseTransport):
+    """A pool for each proxy that is used. One that no request needs may be of any kind."""
+
+    def __init__(self, config: ServerConfig, tls: ssl.SSLContext) -> None:
+        self._config = config
+        self._tls = tls
+        self._by_proxy: dict[str, ConnectionPool] = {}
+        self._nursery: trio.Nursery | None = None
+        self._by_origin: dict[tuple[str, bytes], ConnectionPool] = {}
+        self._pool_for(httpx.URL(as_http(config.url)))  # a bad proxy fails the start
+
+    def _pool_for(self, url: httpx.URL) -> ConnectionPool:
+        if (origin := (url.scheme, url.netloc)) not in self._by_origin:
+            if len(self._by_origin) >= _MAX_ORIGINS:
+                self._by_origin.clear()
+            self._by_origin[origin] = self._through(proxy_for(str(url), self._config.proxy))
+        return self._by_origin[origin]
+
+    def _through(self, proxy: str) -> ConnectionPool:
+        if proxy not in self._by_proxy:
+            max_idle = self._config.max_concurrency + _SPARE_CONNECTIONS
+            pool = self._by_proxy[proxy] = ConnectionPool(self._tls, proxy or None, max_idle)
+            if self._nursery is not None:
+                self._nursery.start_soon(pool.close_idle_connections)
+        return self._by_proxy[proxy]
+
+    def start_closing_idle_connections(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        for pool in self._by_proxy.values():
             nursery.start_soon(pool.close_idle_connections)
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        try:
+            pool = self._pool_for(request.url)
+        except (ValueError, ImportError, httpx.InvalidURL):
+            raise httpx.ProxyError("its proxy must be http:// or https://") from None
+        response = await pool.handle_async_request(request)
+        # Media types ignore case, and httpx-sse does not.
+        if not (media_type := response.headers.get("content-type", "")).islower() and media_type:
+            response.headers["content-type"] = media_type.lower()
+        return response
+
+    async def aclose(self) -> None:
+        for pool in self._by_proxy.values():
+            await pool.aclose()
 
 
 class _Cookies(httpx.Cookies):

@@ -14,10 +14,11 @@ from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.headers import SESSION
 from mcpsup.protocol.messages import Response
+from mcpsup.protocol.revisions import TOOLS
 from mcpsup.transports.base import Failure, LoginNeeded, Receiver, SessionLost, Unanswered
 from mcpsup.transports.remote import statuses
 from mcpsup.transports.remote.base import STOPPED, OutboundMessage, RemoteTransport
-from mcpsup.transports.remote.endpoint import Endpoint, Unreachable
+from mcpsup.transports.remote.endpoint import Denied, Endpoint, Unreachable
 from mcpsup.transports.remote.events import TooLarge
 
 # What a connection that breaks in the middle of an exchange raises.
@@ -36,6 +37,11 @@ class Refusal:
     body: bytes
     answer: Response | None
     failure: Unanswered
+
+    @property
+    def code(self) -> int | None:
+        """That of its JSON-RPC error."""
+        return self.answer.error.code if self.answer and self.answer.error else None
 
     @property
     def speaks_of_session(self) -> bool:
@@ -87,6 +93,10 @@ class PostingTransport(RemoteTransport):
     @abc.abstractmethod
     async def _post(self, outbound: OutboundMessage) -> None: ...
 
+    @abc.abstractmethod
+    def _target(self) -> tuple[str, dict[str, str]]:
+        """The URL and the headers of a POST in this session."""
+
     async def _take_leave(self) -> None:
         """Tell the server that we have gone, if it keeps anything for us."""
 
@@ -128,6 +138,8 @@ class PostingTransport(RemoteTransport):
             return Unanswered("bad_reply", str(error))
         except BROKEN as error:
             why = self.redact(reason(error))
+            if outbound.method == "initialize" and self._endpoint.url.startswith("http:"):
+                why = f"{why.rstrip('.')}. If that port speaks TLS, write https:// in the URL"
             return Unanswered(
                 "outcome_unknown", f"the connection to {self._endpoint.shown} broke: {why}"
             )
@@ -141,13 +153,30 @@ class PostingTransport(RemoteTransport):
             except _Moved:
                 pass
             except Unreachable as error:
-                if not self._must_outlast(error.failure, outbound):
+                is_alone = isinstance(error, Denied) and await self._is_denied_alone(outbound)
+                if not (is_alone or self._must_outlast(error.failure, outbound)):
                     raise
                 if outbound.delivery.accepted:
                     raise Unanswered("outcome_unknown", str(error)) from None
-                if isinstance(error.failure, LoginNeeded):
+                if is_alone or isinstance(error.failure, LoginNeeded):
                     raise Unanswered("needs_auth", str(error.failure)) from None
             await trio.sleep(_RETRY_PAUSE)
+
+    async def _is_denied_alone(self, outbound: OutboundMessage) -> bool:
+        """After a 401: whether the server guards only some requests, so the connection is of use.
+
+        That is so if it lets a listing of its tools through, if only to say that it has none.
+        """
+        if outbound.method in ("initialize", TOOLS.method):
+            return False
+        if outbound.method == "server/discover" and outbound.receipt == 1:
+            return self._endpoint.config.protocol == "auto"  # `initialize` follows, and will tell
+        with contextlib.suppress(Unreachable, Unanswered, *BROKEN):
+            async with self._ping(*self._target(), TOOLS.method) as response:
+                if response.is_success:
+                    return True
+                return (await self._read_refusal(response)).code == messages.METHOD_NOT_FOUND
+        return False
 
     def _must_outlast(self, failure: Failure, failed: OutboundMessage | None = None) -> bool:
         """One request's trouble does not end the connection under calls that were accepted."""
@@ -163,13 +192,10 @@ class PostingTransport(RemoteTransport):
         a call that they dislike. A gateway whose server died during the call may say either, to
         everything. So the call counts as refused only if the refusal is the server's own.
         """
-        if refusal.status not in (400, 404):
+        if refusal.status not in (400, 404) or refusal.code == messages.METHOD_NOT_FOUND:
             return
         again = await self._refusal_of_ping(url, sent)
-        error = again and again.answer and again.answer.error
-        if not again or again.status != refusal.status:
-            return
-        if error and error.code == messages.METHOD_NOT_FOUND:
+        if not again or again.status != refusal.status or again.code == messages.METHOD_NOT_FOUND:
             return
         is_servers = refusal.speaks_of_session
         if not is_servers and SESSION in sent and refusal.body == again.body:
@@ -203,16 +229,24 @@ class PostingTransport(RemoteTransport):
                 raise _Moved
 
     def _ping(
-        self, url: str, headers: dict[str, str]
+        self, url: str, headers: dict[str, str], method: str | None = None
     ) -> contextlib.AbstractAsyncContextManager[httpx.Response]:
         """A request without effects, to compare its answer with a call's."""
-        method, params, mirrored = self._probe()
+        method, params, mirrored = self._probe(method)
         body = codec.encode(messages.request(f"check-{next(self._receipts)}", method, params))
         return self._endpoint.request("POST", headers | mirrored, url=url, content=body)
 
-    def _probe(self) -> tuple[str, Json, dict[str, str]]:
+    def _probe(self, method: str | None) -> tuple[str, Json, dict[str, str]]:
         """The method, parameters and further headers of a ping, in this connection's era."""
-        return "ping", {}, {}
+        return method or "ping", {}, {}
+
+    def _pass_on(self, outbound: OutboundMessage, refusal: Refusal) -> None:
+        """Deliver the JSON-RPC error in a refusal as the answer, or else raise its failure."""
+        answer = refusal.answer
+        if answer is None or outbound.id is None or (refusal.status >= 500 and answer.id is None):
+            raise refusal.failure
+        answer.id, outbound.answered = outbound.id, True
+        self._receiver.on_message(answer)
 
     def _session_lost(self) -> Unreachable:
         return Unreachable(SessionLost(cause=f"{self._endpoint.shown} has forgotten our session"))

@@ -1,31 +1,40 @@
-"""Which URLs go through which proxy. httpx reads the environment only for its own pool."""
+"""Which proxy a URL is reached through, for HTTP and WebSocket alike."""
 
 import ipaddress
-import urllib.request
+import re
+
+from mcpsup.addresses import origin
 
 
-def proxy_routes(configured: str) -> dict[str, str | None]:
-    """The proxy for each of httpx's URL patterns, or None for those that are reached directly."""
-    if configured:
-        return {"all://": configured}
+def proxy_for(url: str, configured: str) -> str:
+    """The `configured` proxy, or else the environment's for this URL. Empty if there is none."""
+    import urllib.request  # slow to import, and seldom needed
+
+    where = origin(url)
+    if configured or where is None:
+        return configured
     settings = urllib.request.getproxies()
-    exempt = [entry.strip() for entry in settings.get("no", "").split(",")]
-    if "*" in exempt:
-        return {}
-    routes: dict[str, str | None] = {
-        f"{scheme}://": proxy if "://" in proxy else f"http://{proxy}"
-        for scheme in ("http", "https", "all")
-        if (proxy := settings.get(scheme))
-    }
-    return routes | {_pattern(entry): None for entry in exempt if entry}
+    entries = settings.get("no", "").lower().replace(",", " ").split()
+    if any(_exempts(entry, *where) for entry in entries):
+        return ""
+    proxy = settings.get(where[0]) or settings.get("all", "")
+    return proxy if "://" in proxy or not proxy else f"http://{proxy}"
 
 
-def _pattern(entry: str) -> str:
-    """An entry of NO_PROXY. A domain includes its subdomains; with a leading dot, only those."""
-    if "://" in entry:
-        return entry
+def _exempts(entry: str, scheme: str, host: str, port: int | None) -> bool:
+    """Whether an entry of NO_PROXY covers an origin. One that cannot be read covers none."""
+    only_scheme, _, entry = entry.rpartition("://")
+    only_port = None
+    if with_port := re.fullmatch(r"(\[.*\]|[^:]*):([0-9]{1,5})", entry):
+        entry, only_port = with_port[1], int(with_port[2])
+    if only_scheme not in ("", "all", scheme) or only_port not in (None, port):
+        return False
     try:
-        address = ipaddress.ip_address(entry.partition("/")[0])
+        network = ipaddress.ip_network(re.sub(r"[\[\]]", "", entry), strict=False)
+        return ipaddress.ip_address(host) in network
     except ValueError:
-        return f"all://{entry}" if entry.lower() == "localhost" else f"all://*{entry}"
-    return f"all://[{entry}]" if address.version == 6 else f"all://{entry}"
+        pass
+    # A domain includes its subdomains. With a leading dot, it stands for those alone.
+    domain = entry.removeprefix("*").rstrip("./")
+    suffix = domain if domain.startswith(".") else f".{domain}"
+    return entry == "*" or host.rstrip(".") == domain or host.rstrip(".").endswith(suffix)

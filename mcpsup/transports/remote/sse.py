@@ -75,7 +75,8 @@ class SseTransport(PostingTransport):
         answer = self._answers[str(outbound.id)] = trio.Event()
         try:
             await self._hand_in(outbound)
-            await answer.wait()
+            if not outbound.answered:
+                await answer.wait()
         finally:
             del self._answers[str(outbound.id)]
 
@@ -88,7 +89,10 @@ class SseTransport(PostingTransport):
         if not response.is_success:
             await self._check_session(outbound, refusal, self._post_to, POST_HEADERS)
             await self._check_moved(outbound, response, self._post_to, POST_HEADERS)
-            raise refusal.failure
+            self._pass_on(outbound, refusal)
+
+    def _target(self) -> tuple[str, dict[str, str]]:
+        return self._post_to, POST_HEADERS
 
     def _on_loose_answer(self, id: str) -> None:
         if id in self._answers:

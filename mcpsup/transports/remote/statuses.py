@@ -29,6 +29,11 @@ def proves_refusal(status: int, headers: httpx.Headers) -> bool:
     return status in _REFUSALS or wants_other_token(status, headers)
 
 
+def is_temporary(status: int) -> bool:
+    """Whether a GET for a stream may work next time. A 409 says that the old one is still held."""
+    return status >= 500 or status in (408, 409, 425)
+
+
 def wants_other_token(status: int, headers: httpx.Headers) -> bool:
     if status == 403:
         return "insufficient_scope" in headers.get("www-authenticate", "")

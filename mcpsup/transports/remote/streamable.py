@@ -10,19 +10,25 @@ import httpx_sse
 import trio
 
 from mcpsup.auth.web import read_some
-from mcpsup.protocol import headers, revisions
+from mcpsup.protocol import headers, messages, revisions
 from mcpsup.protocol.codec import Json, as_object, as_scalar
 from mcpsup.protocol.messages import Malformed, Response
 from mcpsup.text import quoted
 from mcpsup.transports.base import Receiver, Unanswered, WrongTransport
+from mcpsup.transports.remote import statuses
 from mcpsup.transports.remote.base import OutboundMessage
-from mcpsup.transports.remote.endpoint import POST_HEADERS, Endpoint, Unreachable
+from mcpsup.transports.remote.endpoint import POST_HEADERS, Denied, Endpoint, Unreachable
 from mcpsup.transports.remote.events import TooLarge, is_event_stream, read_events
 from mcpsup.transports.remote.http_post import BROKEN, PostingTransport
 
 _REOPEN_PAUSE: Final = 0.1
 _MAX_REOPEN_PAUSE: Final = 30
-_FRUITLESS_RESUMPTIONS: Final = 3
+_MAX_POLL_PAUSE: Final = 1
+_RESUME_ATTEMPTS: Final = 5  # that may fail in a row
+# The modern era has none of these. There, closing a request's stream is what cancels it.
+_LEGACY_ONLY: Final = ("", "notifications/cancelled", "notifications/roots/list_changed")
+# With these errors, a 404 for the handshake is about the request and not about the URL.
+_ABOUT_THE_ERA: Final = (messages.METHOD_NOT_FOUND, revisions.UNSUPPORTED_VERSION)
 # How long the first requests wait for the stream of notifications, and an answered stream to end.
 _MOMENT: Final = 0.2
 
@@ -34,6 +40,13 @@ class _Position:
     event_id: str = ""
     events: int = 0
     pause: float = _REOPEN_PAUSE
+    failures: int = 0  # attempts in a row to go on from here
+
+    def note_failure(self, *, is_temporary: bool = True) -> None:
+        """Give the position up, unless another attempt may work."""
+        self.failures += 1
+        if not is_temporary or self.failures >= _RESUME_ATTEMPTS:
+            self.event_id = ""
 
     @property
     def headers(self) -> dict[str, str]:
@@ -68,7 +81,7 @@ class StreamableTransport(PostingTransport):
 
     def _headers(self, outbound: OutboundMessage) -> dict[str, str]:
         params = as_object(outbound.message.get("params"))
-        if outbound.id is not None:
+        if outbound.id is not None or outbound.method == "notifications/initialized":
             self._modern = outbound.meta.get(revisions.PROTOCOL_VERSION) == revisions.MODERN
         if not self._modern:
             return self._session
@@ -80,8 +93,8 @@ class StreamableTransport(PostingTransport):
 
     async def _post(self, outbound: OutboundMessage) -> None:
         sent = POST_HEADERS | self._headers(outbound) | headers.trace_context(outbound.meta)
-        if self._modern and outbound.id is None:
-            return  # closing its stream has cancelled the request, and there is nothing else to say
+        if self._modern and outbound.method in _LEGACY_ONLY:
+            return
         position = _Position()
         async with self._endpoint.request(
             "POST", sent, content=outbound.body, delivery=outbound.delivery
@@ -134,30 +147,44 @@ class StreamableTransport(PostingTransport):
                 # The server should end it now, which lets the connection be used again.
                 reading.deadline = min(reading.deadline, trio.current_time() + _MOMENT)
 
+        position.failures = 0
         with trio.CancelScope() as reading, contextlib.suppress(*BROKEN):
             await read_events(response, self._limit, on_event)
 
     async def _resume(self, outbound: OutboundMessage, position: _Position) -> None:
-        """Take up a request's stream where it broke off, if the server made that possible."""
-        fruitless = 0
+        """Take up a request's stream where it broke off, if the server made that possible.
+
+        A server may end the stream any number of times while it works. The call's deadline is the
+        limit to that.
+        """
+        backoff = 0.0
         while not outbound.answered:
-            if self._modern or not position.event_id or fruitless >= _FRUITLESS_RESUMPTIONS:
+            if self._modern or not position.event_id:
                 raise Unanswered(
                     "outcome_unknown", f"{self._endpoint.shown} ended the stream without an answer"
                 )
-            await trio.sleep(position.pause)
+            await trio.sleep(max(position.pause, backoff))
             reached = position.event_id
-            try:
-                async with self._endpoint.request(
-                    "GET", self._session | position.headers
-                ) as response:
-                    if is_event_stream(response):
-                        await self._follow(response, position, outbound)
-                    else:
-                        position.event_id = ""
-            except Unanswered:  # it speaks of the GET, and the call itself has been accepted
-                position.event_id = ""
-            fruitless = fruitless + 1 if position.event_id == reached else 0
+            if not outbound.answered:
+                await self._read_on(outbound, position)
+            is_fruitless = position.event_id == reached
+            backoff = min(max(2 * backoff, _REOPEN_PAUSE), _MAX_POLL_PAUSE) if is_fruitless else 0
+
+    async def _read_on(self, outbound: OutboundMessage, position: _Position) -> None:
+        try:
+            async with self._endpoint.request("GET", self._session | position.headers) as response:
+                if is_event_stream(response):
+                    await self._follow(response, position, outbound)
+                else:
+                    position.note_failure(is_temporary=statuses.is_temporary(response.status_code))
+        except Unanswered:  # it speaks of the GET, and the call itself has been accepted
+            position.note_failure(is_temporary=False)
+        except BROKEN:
+            position.note_failure()
+        except Unreachable as error:
+            position.note_failure(is_temporary=not isinstance(error, Denied))
+            if not position.event_id:
+                raise
 
     async def _listen(self, listening: trio.Event) -> None:
         """Keep a legacy server's own stream open. Proxies cut quiet ones, which is no crash."""
@@ -181,14 +208,17 @@ class StreamableTransport(PostingTransport):
                     elif not has_worked and response.status_code < 500:
                         return  # it offers none
                     else:
-                        position.event_id = ""
+                        is_temporary = statuses.is_temporary(response.status_code)
+                        position.note_failure(is_temporary=is_temporary)
             except Unreachable as error:
                 if not self._must_outlast(error.failure):
                     if has_worked:
                         self._end(error.failure)
                     return
-            except (Unanswered, TooLarge, *BROKEN):
-                position.event_id = ""
+            except (Unanswered, TooLarge):
+                position.note_failure(is_temporary=False)
+            except BROKEN:
+                position.note_failure()
             finally:
                 listening.set()
             lasted = trio.current_time() - began > _REOPEN_PAUSE or position.events > events
@@ -200,26 +230,32 @@ class StreamableTransport(PostingTransport):
     ) -> None:
         status = response.status_code
         refusal = await self._read_refusal(response)
-        answer, failure = refusal.answer, refusal.failure
-        url, plain = self._endpoint.url, POST_HEADERS | self._session
+        url, plain = self._target()
         if had_session:
             await self._check_session(outbound, refusal, url, plain)
         await self._check_moved(outbound, response, url, plain)
-        is_wrong_way = status == 405 or (status in (400, 404) and answer is None)
+        is_wrong_url = status == 405 or (status == 404 and refusal.code not in _ABOUT_THE_ERA)
+        is_wrong_way = is_wrong_url or (status == 400 and refusal.answer is None)
         if outbound.method == "initialize" and self._fall_back and is_wrong_way:
-            self._fall_back(str(failure))
-            raise Unreachable(WrongTransport(cause=str(failure)))
-        if answer is None or outbound.id is None or (status >= 500 and answer.id is None):
-            raise failure
-        answer.id, outbound.answered = outbound.id, True
-        self._receiver.on_message(answer)
+            self._fall_back(str(refusal.failure))
+            raise Unreachable(WrongTransport(cause=str(refusal.failure)))
+        if is_wrong_url and (outbound.method == "initialize" or outbound.receipt == 1):
+            raise refusal.failure  # for the handshake, the status says more than the body
+        self._pass_on(outbound, refusal)
 
-    def _probe(self) -> tuple[str, Json, dict[str, str]]:
+    def _target(self) -> tuple[str, dict[str, str]]:
+        return self._endpoint.url, POST_HEADERS | self._session
+
+    def _probe(self, method: str | None) -> tuple[str, Json, dict[str, str]]:
         if not self._modern:
-            return super()._probe()
+            return super()._probe(method)
+        method = method or "server/discover"
         meta = {revisions.PROTOCOL_VERSION: revisions.MODERN, revisions.CLIENT_CAPABILITIES: {}}
-        mirrored = {headers.VERSION: revisions.MODERN, "mcp-method": "server/discover"}
-        return "server/discover", {"_meta": meta}, mirrored
+        return method, {"_meta": meta}, {headers.VERSION: revisions.MODERN, "mcp-method": method}
+
+    def _on_loose_answer(self, id: str) -> None:
+        for outbound in self._posting:
+            outbound.answered |= outbound.id is not None and str(outbound.id) == id
 
     def _on_answer(self, outbound: OutboundMessage, answer: Response | Malformed) -> None:
         if outbound.method == "initialize" and isinstance(answer, Response):

@@ -9,11 +9,11 @@ import httpx
 import trio
 import trio_websocket
 
-from mcpsup.addresses import proxy_for
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
 from mcpsup.transports.remote.base import STOPPED, OutboundMessage, RemoteTransport
 from mcpsup.transports.remote.endpoint import Endpoint, Unreachable, basic_credentials
+from mcpsup.transports.remote.proxies import proxy_for
 from mcpsup.transports.remote.statuses import retry_after
 from mcpsup.transports.stream_wrapper import StreamWrapper
 
@@ -113,7 +113,7 @@ class WebSocketTransport(RemoteTransport):
                 redirects += 1
                 url = endpoint.redirect(url, status, headers, redirects)
             else:
-                said = endpoint.describe(status, headers.get("content-type", ""), b"")
+                said = endpoint.describe(status, headers.get("content-type", "").lower(), b"")
                 raise Unreachable(
                     Failure(cause=said, remedy="Check that the URL takes WebSockets.")
                 )

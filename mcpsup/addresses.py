@@ -47,14 +47,3 @@ def name_for(url: str) -> str:
         return urlsplit(url).hostname or "server"
     except ValueError:
         return "server"
-
-
-def proxy_for(url: str, configured: str) -> str:
-    """The proxy through which a URL is reached, as httpx would choose it; empty if none."""
-    import urllib.request  # slow to import, and seldom needed
-
-    parts, proxy = urlsplit(as_http(url)), configured
-    if not proxy and not urllib.request.proxy_bypass(parts.hostname or ""):
-        proxies = urllib.request.getproxies()
-        proxy = proxies.get(parts.scheme) or proxies.get("all", "")
-    return proxy if "://" in proxy or not proxy else f"http://{proxy}"

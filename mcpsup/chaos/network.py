@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 import trio
 
-from mcpsup.addresses import proxy_for
 from mcpsup.chaos.faults import JUNK
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ConfigError
@@ -16,6 +15,7 @@ from mcpsup.platform.accounts import own_uid
 from mcpsup.platform.peers import PeerLookup
 from mcpsup.protocol import messages
 from mcpsup.transports.base import Receiver
+from mcpsup.transports.remote.proxies import proxy_for
 
 _MAX_HEAD: Final = 2**20
 _BROKEN: Final = (OSError, ValueError, trio.BrokenResourceError, trio.ClosedResourceError)

@@ -18,6 +18,7 @@ from mcpsup.platform import private_files
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, Kind
+from mcpsup.transports.local.environment import named
 from mcpsup.transports.redaction import is_secret_name
 
 _VERSION: Final = 1
@@ -43,8 +44,7 @@ def file_of(config: ServerConfig) -> Path:
 
 def _inherited(config: ServerConfig) -> dict[str, str]:
     """Of a whole environment only the credentials, since much of the rest is new in each window."""
-    wanted = config.inherit_env or ()
-    names = filter(is_secret_name, os.environ) if wanted is True else wanted
+    names = filter(is_secret_name, os.environ) if config.inherit_env is True else named(config)
     return {name: os.environ[name] for name in names if config.command and name in os.environ}
 
 

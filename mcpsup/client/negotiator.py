@@ -64,9 +64,6 @@ class VersionNegotiator:
         """The server is about to be opened for other clients."""
         self.era = None
 
-    def give_up(self, era: Era) -> None:
-        self._refused = era
-
     async def negotiate(self, connection: Connection, profile: ClientProfile) -> ServerInfo:
         connection.offered, connection.identity = profile.capabilities, profile.identity
         is_auto, wanted = self.protocol == "auto", self._first(profile)

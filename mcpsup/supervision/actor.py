@@ -146,6 +146,7 @@ class Actor:
                 child.queue.note_removal()
             self._children.retire(command)
         else:
+            self._children.eras.try_again()
             for child in self._children:
                 child.step(command)
 

@@ -78,13 +78,15 @@ class Children:
                 child.reconfigure(_for_one_client(config))
             else:
                 self.dismiss(client, events.Retire("all"))
-        second = self.eras.second
+        second, is_relaunch = self.eras.second, config.launch != self.shared.config.launch
         if second is not None and config.protocol == "auto" and not config.stateful:
             second.reconfigure(in_era(config, second.config.protocol))
             second = None
         self.shared.reconfigure(config)
         if second is not None:
             self._dismiss_second(events.Retire("running"))
+        if is_relaunch:
+            self.eras.try_again()
 
     def on_start(self, child: Child, failure: Failure | None) -> bool:
         """A start shows which eras the server speaks. True if the second child is given up."""

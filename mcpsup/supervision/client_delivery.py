@@ -75,11 +75,11 @@ class ClientDelivery:
             self._subscriptions.on_updated(notified.params)
         elif notified.method == "notifications/elicitation/complete":
             self._clients.on_elicitation_complete(notified.params)
-        elif notified.method == "notifications/message" and worker.server_info is not None:
+        elif notified.method == "notifications/message":
             message = notified.params
             calls, candidates = self._concerned(notified.about)
             if len(candidates) < 2:
-                per_request = worker.server_info.logs_per_request
+                per_request = worker.server_info is not None and worker.server_info.logs_per_request
                 self._pass_on_log(message, self._addressee(candidates), calls, per_request)
             elif self._own_logs.take(trio.current_time()):
                 self._keep_log(message, worker)

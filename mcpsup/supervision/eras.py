@@ -22,6 +22,7 @@ class Eras:
     def __init__(self, shared: Child, new: Callable[[ServerConfig], Child]) -> None:
         self._shared = shared
         self._new = new
+        self._has_given_up = False
         self.met: set[Era] = set()
         self.second: Child | None = None
 
@@ -49,18 +50,19 @@ class Eras:
                 shared.clients.era = other
                 shared.negotiator.forget_era()
             shared.reopen()
-        elif shared.takes_calls and (is_needed or shared.state in RUNNING):
+        elif (
+            shared.takes_calls and (is_needed or shared.state in RUNNING) and not self._has_given_up
+        ):
             shared.clients.era = opened
             self.second = self._new(in_era(shared.config, other))
             self.second.step(events.Start())
 
     def drop_second(self) -> None:
-        """Its era is not tried again until the server's launch changes."""
-        if self.second is not None:
-            self._shared.negotiator.give_up(
-                "modern" if self.second.config.protocol == "modern" else "legacy"
-            )
-        self.second = None
+        """No other is started until `try_again`."""
+        self.second, self._has_given_up = None, True
+
+    def try_again(self) -> None:
+        self._has_given_up = False
 
 
 def in_era(config: ServerConfig, era: str) -> ServerConfig:

@@ -240,7 +240,7 @@ class Process:
             nursery.start_soon(self._answer, message)
 
     async def _answer(self, request: Json) -> None:
-        handler = self.server.on.get(request["method"], Process.usual)
+        handler = self.server.on.get(request["method"], type(self).usual)
         try:
             if (result := await handler(self, request)) is SILENCE:
                 return

@@ -91,7 +91,7 @@ class Process(PlainProcess):
         self.pid = self.number
 
     async def _take(self, message, nursery):
-        arguments = message.get("params", {}).get("arguments", {})
+        arguments = message.get("params", {}).get("arguments") or {}
         if "crash" in arguments and arguments["crash"] >= len(self.server.received("tools/call")):
             self.exit()
         elif not (self.deaf and "method" in message and "id" in message):

@@ -19,6 +19,7 @@ class Peer:
     def __init__(self, revision, capabilities):
         self.revision, self.capabilities = revision, capabilities
         self.heard = []
+        self.identity = {"name": "host", "version": "7"}
         self._ids = itertools.count(1)
         self._arrived = trio.Event()
 
@@ -36,6 +37,7 @@ class Peer:
             envelope = {
                 META + "protocolVersion": MODERN,
                 META + "clientCapabilities": self.capabilities,
+                META + "clientInfo": self.identity,
             }
             params["_meta"] = envelope | params.get("_meta", {})
         id = next(self._ids)
@@ -63,7 +65,10 @@ class Peer:
         if self.revision == MODERN:
             return (await self.request("server/discover"))["result"]
         reply = await self.request(
-            "initialize", protocolVersion=self.revision, capabilities=self.capabilities
+            "initialize",
+            protocolVersion=self.revision,
+            capabilities=self.capabilities,
+            clientInfo=self.identity,
         )
         await self.write(method="notifications/initialized")
         return reply["result"]
@@ -77,7 +82,7 @@ class Peer:
 
 
 @contextlib.asynccontextmanager
-async def connect(servers, revision=LEGACY, *, capabilities=None, only=None, **top):
+async def connect(servers, revision=LEGACY, *, capabilities=None, only=None, late=0, **top):
     servers = {"a": servers} if isinstance(servers, Server) else servers
     client, peer = Client(), Peer(revision, capabilities or {})
     async with (
@@ -86,27 +91,28 @@ async def connect(servers, revision=LEGACY, *, capabilities=None, only=None, **t
     ):
         peer.gateway = gateway
         peer.session = Session(View(gateway, only), client, peer.take, nursery)
+        await trio.sleep(late)
         peer.greeting = await peer.greet()
         yield peer
         nursery.cancel_scope.cancel()
 
 
 @contextlib.asynccontextmanager
-async def share(server, **top):
+async def share(server, only=None, **top):
     """Gives a function that connects one more client to the same server."""
 
     async def join(revision=LEGACY, *, capabilities=None, anonymous=False):
         peer = Peer(revision, capabilities or {})
         peer.gateway = gateway
         peer.session = Session(view, Client(anonymous=anonymous), peer.take, nursery)
-        await peer.greet()
+        peer.greeting = await peer.greet()
         return peer
 
     async with (
         trio.open_nursery() as nursery,
         open_memory_gateway({"a": server}, None, Broadcast(), **top) as gateway,
     ):
-        view = View(gateway)
+        view = View(gateway, only)
         await gateway.waits.started()
         yield join
         nursery.cancel_scope.cancel()

@@ -1,0 +1,124 @@
+"""A server of both eras is spoken to in its clients' eras."""
+
+import pytest
+import trio
+
+from tests.support.eras import BothEras
+from tests.support.memory import MODERN, Server, supervise
+from tests.support.sessions import LEGACY, connect, share
+
+ERAS = {LEGACY: "legacy", MODERN: "modern"}
+in_both_orders = pytest.mark.parametrize(("first", "second"), [(LEGACY, MODERN), (MODERN, LEGACY)])
+
+
+async def era_for(peer, name="a__read"):
+    [block] = (await peer.call(name))["content"]  # so without a notice of a restart
+    return block["text"]
+
+
+async def tools_of(peer):
+    return {one["name"] for one in (await peer.request("tools/list"))["result"]["tools"]}
+
+
+@pytest.mark.parametrize("revision", ERAS)
+@pytest.mark.parametrize("late", [0, 30])
+async def test_the_only_client_decides_the_era_however_late_it_speaks(
+    revision, late, autojump_clock
+):
+    async with connect(server := BothEras(), revision, late=late) as peer:
+        assert f"a__only_{ERAS[revision]}" in await tools_of(peer)
+        assert await era_for(peer) == ERAS[revision]
+        assert (len(server.processes), server.eras) == (1 + bool(late), [ERAS[revision]])
+        assert peer.gateway.servers.status()["a"].restarts == 0
+
+
+async def test_a_client_that_falls_back_to_the_legacy_era_takes_its_server_along(autojump_clock):
+    async with connect(BothEras(), MODERN) as peer:
+        peer.revision = LEGACY
+        await peer.greet()
+        assert await era_for(peer) == "legacy"
+
+
+@pytest.mark.parametrize("revision", ERAS)
+async def test_a_crash_in_the_handshake_does_not_change_the_era(revision, autojump_clock):
+    async def die_once(process, request):
+        server.on.clear()
+        process.exit()
+
+    async with connect(server := BothEras(), revision) as peer:
+        await era_for(peer)
+        server.on = {"initialize": die_once, "server/discover": die_once}
+        server.kill()
+        await trio.sleep(30)
+        assert len(server.processes) == 3 and server.eras == [ERAS[revision]]
+
+
+async def test_the_library_gets_the_era_in_which_a_local_server_keeps_its_state(autojump_clock):
+    async with supervise(BothEras()) as sup:
+        assert (await sup.call_tool("a__read")).text == "legacy"
+
+
+@in_both_orders
+async def test_a_shared_server_runs_twice_only_for_clients_of_both_eras(
+    first, second, autojump_clock
+):
+    async with share(server := BothEras()) as join:
+        one = await join(first)
+        assert await era_for(one) == ERAS[first] and server.eras == [ERAS[first]]
+        other = await join(second)
+        for peer, own, foreign in ((one, first, second), (other, second, first)):
+            assert await era_for(peer, f"a__only_{ERAS[own]}") == ERAS[own]
+            names = await tools_of(peer)
+            assert f"a__only_{ERAS[own]}" in names and f"a__only_{ERAS[foreign]}" not in names
+        assert server.eras == [ERAS[first], ERAS[second]]
+    assert not server.alive
+
+
+@in_both_orders
+async def test_each_era_keeps_its_process_through_crashes_and_reloads(
+    first, second, autojump_clock
+):
+    async with share(server := BothEras()) as join:
+        peers = [await join(first), await join(second)]
+        await trio.sleep(1)
+        for process in server.processes:
+            process.exit()
+        await trio.sleep(5)
+        assert [await era_for(peer) for peer in peers] == [ERAS[first], ERAS[second]]
+        await peers[0].gateway.commands.restart("a", now=False)
+        await trio.sleep(5)
+        assert sorted(server.eras) == ["legacy", "modern"]
+        await peers[0].gateway.commands.stop("a", now=False)
+        assert not server.alive
+
+
+@in_both_orders
+async def test_a_server_that_cannot_run_twice_serves_both_eras_once(first, second, autojump_clock):
+    server = BothEras()
+    async with share(server) as join:
+        assert await era_for(await join(first)) == ERAS[first]
+        server.is_exclusive, started = True, len(server.processes)
+        for _ in range(3):
+            assert await era_for(await join(second)) == ERAS[first]
+        assert len(server.processes) == started + 1
+
+
+async def test_a_shared_server_of_one_era_is_started_once(modern, autojump_clock):
+    async with share(server := Server(modern=modern)) as join:
+        for revision in (MODERN, LEGACY, MODERN):
+            assert await era_for(await join(revision)) == "read"
+        assert len(server.processes) == 1
+
+
+async def test_a_shared_server_that_exits_on_the_probe_is_not_probed_again(autojump_clock):
+    async def die(process, request):
+        process.exit()
+
+    async with share(server := Server(on={"server/discover": die}, restart="never")) as join:
+        assert await era_for(await join(MODERN)) == "read"
+        assert len(server.received("server/discover")) == 1
+
+
+async def test_a_stateful_servers_copies_have_their_own_clients_eras(autojump_clock):
+    async with share(BothEras(stateful=True)) as join:
+        assert [await era_for(await join(revision)) for revision in ERAS] == list(ERAS.values())

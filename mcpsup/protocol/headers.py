@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any, Final
 
 from mcpsup.protocol import methods
@@ -15,6 +16,8 @@ SESSION: Final = "mcp-session-id"
 _MARK: Final = "x-mcp-header"
 _ENCODED: Final = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 _NOT_SCHEMAS: Final = {"default", "const", "enum", "examples"}
+_NUMBER: Final = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NAMED_BY_TASK: Final = {"tasks/get", "tasks/update", "tasks/cancel"}
 
 # For each marked argument, its header and its path in the arguments.
 Marks = dict[str, tuple[str, ...]]
@@ -60,9 +63,16 @@ def _marked(
 
 def mirrored(method: str, params: Json, marked: Marks) -> dict[str, Any]:
     """The headers that a request must have, each with its value in the body."""
+    return {name: one for name, one in expected(method, params, marked).items() if one is not None}
+
+
+def expected(method: str, params: Json, marked: Marks) -> dict[str, Any]:
+    """Like `mirrored`, with None for each header that the body gives no value, and so forbids."""
     values: dict[str, Any] = {"mcp-method": method}
     if methods.lookup(method).is_use:
         _, values["mcp-name"] = methods.subject(method, params)
+    elif method in _NAMED_BY_TASK:
+        values["mcp-name"] = as_scalar(params.get("taskId"))
     arguments = open_members(params.get("arguments")) if marked else {}
     for header, path in marked.items():
         value = arguments
@@ -70,9 +80,8 @@ def mirrored(method: str, params: Json, marked: Marks) -> dict[str, Any]:
             value = open_members(value.get(step))
         values[header] = as_scalar(value.get(path[-1]))
     return {
-        name: one
+        name: one if isinstance(one, str | bool) or as_number(one) is not None else None
         for name, one in values.items()
-        if isinstance(one, str | bool) or as_number(one) is not None
     }
 
 
@@ -87,21 +96,24 @@ def encode(value: Any) -> str:
     return f"=?base64?{base64.b64encode(text.encode(errors='surrogatepass')).decode()}?="
 
 
-def mismatch(expected: dict[str, Any], headers: Mapping[str, str]) -> str | None:
-    """The first header that is missing or does not say what the body says."""
-    return next((name for name, one in expected.items() if not _says(headers.get(name), one)), None)
+def mismatch(values: dict[str, Any], headers: Mapping[str, str]) -> str | None:
+    """The first header that is missing, or says what the body does not. See `expected`."""
+    return next((name for name, one in values.items() if not _says(headers.get(name), one)), None)
 
 
 def _says(header: str | None, value: Any) -> bool:
-    if header is None or not header.isascii():
+    if header is None or value is None:
+        return header is value
+    if not header.isascii():
         return False
     try:
         if encoded := _ENCODED.fullmatch(header):
             header = base64.b64decode(encoded[1], validate=True).decode(errors="surrogatepass")
         plain = value if isinstance(value, str) else as_text(value)
-        number = as_number(value)
-        return header == plain or (number is not None and float(header) == number)
-    except ValueError:
+        if header == plain or as_number(value) is None:
+            return header == plain
+        return _NUMBER.fullmatch(header) is not None and Decimal(header) == Decimal(plain)
+    except (ValueError, ArithmeticError):
         return False
 
 

@@ -149,8 +149,8 @@ async def _check(view: View, head: RequestHead, request: Request) -> None:
         is_call = request.method == "tools/call"
         marks = await view.header_marks(request.params.get("name")) if is_call else {}
         wrong = headers.mismatch(
-            headers.mirrored(request.method, request.params, marks), head.headers
+            headers.expected(request.method, request.params, marks), head.headers
         )
     if wrong:
-        message = f"Header mismatch: {wrong} is missing, or differs from the body"
+        message = f"Header mismatch: {wrong} is missing, or says what the body does not"
         raise ServerError(revisions.HEADER_MISMATCH, message)

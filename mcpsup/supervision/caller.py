@@ -1,6 +1,7 @@
 """The client that makes calls, as the core sees it: what it can do, and how to reach it."""
 
 import itertools
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
@@ -65,6 +66,8 @@ class Client:
     anonymous: bool = False  # it lasts for one request
     revived: bool = False  # it was some other process's client before
     is_gone: bool = False
+    # From when, on trio's clock, its stateful processes may be ended to make room for another's.
+    presumed_gone_at: Callable[[], float] = lambda: math.inf
     servers: frozenset[str] | None = None  # the only ones that it may use
     conversation: Conversation = attrs.Factory(Conversation)
     name: str = "unknown"  # as it says itself

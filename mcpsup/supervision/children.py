@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 import attrs
+import trio
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed
@@ -65,7 +66,7 @@ class Children:
         if client.anonymous:
             why = (
                 "this server keeps state for each client, and a 2026-07-28 HTTP request has no "
-                "identity. Use WebSocket, or a legacy session."
+                "identity. Reconnect, with a legacy session or WebSocket."
             )
             raise call_failures.did_not_run(shared.config.name, why)
         if not shared.takes_calls:
@@ -139,8 +140,12 @@ class Children:
     def _start_own(self, client: Client) -> Child:
         shared = self.shared
         if len(self._own) >= MAX_COPIES:
-            why = f"{MAX_COPIES} clients have a process of it already."
-            raise call_failures.did_not_run(shared.config.name, why, "overloaded")
+            quietest = min(self._own, key=lambda one: one.presumed_gone_at())
+            if quietest.presumed_gone_at() > trio.current_time():
+                why = f"{MAX_COPIES} clients have a process of it already."
+                raise call_failures.did_not_run(shared.config.name, why, "overloaded")
+            quietest.conversation.note_removal(shared.config.name)  # so it hears of its loss
+            self.dismiss(quietest, events.Retire("none"))
         child = self._own[client] = self._new(_for_one_client(shared.config), client)
         child.step(events.Start())
         if shared.start_duration is None:  # or a saved catalog would never be brought up to date

@@ -19,7 +19,15 @@ from mcpsup import open_supervisor
 from mcpsup.config.model import Config
 from mcpsup.observe.streams import Broadcast
 from mcpsup.sidecar import batch
-from mcpsup.sidecar.http import body_budget, connection, listener, outbox, session_ids, sessions
+from mcpsup.sidecar.http import (
+    body_budget,
+    connection,
+    listener,
+    outbox,
+    presence,
+    session_ids,
+    sessions,
+)
 from tests.support.listening import ACCEPT, dial, listening
 from tests.support.memory import (
     META,
@@ -193,7 +201,7 @@ async def test_quiet_streams_get_keep_alives_and_changes(monkeypatch):
 async def test_an_idle_session_is_dropped_from_memory_and_an_ended_or_expired_one_is_refused(
     monkeypatch,
 ):
-    monkeypatch.setattr(sessions, "IDLE_FOR", 0.2)
+    monkeypatch.setattr(presence, "GONE_AFTER", 0.2)
     async with listening(server := Server(stateful=True)) as http:
         headers = await session(http)
         await http.post("/mcp", json=call(), headers=headers)

@@ -97,11 +97,16 @@ class HttpConnection:
         fields = {"content-type": "application/json"} if body else {}
         if headers:
             fields.update(headers)
-        fields["content-length"] = str(len(body))
+        if status != 204:
+            fields["content-length"] = str(len(body))
         data = self._begin(status, fields)
         head = self._parser.head
         data = data if head and head.method == "HEAD" else data + body
         self._unsent = memoryview(data)[self._send_at_once(data) :]
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._unsent)
 
     async def finish_response(self) -> None:
         unsent, self._unsent = self._unsent, b""

@@ -35,6 +35,8 @@ _SERVERS_DESCRIPTORS: Final = 12  # for each: a process, and one that is startin
 # A request may already be on its way over an idle connection when the drain begins.
 _IDLE_DURING_DRAIN: Final = 0.25
 _LAST_ANSWERS: Final = 1
+# A peer that acknowledges nothing for this long has gone. Quiet streams send keep-alives.
+UNACKNOWLEDGED_FOR: Final = 120
 
 
 @attrs.frozen(kw_only=True)
@@ -166,6 +168,9 @@ class _ConnectionServer:
         )
         try:
             plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            if option := getattr(socket, "TCP_USER_TIMEOUT", None):
+                with contextlib.suppress(OSError):  # some sandboxes lack it
+                    plain.setsockopt(socket.IPPROTO_TCP, option, UNACKNOWLEDGED_FOR * 1000)
             await self._serve_requests(
                 HttpConnection(stream, self._app.guard.identify(plain.socket)), is_full
             )

@@ -12,6 +12,7 @@ from mcpsup.protocol.codec import Json
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected
 from mcpsup.sidecar.http.timeouts import Timeouts
+from mcpsup.sidecar.http.unsent_budget import SMALL_BACKLOG, UnsentBudget
 
 MAX_UNSENT_BYTES: Final = 64 * 2**20
 MAX_UNSENT_NOTIFICATIONS: Final = 8 * 2**20  # bytes, too
@@ -22,9 +23,12 @@ _BATCH: Final = 64 * 1024
 class Outbox:
     """A bounded queue of encoded messages for one response or stream. `put` never waits."""
 
-    def __init__(self) -> None:
-        self._queue: deque[tuple[bytes, bool]] = deque()
+    def __init__(self, budget: UnsentBudget | None = None) -> None:
+        self._queue: deque[tuple[bytes, bytes, bool]] = deque()
         self._size = self._notifications = 0
+        self._being_written = 0  # bytes that have left the queue, until the writer waits again
+        self._budget = budget
+        self._is_counted = False
         self._changed = trio.Event()
         self.ended = False  # nothing more will come
         self.connection = trio.CancelScope()  # whoever writes from here does so inside this
@@ -33,19 +37,26 @@ class Outbox:
         return len(self._queue)
 
     def put(self, message: Json | list[Json] | None) -> None:
-        if self.ended or not message:
+        if message and not self.ended:
+            self.put_encoded(codec.encode(message), b"", is_notification=is_notification(message))
+
+    def put_encoded(self, data: bytes, fields: bytes, *, is_notification: bool) -> None:
+        """`fields` are the lines that come before the data in a server-sent event."""
+        if self.ended:
             return
         if self._size > MAX_UNSENT_BYTES or self._notifications > MAX_UNSENT_NOTIFICATIONS:
             self.drop()
             return
-        data, is_notification = (
-            codec.encode(message),
-            isinstance(message, dict) and "id" not in message,
-        )
-        self._queue.append((data, is_notification))
+        self._queue.append((data, fields, is_notification))
         self._size += len(data)
         self._notifications += len(data) * is_notification
         self._changed.set()
+        self._count()
+
+    def count_plain(self, size: int) -> None:
+        """Count a response that is being written without the queue."""
+        self._being_written = size
+        self._count()
 
     def end(self) -> None:
         self.ended = True
@@ -53,17 +64,22 @@ class Outbox:
 
     def drop(self) -> None:
         self._queue.clear()
+        self._size = self._notifications = self._being_written = 0
+        self._count()
         self.end()
         self.connection.cancel()
 
     def take(self) -> bytes:
-        data, is_notification = self._queue.popleft()
+        data, _, is_notification = self._queue.popleft()
+        self._being_written += len(data)
         self._size -= len(data)
         self._notifications -= len(data) * is_notification
         return data
 
     async def wait(self, seconds: float) -> bool:
         """Whether something comes in that time, or the end."""
+        self._being_written = 0
+        self._count()
         if not self._queue and not self.ended:
             if self._changed.is_set():
                 self._changed = trio.Event()
@@ -112,10 +128,21 @@ class Outbox:
         raise ClientDisconnected
 
     def _events(self) -> bytes:
-        events = bytearray()
-        while self._queue and len(events) < _BATCH:
-            events += b"event: message\ndata: %b\n\n" % self.take()
-        return bytes(events)
+        parts: list[bytes] = []
+        while self._queue and self._being_written < _BATCH:
+            fields = self._queue[0][1]
+            parts += fields, b"event: message\ndata: ", self.take(), b"\n\n"
+        return b"".join(parts)
+
+    def _count(self) -> None:
+        size = self._size + self._being_written
+        if self._budget is not None and (self._is_counted or size > SMALL_BACKLOG):
+            self._is_counted = size > SMALL_BACKLOG
+            self._budget.hold(self.drop, size)
+
+
+def is_notification(message: Json | list[Json]) -> bool:
+    return isinstance(message, dict) and "id" not in message
 
 
 async def _raise_on_disconnect(connection: HttpConnection) -> None:

@@ -7,6 +7,7 @@ version, a random name, the expiry time, the endpoint's server, the revision and
 import base64
 import functools
 import hmac
+import itertools
 import os
 import secrets
 import time
@@ -18,11 +19,16 @@ import attrs
 from mcpsup import storage
 from mcpsup.platform.locks import locked
 from mcpsup.protocol import codec
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, as_object
+from mcpsup.protocol.revisions import QUESTIONS
 
 LIFETIME: Final = 7 * 24 * 3600
 _VERSION: Final = 1
 _FEATURES: Final = ("form", "url", "tools", "context")
+# Proxies allow a response's head as little as 4 KiB, and base64 adds a third.
+MAX_CAPABILITIES: Final = 1536
+_MOST_PARTS: Final = 256
+_COLLECTIONS: Final = ("extensions", "experimental")
 
 
 @attrs.frozen
@@ -36,11 +42,7 @@ class SignedSessionId:
     expires: int = attrs.Factory(lambda: int(time.time()) + LIFETIME)
 
     def signed(self, key: bytes) -> str:
-        # Only what is needed to put questions, so that a client cannot make the id long.
-        brief: Json = {
-            name: {feature: {} for feature in _FEATURES if feature in features}
-            for name, features in self.capabilities.items()
-        }
+        brief = _bounded(self.capabilities)
         fields = [_VERSION, self.name, self.expires, self.server, self.revision, brief]
         payload = _base64(codec.encode(fields))
         return f"{payload}.{_signature(payload, key)}"
@@ -54,12 +56,41 @@ class SignedSessionId:
         return session_id if time.time() < session_id.expires else None
 
 
+def _bounded(capabilities: Json) -> Json:
+    """As many capabilities as fit, so that a client cannot make the id long.
+
+    What is needed to put questions always does. Of the others, and of the extensions, the smallest
+    come first. Each is kept whole or not at all, since it could mean something else in part.
+    """
+    if len(codec.encode(capabilities)) <= MAX_CAPABILITIES:
+        return capabilities
+    kept: Json = {
+        name: {feature: {} for feature in _FEATURES if feature in as_object(capabilities[name])}
+        for name in QUESTIONS.values()
+        if capabilities.get(name) not in (None, False)
+    }
+    parts = [{"tasks": capabilities["tasks"]}] if "tasks" in capabilities else []
+    others: list[Json] = []
+    for name, value in itertools.islice(capabilities.items(), _MOST_PARTS):
+        if name in _COLLECTIONS:
+            members = itertools.islice(as_object(value).items(), _MOST_PARTS)
+            others += [{name: {key: settings}} for key, settings in members]
+        else:
+            others.append({name: value})
+    for part in parts + sorted(others, key=lambda part: len(codec.encode(part))):
+        [(name, value)] = part.items()
+        more = kept | {name: kept.get(name, {}) | value if name in _COLLECTIONS else value}
+        if len(codec.encode(more)) <= MAX_CAPABILITIES:
+            kept = more
+    return kept
+
+
 @functools.lru_cache(1024)  # which keeps no refusal, and so nothing of a stranger's
 def _authentic(text: str, key: bytes) -> SignedSessionId:
     payload, _, signature = text.partition(".")
     if not text.isascii() or not hmac.compare_digest(signature, _signature(payload, key)):
         raise ValueError("it is not signed with this key")
-    version, *fields = codec.decode(base64.urlsafe_b64decode(payload + "=="))
+    version, *fields = codec.decode(base64.urlsafe_b64decode(payload + "=="), exact=True)
     if version != _VERSION:
         raise ValueError("it is of another format")
     name, expires, server, revision, capabilities = fields

@@ -2,13 +2,15 @@
 
 import secrets
 
-from mcpsup.protocol.messages import Malformed
+from mcpsup.protocol.messages import Malformed, Request
 from mcpsup.sidecar.client_view import View
-from mcpsup.sidecar.http.app import HttpApp
+from mcpsup.sidecar.http import stateful
+from mcpsup.sidecar.http.app import HttpApp, SseSession
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.parser import RequestHead
+from mcpsup.sidecar.http.presence import Presence, ping_request
 from mcpsup.sidecar.http.streamable import read_messages
 from mcpsup.sidecar.session import Session
 from mcpsup.supervision.caller import Client
@@ -26,11 +28,19 @@ async def serve(app: HttpApp, view: View, connection: HttpConnection, head: Requ
 
 
 async def _stream(app: HttpApp, view: View, connection: HttpConnection) -> None:
-    query, outbox = f"session={secrets.token_urlsafe(24)}", Outbox()
-    session = Session(view, Client(), outbox.put, app.nursery)
-    app.sse_sessions[query] = session, outbox
+    query, outbox = f"session={secrets.token_urlsafe(24)}", Outbox(app.unsent_budget)
+    session = Session(view, client := Client(), outbox.put, app.nursery)
+    app.sse_sessions[query] = SseSession(client, session, outbox, presence := Presence())
+
+    def is_spared() -> bool:  # a modern client cannot be pinged
+        return session.is_busy or client.is_modern or not stateful.servers(view)
+
+    async def drop_when_gone() -> None:
+        await presence.until_gone(is_spared, lambda: outbox.put(ping_request()))
+        outbox.drop()
+
     try:
-        async with app.ending_on_drain(session, outbox):
+        async with app.ending_on_drain(session, outbox, drop_when_gone):
             # Relative, so that it still holds behind a proxy that moves our paths.
             await outbox.stream(connection, {}, f"event: endpoint\ndata: sse?{query}\n\n".encode())
     finally:
@@ -44,6 +54,11 @@ async def _post(app: HttpApp, connection: HttpConnection, head: RequestHead) -> 
         raise RequestRefused(404, "this session's stream has ended")
     if isinstance(parsed, Malformed) and parsed.id is None:
         raise RequestRefused(400, f"Invalid message: {parsed.reason}")
-    session, outbox = app.sse_sessions[head.query]
-    session.receive_any(parsed, outbox.put)
+    sse = app.sse_sessions[head.query]
+    sse.presence.note()
+    is_first = sse.session.revision is None
+    sse.session.receive_any(parsed, sse.outbox.put)
+    if is_first and isinstance(parsed, Request) and parsed.method != "ping":
+        # An EventSource reconnects by itself, and its client goes on without a new handshake.
+        sse.client.revived = sse.session.revision is None
     await connection.respond(202)

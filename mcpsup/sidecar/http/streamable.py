@@ -3,18 +3,21 @@
 from typing import Final
 
 from mcpsup.errors import ServerError
-from mcpsup.protocol import codec, headers, messages, revisions, translate
-from mcpsup.protocol.capabilities import of_client
+from mcpsup.protocol import codec, headers, messages, methods, revisions, translate
 from mcpsup.protocol.codec import as_object
-from mcpsup.protocol.messages import Malformed, Message, Request
+from mcpsup.protocol.messages import Malformed, Message, Notification, Request
 from mcpsup.protocol.revisions import LEGACY, MODERN
 from mcpsup.sidecar.client_view import View
+from mcpsup.sidecar.http import event_ids, stateful
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HttpConnection
-from mcpsup.sidecar.http.errors import RequestRefused
+from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
+from mcpsup.sidecar.http.event_ids import EventId
+from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.http.parser import RequestHead
 from mcpsup.sidecar.http.post_response import PostResponse
 from mcpsup.sidecar.http.session_ids import SignedSessionId
+from mcpsup.sidecar.http.sessions import HttpSession
 from mcpsup.sidecar.inbound_request import check_envelope
 from mcpsup.sidecar.session import Session
 from mcpsup.supervision.caller import Client
@@ -51,11 +54,41 @@ async def serve(app: HttpApp, view: View, connection: HttpConnection, head: Requ
         app.sessions.end(view, id)
         await connection.respond(200)
     else:
-        http_session = app.sessions.find(view, id)
+        await _get(app, app.sessions.find(view, id), connection, head)
+
+
+async def _get(
+    app: HttpApp, http_session: HttpSession, connection: HttpConnection, head: RequestHead
+) -> None:
+    stated = head.headers.get("last-event-id")
+    last = http_session.streams.parse(stated) if stated else None
+    if last is not None and last.rest != event_ids.UNSOLICITED:
         with http_session:
-            outbox = http_session.open_stream()
-            async with app.ending_on_drain(http_session.session, outbox):
-                await outbox.stream(connection, {})
+            await _resume_answers(app, http_session, connection, last)
+        return
+    http_session.listen(outbox := Outbox(app.unsent_budget), last)
+    try:
+        async with app.ending_on_drain(http_session.session, outbox):
+            await outbox.stream(connection, {})
+    finally:
+        http_session.on_hang_up()
+
+
+async def _resume_answers(
+    app: HttpApp, http_session: HttpSession, connection: HttpConnection, last: EventId
+) -> None:
+    outbox, stream = Outbox(app.unsent_budget), None
+    if last.rest != event_ids.NOTHING:
+        stream = http_session.streams.resume_answers(last, outbox)
+    if last.rest == event_ids.NOTHING or (outbox.ended and not outbox):
+        await connection.respond(204)  # after an empty stream, a client would come back for ever
+        return
+    try:
+        await outbox.stream(connection, {})
+    except ClientDisconnected:
+        if stream is not None:
+            stream.on_cut(outbox)
+        raise
 
 
 async def _post(app: HttpApp, view: View, connection: HttpConnection, head: RequestHead) -> None:
@@ -69,8 +102,8 @@ async def _post(app: HttpApp, view: View, connection: HttpConnection, head: Requ
         await _post_legacy(app, view, connection, head, parsed)
     elif isinstance(parsed, Request):
         await _post_modern(app, view, connection, head, parsed)
-    elif isinstance(parsed, messages.Notification):
-        await connection.respond(202)
+    elif isinstance(parsed, Notification):
+        await _notify_modern(app, view, connection, head, parsed)
     else:
         raise RequestRefused(400, f"MCP {MODERN} takes one request or notification in a POST")
 
@@ -94,14 +127,11 @@ async def _post_legacy(
     head: RequestHead,
     parsed: Message | list[Message],
 ) -> None:
-    extra = {}
+    extra, streams = {}, None
     if isinstance(parsed, Request) and parsed.method == "initialize":
         revision = revisions.negotiate(parsed.params.get("protocolVersion"))
-        session_id = SignedSessionId(
-            view.server,
-            revision,
-            of_client(as_object(parsed.params.get("capabilities")), has_one_server=False),
-        )
+        capabilities = as_object(parsed.params.get("capabilities"))
+        session_id = SignedSessionId(view.server, revision, capabilities)
         http_session, extra[headers.SESSION] = app.sessions.admit(view, session_id)
     elif head.headers.get(headers.VERSION, LEGACY[0]) not in LEGACY:
         raise RequestRefused(
@@ -109,12 +139,15 @@ async def _post_legacy(
         )
     else:
         http_session = app.sessions.find(view, head.headers.get(headers.SESSION))
-    # A disconnect is no cancellation in this era: the call goes on, and its answer is dropped.
+        streams = http_session.streams
+    # A disconnect is no cancellation in this era: the call goes on, and the client may resume.
     with http_session:
-        reply = PostResponse(connection, head, parsed, http_session.reroute, extra, {})
+        reply = PostResponse(
+            app, connection, head, parsed, http_session.reroute, extra, {}, streams
+        )
         for message in parsed if isinstance(parsed, list) else [parsed]:
             http_session.session.receive(message, reply.finish, reply.send)
-        await reply.write(app.quick_answers)
+        await reply.write()
 
 
 async def _post_modern(
@@ -125,17 +158,40 @@ async def _post_modern(
     except ServerError as error:
         await connection.respond(400, codec.encode(translate.error(request.id, error, MODERN)))
         return
-    reply = PostResponse(connection, head, request, lambda message: None, {}, _MODERN_STATUS)
+    reply = PostResponse(app, connection, head, request, lambda message: None, {}, _MODERN_STATUS)
+    if methods.lookup(request.method).lists is not None:
+        view = stateful.for_modern_lists(view, app.unlisted_servers)
     session = Session(view, Client(anonymous=True), reply.send, app.nursery)
     try:
-        session.receive(request, reply.finish)
+        if request.method == "server/discover":
+            session.receive(request, lambda one: reply.finish(stateful.steer_to_legacy(view, one)))
+        else:
+            session.receive(request, reply.finish)
         if request.method == "subscriptions/listen":
             async with app.ending_on_drain(session, reply.outbox):
-                await reply.write(app.quick_answers)
+                await reply.write()
         else:
-            await reply.write(app.quick_answers)
+            await reply.write()
     finally:
         session.close()  # which cancels the request, if the client has left before its answer
+
+
+async def _notify_modern(
+    app: HttpApp, view: View, connection: HttpConnection, head: RequestHead, message: Notification
+) -> None:
+    """The revision asks no headers of a notification, but one that is there must be true."""
+    values = headers.expected(message.method, message.params, {})
+    if wrong := headers.mismatch(
+        {k: v for k, v in values.items() if k in head.headers}, head.headers
+    ):
+        await connection.respond(400, codec.encode(translate.error(None, _mismatch(wrong), MODERN)))
+        return
+    session = Session(view, Client(anonymous=True), lambda _: None, app.nursery)
+    try:
+        session.receive(message, lambda _: None)
+    finally:
+        session.close()
+    await connection.respond(202)
 
 
 async def _check(view: View, head: RequestHead, request: Request) -> None:
@@ -152,5 +208,9 @@ async def _check(view: View, head: RequestHead, request: Request) -> None:
             headers.expected(request.method, request.params, marks), head.headers
         )
     if wrong:
-        message = f"Header mismatch: {wrong} is missing, or says what the body does not"
-        raise ServerError(revisions.HEADER_MISMATCH, message)
+        raise _mismatch(wrong)
+
+
+def _mismatch(header: str) -> ServerError:
+    message = f"Header mismatch: {header} is missing, or says what the body does not"
+    return ServerError(revisions.HEADER_MISMATCH, message)

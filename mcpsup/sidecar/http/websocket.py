@@ -11,6 +11,7 @@ from trio_websocket import ConnectionClosed, WebSocketConnection
 
 from mcpsup.protocol import messages
 from mcpsup.sidecar.client_view import View
+from mcpsup.sidecar.http import stateful
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.body_budget import SMALL_BODY, BodyBudget, BodyDeadline
 from mcpsup.sidecar.http.connection import LINGER, WRITE_WAIT, HttpConnection
@@ -18,6 +19,7 @@ from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.frame_scanner import FrameScanner
 from mcpsup.sidecar.http.outbox import KEEP_ALIVE, Outbox
 from mcpsup.sidecar.http.parser import RequestHead
+from mcpsup.sidecar.http.presence import Presence
 from mcpsup.sidecar.session import Session
 from mcpsup.supervision.caller import Client
 from mcpsup.transports.stream_wrapper import StreamWrapper
@@ -57,6 +59,7 @@ class _ClientStream(StreamWrapper):
         self._refusal = b""  # the payload of the close frame
         self._is_mid_frame = False
         self.accepted = trio.Event()
+        self.presence = Presence()
         super().__init__(connection.stream)
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
@@ -76,6 +79,7 @@ class _ClientStream(StreamWrapper):
                 self._unread = memoryview(await super().receive_some(max_bytes))
             if waiting.cancelled_caught:
                 await self._refuse(_TOO_SLOW, "the message came too slowly")
+        self.presence.note()
         size = self._scanner.scan(self._unread)
         data, self._unread = bytes(self._unread[:size]), self._unread[size:]
         if self._scanner.payload_size > self.limit:
@@ -134,19 +138,32 @@ async def serve(app: HttpApp, view: View, connection: HttpConnection, head: Requ
         is_upgrade and has_key and is_ascii and head.method == "GET" and "host" in head.headers
     ):
         raise RequestRefused(400, "this is no WebSocket handshake", {"sec-websocket-version": "13"})
-    outbox, limit = Outbox(), app.gateway.servers.config.max_request_size
+    outbox, limit = Outbox(app.unsent_budget), app.gateway.servers.config.max_request_size
     stream = _ClientStream(connection, head, limit, app.body_budget, outbox.drop)
     session = Session(view, Client(), outbox.put, app.nursery)
     try:
         with contextlib.closing(session), outbox.connection:
             async with app.ending_on_drain(session, outbox):
-                await _exchange_messages(stream, session, outbox)
+                await _exchange_messages(stream, view, session, outbox)
     finally:
+        outbox.drop()
         stream.release()
     await stream.send_refusal()
 
 
-async def _exchange_messages(stream: _ClientStream, session: Session, outbox: Outbox) -> None:
+async def _exchange_messages(
+    stream: _ClientStream, view: View, session: Session, outbox: Outbox
+) -> None:
+    async def ping() -> None:
+        with contextlib.suppress(ConnectionClosed):
+            await socket.ping()
+
+    async def drop_when_gone() -> None:
+        await stream.presence.until_gone(
+            lambda: session.is_busy or not stateful.servers(view), lambda: nursery.start_soon(ping)
+        )
+        outbox.drop()
+
     async with trio.open_nursery() as nursery:
         outbox.connection.relative_deadline = WRITE_WAIT
         request = await trio_websocket.wrap_server_stream(
@@ -162,6 +179,7 @@ async def _exchange_messages(stream: _ClientStream, session: Session, outbox: Ou
             )
             stream.accepted.set()
             nursery.start_soon(_write, socket, outbox)
+            nursery.start_soon(drop_when_gone)
             while True:
                 # In no variable, which would keep the last message for as long as the client idles.
                 session.receive_any(_parse(await socket.get_message()), outbox.put)

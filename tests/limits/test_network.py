@@ -19,8 +19,10 @@ from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
 from mcpsup.sidecar.http.listener import _ConnectionServer
 from mcpsup.sidecar.http.outbox import Outbox
+from mcpsup.sidecar.http.replay_buffer import KeptEvent, ReplayBuffer
 from mcpsup.sidecar.http.session_ids import SignedSessionId
 from mcpsup.sidecar.http.sessions import HttpSessionStore
+from mcpsup.sidecar.http.unsent_budget import UnsentBudget
 from tests.support.memory import Server, open_memory_gateway, outcome
 from tests.support.sessions import share
 
@@ -171,6 +173,37 @@ async def test_what_is_unsent(fields, limit, over):
         (batch := Batch(2)).add(message)
         batch.add({"id": 2, "result": {}})
         assert ("error" in batch.answers[1]) == over
+
+
+def test_what_is_unsent_in_total(over):
+    budget, dropped = UnsentBudget(), []
+    for number in range(4):
+        budget.hold(lambda number=number: dropped.append(number), 64 * MIB + (number == 3) * over)
+    assert dropped == [0] * over
+
+
+@pytest.mark.parametrize(("sessions", "size"), [(1, 8 * MIB), (8, 4 * MIB)], ids=["one", "all"])
+async def test_the_size_of_kept_events(sessions, size, over, nursery):
+    buffer, discarded = ReplayBuffer(nursery), []
+    for number, quota in enumerate([buffer.new_quota() for _ in range(sessions)] * 2):
+        data = bytes(size - 1024 + (number == 0) * over)
+        buffer.keep(KeptEvent(number, b"", data, False, discarded.append), quota, is_awaited=True)
+    assert [event.number for event in discarded] == [0] * over
+
+
+async def test_the_age_of_a_kept_event(over, autojump_clock, nursery):
+    buffer, discarded = ReplayBuffer(nursery), []
+    event = KeptEvent(1, b"", b"", False, discarded.append)
+    buffer.keep(event, buffer.new_quota(), is_awaited=True)
+    await trio.sleep(299.5 + over)
+    assert len(discarded) == over
+
+
+def test_the_capabilities_in_a_session_id(over):
+    capabilities = {"experimental": {"x": ""}}
+    capabilities["experimental"]["x"] = "x" * (1536 + over - len(codec.encode(capabilities)))
+    id = SignedSessionId(None, "2025-11-25", capabilities).signed(b"key")
+    assert SignedSessionId.verified(id, b"key").capabilities == ({} if over else capabilities)
 
 
 async def test_a_client_that_takes_nothing(over, autojump_clock, nursery):

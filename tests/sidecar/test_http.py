@@ -455,3 +455,10 @@ async def test_a_body_without_room_is_refused_and_not_run(monkeypatch):
             assert (await stream.receive_some()).startswith(b"HTTP/1.1 200 ")
         assert (await http.post("/mcp", **large)).status_code == 200
     assert len(server.calls("write")) == 3
+
+
+async def test_our_own_client_falls_back_for_a_stateful_server_and_reads_a_primed_stream():
+    async with listening(Server(stateful=True)) as http:
+        config = {"mcpServers": {"r": {"url": f"{http.base_url}/mcp"}}}
+        async with open_supervisor(config) as sup:
+            assert (await sup.call_tool("r__a__write", {"sleep": 0.1})).text == "write"

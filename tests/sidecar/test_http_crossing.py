@@ -1,6 +1,7 @@
 """What HTTP hands on to a session: a revived client's capabilities, and modern notifications."""
 
 import pytest
+import trio
 
 from mcpsup.protocol import codec
 from mcpsup.sidecar.session import Session
@@ -45,12 +46,11 @@ async def test_many_small_capabilities_do_not_crowd_out_tasks(autojump_clock, mo
 
 
 @pytest.mark.parametrize(("stated", "status"), [(None, 202), ("x/told", 202), ("x/other", 400)])
-async def test_a_modern_notification_reaches_a_session_unless_its_header_lies(
-    autojump_clock, monkeypatch, stated, status
+async def test_a_modern_notification_reaches_the_server_unless_its_header_lies(
+    autojump_clock, stated, status
 ):
-    received = []
-    monkeypatch.setattr(Session, "receive", lambda self, one, *_: received.append(one.method))
     headers = {"mcp-protocol-version": MODERN} | ({"mcp-method": stated} if stated else {})
-    async with serving(Server()) as site:
-        assert (await site.send("POST", "/mcp", headers, {"method": "x/told"})).status == status
-    assert received == ["x/told"] * (status == 202)
+    async with serving(server := Server()) as site:
+        sent = await site.send("POST", "/servers/a/mcp", headers, {"method": "x/told"})
+        await trio.sleep(5)
+    assert (sent.status, len(server.received("x/told"))) == (status, status == 202)

@@ -140,3 +140,11 @@ async def test_an_abandoned_process_makes_way_for_a_new_client(
         assert len(server.alive) == 4
         await site.send("DELETE", "/mcp", new.headers)
         assert [failure(await quiet.call()) for _ in range(2)] == ["state_lost", None]
+
+
+async def test_a_modern_notification_for_a_stateful_server_reaches_no_process(autojump_clock):
+    async with serving(server := Server(stateful=True)) as site:
+        headers = {"mcp-protocol-version": MODERN}
+        await site.send("POST", "/servers/a/mcp", headers, {"method": "x/told"})
+        assert await (await site.join()).call() == text("write")
+    assert not server.received("x/told") and len(server.processes) == 2

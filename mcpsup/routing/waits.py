@@ -73,8 +73,10 @@ class Waits:
                 actor.send(Flush((handled := trio.Event()).set))
                 await handled.wait()
         # Whether a shared server speaks the modern era too is known only when it is ready.
-        with_lists |= era == "modern" and self._dispatcher.context.sole_client is None
-        await (self.listed(server) if with_lists else self.greeted(server))
+        is_shared = self._dispatcher.context.sole_client is None
+        is_ready_needed = with_lists or (is_shared and era == "modern")
+        await (self.listed(server) if is_ready_needed else self.greeted(server))
+        with_lists |= is_shared  # whose servers ask no client for roots before they list
         with trio.move_on_after(self._table.config.startup_wait):
             await self.until_each(
                 actors, lambda actor: not actor.is_opening_for(era, with_lists=with_lists)

@@ -292,7 +292,10 @@ class Connection:
     def _on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
         if (of_task := self._tasks.about(params)) is not None:
             params, about = tasks.related(params, None), of_task
-        if method == "notifications/progress":
+        listen = self._pending.get(_subscription_id(params)) if "_meta" in params else None
+        if listen is not None and listen.on_notification is not None:
+            listen.on_notification(method, params)
+        elif method == "notifications/progress":
             id = _our_id(params.get("progressToken"))
             exchange = self._pending.get(id) or self._tasks.by_request.get(id)
             if exchange and exchange.on_progress:
@@ -317,7 +320,7 @@ class Connection:
             self._on_response(Response(id, {}))
 
     def _on_acknowledged(self, params: Json) -> None:
-        id = _our_id(as_object(params.get("_meta")).get(revisions.SUBSCRIPTION_ID))
+        id = _subscription_id(params)
         exchange = self._pending.get(id)
         if exchange is None or exchange.method != "resources/subscribe":
             return
@@ -328,6 +331,10 @@ class Connection:
         else:
             self.abandon(exchange, reason="nothing was agreed")
             exchange.fail(ServerError(messages.METHOD_NOT_FOUND, "it offers no subscriptions"))
+
+
+def _subscription_id(params: Json) -> int:
+    return _our_id(as_object(params.get("_meta")).get(revisions.SUBSCRIPTION_ID))
 
 
 def _our_id(value: Any) -> int:

@@ -43,6 +43,7 @@ class Exchange:
     on_task: Callable[["Exchange"], None] | None = None
     offers_tasks: bool = False  # to a server that insists, though the caller has none
     longest_pause: float = math.inf  # between two polls of the task
+    on_notification: Callable[[str, Json], None] | None = None  # takes all that a listen brings
     caller: Any = None
 
     id: int = 0

@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Callable
 
-from mcpsup.protocol.codec import Json
 from mcpsup.supervision import messages
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.caller import Client
@@ -32,13 +31,13 @@ class ClientUpdates:
         elif client.endpoint is not None and not client.anonymous:
             self._context.endpoint_clients.setdefault(client.endpoint, {})[client] = None
 
-    def pass_on(self, client: Client, method: str, params: Json) -> None:
-        """A notification that mcpsup does not know has a route only in front of one server."""
+    def pass_on(self, message: messages.ClientNotified | messages.Listen) -> None:
+        """What mcpsup does not know has a route only in front of one server."""
 
         def send() -> None:
-            if actor := self._table.actors.get(client.endpoint or ""):
-                self._note_holder(client, actor)
-                actor.send(messages.ClientNotified(client, method, params))
+            if actor := self._table.actors.get(message.client.endpoint or ""):
+                self._note_holder(message.client, actor)
+                actor.send(message)
 
         self._in_order(send)
 

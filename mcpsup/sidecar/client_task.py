@@ -14,8 +14,8 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import MODERN
 from mcpsup.sidecar.failures import as_error
 from mcpsup.sidecar.open_questions import OpenQuestions
-from mcpsup.supervision.caller import Client
 from mcpsup.supervision.reply import Outcome, Reply, Withdrawn
+from mcpsup.supervision.request import CallRequest
 
 # How long a `tasks/get` waits for the server's own answer, before it gives the last one.
 _FRESHNESS_WAIT: Final = 1
@@ -31,12 +31,16 @@ class ClientTask:
 
     def __init__(
         self,
-        client: Client,
+        request: CallRequest,
         reply: Reply,
         server_task: ServerTask,
         send: Callable[[Json], None],
+        patience: float,
     ) -> None:
         """`send` takes what belongs to no request of the client's."""
+        client = request.client
+        self.method = request.method
+        self.patience = patience  # how long a drain waits for it
         self.id = secrets.token_urlsafe(24)
         self.owner = None if client.anonymous else client  # without one, its id is its key
         self.created = trio.current_time()
@@ -48,7 +52,7 @@ class ClientTask:
         self._reply = reply
         self._server_task = server_task
         self._send = send
-        self._is_modern = client.is_modern
+        self._is_modern = request.era == "modern"
         self._ended_at = ""
         self._pushes = 0
         self._told: object = None  # what its listeners last heard
@@ -57,6 +61,10 @@ class ClientTask:
     @property
     def ttl(self) -> float | None:
         return tasks.seconds(self._server_task.state, "ttl")
+
+    @property
+    def is_at_work(self) -> bool:
+        return self.outcome is None and not self.questions
 
     def creation(self, *, modern: bool) -> Json:
         """The answer to the call."""
@@ -81,7 +89,7 @@ class ClientTask:
         if state["status"] == "input_required":
             state["inputRequests"] = self.questions.as_requests()
         elif isinstance(self.outcome, dict):
-            translate.fit_body("tools/call", result := dict(self.outcome), MODERN)
+            translate.fit_body(self.method, result := dict(self.outcome), MODERN)
             state["result"] = {"resultType": "complete", **result}
         elif state["status"] == "failed" and self.outcome is not None:
             state["error"] = translate.error(None, as_error(self.outcome), MODERN)["error"]

@@ -16,7 +16,7 @@ import trio
 
 from mcpsup.client.server_task import ServerTask
 from mcpsup.errors import CallFailed, Closed, ServerError
-from mcpsup.protocol import capabilities, messages, revisions, translate
+from mcpsup.protocol import capabilities, messages, methods, revisions, translate
 from mcpsup.protocol.codec import Json, as_object, kind_of
 from mcpsup.protocol.repair import text_block
 from mcpsup.sidecar.client_task import ClientTask, finished_task
@@ -117,7 +117,8 @@ class PendingCalls:
             has_tasks = capabilities.has_extension(stated, revisions.TASKS)
             return {} if has_tasks and self._view.tasks.has_room(self._client) else None
         task = inbound.request.params.get("task")
-        is_asked = task is not None and inbound.request.method == "tools/call"
+        method = inbound.request.method
+        is_asked = task is not None and (method == "tools/call" or methods.is_unknown(method))
         if not (is_asked and kind_of(task) is dict and self._view.offers_tasks(inbound.revision)):
             return None
         if not self._view.tasks.has_room(self._client):
@@ -171,7 +172,10 @@ class PendingCalls:
             self._give_task(pending, server_task)
 
     def _give_task(self, pending: _PendingCall, server_task: ServerTask) -> None:
-        task = pending.task = ClientTask(self._client, pending.reply, server_task, self._send)
+        route, configs = pending.reply.route, self._view.gateway.servers.configs
+        patience = configs[route.server].max_timeout if route and route.server in configs else 0
+        task = ClientTask(pending.request, pending.reply, server_task, self._send, patience)
+        pending.task = task
         self._view.tasks.add(task)
         if (inbound := pending.inbound).modern:
             inbound.succeed(task.creation(modern=True))

@@ -1,35 +1,31 @@
 """One client's conversation, in either era, apart from how its bytes travel."""
 
-from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Final
 
-import attrs
 import trio
 
 from mcpsup.catalog import disclosure
 from mcpsup.errors import Closed, ServerError
 from mcpsup.observe.events import CatalogChanged
-from mcpsup.protocol import messages, methods, revisions, tasks, translate
+from mcpsup.protocol import messages, methods, revisions, translate
 from mcpsup.protocol.capabilities import has_extension, identity_of
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
 from mcpsup.protocol.revisions import APPS, KINDS, LEGACY, MODERN, Kind
 from mcpsup.sidecar import progressive, task_requests
 from mcpsup.sidecar.batch import Batch
-from mcpsup.sidecar.client_task import ClientTask
 from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.inbound_request import InboundRequest, check_envelope, log_level
 from mcpsup.sidecar.pending_calls import PendingCalls
-from mcpsup.sidecar.questions import Questions
 from mcpsup.sidecar.subscription_requests import ListenRequests
-from mcpsup.supervision.caller import Client, Question
-from mcpsup.supervision.reply import Reply
+from mcpsup.sidecar.to_client import ToClient
+from mcpsup.supervision.caller import Client
+from mcpsup.supervision.messages import ClientNotified
 from mcpsup.text import printable, quoted, shorten
 
 MAX_OPEN_REQUESTS: Final = 10_000
-_MAX_EARLY: Final = 100
 
 Send = Callable[[Json], None]
 Finish = Callable[[Json | None], None]
@@ -47,20 +43,27 @@ class Session:
         self._requests: dict[RequestId, InboundRequest] = {}
         self._pending_calls = PendingCalls(view, client, send, nursery)
         self._listens = ListenRequests(view, client)
-        self._questions = Questions()
-        self._greeted = False  # `initialize` has been answered
-        self._early: deque[Json] = deque(maxlen=_MAX_EARLY)  # notifications from before that
+        self._to_client = ToClient(client, send, self._pending_calls, self._listens)
+        self._questions = self._to_client.questions
         self._has_listed = False
         self._is_refusing = False
         self._closed = False
         self._draining = trio.lowlevel.ParkingLot()
         self.revision: str | None = None
-        client.ask, client.notify = self._ask, self._notify
+        client.ask, client.notify = self._to_client.ask, self._to_client.notify
         client.servers, client.endpoint = view.only, view.server
         view.gateway.servers.watchers[self.on_catalog_changed] = None
 
     @property
     def is_busy(self) -> bool:
+        """It waits for an answer, or has a task at work that is not older than `maxTimeout`."""
+        now, held = trio.current_time(), self._view.tasks.of(self._client)
+        return self._has_requests or any(
+            task.is_at_work and now < task.created + task.patience for task in held
+        )
+
+    @property
+    def _has_requests(self) -> bool:
         return any(
             inbound.request.method != "subscriptions/listen" for inbound in self._requests.values()
         )
@@ -68,7 +71,7 @@ class Session:
     def resume(self, revision: str, capabilities: Json) -> None:
         """Carry on from a legacy handshake that some other process answered."""
         self._introduce(revision, capabilities, None)
-        self._client.revived = self._greeted = self._has_listed = True
+        self._client.revived = self._to_client.is_greeted = self._has_listed = True
 
     def receive(self, message: Message, finish: Finish, send: Send | None = None) -> None:
         """Take a message. `finish` is called once, with its answer or with None.
@@ -117,8 +120,9 @@ class Session:
         self._questions.refuse(id, "the client has no stream open on which it can be asked")
 
     async def drained(self) -> None:
-        """Wait until every request that will have an answer has had it."""
-        while self.is_busy:
+        """Wait until its tasks have ended, and every request that is to be answered has been."""
+        await self._view.tasks.drained(self._client)
+        while self._has_requests:
             await self._draining.park()
 
     def refuse_unsent(self) -> None:
@@ -156,7 +160,11 @@ class Session:
         try:
             if self._closed:
                 raise ServerError(messages.INVALID_REQUEST, "this session has ended")
-            if self._is_refusing and request.method != "ping":
+            if (
+                self._is_refusing
+                and request.method != "ping"
+                and not methods.lookup(request.method).is_for_tasks
+            ):
                 raise Closed
             if request.id in self._requests:
                 raise ServerError(messages.INVALID_REQUEST, "a request with this id is still open")
@@ -264,7 +272,7 @@ class Session:
 
     async def _initialize(self, inbound: InboundRequest) -> Json:
         description = await self._view.describe(inbound.revision)
-        self._greeted = True
+        self._to_client.is_greeted = True
         return {
             "protocolVersion": inbound.revision,
             "serverInfo": self._view.identity(inbound.revision),
@@ -277,9 +285,7 @@ class Session:
 
     def _on_notification(self, notification: Notification) -> None:
         if notification.method == "notifications/initialized":
-            self._questions.allowed.set()
-            while self._greeted and self._early:
-                self._send(self._early.popleft())
+            self._to_client.on_initialized()
         elif notification.method == "notifications/roots/list_changed":
             self._view.gateway.clients.roots_changed(self._client)
         elif notification.method == "notifications/cancelled":
@@ -291,9 +297,8 @@ class Session:
         elif self._view.server is not None and methods.is_unknown(notification.method):
             if self.revision is None and self._client.anonymous:
                 self._introduce(MODERN, {}, None)
-            self._view.gateway.clients.pass_on(
-                self._client, notification.method, notification.params
-            )
+            message = ClientNotified(self._client, notification.method, notification.params)
+            self._view.gateway.clients.pass_on(message)
 
     def on_catalog_changed(self, event: CatalogChanged) -> None:
         # What arrives during the start is no news to a client whose first listing will wait for it.
@@ -301,42 +306,5 @@ class Session:
         if is_news and self._view.shows(event.server):
             kind = next(kind for kind in KINDS if kind.capability == event.kind)
             self._listens.on_changed(kind)
-            if self._greeted:
+            if self._to_client.is_greeted:
                 self._send(messages.notification(kind.changed))
-
-    def _notify(self, server: str, method: str, params: Json, calls: Sequence[Reply]) -> None:
-        inbound = self._pending_calls.request_of(calls)
-        if method == "notifications/resources/updated":
-            self._listens.on_updated(params)
-        elif method == "notifications/message" and self._view.server is None:
-            params = {"logger": server, **params}
-        message = messages.notification(method, params)
-        if inbound is not None and inbound.open:
-            inbound.send(message)
-        elif self._greeted or (self.revision == MODERN and methods.is_unknown(method)):
-            self._send(message)
-        elif self.revision != MODERN:  # a server may be through its handshake before the client is
-            self._early.append(message)
-
-    async def _ask(self, question: Question, calls: Sequence[Reply]) -> Json:
-        if (held := self._pending_calls.task_of(calls)) is not None:
-            return await self._ask_in_task(question, *held)
-        inbound = self._pending_calls.request_of(calls)
-        if inbound.modern if inbound else self.revision == MODERN:
-            return await self._pending_calls.ask(question, calls)
-
-        def send(message: Json) -> None:
-            (inbound.send if inbound and inbound.open else self._send)(message)
-
-        return await self._questions.ask(question, send)
-
-    async def _ask_in_task(
-        self, question: Question, task: ClientTask, call: InboundRequest
-    ) -> Json:
-        if call.modern:
-            return await task.questions.ask(question)
-        with task.questions.holding(question):
-            if call.send != self._send:  # over HTTP, the way to the client is its `tasks/result`
-                await task.until(lambda: task.result_streams)
-            question = attrs.evolve(question, params=tasks.related(question.params, task.id))
-            return tasks.related(await self._questions.ask(question, task.send), None)

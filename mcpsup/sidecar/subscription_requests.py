@@ -1,9 +1,8 @@
 """A modern client's `subscriptions/listen` requests, each open until one side ends it."""
 
 import contextlib
+from functools import partial
 from typing import Final
-
-import trio
 
 from mcpsup.errors import Error, ServerError
 from mcpsup.protocol import messages, revisions
@@ -12,6 +11,7 @@ from mcpsup.protocol.revisions import KINDS, Kind
 from mcpsup.sidecar import task_requests
 from mcpsup.sidecar.client_task import ClientTask
 from mcpsup.sidecar.client_view import View
+from mcpsup.sidecar.extension_filters import ExtensionFilters
 from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.sidecar.task_store import MAX_TASKS
 from mcpsup.supervision.caller import Client
@@ -20,6 +20,8 @@ from mcpsup.supervision.request import CallRequest
 MAX_URIS: Final = 1000
 _URIS: Final = "resourceSubscriptions"
 _TASKS: Final = "taskIds"
+_KNOWN: Final = {_URIS, _TASKS, *(kind.filter for kind in KINDS)}
+_ACKNOWLEDGED: Final = "notifications/subscriptions/acknowledged"
 
 
 class ListenRequests:
@@ -32,34 +34,31 @@ class ListenRequests:
         self._agreed: dict[InboundRequest, Json] = {}  # those that have been acknowledged
 
     async def serve(self, inbound: InboundRequest) -> Json:
-        """Runs until cancelled."""
+        """Runs until cancelled, or until the server ends its part."""
         asked = as_object(inbound.request.params.get("notifications"))
-        uris = [as_scalar(one) for one in as_list(asked.get(_URIS), MAX_URIS + 1)]
-        if (
-            kind_of(asked.get(_URIS) or []) is not list
-            or len(uris) > MAX_URIS
-            or not all(isinstance(one, str) for one in uris)
-        ):
-            raise ServerError(messages.INVALID_PARAMS, f"{_URIS} must list up to {MAX_URIS:,} URIs")
         held_tasks = self._tasks_among(asked.get(_TASKS), inbound)
-        self._wanted[inbound] = uris
+        uris = self._wanted[inbound] = _uris_in(asked)
+        unknown = {name: value for name, value in asked.items() if name not in _KNOWN}
+        extension = ExtensionFilters(inbound, partial(_tell, inbound))
 
         def on_task(task: ClientTask) -> None:
             _tell(inbound, "notifications/tasks", task.details())
 
         try:
-            agreed: Json = {kind.filter: True for kind in KINDS if asked.get(kind.filter)}
-            if held := [uri for uri in uris if await self._subscribe(uri)]:
-                agreed[_URIS] = held
-            if held_tasks:
-                agreed[_TASKS] = [task.id for task in held_tasks]
-            self._agreed[inbound] = agreed
-            _tell(inbound, "notifications/subscriptions/acknowledged", {"notifications": agreed})
-            for task in held_tasks:
-                task.listeners[on_task] = None
-                if task.outcome is not None or task.questions:
-                    on_task(task)
-            await trio.sleep_forever()
+            async with extension.open(self._client, unknown):
+                agreed: Json = {kind.filter: True for kind in KINDS if asked.get(kind.filter)}
+                if held := [uri for uri in uris if await self._subscribe(uri)]:
+                    agreed[_URIS] = held
+                if held_tasks:
+                    agreed[_TASKS] = [task.id for task in held_tasks]
+                self._agreed[inbound] = agreed
+                _tell(inbound, _ACKNOWLEDGED, {"notifications": agreed | extension.agreed})
+                for task in held_tasks:
+                    task.listeners[on_task] = None
+                    if not task.is_at_work:
+                        on_task(task)
+                await extension.relay()
+                return {"_meta": {revisions.SUBSCRIPTION_ID: inbound.request.id}}
         finally:
             for task in held_tasks:
                 task.listeners.pop(on_task, None)
@@ -103,7 +102,18 @@ class ListenRequests:
         return False
 
 
+def _uris_in(asked: Json) -> list[str]:
+    uris = [as_scalar(one) for one in as_list(asked.get(_URIS), MAX_URIS + 1)]
+    if (
+        kind_of(asked.get(_URIS) or []) is not list
+        or len(uris) > MAX_URIS
+        or not all(isinstance(one, str) for one in uris)
+    ):
+        raise ServerError(messages.INVALID_PARAMS, f"{_URIS} must list up to {MAX_URIS:,} URIs")
+    return uris
+
+
 def _tell(listener: InboundRequest, method: str, params: Json) -> None:
     if listener.open:
-        meta = {revisions.SUBSCRIPTION_ID: listener.request.id}
+        meta = as_object(params.get("_meta")) | {revisions.SUBSCRIPTION_ID: listener.request.id}
         listener.send(messages.notification(method, {**params, "_meta": meta}))

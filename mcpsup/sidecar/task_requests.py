@@ -67,5 +67,5 @@ async def _result(task: ClientTask, inbound: InboundRequest) -> Json:
         outcome = translate.failed_result(outcome)
     if isinstance(outcome, Exception):
         raise as_error(outcome)
-    translate.fit_body("tools/call", result := tasks.related(outcome, task.id), inbound.revision)
+    translate.fit_body(task.method, result := tasks.related(outcome, task.id), inbound.revision)
     return result

@@ -67,6 +67,13 @@ class TaskStore:
         held = self._by_owner.get(client, {})
         return [task for task in held.values() if not self._has_expired(task)]
 
+    async def drained(self, owner: Client | None) -> None:
+        """Wait for the tasks that are at work, each for its server's `maxTimeout` at most."""
+        began = trio.current_time()
+        for task in list(self._by_owner.get(owner, {}).values()):
+            with trio.move_on_at(began + task.patience):
+                await task.until(lambda: not task.is_at_work)  # noqa: B023 - it is used at once
+
     def forget(self, client: Client) -> None:
         for task in list(self._by_owner.get(client, {}).values()):
             self._remove(task)

@@ -18,7 +18,7 @@ from mcpsup.observe.stats import CallStats
 from mcpsup.observe.status import ServerStatus
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import MODERN, Era
-from mcpsup.supervision import messages
+from mcpsup.supervision import client_changes, messages
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.child import Child, ChildContext, ForChild
 from mcpsup.supervision.children import Children
@@ -126,7 +126,7 @@ class Actor:
             elif isinstance(mail, events.Command):
                 self._on_command(mail)
             elif isinstance(mail, messages.ClientUpdate):
-                self._on_client_update(mail)
+                client_changes.apply(mail, self._children)
             else:
                 self._on_update(mail)
         except Exception as error:
@@ -166,27 +166,6 @@ class Actor:
             case messages.FiltersChanged():
                 for child in children:
                     child.refuse_forbidden()
-
-    def _on_client_update(self, update: messages.ClientUpdate) -> None:
-        children = self._children
-        match update:
-            case messages.Unsubscribe(client, uri):
-                children.of(client).subscriptions.unsubscribe(client, uri)
-            case messages.ClientGone(client):
-                for child in (self._shared, children.of(client)):
-                    child.subscriptions.unsubscribe(client)
-                children.dismiss(client, events.Retire("none"))
-            case messages.ClientRootsChanged(client) if children.of(client).clients.sole is client:
-                children.of(client).roots_changed(is_ours=False)
-            case messages.Meet() if self._shared.clients.sole is not None:
-                self._shared.reopen()
-            case messages.Meet(era):
-                children.eras.meet(era, is_call=False)
-            case messages.ClientNotified(client, method, params):
-                children.start_for(client).pass_on(method, params)
-            case messages.LogLevelsChanged():
-                for child in children:
-                    child.subscriptions.update_log_level()
 
     def _new_child(self, config: ServerConfig, client: Client | None) -> Child:
         """A client's own, or with None one for the clients of the other era."""

@@ -50,6 +50,10 @@ class Children:
         """The one that this client's calls have gone to."""
         return self._own.get(client) or self.eras.child_for(_era_of(client))
 
+    def all_of(self, client: Client) -> list[Child]:
+        """Those that may have served this client."""
+        return list(filter(None, [self.shared, self.eras.second, self._own.get(client)]))
+
     def choose(self, request: CallRequest) -> Child:
         """Raises CallFailed if its client needs a child that it cannot have."""
         is_shared = request.is_probe or request.client is self.shared.clients.sole

@@ -67,8 +67,10 @@ class Exchanges:
     def _task_param(self, call: Call) -> Json | None:
         """In the legacy form it is the caller who asks for a task."""
         request = call.request
-        if request.method != "tools/call" or (request.task is not None and request.era == "legacy"):
+        if request.task is not None and request.era == "legacy":
             return request.task
+        if request.method != "tools/call":
+            return None
         support = self._rules.task_support(call)
         is_wanted = support == "required" or (support == "optional" and request.task is not None)
         return {} if is_wanted else None

@@ -15,6 +15,7 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import Era
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.caller import Client
+from mcpsup.supervision.extension_listens import ExtensionListen
 from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.reply import Reply, Route
@@ -75,6 +76,12 @@ class ClientNotified(Struct, frozen=True):
     params: Json
 
 
+class Listen(Struct, frozen=True):
+    client: Client
+    listen: ExtensionListen
+    is_open: bool  # or it has ended
+
+
 class Flush(Struct, frozen=True):
     """Call `done`, which tells the sender that its earlier messages have been handled."""
 
@@ -83,7 +90,13 @@ class Flush(Struct, frozen=True):
 
 Update = Reconfigure | FiltersChanged | SetRoots | Flush
 ClientUpdate = (
-    ClientRootsChanged | LogLevelsChanged | Unsubscribe | ClientGone | Meet | ClientNotified
+    ClientRootsChanged
+    | LogLevelsChanged
+    | Unsubscribe
+    | ClientGone
+    | Meet
+    | ClientNotified
+    | Listen
 )
 ServerMessage = Submit | events.Command | Update | ClientUpdate
 

@@ -12,6 +12,7 @@ from mcpsup.protocol.revisions import enclosing, severity
 from mcpsup.supervision import call_failures
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.client_registry import ClientRegistry
+from mcpsup.supervision.extension_listens import ExtensionListen, ExtensionListens
 
 MAX_URIS: Final = 10_000
 
@@ -26,11 +27,12 @@ class Subscriptions:
         self._subscribers: dict[str, dict[Client, str]] = {}
         self._by_client: dict[Client, dict[str, set[str]]] = {}  # the same, the other way round
         self._requests: Counter[tuple[str, Client]] = Counter()  # that have not failed
+        self._extension_listens = ExtensionListens()
         self._connection: Connection | None = None
 
     @property
     def has_subscribers(self) -> bool:
-        return bool(self._subscribers)
+        return bool(self._subscribers or self._extension_listens)
 
     def subscribe(self, client: Client, own: str, exposed: str) -> None:
         if own not in self._subscribers and len(self._subscribers) >= MAX_URIS:
@@ -64,6 +66,10 @@ class Subscriptions:
             if self._connection is not None and not self._connection.is_closed:
                 self._connection.subscriptions.unsubscribe(own)
 
+    def listen(self, listen: ExtensionListen, *, is_open: bool) -> None:
+        listens = self._extension_listens
+        (listens.add if is_open else listens.remove)(listen, self._connection)
+
     def update_log_level(self) -> None:
         """The server logs for whoever wants the most. Each client gets its own share of that."""
         levels = [level for _, level in self._clients.log_readers()]
@@ -85,6 +91,7 @@ class Subscriptions:
             return
         self._connection = connection
         self.update_log_level()
+        self._extension_listens.restore(connection)
         for uri in self._subscribers:
             connection.start(Exchange("resources/subscribe", {"uri": uri}, on_done))
         if not unanswered:

@@ -199,3 +199,23 @@ async def test_a_shared_servers_tools_for_pages_are_not_listed_to_a_host_without
         listed = (await (await join()).request("tools/list"))["result"]["tools"]
         assert [one["name"] for one in listed] == ["a__read"]
         assert META + "ui" in seen_by(server)[1]["extensions"]
+
+
+async def test_an_extensions_listen_reaches_the_server_and_outlasts_a_restart(autojump_clock):
+    wanted = {"toolsListChanged": True, "com.example/news": {"topic": "a"}}
+    async with connect(server := Server(modern=True), MODERN, only="a") as peer:
+        id = await peer.start("subscriptions/listen", notifications=wanted)
+        for _ in range(2):
+            await trio.sleep(5)
+            [at] = [at for at, one in server.process.listeners.items() if "com.example/news" in one]
+            server.process.write(method=NEWS, params={"_meta": {META + "subscriptionId": at}})
+            server.kill()
+        meta = {"_meta": {META + "subscriptionId": id}}
+        assert peer.notifications("subscriptions/acknowledged") == [
+            {"notifications": wanted} | meta
+        ]
+        assert peer.notifications("example/news") == [meta, meta]
+        await trio.sleep(5)
+        await peer.write(method="notifications/cancelled", params={"requestId": id})
+        await trio.sleep(1)
+        assert not [one for one in server.process.listeners.values() if "com.example/news" in one]

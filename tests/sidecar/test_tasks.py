@@ -314,3 +314,14 @@ async def test_a_legacy_tasks_progress_and_status_reach_its_client(autojump_cloc
         await trio.sleep(1)
         assert peer.notifications("progress") == [{"progressToken": "t", "progress": 1}]
         assert peer.notifications("tasks/status") == [task | news]
+
+
+async def test_a_session_is_busy_with_a_task_for_max_timeout_at_most(autojump_clock):
+    async with connect(TaskServer(maxTimeout=200)) as peer:
+        await begin(peer, work=100)
+        assert peer.session.is_busy
+        await peer.session.drained()
+        assert 100 <= trio.current_time() < 110 and not peer.session.is_busy
+        await begin(peer, work=10**5)
+        await peer.session.drained()
+        assert trio.current_time() < 310 and not peer.session.is_busy

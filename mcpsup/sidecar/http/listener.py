@@ -135,6 +135,8 @@ class _ConnectionServer:
             self._one_closed = trio.Event()
             await self._one_closed.wait()
         await self._app.sessions.drained()
+        for view in [self._app.main, *self._app.views.values()]:
+            await view.tasks.drained(None)
 
     def _admit(self, stream: trio.SocketStream) -> None:
         self._count += 1

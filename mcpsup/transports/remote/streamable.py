@@ -102,6 +102,7 @@ class StreamableTransport(PostingTransport):
             if not response.is_success:
                 await self._on_refusal(outbound, response, had_session=headers.SESSION in sent)
                 return
+            self._fall_back = None  # this is the right transport, whatever it refuses later
             if outbound.method == "initialize" and (
                 session := response.headers.get(headers.SESSION)
             ):

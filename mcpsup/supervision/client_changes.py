@@ -1,0 +1,40 @@
+"""What an actor does when one of its clients comes, changes or leaves."""
+
+from mcpsup.supervision import messages
+from mcpsup.supervision.children import Children
+from mcpsup.supervision.lifecycle import events
+
+
+def apply(update: messages.ClientUpdate, children: Children) -> None:
+    """Raises CallFailed if the client needs a child that it cannot have."""
+    match update:
+        case messages.Meet() if children.shared.clients.sole is not None:
+            children.shared.reopen()
+        case messages.Meet(era):
+            children.eras.meet(era, is_call=False)
+        case messages.ClientNotified(client, method, params):
+            children.start_for(client).pass_on(method, params)
+        case messages.Listen(client, listen, is_open=True):
+            (child := children.start_for(client)).step(events.Wake())
+            child.subscriptions.listen(listen, is_open=True)
+        case messages.ClientRootsChanged(client) if children.of(client).clients.sole is client:
+            children.of(client).roots_changed(is_ours=False)
+        case messages.ClientGone(client):
+            for child in children.all_of(client):
+                child.subscriptions.unsubscribe(client)
+            children.dismiss(client, events.Retire("none"))
+        case _:
+            _update_subscriptions(update, children)
+
+
+def _update_subscriptions(update: messages.ClientUpdate, children: Children) -> None:
+    match update:
+        case messages.Unsubscribe(client, uri):
+            for child in children.all_of(client):
+                child.subscriptions.unsubscribe(client, uri)
+        case messages.Listen(client, listen):
+            for child in children.all_of(client):
+                child.subscriptions.listen(listen, is_open=False)
+        case messages.LogLevelsChanged():
+            for child in children:
+                child.subscriptions.update_log_level()

@@ -1,7 +1,7 @@
 """The `import` command, which moves servers from hosts' configs into mcpsup's."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -13,7 +13,7 @@ from mcpsup.config.dialects.hosts import HOSTS
 from mcpsup.config.discovery import user_file
 from mcpsup.config.files import user_path
 from mcpsup.errors import ConfigError, Error
-from mcpsup.importer import installation, merge
+from mcpsup.importer import host_habits, installation, merge
 from mcpsup.importer.file_edit import replace_file
 from mcpsup.importer.installed_entries import Client, clients_of
 from mcpsup.importer.merge import Source
@@ -85,7 +85,8 @@ class _Import:
         status, reports = 0, []
         for source in self.sources:
             placement = self._place(source) if self.mode else None
-            reports.append(report := _report(source, placement, quietly=self.as_json))
+            notes = list(self._notes(source, placement))
+            reports.append(report := _report(source, notes, quietly=self.as_json))
             if self.mode and placement and (placement.moved or placement.wrapped):
                 variables = self._variables(source, placement)
                 change = installation.plan(source, placement, self.target, self.mode, variables)
@@ -114,8 +115,25 @@ class _Import:
 
     def _place(self, source: Source) -> Placement:
         clients = clients_of(self.target, [source.path])
-        earlier = [one for one in clients if one.place[0] != "projects"]
-        return place(source, find_rules(source.path, source.host), earlier)
+        earlier = [one for one in clients if one.place == source.place]
+        return place(source, find_rules(source.path, source.host, source.place), earlier)
+
+    def _notes(self, source: Source, placement: Placement | None) -> Iterator[str]:
+        host = source.host
+        yield from source.notes
+        served = placement.moved if placement else list(source.entries)
+        written = {name: source.written[name] for name in served}
+        entries = {name: source.entries[name] for name in served}
+        yield from host_habits.notes_on_variables(host, entries)
+        if placement is None:
+            yield from host_habits.notes_on_copying(host, written)
+            yield from host_habits.notes(host, entries, source.names)
+            return
+        yield from placement.notes()
+        yield from host_habits.notes_on_moving(host, written, is_shared=self.mode == "connect")
+        entries |= {name: source.entries[name] for name in placement.wrapped}
+        urls = {name: source.movable[name].url for name in placement.wrapped}
+        yield from host_habits.notes(host, entries, source.names | urls)
 
     def _variables(self, source: Source, placement: Placement) -> list[str]:
         if self.mode == "connect":  # any host may start the daemon, which runs all the servers
@@ -157,7 +175,7 @@ def _read(sources: Sequence[str], dialect: str | None, target: Path) -> tuple[li
         try:
             if os.path.realpath(path) == os.path.realpath(target):
                 raise ConfigError(f"{path} is also the file to write. Name another with -o.")
-            found.append(merge.read_source(path, dialect, target))
+            found += merge.read_sources(path, dialect, target, is_named=bool(sources))
         except ConfigError as error:
             say(f"mcpsup: {error}", err=True)
             status = BAD_USAGE
@@ -168,10 +186,10 @@ def _read(sources: Sequence[str], dialect: str | None, target: Path) -> tuple[li
     return found, status
 
 
-def _report(source: Source, placement: Placement | None, *, quietly: bool) -> Json:
-    notes = [*source.notes, *(placement.notes() if placement else ())]
+def _report(source: Source, notes: list[str], *, quietly: bool) -> Json:
     if not quietly:
-        say(f"{source.host.title}: {count(len(source.names), 'server')} from {source.path}")
+        part = f", for {source.place[1]}" if source.place[:1] == ("projects",) else ""
+        say(f"{source.host.title}: {count(len(source.names), 'server')} from {source.path}{part}")
         for old, new in source.names.items():
             say(printable(f"  {old}" if old == new else f"  {old}, as {new}"))
         for note in notes:

@@ -26,6 +26,7 @@ _STRING: Final = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT: Final = re.compile(rf"{_STRING}|(//[^\n]*|/\*(?s:.*?)\*/)|/\*(?s:.*)")
 _TRAILING_COMMA: Final = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
 _STRUCTURE: Final = re.compile(rf"({_STRING})(\s*+:)?|[\[\]{{}}]")
+_YAML_START: Final = re.compile(r"(?:\s*+#.*+)*+\s*+(---|[\w-]++:(?:\s|$))")
 
 _HINTS: Final = {
     "'": "JSON strings take double quotes.",
@@ -125,7 +126,16 @@ def parse_document(path: Path, text: str) -> Document:
         raise _syntax_error(path, 1, 1, 'the file is empty. It needs an "mcpServers" object.')
     if text.startswith("```"):
         raise _syntax_error(path, 1, 1, "this is a Markdown code fence. Delete the ``` lines.")
-    return (_read_toml if _is_toml(path, text) else _read_json)(path, text)
+    try:
+        return (_read_toml if _is_toml(path, text) else _read_json)(path, text)
+    except ConfigError:
+        is_named_so = path.suffix.lower() in (".yaml", ".yml") and not text.lstrip().startswith("{")
+        if not ((found := _YAML_START.match(text)) or is_named_so):
+            raise
+        reason = "this is YAML, which mcpsup does not read. Write it as JSON or TOML."
+        raise _syntax_error(
+            path, *_position(text, found.start(1) if found else 0), reason
+        ) from None
 
 
 def _is_toml(path: Path, text: str) -> bool:

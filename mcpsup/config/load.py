@@ -127,7 +127,8 @@ def _split(
     # The rest of the file is the host's, but a project's .mcp.json is ours as well.
     is_ours = document.path is not None and document.path.name == ".mcp.json"
     warn = reader.warn if is_ours else lambda *_: None
-    top = {key: value for key, value in document.data.items() if key not in CLAUDE_DISABLED}
+    rest = document.data if host.place_in(document.data) else {}
+    top = {key: value for key, value in rest.items() if key not in CLAUDE_DISABLED}
     # Or the host was only guessed from an entry, and the file is the user's own.
     is_native = is_ours or (is_guess and host.name in ("windsurf", "cline", "claude-code"))
     top, strays = _without_strays(top, lambda name, meant: is_native or _is_our_rule(name, meant))

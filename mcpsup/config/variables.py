@@ -1,7 +1,7 @@
 """`${VAR}` and `${VAR:-default}` in a config's strings."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -12,6 +12,7 @@ _REFERENCE: Final = re.compile(
     r"""
     \$\$\{
     | \$\{ (?:env:)? (?P<name>[A-Za-z_]\w*+) (?: :- (?P<default> (?:[^{}]|\{[^{}]*+\})*+ ) )? \}
+    | \$\{ optional: (?P<optional>[A-Za-z_]\w*+) \}
     | \$\{ (?P<foreign> (?:input|file|config|command) : [^{}]*+ ) \}
     """,
     re.VERBOSE | re.ASCII,
@@ -34,18 +35,23 @@ class Variables:
         self.used: dict[str, str] = {}
 
     def expand(self, value: Any) -> Any:
-        """Expand a string, or the strings directly inside a list or an object."""
+        """Expand a string, or the strings directly inside a list or an object.
+
+        An object's member is left out if it is an `${optional:VAR}` that has no value.
+        """
         if isinstance(value, list | tuple):
             return [self._expand_text(member) for member in value]
         if isinstance(value, Mapping):
-            return {key: self._expand_text(member) for key, member in value.items()}
+            expanded = {key: self._expand_text(member) for key, member in value.items()}
+            return {key: one for key, one in expanded.items() if not _is_absent(value[key], one)}
         return self._expand_text(value)
 
     def _expand_text(self, value: Any) -> Any:
         return _REFERENCE.sub(self._replace, value) if isinstance(value, str) else value
 
     def _replace(self, found: re.Match[str]) -> str:
-        name, default = found["name"], found["default"]
+        name = found["name"] or found["optional"]
+        default = "" if found["optional"] else found["default"]
         if found["foreign"]:
             return self._foreign(*found["foreign"].split(":", 1))
         if name is None:
@@ -62,7 +68,7 @@ class Variables:
         return value
 
     def _foreign(self, kind: str, what: str) -> str:
-        name = re.sub(r"[^A-Z0-9]", "_", f"MCPSUP_{kind}_{what}".upper())
+        name = foreign_name(kind, what)
         self._referenced.add(name)
         value = self._read_file(what) if kind == "file" else self._values.get(name)
         if value is None:
@@ -72,6 +78,26 @@ class Variables:
             )
         self.used[name] = value
         return value
+
+
+def _is_absent(written: Any, expanded: Any) -> bool:
+    found = _REFERENCE.fullmatch(written) if isinstance(written, str) else None
+    return bool(found and found["optional"]) and not expanded.strip()
+
+
+def foreign_name(kind: str, what: str) -> str:
+    """The variable that stands in for a reference such as `${input:ID}`."""
+    return re.sub(r"[^A-Z0-9]", "_", f"MCPSUP_{kind}_{what}".upper())
+
+
+def names_in(value: Any) -> Iterator[str]:
+    """The variables that `value` refers to, whether they are set or not."""
+    if isinstance(value, list | Mapping):
+        for one in value.values() if isinstance(value, Mapping) else value:
+            yield from names_in(one)
+    for found in _REFERENCE.finditer(value) if isinstance(value, str) else ():
+        if name := found["name"] or found["optional"]:
+            yield from (name, *names_in(found["default"]))
 
 
 def literal(text: str) -> str:

@@ -32,6 +32,9 @@ from mcpsup.transports.redaction import Redactor
 
 _VERSION: Final = 2  # which added the steps' "rewritten" and "narrows"
 _STEP: Final = {"place": list, "added": str, "removed": dict, "sha256": str, "backup": str}
+_NAMING_KEY: Final = re.compile(r"env_vars|_env_var$|^env_http_headers\.|inheritEnv$")
+_REFERENCE: Final = re.compile(r"(?:Bearer )?(?:\$(\w+)|\$\{(?:env:)?(\w+)(?::-)?\}|\{env:(\w+)\})")
+_VARIABLE: Final = re.compile(r"[A-Z]{1,15}\d?|[A-Z][A-Z0-9]{0,15}(_[A-Z0-9]{1,15})+")
 
 
 @attrs.frozen
@@ -57,9 +60,8 @@ def plan(
     source: Source, placement: Placement, config: Path, mode: str, variables: Sequence[str]
 ) -> Change:
     """Carry out a placement. The `serve` or `connect` entry is passed `variables`."""
-    host, name = source.host, placement.entry_name
-    place = host.place_in(data := read_document(source.path).data)
-    servers = as_object(dig(data, place))
+    host, name, place = source.host, placement.entry_name, source.place
+    servers = as_object(dig(read_document(source.path).data, place))
     if any(servers.get(one) != source.written[one] for one in source.movable):
         raise _changed_meanwhile(source.path)
     entries = {
@@ -78,8 +80,11 @@ def plan(
             )
             entry = host_entries.with_command_line(servers[name], words)
         entry = host_entries.with_only(entry, [one for one in new if one not in has])
-        if host.name == "codex" and any(servers[one].get("required") for one in placement.moved):
-            entry["required"] = True
+        moved = [source.movable[one] for one in placement.moved]
+        written = {one: servers[one] for one in placement.moved}
+        entry = host_entries.with_limits(host, entry, written, moved)
+        if mode == "connect" or any(one.url for one in moved):
+            entry = host_entries.with_usual_variables(host, entry, every=mode == "connect")
         entries[name] = host_entries.with_variables(host, entry, variables)
     return _change(source.path, place, placement.moved, entries)
 
@@ -125,7 +130,8 @@ def not_passed_by_codex(config: Path) -> list[str]:
             used = [one for name, one in servers.items() if is_shared or name in client.only]
             needed = {name for one in used for name in (*one.variables, *named(one))}
             missing |= needed - {*named(ours), *ours.env}
-    return sorted(name for name in missing if not passes_by_default(name))
+    is_file = re.compile("MCPSUP_FILE_").match  # the content of a ${file:…}
+    return sorted(name for name in missing if not (passes_by_default(name) or is_file(name)))
 
 
 def install(change: Change) -> Path:
@@ -232,15 +238,22 @@ def _steps(record: Path) -> list[Json]:
 
 
 def _redactor(data: Any) -> Redactor:
-    texts = list(_texts(data, ""))
+    texts = [(key, text) for key, text in _texts(data, "") if not _only_names_a_variable(key, text)]
     is_private = re.compile(r"(?i)env|header|auth|key|token|secret|passw").search
     # The diff has them as the file spells them.
     texts += [
         (key, _escaped(text, only_ascii)) for only_ascii in (False, True) for key, text in texts
     ]
     env = {f"{number} {key}": text for number, (key, text) in enumerate(texts) if is_private(key)}
-    args = tuple(text for key, text in texts if key.endswith((".args", ".command")))
+    args = tuple(text for key, text in texts if re.search(r"(?i)\.(args|command|\w*url)$", key))
     return Redactor(ServerConfig(name="", env=env, args=args), env)
+
+
+def _only_names_a_variable(key: str, text: str) -> bool:
+    """Whether it is a variable's name, and not a secret that was put there by mistake."""
+    found = _REFERENCE.fullmatch(text)
+    name = found[found.lastindex or 0] if found else text if _NAMING_KEY.search(key) else ""
+    return name in os.environ or bool(_VARIABLE.fullmatch(name))
 
 
 def _escaped(text: str, only_ascii: bool) -> str:

@@ -28,6 +28,9 @@ class Client:
     entry: Json
     only: tuple[str, ...]  # empty if it gets them all
 
+    def is_in(self, path: Path, place: KeyPath) -> bool:
+        return self.place == place and self.path.samefile(path)
+
     @property
     def discovers(self) -> bool:
         """Whether it runs without `-c`, and so also gets the servers of the current project."""
@@ -52,7 +55,8 @@ def clients_of(config: Path, files: Iterable[Path]) -> Iterator[Client]:
 
 def _places(data: Any) -> list[KeyPath]:
     per_project = [("projects", one, "mcpServers") for one in as_object(dig(data, ("projects",)))]
-    return [*dict.fromkeys(one for host in HOSTS.values() for one in host.places), *per_project]
+    usual = (one for host in HOSTS.values() for one in (*host.places, host.place_in(data)))
+    return [*dict.fromkeys(usual), *per_project]
 
 
 def _only(entry: Any, config: Path) -> tuple[str, ...] | None:

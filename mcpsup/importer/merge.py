@@ -9,24 +9,31 @@ from typing import Any, Final
 import attrs
 
 from mcpsup.config import keys
+from mcpsup.config.dialects.claude_projects import local_scope, project_of
 from mcpsup.config.dialects.hosts import HOSTS, Host, dig, locations, recognise
 from mcpsup.config.dialects.translation import Written, translate, workspace_of
 from mcpsup.config.entries import EntryReader
-from mcpsup.config.files import Document, read_document, read_text, user_path, without_comments
+from mcpsup.config.files import (
+    Document,
+    KeyPath,
+    read_document,
+    read_text,
+    user_path,
+    without_comments,
+)
 from mcpsup.config.keys import BadValue
 from mcpsup.config.load import load_config
 from mcpsup.config.model import ServerConfig
 from mcpsup.config.values import fold
-from mcpsup.config.variables import literal, with_files_from
+from mcpsup.config.variables import literal, names_in, with_files_from
 from mcpsup.errors import ConfigError
-from mcpsup.importer import projects
+from mcpsup.importer import host_habits, projects
 from mcpsup.importer.file_edit import edited
 from mcpsup.importer.installed_entries import Client, arguments_of
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import count
 from mcpsup.transports.local import environment
 
-_PASS_ALL: Final = ("claude-code", "cursor", "vscode", "windsurf", "zed", "opencode", "gemini")
 _LAUNCH: Final = (
     "command",
     "args",
@@ -47,10 +54,11 @@ _UNKNOWN: Final = Host("native", "An unknown host", "", "native", ())
 
 @attrs.define
 class Source:
-    """One host's file, and what an import makes of its servers. Each is known by its name there."""
+    """One table of servers in a host's file, and what an import makes of each, by its name."""
 
     path: Path
     host: Host
+    place: KeyPath
     written: Json = attrs.Factory(dict)  # all its entries, as the file has them
     entries: dict[str, Json] = attrs.Factory(dict)  # those that can be carried over, as ours
     names: dict[str, str] = attrs.Factory(dict)  # what each is called in the native config
@@ -62,8 +70,11 @@ class Source:
 
     def variables(self, names: Iterable[str]) -> list[str]:
         """The variables that these servers need from the host."""
-        servers = [self.movable[name] for name in names]
-        return [name for one in servers for name in (*one.variables, *environment.named(one))]
+        return [
+            variable
+            for name in names
+            for variable in (*names_in(self.entries[name]), *environment.named(self.movable[name]))
+        ]
 
 
 def find(*, in_project: bool, host: str | None = None) -> Iterator[Path]:
@@ -82,18 +93,31 @@ def _has_content(path: Path) -> bool:
         return True  # to be reported when it is read
 
 
-def read_source(path: Path, dialect: str | None, output: Path) -> Source:
+def read_sources(path: Path, dialect: str | None, output: Path, *, is_named: bool) -> list[Source]:
+    """A file's servers. If it `is_named`, Claude Code's file also gives the current project's."""
     document = read_document(path := Path(os.path.normpath(path.absolute())))
     host = (recognise(document) if dialect is None else HOSTS.get(dialect)) or _UNKNOWN
-    source, reader = Source(path, host), EntryReader(document, path)
+    sources = [_read(document, Source(path, host, host.place_in(document.data)), output)]
+    if host.name != "claude-code" or not sources[0].place:
+        return sources
+    local = local_scope(here := project_of(document.data, Path.cwd()))
+    if is_named and dig(document.data, local):
+        sources.append(_read(document, Source(path, host, local), output, here))
+    sources[0].notes += _about_projects(document, [one.place for one in sources])
+    return sources
+
+
+def _read(document: Document, source: Source, output: Path, project: Path | None = None) -> Source:
+    path, host, reader = source.path, source.host, EntryReader(document, source.path)
     try:
-        # Servers run in the project folder, whichever that is at the time.
-        found = translate(document, host, Path(), reader.warn)
+        # Without a project, servers run in the current folder, whichever that is at the time.
+        found = translate(document, host, project or Path(), reader.warn, source.place)
     except BadValue as bad:
         raise ConfigError(reader.describe(bad)) from None
-    source.written = as_object(dig(document.data, host.place_in(document.data)))
+    source.written = as_object(dig(document.data, source.place))
     for name, written in found.items():
-        if arguments_of(source.written.get(name), "serve", "connect", "wrap") is not None:
+        forms = (source.written.get(name), written.entry)  # one may be a whole command line
+        if any(arguments_of(one, "serve", "connect", "wrap") is not None for one in forms):
             continue
         if _needs_workspace(source, as_object(dig(document.data, written.path))):
             source.notes.append(
@@ -101,17 +125,16 @@ def read_source(path: Path, dialect: str | None, output: Path) -> Source:
             )
         else:
             _take(source, name, written, reader)
-    if project := projects.folder_of(path, host):
+    if host_habits.is_plugins(path, host) or (host.name == "claude-code" and not source.place):
+        reason = "in a plugin, rules know it by the plugin's name as well"
+        source.own_entry |= dict.fromkeys(source.entries, reason)
+    project = project or projects.folder_of(path, host)
+    if project and not host_habits.is_plugins(path, host):
         source.notes += projects.carry_over(source.entries, project, host, output)
     for name, entry in source.entries.items():
         if _is_off(entry):  # it stays in the host's file, where the host's own switch works
             source.movable.pop(name, None)
-    source.notes += [*reader.warnings, *_about_projects(document, source)]
-    if host.name in _PASS_ALL and any("command" in one for one in source.entries.values()):
-        source.notes.append(
-            f"a server may have had all of {host.title}'s variables, and now gets only the usual "
-            'ones. Name any other that it needs in its "inheritEnv".'
-        )
+    source.notes += reader.warnings
     return source
 
 
@@ -125,6 +148,9 @@ def _needs_workspace(source: Source, entry: Json) -> bool:
 
 def _take(source: Source, name: str, written: Written, reader: EntryReader) -> None:
     entry = written.entry
+    if isinstance(entry, Mapping):
+        limits = host_habits.limits_outside_entries(source.host)
+        entry = {**entry, **{key: one for key, one in limits.items() if key not in entry}}
     # As if enabled, since it may be one day.
     enabled = isinstance(entry, Mapping) and {**entry, "disabled": False, "enabled": True}
     server = reader.server(written.path, enabled or entry, ())
@@ -135,6 +161,8 @@ def _take(source: Source, name: str, written: Written, reader: EntryReader) -> N
     members = keys.members(entry, written.path, keys.SERVER, lambda at, _: unknown.append(at[-1]))
     native = {one.path[-1]: with_files_from(one.value, source.path.parent) for one in members}
     for key, value in native.items():
+        if key == "auth" and isinstance(value, Mapping):
+            list(keys.members(value, (), keys.AUTH, lambda at, _: unknown.append(at[-1])))
         if key in ("args", "env"):
             native[key] = _as_written(value)
         if fold(key) in ("envfile", "cafile") and not str(value).startswith(("/", "~", "$")):
@@ -142,8 +170,19 @@ def _take(source: Source, name: str, written: Written, reader: EntryReader) -> N
     source.entries[name] = native
     if server.problem is not None:
         source.notes.append(server.problem.message)
+    elif _is_command_line(server):
+        source.notes.append(
+            f'{name} will not start under mcpsup: give only its program as "command", and the '
+            'rest as a list in "args".'
+        )
     elif "headersHelper" not in as_object(dig(reader.document.data, written.path)):
         source.movable[name] = server
+
+
+def _is_command_line(server: ServerConfig) -> bool:
+    return " " in server.command and not os.path.lexists(
+        Path(user_path(server.cwd), user_path(server.command))
+    )
 
 
 def _is_off(entry: Json) -> bool:
@@ -161,11 +200,17 @@ def _as_written(value: Any) -> Any:
     return str(value) if isinstance(value, float) else value
 
 
-def _about_projects(document: Document, source: Source) -> Iterator[str]:
-    known = dig(document.data, ("projects",)) if source.host.name == "claude-code" else {}
-    for folder, project in as_object(known).items():
-        if servers := as_object(as_object(project).get("mcpServers")):
-            yield f"{folder} has {count(len(servers), 'server')} of its own, not carried over."
+def _about_projects(document: Document, imported: list[KeyPath]) -> Iterator[str]:
+    for folder in as_object(dig(document.data, ("projects",))):
+        entries = as_object(
+            dig(document.data, place := ("projects", folder, "mcpServers"))
+        ).values()
+        left = [one for one in entries if arguments_of(one, "serve", "connect", "wrap") is None]
+        if left and place not in imported:
+            yield (
+                f"{folder} has {count(len(left), 'server')} of its own, not carried over. "
+                "For those, run `mcpsup import claude-code` in that folder."
+            )
 
 
 def servers_in(output: Path) -> list[str]:
@@ -177,7 +222,7 @@ def merge(sources: list[Source], output: Path, clients: Sequence[Client]) -> byt
     data, place, servers = _existing(user_path(output))
     added: Json = {}
     for source in sources:
-        others = [one for one in clients if not one.path.samefile(source.path)]
+        others = [one for one in clients if not one.is_in(source.path, source.place)]
         given_to_others = {name for one in others for name in one.only}
         # A host's --only may outlive a server, and would pick up a new one of that name.
         reserved = {name for one in clients for name in one.only} - servers.keys()
@@ -192,7 +237,9 @@ def merge(sources: list[Source], output: Path, clients: Sequence[Client]) -> byt
                     break
             source.names[name] = free
             if ours != theirs:
-                source.notes.append(f"{free} is there already, with settings that stay.")
+                lost = ", ".join(f'"{key}"' for key in theirs if ours.get(key) != theirs[key])
+                lost = f" Not carried over: {lost}." if lost else ""
+                source.notes.append(f"{free} is there already, with settings that stay.{lost}")
             if _limits(ours) != _limits(theirs) and (_is_off(ours) or free in given_to_others):
                 source.own_entry[name] = f"{free} in {output} is more confined than it is here"
     return edited(output, data, (place,), [], added) if added else data

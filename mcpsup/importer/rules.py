@@ -70,8 +70,8 @@ def _folded(name: str) -> str:
     return re.sub(r"[^a-z0-9*]+", "_", name.strip().lower().replace("?", "*"))
 
 
-def find_rules(config: Path, host: Host) -> list[Rule]:
-    """Every rule of `host` that may concern a server in `config`."""
+def find_rules(config: Path, host: Host, place: KeyPath) -> list[Rule]:
+    """Every rule of `host` that may concern a server at that place in `config`."""
     rules, files = [], rule_files(config, host)
     if opaque := opaque_file(config, host):
         rules.append(Rule(f"{host.title} may keep rules where mcpsup cannot read them: {opaque}"))
@@ -85,7 +85,11 @@ def find_rules(config: Path, host: Host) -> list[Rule]:
             continue
         files += [one for one in _policy_files(data) if one not in files]
         is_own = os.path.realpath(path) == os.path.realpath(config)
-        rules += _in_settings(data, str(path), host, host.place_in(data) if is_own else None)
+        if is_own and place[:1] == ("projects",):  # no other project's settings apply in this one
+            data = {**data, "projects": {place[1]: dig(data, place[:2])}}
+        elif not is_own and path.name.endswith("mcp.json") and not host.place_in(data):
+            data = {"mcpServers": data}
+        rules += _in_settings(data, str(path), host, place if is_own else None)
     for variable, within in _RULE_VARIABLES.items() if host.name == "opencode" else ():
         try:
             data = json.loads(os.environ.get(variable) or "{}")

@@ -5,13 +5,13 @@ Otherwise it keeps its own entry under `wrap`, or stays as it is if even that wo
 """
 
 import itertools
-import re
 from collections.abc import Sequence
 from typing import Final
 
 import attrs
 
 from mcpsup.importer.host_entries import why_not_wrappable
+from mcpsup.importer.host_habits import only_in_host
 from mcpsup.importer.installed_entries import Client
 from mcpsup.importer.merge import Source
 from mcpsup.importer.rules import Rule
@@ -19,7 +19,7 @@ from mcpsup.protocol.codec import Json
 
 # All that an install writes in a `serve` entry. Any other key may be a rule, set since.
 _USUAL_KEYS: Final = (
-    *("type", "command", "args", "env", "environment"),
+    *("type", "command", "args", "env", "environment", "timeout"),
     *("env_vars", "required", "startup_timeout_sec", "tool_timeout_sec"),
 )
 _NAMES_TO_TRY: Final = 5
@@ -51,7 +51,10 @@ def place(source: Source, rules: Sequence[Rule], earlier: Sequence[Client]) -> P
     entry_name, shared_rule = _entry_name(source, rules, earlier)
     launch_rule = next((rule for rule in rules if rule.by_launch), None)
     placement = Placement(entry_name, [], {}, {})
-    for name, server in source.movable.items():
+    for name in source.entries:
+        if (server := source.movable.get(name)) is None:
+            placement.left[name] = "it is disabled, or would not work the same under mcpsup"
+            continue
         rule = next((one for one in rules if one.may_apply_to(name)), shared_rule)
         reason = (
             source.own_entry.get(name) or _rule_in_entry(source, name) or (rule and rule.reason)
@@ -60,7 +63,7 @@ def place(source: Source, rules: Sequence[Rule], earlier: Sequence[Client]) -> P
             placement.left[name] = launch_rule.reason
         elif not reason:
             placement.moved.append(name)
-        elif obstacle := why_not_wrappable(source.written[name], server):
+        elif obstacle := why_not_wrappable(source.written[name], server, source.unknown_keys[name]):
             placement.left[name] = f"{reason}, and {obstacle}"
         else:
             placement.wrapped[name] = reason
@@ -88,13 +91,10 @@ def _has_no_rule(entry: Json) -> bool:
 
 
 def _rule_in_entry(source: Source, name: str) -> str | None:
-    written = source.written[name]
-    approvals = ["trust", "autoApprove", "alwaysAllow", "default_tools_approval_mode"]
-    approvals += ["tools"] * isinstance(written.get("tools"), dict)
-    if key := next(iter([*filter(written.get, approvals), *source.unknown_keys[name]]), None):
-        return f'only {source.host.title} can apply its "{key}"'
+    if reason := next(only_in_host(source.host, source.written[name]), None):
+        return reason
+    if unknown := source.unknown_keys[name]:
+        return f'only {source.host.title} can apply its "{unknown[0]}"'
     if any("__" in one for one in source.movable[name].allow_tools or ()):
         return "its allow list could also be read as SERVER__TOOL names"
-    if source.host.name == "copilot" and re.search(r"\$[A-Za-z_]", str(written)):
-        return f"only {source.host.title} expands its $VARIABLE"
     return None

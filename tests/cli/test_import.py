@@ -210,7 +210,7 @@ def test_an_import_after_tuning_adds_no_untuned_copy(bench, home):
     (home / ".claude.json").write_text("// nothing yet")
     assert run_import().exit_code == 0
     ours(bench).write_text(json.dumps(bench.config(denyTools="write")))
-    assert "there already" in run_import("--install", "-y").stdout
+    assert 'that stay. Not carried over: "timeout"' in run_import("--install", "-y").stdout
     assert list(load_config(ours(bench)).servers) == ["a"]
     bench.write(bench.config(denyTools="echo"), "stricter.json")
     assert "a, as a-native" in run_import("stricter.json").stdout

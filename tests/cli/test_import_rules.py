@@ -28,7 +28,9 @@ WIPE = "mcp__files__wipe"
 def scratch_home(folder, monkeypatch):
     """A home, a current folder and an administrator's files that are all the test's own."""
     for name in list(os.environ):
-        if re.match("XDG_|CODEX_|CLAUDE_|GEMINI_|OPENCODE_|CLINE_|COPILOT_", name):
+        if re.match(
+            "XDG_|CODEX_|CLAUDE_|GEMINI_|OPENCODE_|CLINE_|COPILOT_|MCP_", name
+        ) or re.search("(?i)proxy|cert", name):
             monkeypatch.delenv(name)
     (home := folder / "user").mkdir()
     monkeypatch.setenv("HOME", str(home))

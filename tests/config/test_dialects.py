@@ -316,3 +316,79 @@ def test_the_switches_beside_a_hosts_file_bind_and_fail_closed(name, beside, swi
 def test_a_tool_that_is_denied_elsewhere_in_the_file_stays_denied(host, rules):
     data = {HOSTS[host].places[0][0]: {"a": {"command": "x"}}, **rules}
     assert load_config(data, dialect=host).servers["a"].deny_tools == ("w",)
+
+
+@pytest.mark.parametrize(
+    ("value", "headers"),
+    [(None, {"x-b": "fixed"}), ("", {"x-b": "fixed"}), ("v", {"X-A": "v", "x-b": "v"})],
+)
+def test_a_codex_header_without_its_variable_is_left_out(value, headers, monkeypatch):
+    if value is not None:
+        monkeypatch.setenv("SHOP_TEAM", value)
+    named = {"X-A": "SHOP_TEAM", "X-B": "SHOP_TEAM"}
+    entry = {"url": URL, "http_headers": {"x-b": "fixed"}, "env_http_headers": named}
+    assert load_config({"mcp_servers": {"a": entry}}).servers["a"].headers == headers
+
+
+@pytest.mark.parametrize(
+    ("host", "entry"),
+    [
+        ("codex", {"oauth": {"client_id": "me"}, "scopes": ["read"], "oauth_resource": URL}),
+        ("copilot", {"oauthClientId": "me", "oauthScopes": ["read"], "oauthPublicClient": True}),
+    ],
+)
+def test_a_hosts_oauth_client_is_read(host, entry):
+    config = load_config({HOSTS[host].places[0][0]: {"a": {"url": URL, **entry}}}, dialect=host)
+    auth = config.servers["a"].auth
+    assert (auth.client_id, auth.scope, config.warnings) == ("me", "read", ())
+    assert auth.resource == entry.get("oauth_resource", "")
+
+
+@pytest.mark.parametrize("name", [".mcp.json", ".github/mcp.json"])
+def test_a_bare_map_loads_unless_it_may_hold_a_rule(name, tmp_path):
+    servers = {"a": {"command": "x"}, "roots": {"url": URL}}
+    config = load(tmp_path, name, servers)
+    assert list(config.servers) == ["a", "roots"] and not config.warnings
+    assert not load(tmp_path, name, {"a": servers["a"], "permissions": {"deny": ["w"]}}).servers
+
+
+def test_an_inputs_default_counts_until_a_value_is_given(tmp_path, monkeypatch):
+    inputs = [{"id": "a-b", "default": '{"x": 1}'}, {"id": "c", "default": "}"}]
+    servers = {one: {"command": "x", "args": [f"${{input:{one}}}"]} for one in ("a-b", "c")}
+    config = load(tmp_path, ".vscode/mcp.json", {"inputs": inputs, "servers": servers})
+    assert config.servers["a-b"].args == ('{"x": 1}',) and config.servers["c"].problem
+    monkeypatch.setenv("MCPSUP_INPUT_A_B", "given")
+    assert load_config(config.path).servers["a-b"].args == ("given",)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("npx -y 'a b'", ("npx", "-y", "a b", "last")),
+        ("/My Apps/server", ("/My Apps/server", "last")),
+        ("A=b server", ("A=b server", "last")),
+        ("server 'open", ("server 'open", "last")),
+    ],
+)
+def test_cursors_command_may_hold_its_arguments(line, words):
+    data = {"mcpServers": {"a": {"command": line, "args": ["last"]}}}
+    server = load_config(data, dialect="cursor").servers["a"]
+    assert (server.command, *server.args) == words
+
+
+def test_claude_codes_project_is_the_repository(tmp_path):
+    (tmp_path / ".git").mkdir()
+    servers = {name: {"command": "x"} for name in "abc"}
+    projects = {
+        str(tmp_path): {"mcpServers": servers, "disabledMcpServers": ["a"]},
+        str(tmp_path / "src"): {"disabledMcpServers": ["b"]},
+    }
+    config = load(tmp_path, ".claude.json", {"projects": projects}, project_dir=tmp_path / "src")
+    assert [one.disabled for one in config.servers.values()] == [True, True, False]
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "config.json", "config"])
+def test_yaml_is_named(name, tmp_path):
+    (path := tmp_path / name).write_text("# Mine\nmcpServers:\n  a:\n    command: x\n")
+    with pytest.raises(ConfigError, match="line 2, column 1: this is YAML"):
+        load_config(path)

@@ -1,15 +1,21 @@
 """One entry of each host's, with our keys and units. What is not known is left for a warning."""
 
+import contextlib
 import glob
+import os
+import re
+import shlex
 from collections.abc import Callable
 from typing import Any, Final
 
+from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json, as_object, is_number
 from mcpsup.text import seconds
 
 Note = Callable[[str, str], None]  # takes a key, and what there is to say about it
 
 _SHORT_TIMEOUT: Final = 10
+_NEEDS_SHELL: Final = re.compile(r"[|&;<>()`*]|\$(?!\{)|\s~|^\w+=")
 
 
 def _rename(entry: Json, **names: str) -> None:
@@ -52,6 +58,13 @@ def _from_ms(entry: Json, theirs: str, ours: str) -> None:
         entry[ours] = f"{value}ms" if is_digits or is_number(value) else value
 
 
+def _timeout_covers_start(entry: Json) -> None:
+    """Some hosts give a server as long to start as to answer."""
+    length = entry.get("timeout", "")
+    if is_number(length) and length > 1000 * ServerConfig(name="").connect_timeout:
+        entry.setdefault("connectTimeout", f"{length}ms")
+
+
 def _oauth(entry: Json) -> None:
     oauth = entry.pop("oauth", None)
     if not isinstance(oauth, dict) or oauth.get("enabled") is False:
@@ -64,16 +77,46 @@ def _oauth(entry: Json) -> None:
     entry["auth"] = {"flow": "authorization_code", **auth}
 
 
+def _add_auth(entry: Json, **names: str) -> None:
+    given = {ours: value for theirs, ours in names.items() if (value := entry.pop(theirs, None))}
+    if given:
+        entry["auth"] = {"flow": "authorization_code", **given, **as_object(entry.get("auth"))}
+
+
+def _cursor(entry: Json, note: Note) -> None:
+    """Cursor runs a command that holds its arguments, as its install links write them."""
+    line, args = entry.get("command"), entry.get("args") or []
+    if not (isinstance(line, str) and " " in line and isinstance(args, list)):
+        return
+    with contextlib.suppress(ValueError):  # a quote that never closes, or no word
+        program, *rest = shlex.split(line)
+        # Otherwise it may be a path with a space in it.
+        is_program = "/" not in program or os.path.isfile(os.path.expanduser(program))  # noqa: PTH111, PTH113
+        if is_program and not (_NEEDS_SHELL.search(line) or os.path.lexists(line)):
+            entry |= {"command": program, "args": [*rest, *args]}
+
+
 def _claude_code(entry: Json, note: Note) -> None:
     _oauth(entry)
     if entry.pop("headersHelper", None):
         note("headersHelper", 'it is not run. Give "headers", where ${file:PATH} reads a file.')
-    _copilot(entry, note)  # which reads .mcp.json too
+    _project_file(entry, note)
 
 
 def _copilot(entry: Json, note: Note) -> None:
+    _timeout_covers_start(entry)
+    _project_file(entry, note)
+
+
+def _project_file(entry: Json, note: Note) -> None:
+    """What Claude Code and Copilot CLI have in common, since both read .mcp.json."""
     if entry.get("type") == "local":
         entry["type"] = "stdio"
+    # Any other client has a secret in Copilot's keychain, so its keys are left for a warning.
+    is_public = entry.get("oauthPublicClient", True) is True
+    if is_public and entry.get("oauthGrantType", "authorization_code") == "authorization_code":
+        _drop(entry, "oauthPublicClient", "oauthGrantType")
+        _add_auth(entry, oauthClientId="clientId", oauthScopes="scope")
     if is_number(timeout := entry.get("timeout", "")):
         # Claude Code ignores one under 1000, so whoever wrote that meant seconds.
         length = timeout / 1000 if 1000 <= timeout < 1e15 else timeout
@@ -89,7 +132,9 @@ def _vscode(entry: Json, note: Note) -> None:
 
 
 def _codex(entry: Json, note: Note) -> None:
-    _drop(entry, "required")
+    _drop(entry, "required", "name")
+    _oauth(entry)
+    _add_auth(entry, oauth_resource="resource")
     _from_ms(entry, "startup_timeout_ms", "connectTimeout")
     _rename(entry, tool_timeout_sec="timeout", startup_timeout_sec="connectTimeout")
     _rename(entry, env_vars="inheritEnv", http_headers="headers", scopes="scope")
@@ -100,8 +145,11 @@ def _codex(entry: Json, note: Note) -> None:
             note(key, "this binds only where Codex itself has an entry for the server.")
     if isinstance(names := entry.get("inheritEnv"), list):
         entry["inheritEnv"] = [as_object(one).get("name", one) for one in names]
-    from_variables = as_object(entry.pop("env_http_headers", None))
-    headers = {header: f"${{{name}}}" for header, name in from_variables.items()}
+    headers, fixed = {}, as_object(entry.get("headers"))
+    for header, name in as_object(entry.pop("env_http_headers", None)).items():
+        # Without the variable, Codex sends the fixed header of that name, or else none.
+        same = next((one for one in fixed if one.lower() == header.lower()), None)
+        headers[same or header] = f"${{{name}:-{fixed[same]}}}" if same else f"${{optional:{name}}}"
     if name := entry.pop("bearer_token_env_var", None):
         headers["Authorization"] = f"Bearer ${{{name}}}"
     if headers:
@@ -115,6 +163,7 @@ def _gemini(entry: Json, note: Note) -> None:
     if isinstance(names := entry.get("includeTools"), list):  # NAME(…) stands for NAME
         entry["includeTools"] = [str(one).partition("(")[0] for one in names]
     _allow_only(entry, "includeTools")
+    _timeout_covers_start(entry)
     _from_ms(entry, "timeout", "timeout")
     _oauth(entry)
 
@@ -154,11 +203,13 @@ def _opencode(entry: Json, note: Note) -> None:
             entry[key] = value
             _from_ms(entry, key, ours.get(key, f"timeout.{key}"))
     else:
+        _timeout_covers_start(entry)
         _from_ms(entry, "timeout", "timeout")
 
 
 ADAPTERS: Final[dict[str, Callable[[Json, Note], Any]]] = {
     "claude-code": _claude_code,
+    "cursor": _cursor,
     "vscode": _vscode,
     "codex": _codex,
     "gemini": _gemini,

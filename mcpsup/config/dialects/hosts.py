@@ -56,6 +56,7 @@ class Host:
     files: tuple[str, ...]
     places: tuple[KeyPath, ...] = (("mcpServers",),)  # of the servers; the last is the usual one
     marks: tuple[str, ...] = ()  # keys of an entry that no other host has
+    may_be_bare: bool = False  # its servers may be the whole file, with no key above them
 
     def owns(self, path: Path | None) -> bool:
         if path is None:
@@ -64,7 +65,21 @@ class Host:
         return path.absolute() in moved or bool(re.search(f"{self.pattern}$", str(path.absolute())))
 
     def place_in(self, data: Any) -> KeyPath:
+        if self.may_be_bare and _is_bare(data):
+            return ()
         return next((one for one in self.places if dig(data, one) is not None), self.places[-1])
+
+
+def _is_bare(data: Any) -> bool:
+    """Whether every member is a server. Any other might be a rule that would then be missed."""
+    members = as_object(data)
+    return (
+        bool(members)
+        and "mcpServers" not in members
+        and all(
+            {"command", "url", "args", "type"} & as_object(one).keys() for one in members.values()
+        )
+    )
 
 
 _EXTENSIONS: Final = "@/Code/User/globalStorage"
@@ -86,6 +101,7 @@ HOSTS: Final = {
             "native",
             ("~/.claude.json", "./.mcp.json"),
             marks=("headersHelper",),
+            may_be_bare=True,
         ),
         Host(
             "cursor",
@@ -177,6 +193,7 @@ HOSTS: Final = {
             r"/(\.copilot/mcp-config|\.github/mcp)\.json",
             "native",
             ("~/.copilot/mcp-config.json", "./.github/mcp.json"),
+            may_be_bare=True,
         ),
     )
 }

@@ -10,6 +10,7 @@ from mcpsup.config.dialects.hosts import Syntax
 from mcpsup.config.variables import literal
 
 _NAME: Final = r"[A-Za-z_][A-Za-z0-9_]*+"
+_PLUGIN_ROOT: Final = re.compile(r"(?<!\$)\$\{CLAUDE_PLUGIN_ROOT\}")
 _PATTERNS: Final = {
     "editor": re.compile(
         rf"\$\{{(env:{_NAME}|(?:input|file|config|command):[^{{}}]*+"
@@ -36,6 +37,17 @@ def rewritten(value: Any, syntax: Syntax, workspace: Path) -> Any:
         parts += [literal(value[done : found.start()]), _ours(name, syntax, workspace)]
         done = found.end()
     return "".join([*parts, literal(value[done:])])
+
+
+def with_plugin_root(value: Any, folder: Path) -> Any:
+    """Claude Code gives a plugin's servers the plugin's folder under this name."""
+    if isinstance(value, list):
+        return [with_plugin_root(one, folder) for one in value]
+    if isinstance(value, Mapping):
+        return {key: with_plugin_root(one, folder) for key, one in value.items()}
+    return (
+        _PLUGIN_ROOT.sub(lambda _: literal(str(folder)), value) if isinstance(value, str) else value
+    )
 
 
 def _ours(name: str, syntax: Syntax, workspace: Path) -> str:

@@ -7,9 +7,11 @@ from typing import Any, Final
 
 import attrs
 
+from mcpsup.config.dialects import inputs
+from mcpsup.config.dialects.claude_projects import local_scope, project_of
 from mcpsup.config.dialects.entries import ADAPTERS, apply_tools_list
 from mcpsup.config.dialects.hosts import Host, dig
-from mcpsup.config.dialects.references import rewritten
+from mcpsup.config.dialects.references import rewritten, with_plugin_root
 from mcpsup.config.dialects.switches import Switches
 from mcpsup.config.files import Document, KeyPath
 from mcpsup.config.keys import BadValue
@@ -28,19 +30,26 @@ class Written:
     entry: Any
 
 
-def translate(document: Document, host: Host, project: Path, warn: Warn) -> dict[str, Written]:
+def translate(
+    document: Document, host: Host, project: Path, warn: Warn, only_in: KeyPath | None = None
+) -> dict[str, Written]:
     """A host's entries with native keys. `project` is the workspace of a file that has none."""
     data, workspace = document.data, workspace_of(document.path) or project
     if not isinstance(data, Mapping):
         raise BadValue((), "expected an object")
     places = [host.place_in(data)]
     if host.name == "claude-code":
-        places.append(("projects", str(project), "mcpServers"))
+        places.append(local_scope(project_of(data, project)))
+    places = places if only_in is None else [only_in]
+    defaults = inputs.defaults_in(data) if host.name == "vscode" else {}
     switches = Switches(document, host, project, CLAUDE_DISABLED)
     servers = {}
     for path, entry in _entries(data, places, host):
         if isinstance(entry, Mapping):
             entry = rewritten(dict(entry), host.syntax, workspace)
+            entry = inputs.with_defaults(entry, defaults) if defaults else entry
+            if host.name == "claude-code" and document.path and document.path.name == ".mcp.json":
+                entry = with_plugin_root(entry, document.path.absolute().parent)
             if adapt := ADAPTERS.get(host.name):
                 adapt(entry, partial(_note, warn, path))
             if host.name == "zed" and not (entry.get("command") or entry.get("url")):

@@ -3,6 +3,7 @@
 import os
 from typing import Final
 
+import attrs
 import click
 
 from mcpsup.cli.runner import options
@@ -11,6 +12,7 @@ from mcpsup.config.discovery import discover_config, user_file
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config
 from mcpsup.config.trust_store import PROJECT_FILE
+from mcpsup.config.values import duration
 from mcpsup.errors import ConfigError
 
 path_option: Final = click.option(
@@ -31,6 +33,18 @@ config_options: Final = options(path_option, dialect_option)
 only_option: Final = click.option(
     "--only", metavar="SERVER", multiple=True, help="Serve only this one. It can be repeated."
 )
+startup_wait_option: Final = click.option(
+    "--startup-wait",
+    type=duration,
+    default="0",
+    metavar="DURATION",
+    help="Wait this long for slow servers, if that is longer than the config's startupWait.",
+)
+
+
+def waiting(config: Config, seconds: float) -> Config:
+    """The config with its `startupWait` raised to `--startup-wait`."""
+    return attrs.evolve(config, startup_wait=max(config.startup_wait, seconds))
 
 
 def load(path: str | None, dialect: str | None = None) -> Config:

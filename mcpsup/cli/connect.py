@@ -7,7 +7,14 @@ from typing import Final
 import click
 import trio
 
-from mcpsup.cli.config_options import config_options, load, only_option
+from mcpsup.cli.config_options import (
+    config_options,
+    load,
+    only_option,
+    startup_wait_option,
+    waiting,
+)
+from mcpsup.cli.failed_start import ServiceCommand
 from mcpsup.cli.log import log_options, logged
 from mcpsup.cli.runner import run
 from mcpsup.config.discovery import reread
@@ -29,41 +36,41 @@ _linger_option: Final = click.option(
 )
 
 
-@click.command()
+@click.command(cls=ServiceCommand)
 @config_options
 @only_option
+@startup_wait_option
 @_linger_option
 @log_options("warning")
 def connect(
     path: str | None,
     dialect: str | None,
     only: Sequence[str],
+    startup_wait: float,
     linger: float,
     log_level: Level,
     log_format: str,
 ) -> None:
     """Like serve, but all hosts share one daemon and one copy of each server."""
     stop = trio.CancelScope()
-    arguments = ["daemon", f"--linger={linger:f}"]
+    arguments = ["daemon", f"--linger={linger:f}", f"--startup-wait={startup_wait:f}"]
     given = {"config": path, "dialect": dialect}
     arguments += [f"--{flag}={value}" for flag, value in given.items() if value]
 
     async def main() -> int:
-        from mcpsup.control.config_identity import group_of, refuse_loop
+        from mcpsup.control.config_identity import group_of, key_of, refuse_loop
         from mcpsup.daemon.client import NAME, DaemonLauncher, as_one_server
-        from mcpsup.daemon.replay import DAEMON_POLICY
         from mcpsup.sidecar.stdio import serve_stdio
 
-        refuse_loop(config := load(path, dialect))
-        launcher = contextlib.nullcontext(
-            DaemonLauncher(group_of(config), arguments, stop.cancel, only)
-        )
+        refuse_loop(config := waiting(load(path, dialect), startup_wait))
+        daemons = DaemonLauncher(group_of(config), key_of(config), arguments, stop.cancel, only)
+        launcher, policy = contextlib.nullcontext(daemons), daemons.repeatable.policy
 
         @contextlib.asynccontextmanager
         async def open_daemon(client: Client | None) -> AsyncIterator[Gateway]:
             async with (
                 open_gateway(
-                    as_one_server(config), client, broadcast, None, lambda: launcher, DAEMON_POLICY
+                    as_one_server(config), client, broadcast, None, lambda: launcher, policy
                 ) as gateway,
                 open_plain_nursery() as nursery,
             ):
@@ -78,11 +85,14 @@ def connect(
     run(main, on_signal=stop.cancel)
 
 
-@click.command(hidden=True)
+@click.command(cls=ServiceCommand, hidden=True)
 @config_options
+@startup_wait_option
 @_linger_option
 @click.option("--lock", type=int, required=True)
-def daemon(path: str | None, dialect: str | None, linger: float, lock: int) -> None:
+def daemon(
+    path: str | None, dialect: str | None, startup_wait: float, linger: float, lock: int
+) -> None:
     """Only for connect to run."""
     own_process.detach()
     stop = trio.CancelScope()
@@ -90,7 +100,7 @@ def daemon(path: str | None, dialect: str | None, linger: float, lock: int) -> N
     async def main() -> int:
         from mcpsup.daemon.server import Daemon
 
-        await Daemon(load(path, dialect), stop, linger).run(lock)
+        await Daemon(waiting(load(path, dialect), startup_wait), stop, linger).run(lock)
         return 0
 
     run(main, on_signal=stop.cancel)

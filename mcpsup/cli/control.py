@@ -2,7 +2,9 @@
 
 import contextlib
 import datetime
+import heapq
 import json
+from collections import deque
 from collections.abc import Sequence
 from typing import Final
 
@@ -15,6 +17,8 @@ from mcpsup.control import log_file
 from mcpsup.control.client import Gone
 from mcpsup.protocol.codec import Json
 from mcpsup.text import printable
+
+_STARTED_TOGETHER: Final = 60  # a host starts all its entries at about the same time
 
 
 def log_line(record: Json) -> str:
@@ -36,19 +40,38 @@ def logs(
     def show(record: Json) -> None:
         say(json.dumps(record) if as_json else log_line(record))
 
+    def show_last(records: list[Json], failures: list[Json]) -> None:
+        others = [one for one in failures if one not in records]
+        merged = heapq.merge(records, others, key=lambda record: record["time"])
+        for record in deque(merged, lines):
+            show(record)
+
     async def main() -> int:
         handle = await instances.find(path, pid, or_any=True)
         if handle is None and (records := log_file.stored(_key_of_log(path), server, lines)):
-            for record in records:
-                show(record)
+            show_last(records, _failures(path, records[0]["time"]))
             say("mcpsup is not running. That is what it has left.", err=True)
             return 0
         handle = handle or await instances.require(path, pid)
+        records = []
         with contextlib.suppress(Gone):
-            await handle.ask("logs", show, server=server, lines=lines, follow=follow)
+            failed = [] if pid else _failures(path, (await handle.about())["started"])
+            if follow:
+                show_last(failed, [])
+                await handle.ask("logs", show, server=server, lines=lines, follow=True)
+            else:
+                await handle.ask("logs", records.append, server=server, lines=lines, follow=False)
+                show_last(records, failed)
         return 0
 
     run(main)
+
+
+def _failures(path: str | None, since: float) -> list[Json]:
+    """Why other processes have failed meanwhile: those of this config, or else of any."""
+    if path is not None:
+        return log_file.failures(instances.key_for(path), since)
+    return log_file.failures(None, since - _STARTED_TOGETHER)
 
 
 def _key_of_log(path: str | None) -> str:

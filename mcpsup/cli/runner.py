@@ -77,7 +77,7 @@ def run(
         status = trio.run(_interruptible, command, on_signal)
     except Error as error:
         say(f"mcpsup: {error}", err=True)
-        status = BAD_USAGE if isinstance(error, ConfigError) else FAILED
+        raise SystemExit(BAD_USAGE if isinstance(error, ConfigError) else FAILED) from error
     sys.exit(status)
 
 

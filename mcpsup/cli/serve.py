@@ -9,7 +9,14 @@ import click
 import trio
 
 from mcpsup.addresses import is_url, name_for, origin
-from mcpsup.cli.config_options import config_options, load, only_option
+from mcpsup.cli.config_options import (
+    config_options,
+    load,
+    only_option,
+    startup_wait_option,
+    waiting,
+)
+from mcpsup.cli.failed_start import ServiceCommand
 from mcpsup.cli.log import log_options, logged
 from mcpsup.cli.runner import options, run
 from mcpsup.config.discovery import reread
@@ -86,16 +93,19 @@ _serving_options: Final = options(
 )
 
 
-@click.command()
+@click.command(cls=ServiceCommand)
 @config_options
 @only_option
+@startup_wait_option
 @_serving_options
-def serve(path: str | None, dialect: str | None, only: Sequence[str], **given: Any) -> None:
+def serve(
+    path: str | None, dialect: str | None, only: Sequence[str], startup_wait: float, **given: Any
+) -> None:
     """Serve all the servers of a config as one."""
-    _serve(lambda: load(path, dialect), None, only, **given)
+    _serve(lambda: waiting(load(path, dialect), startup_wait), None, only, **given)
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=ServiceCommand, context_settings={"allow_interspersed_args": False})
 @click.option(
     "--set",
     "settings",

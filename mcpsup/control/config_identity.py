@@ -1,7 +1,6 @@
 """When two configs are the same: for control, in a loop, and for sharing a daemon."""
 
 import os
-from collections.abc import Mapping
 from typing import Final
 
 from mcpsup.config.model import Config
@@ -13,15 +12,12 @@ from mcpsup.transports.local import environment
 from mcpsup.version import __version__
 
 # A client sends one of these with the ends of its pipes, to say if it had a daemon before, and
-# then a line of JSON with its `environment` and, if it has that flag, the names in `only`.
+# then a line of JSON with its `environment`, its `folder` and the names in its `only`.
 FIRST, AGAIN = b"f", b"a"
 # A daemon closes the socket, or sends the first of these, and perhaps later the second.
 WELCOME, SHUTDOWN = b"w", b"s"
 # In place of an answer: the daemon has not run the request with this `id`, so the next one can.
 RETURNED: Final = "mcpsup/returned"
-
-# These differ from window to window, and mean nothing to a server.
-_VOLATILE: Final = ("TERM", "COLORTERM", "NO_COLOR", "_", "SHLVL", "PWD", "OLDPWD")
 
 
 def key_of(config: Config) -> str:
@@ -40,30 +36,9 @@ def refuse_loop(config: Config) -> None:
 
 
 def group_of(config: Config) -> str:
-    """The start of the name of every daemon's socket for this config, in this folder."""
-    facts = [__version__, key_of(config), config.dialect, os.path.realpath(".")]
+    """The start of the name of every daemon's socket for this config."""
+    facts = [__version__, key_of(config), config.dialect]
     return sockets.digest(ascii(facts).encode(), 16)
-
-
-def relevant_names(config: Config) -> set[str] | None:
-    """The variables, beyond those that every server gets, that can make a difference. None: all."""
-    names = set(config.variables)
-    for server in config.servers.values():
-        if server.inherit_env is True and server.command:
-            return None
-        names.update(environment.named(server))
-    return names
-
-
-def agree(one: Mapping[str, str], other: Mapping[str, str], names: set[str] | None) -> bool:
-    """Whether two environments are the same to the servers."""
-    ours = (environment.MARKER_PREFIX, environment.INSIDE)
-    differing = {name for name in {*one, *other} if one.get(name) != other.get(name)}
-    return not any(
-        names is None or name in names or environment.passes_by_default(name)
-        for name in differing
-        if name not in _VOLATILE and not name.startswith(ours)
-    )
 
 
 def mismatch(gateway: Gateway, request: Json) -> str | None:

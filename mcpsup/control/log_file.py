@@ -17,9 +17,11 @@ from mcpsup.observe.events import Event, EventsDropped, ServerOutput, Warned
 from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object, is_number
+from mcpsup.text import printable_lines
 
 ROTATE_AT: Final = 2 * 2**20
 VERSION: Final = 1
+FAILURE: Final = "instance_failed"  # the event that says why a process could not serve
 _KEPT: Final = 200  # for each server, of its output and of its other events
 _MAX_RINGS: Final = 2048
 
@@ -83,6 +85,27 @@ class LogFile:
         self._file.append(codec.encode(as_record(event)))
 
 
+async def record_failure(key: str, message: str) -> None:
+    """Add a line for a process that has no `LogFile`, such as one whose config does not load."""
+    record = as_record(Warned(server=None, message=printable_lines(message)))
+    file = Appender(file_of(key), lambda trouble: None, lambda count: b"", ROTATE_AT)
+    file.append(codec.encode(record | {"event": FAILURE, "level": "error"}))
+    file.close()
+    await file.run()
+
+
+def failures(key: str | None, since: float) -> list[Json]:
+    """The failures that were recorded after that time, for one config or for any."""
+    found = []
+    for path in file_of("").parent.glob(f"{key or ''}*.jsonl*"):
+        with contextlib.suppress(OSError):
+            # A file's time is coarser than a record's.
+            lines = path.read_bytes().splitlines() if path.stat().st_mtime > since - 1 else []
+            records = _sound(line for line in lines if FAILURE.encode() in line)
+            found += [one for one in records if one.get("event") == FAILURE and one["time"] > since]
+    return sorted(found, key=lambda record: record["time"])
+
+
 def latest_key() -> str:
     """That of the log which was written last, if there is any."""
     with contextlib.suppress(OSError, ValueError):
@@ -97,7 +120,11 @@ def stored(key: str, server: str | None, number: int) -> list[Json]:
     for file in (Path(f"{path}.1"), path):
         with contextlib.suppress(OSError):
             lines += file.read_bytes().splitlines()
-    records = (one for one in _sound(lines) if server in (None, one.get("server")))
+    records = (
+        one
+        for one in _sound(lines)
+        if server in (None, one.get("server")) or one.get("event") == FAILURE
+    )
     return list(deque(records, number))
 
 

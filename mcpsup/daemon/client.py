@@ -16,9 +16,10 @@ import attrs
 import trio
 
 from mcpsup.config.model import Config, RestartConfig, ServerConfig
-from mcpsup.control import sockets
+from mcpsup.control import log_file, sockets
 from mcpsup.control.config_identity import AGAIN, FIRST, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.daemon import succession
+from mcpsup.daemon.replay import RepeatableItems
 from mcpsup.platform import local_sockets, pipes, process
 from mcpsup.platform.locks import locked
 from mcpsup.protocol import messages
@@ -76,9 +77,11 @@ class DaemonLauncher:
     """In place of a new process, attaches to the daemon, which it starts if there is none."""
 
     group: str
+    log: str  # the key of the config's log
     arguments: Sequence[str]  # of the mcpsup command that is the daemon
     on_shutdown: Callable[[], None]
     only: Sequence[str] = ()
+    repeatable: RepeatableItems = attrs.Factory(RepeatableItems)
     _greeting: bytes = FIRST
     _is_over: bool = False
 
@@ -89,10 +92,12 @@ class DaemonLauncher:
                 attached = await self._reach()
         except (OSError, trio.TooSlowError) as error:
             cause = f"the daemon cannot be reached: {printable(str(error)) or 'it is silent'}"
+            await log_file.record_failure(self.log, f"mcpsup connect failed: {cause}")
             raise LaunchFailed(Failure(cause=cause)) from None
         self._greeting = AGAIN
         with attached.closing:
-            yield _DaemonTransport(attached, config.max_message_size, receiver, self._end)
+            limit = config.max_message_size
+            yield _DaemonTransport(attached, limit, receiver, self.repeatable, self._end)
 
     def obstacle(self, config: ServerConfig) -> None:
         return None
@@ -127,7 +132,8 @@ class DaemonLauncher:
 
     async def _knock(self, path: Path) -> _DaemonLink | None:
         """With pipes of its own, since a daemon that we give up on may yet wake and read them."""
-        hello = {"environment": dict(os.environ), "only": list(self.only)}
+        folder = os.path.realpath(".")
+        hello = {"environment": dict(os.environ), "folder": folder, "only": list(self.only)}
         with contextlib.ExitStack() as stack, trio.move_on_after(_PATIENCE) as waiting:
             link = stack.enter_context(local_sockets.new_socket())
             there, back = (stack.enter_context(contextlib.closing(pipes.Pipe())) for _ in "12")
@@ -178,6 +184,7 @@ class _DaemonTransport:
         attached: _DaemonLink,
         limit: int,
         receiver: Receiver,
+        repeatable: RepeatableItems,
         on_shutdown: Callable[[], None],
     ) -> None:
         self._link = attached.link
@@ -185,9 +192,10 @@ class _DaemonTransport:
         self._input = TrackedPipe(attached.there)
         self._splitter = LineSplitter(limit)
         self._receiver = receiver
+        self._repeatable = repeatable
         self._on_shutdown = on_shutdown
         self._scope = trio.CancelScope()
-        self._open: dict[object, int] = {}  # the receipt of each request, by its id
+        self._open: dict[object, tuple[int, str]] = {}  # each request's receipt and method, by id
         self._returned: set[int] = set()
         attached.back.make_reads_nonblocking()
 
@@ -201,7 +209,7 @@ class _DaemonTransport:
     def send(self, message: Json) -> int:
         receipt = self._input.send(message)
         if "method" in message and "id" in message:
-            self._open[message["id"]] = receipt
+            self._open[message["id"]] = receipt, message["method"]
         elif message.get("method") == "notifications/cancelled":
             self._open.pop(message["params"]["requestId"], None)
         return receipt
@@ -245,8 +253,8 @@ class _DaemonTransport:
         for line in self._splitter.feed(chunk):
             message = messages.parse(line)
             if isinstance(message, Response):
-                self._open.pop(message.id, None)
+                self._repeatable.learn(self._open.pop(message.id, (0, ""))[1], message.result)
             elif isinstance(message, Notification) and message.method == RETURNED:
-                self._returned.add(self._open.pop(message.params["id"], -1))
+                self._returned.add(self._open.pop(message.params["id"], (-1, ""))[0])
             if not isinstance(message, list):
                 self._receiver.on_message(message)

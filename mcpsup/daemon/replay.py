@@ -1,10 +1,11 @@
 """How `connect` learns what to do with the calls that a daemon's end cuts off.
 
-Only the daemon knows the servers' settings, so it marks each listed item that is safe to repeat.
+Only the daemon knows the servers' settings, so beside each list it says which items are safe to
+repeat. The items themselves stay as their servers wrote them, since hosts see those.
 A daemon that stops in good order also hands back each request that it has not run.
 """
 
-from typing import Final
+from typing import Any, Final
 
 import attrs
 
@@ -14,33 +15,55 @@ from mcpsup.control.config_identity import RETURNED
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import RequestId
-from mcpsup.protocol.revisions import PROMPTS, TOOLS, Kind
+from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
 from mcpsup.sidecar.client_view import View
 from mcpsup.supervision.replay import is_repeatable
 from mcpsup.supervision.send_rules import ServerPolicy
 
-REPEATABLE: Final = "mcpsup/repeatable"  # in an item's `_meta`
-_USED_BY: Final = {TOOLS: "tools/call", PROMPTS: "prompts/get"}
+_REPEATABLE: Final = "mcpsup/repeatable"  # in the result of a list: true or false, by name
+_USED_BY: Final = {
+    TOOLS.method: "tools/call",
+    PROMPTS.method: "prompts/get",
+    RESOURCES.method: "resources/read",
+}
 
 
 class DaemonView(View):
     """What the daemon shows to a `connect`."""
 
-    def item(self, kind: Kind, entry: Entry) -> Json:
-        item, servers = super().item(kind, entry), self.gateway.servers
+    async def listing(self, kind: Kind) -> Json:
+        result = await super().listing(kind)
+        if (method := _USED_BY.get(kind.method)) is None:
+            return result
+        found = (self.gateway.catalog.find(kind, item[kind.key]) for item in result[kind.field])
+        marks = {one.exposed: self._is_repeatable(method, one) for one in found if one}
+        return {**result, _REPEATABLE: marks}
+
+    def _is_repeatable(self, method: str, entry: Entry) -> bool:
+        servers = self.gateway.servers
         # The hints in a saved catalog may be an earlier version's.
         known = entry if servers.actor(entry.server).has_started else attrs.evolve(entry, item={})
-        method = _USED_BY.get(kind, "resources/read")
-        is_safe = is_repeatable(servers.config_of(entry.server), method, known)
-        return {**item, "_meta": as_object(item.get("_meta")) | {REPEATABLE: is_safe}}
+        return is_repeatable(servers.config_of(entry.server), method, known)
 
     def refuse_unsent(self, id: RequestId, revision: str) -> Json:
         return messages.notification(RETURNED, {"id": id})
 
 
-def _is_marked(config: ServerConfig, method: str, entry: Entry) -> bool:
-    return bool(entry.item.get("_meta", {}).get(REPEATABLE, method != "tools/call"))
+@attrs.define
+class RepeatableItems:
+    """What the daemon's latest lists have told `connect` about repeating each item."""
 
+    _by_method: dict[str, Json] = attrs.Factory(dict)
 
-# How `connect` treats the daemon, which does its own routing and times its own calls.
-DAEMON_POLICY: Final = ServerPolicy(_is_marked, passes_unknown_names=True, times_own_calls=True)
+    @property
+    def policy(self) -> ServerPolicy:
+        """How `connect` treats the daemon, which does its own routing and times its own calls."""
+        return ServerPolicy(self._allows, passes_unknown_names=True, times_own_calls=True)
+
+    def learn(self, method: str, result: Any) -> None:
+        """Take the marks from the daemon's answer to `method`, if that is a list."""
+        if method in _USED_BY and result is not None:
+            self._by_method[_USED_BY[method]] = as_object(as_object(result).get(_REPEATABLE))
+
+    def _allows(self, config: ServerConfig, method: str, entry: Entry) -> bool:
+        return bool(self._by_method.get(method, {}).get(entry.own, method != "tools/call"))

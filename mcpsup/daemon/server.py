@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Final
 
@@ -19,6 +19,7 @@ from mcpsup.control.config_identity import AGAIN, SHUTDOWN, WELCOME
 from mcpsup.control.instance import Instance
 from mcpsup.daemon import succession
 from mcpsup.daemon.replay import DaemonView
+from mcpsup.daemon.sharing import Dependencies, Origin
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import CatalogChanged, StateChanged
 from mcpsup.observe.states import State
@@ -42,7 +43,8 @@ class _Peer:
     """One `connect` process, as the daemon sees it."""
 
     stream: trio.SocketStream
-    environment: Mapping[str, str] | None = None  # once it is welcome
+    origin: Origin | None = None  # once it has greeted
+    only: Sequence[str] = ()
     session: Session | None = None
     leaving: trio.Event = attrs.Factory(trio.Event)
 
@@ -58,7 +60,8 @@ class Daemon:
 
     def __init__(self, config: Config, stop: trio.CancelScope, linger: float) -> None:
         self._config = config
-        self._names = config_identity.relevant_names(config)
+        self._origin = Origin(dict(os.environ), os.path.realpath("."))
+        self._dependencies = Dependencies().updated(config)
         self._stop = stop
         self._linger = linger
         self._peers: set[_Peer] = set()
@@ -110,14 +113,16 @@ class Daemon:
         self._stop.cancel()
 
     def _read(self, config: Config) -> Config:
-        """Clients that differ in a variable which has come to matter must find another daemon."""
-        names = config_identity.relevant_names(config := reread(config))
-        # The old ones still count, since a broken entry goes on as it was.
-        self._names = None if names is None or self._names is None else names | self._names
+        """Clients that differ in something which has come to matter must find another daemon."""
+        self._dependencies = self._dependencies.updated(config := reread(config))
         for peer in self._peers:
-            if not config_identity.agree(peer.environment or {}, os.environ, self._names):
+            if not self._suits(peer, config):
                 peer.dismiss()
         return config
+
+    def _suits(self, peer: _Peer, config: Config) -> bool:
+        only = named_servers(config, peer.only) if peer.only else None
+        return peer.origin is not None and self._dependencies.agree(peer.origin, self._origin, only)
 
     async def _serve(self, view: View, peer: _Peer) -> None:
         with contextlib.ExitStack() as stack:
@@ -132,9 +137,11 @@ class Daemon:
             hello = await sockets.Channel(peer.stream).receive() or {}
             if len(fds) != 2 or "environment" not in hello:
                 return
-            peer.environment = as_object(hello["environment"])
-            is_welcome = config_identity.agree(hello["environment"], os.environ, self._names)
-            if not is_welcome and self._has_hosted and not self._peers:
+            peer.origin = Origin(as_object(hello["environment"]), hello["folder"])
+            peer.only = hello["only"]
+            is_welcome = self._suits(peer, view.gateway.servers.config)
+            is_replaced = not is_welcome and peer.origin.folder == self._origin.folder
+            if is_replaced and self._has_hosted and not self._peers:
                 self._stop.cancel()  # its servers would only linger beside the next daemon's
             if self._stop.cancel_called:
                 self._socket.unlink(missing_ok=True)  # before the client looks for what to wait for

@@ -9,8 +9,13 @@ import psutil
 import pytest
 import trio
 
+from mcpsup import load_config
 from mcpsup.control import client as control_client
 from mcpsup.control import sockets
+from mcpsup.daemon.replay import DaemonView
+from mcpsup.observe.streams import Broadcast
+from mcpsup.protocol.revisions import TOOLS
+from mcpsup.routing.gateway import open_gateway
 from tests.support.processes import MCPSUP, PATIENCE, Host, alive, send, wait_for
 
 
@@ -195,16 +200,39 @@ def test_hosts_share_a_daemon_without_gaining_each_others_servers(bench, connect
     assert not bench.calls("write", "b")
 
 
-def test_a_saved_hint_does_not_make_a_call_repeatable(bench, connect):
-    def mark(host):
-        [echo, *_] = host.request("tools/list")["result"]["tools"]
-        return echo["_meta"]["mcpsup/repeatable"]
+def test_a_saved_hint_does_not_make_a_call_repeatable(bench, monkeypatch):
+    async def is_marked(gateway):
+        return (await DaemonView(gateway).listing(TOOLS))["mcpsup/repeatable"]["a__echo"]
 
-    assert bench.run("tools", "-c", bench.write(bench.config(start="lazy"))).returncode == 0
-    host = connect()
-    assert mark(host) is False
-    host.text("a__pid")
-    wait_for(lambda: mark(host))
+    async def before_and_after_a_start():
+        async with open_gateway(load_config(path), None, Broadcast(), None) as gateway:
+            before = await is_marked(gateway)
+            await gateway.commands.start("a")
+            return before, await is_marked(gateway)
+
+    monkeypatch.chdir(bench.folder)
+    path = bench.write(bench.config(start="lazy"))
+    assert bench.run("tools", "-c", path).returncode == 0
+    assert trio.run(before_and_after_a_start) == (False, True)
+
+
+def test_a_host_is_listed_the_same_through_connect_as_through_serve(bench, connect):
+    direct, shared = bench.serve(bench.config()), connect()
+    listed = shared.request("tools/list")["result"]
+    assert listed["tools"] and listed == direct.request("tools/list")["result"]
+
+
+def test_hosts_in_other_folders_share_until_a_server_would_run_in_theirs(bench, connect):
+    (other := bench.folder / "other").mkdir()
+    path, own = bench.write(bench.config(cwd=str(bench.folder))), bench.folder
+    first = connect()
+    bench.folder = other
+    second = connect("-c", str(path), PATH=f"{other}:{bench.env['PATH']}")
+    bench.folder = own
+    assert first.text("a__pid") == second.text("a__pid")
+    bench.write(bench.config())
+    wait_for(lambda: second.text("a__folder") == str(other))
+    assert first.text("a__folder") == str(own)
 
 
 def test_a_daemon_whose_state_folder_was_deleted_is_found_again(bench, connect):

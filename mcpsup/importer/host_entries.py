@@ -28,6 +28,7 @@ _TIMEOUT_UNITS: Final = {
     **dict.fromkeys(("cline", "roo", "zed"), 1),
 }
 _LONGEST_CALL: Final = 3600  # our usual `maxTimeout`, and the most that Roo accepts
+_LONGEST_TIMER: Final = 2**31 - 1  # in JavaScript, where a longer one fires at once
 _CODEX_START: Final = 30
 _MARGIN: Final = 10  # so that mcpsup's limit comes before the host's, and the cause is known
 # Of the variables that every server gets, those that Codex passes on unasked.
@@ -84,6 +85,7 @@ def with_limits(
     if not given or host.name not in _TIMEOUT_UNITS:
         return entry
     length = (_LONGEST_CALL if host.name == "roo" else longest) * _TIMEOUT_UNITS[host.name]
+    length = min(length, _LONGEST_TIMER)
     if phases := [phase for one in given for phase in as_object(one)]:  # as in OpenCode 2
         limits = dict.fromkeys(phases, length)
         return entry | {"timeout": _raised(as_object(entry.get("timeout")), limits)}

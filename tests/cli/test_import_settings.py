@@ -34,6 +34,7 @@ def ours(name="a"):
     [
         *((one, 900_000, 3_600_000) for one in ("claude-code", "copilot", "gemini", "opencode")),
         *((one, 900, 3600) for one in ("cline", "roo", "zed")),
+        ("gemini", 2**31 - 1, 2**31 - 1),
         ("cline", 7200, 7210),
         ("roo", 3600, 3600),
         ("opencode", {"request": 900_000}, {"request": 3_600_000}),

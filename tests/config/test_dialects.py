@@ -153,6 +153,7 @@ def test_what_only_vs_code_can_do_fails_that_server_with_a_remedy(monkeypatch):
     ("name", "written", "seconds", "is_warned"),
     [
         (".mcp.json", 3600, 3.6, True),
+        (".mcp.json", "90000", 90, False),
         (".mcp.json", 999, 999, False),
         (".mcp.json", "2h", 7200, False),
         (".gemini/settings.json", 500, 0.5, False),

@@ -117,6 +117,8 @@ def _project_file(entry: Json, note: Note) -> None:
     if is_public and entry.get("oauthGrantType", "authorization_code") == "authorization_code":
         _drop(entry, "oauthPublicClient", "oauthGrantType")
         _add_auth(entry, oauthClientId="clientId", oauthScopes="scope")
+    if re.fullmatch(r"[0-9]{1,15}", str(entry.get("timeout"))):
+        entry["timeout"] = int(entry["timeout"])
     if is_number(timeout := entry.get("timeout", "")):
         # Claude Code ignores one under 1000, so whoever wrote that meant seconds.
         length = timeout / 1000 if 1000 <= timeout < 1e15 else timeout

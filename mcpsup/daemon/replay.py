@@ -15,7 +15,7 @@ from mcpsup.control.config_identity import RETURNED
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import RequestId
-from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
+from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Era, Kind
 from mcpsup.sidecar.client_view import View
 from mcpsup.supervision.replay import is_repeatable
 from mcpsup.supervision.send_rules import ServerPolicy
@@ -31,8 +31,8 @@ _USED_BY: Final = {
 class DaemonView(View):
     """What the daemon shows to a `connect`."""
 
-    async def listing(self, kind: Kind) -> Json:
-        result = await super().listing(kind)
+    async def listing(self, kind: Kind, era: Era, *, shows_apps: bool) -> Json:
+        result = await super().listing(kind, era, shows_apps=shows_apps)
         if (method := _USED_BY.get(kind.method)) is None:
             return result
         found = (self.gateway.catalog.find(kind, item[kind.key]) for item in result[kind.field])

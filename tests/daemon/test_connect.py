@@ -202,7 +202,8 @@ def test_hosts_share_a_daemon_without_gaining_each_others_servers(bench, connect
 
 def test_a_saved_hint_does_not_make_a_call_repeatable(bench, monkeypatch):
     async def is_marked(gateway):
-        return (await DaemonView(gateway).listing(TOOLS))["mcpsup/repeatable"]["a__echo"]
+        listed = await DaemonView(gateway).listing(TOOLS, "legacy", shows_apps=False)
+        return listed["mcpsup/repeatable"]["a__echo"]
 
     async def before_and_after_a_start():
         async with open_gateway(load_config(path), None, Broadcast(), None) as gateway:

@@ -4,6 +4,8 @@ import json
 import re
 import time
 
+from fixture_tasks import Refusal
+
 IMAGE = {"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgo="}
 AUDIO = {"type": "audio", "mimeType": "audio/wav", "data": "UklGRiQAAABXQVZF"}
 ROOTS = {"method": "roots/list", "params": {}}
@@ -12,10 +14,6 @@ RESOURCES = {
     "test://static-binary": {"mimeType": "image/png", "blob": IMAGE["data"]},
     "test://watched-resource": {"mimeType": "text/plain", "text": "Watched."},
 }
-
-
-class Refusal(Exception):
-    """Its arguments are a JSON-RPC error's code, message and data."""
 
 
 def text(value):
@@ -69,10 +67,21 @@ def asks(**questions):
     return lambda context: [text(context.ask(**questions))]
 
 
+def requests(question, context):
+    """Like a tool written before the modern era, this works only on a legacy connection."""
+    return [text(context.request(question))]
+
+
 def in_steps(report, *steps):
     for step in steps:
         report(step)
         time.sleep(0.05)
+    return [text("Done.")]
+
+
+def answers_late(context):
+    """A stdio server has no stream to close. mcpsup opens one only for a slow call."""
+    context.wait(1)
     return [text("Done.")]
 
 
@@ -124,13 +133,14 @@ TOOLS = {
     "test_error_handling": lambda context: [text("This always fails.")],
     "test_tool_with_logging": lambda context: in_steps(context.log, "Started", "Working", "Done"),
     "test_logging_tool": lambda context: in_steps(context.log, "Working"),
+    "test_reconnection": answers_late,
     "test_tool_with_progress": lambda context: in_steps(context.progress, 0, 50, 100),
-    "test_sampling": lambda c: [text(c.ask(answer=sample(c.arguments["prompt"])))],
-    "test_elicitation": lambda c: [
-        text(c.ask(user=form(c.arguments["message"], username=WORD, email=WORD)))
-    ],
-    "test_elicitation_sep1034_defaults": asks(user=DEFAULTS),
-    "test_elicitation_sep1330_enums": asks(user=ENUMS),
+    "test_sampling": lambda c: requests(sample(c.arguments["prompt"]), c),
+    "test_elicitation": lambda c: requests(
+        form(c.arguments["message"], username=WORD, email=WORD), c
+    ),
+    "test_elicitation_sep1034_defaults": lambda context: requests(DEFAULTS, context),
+    "test_elicitation_sep1330_enums": lambda context: requests(ENUMS, context),
     "test_missing_capability": needs_sampling,
     "test_streaming_elicitation": asks(user_name=NAME),
     "test_trigger_prompt_change": grows("prompts", PROMPTS),
@@ -146,8 +156,63 @@ TOOLS = {
         text(c.ask(step1=NAME) + c.ask(step2=form(color=WORD)))
     ],
     "test_input_required_result_capabilities": asks_what_it_may,
+    "greet": lambda context: [text(f"Hello, {context.arguments['name']}!")],
 }
 TOOLS["test_trigger_tool_change"] = grows("tools", TOOLS)
+
+
+def slow_compute(context):
+    def work(task):
+        task.wait(context.arguments.get("seconds", 0))
+        return {"content": [text(f"Computed {context.arguments.get('label')}.")]}
+
+    return context.start_task(work, required=False)
+
+
+def failing_job(context):
+    def work(task):
+        task.wait(1)
+        return {"content": [text("The job failed.")], "isError": True}
+
+    return context.start_task(work, required=True)
+
+
+def protocol_error_job(context):
+    def work(task):
+        raise Refusal(-32603, "the job broke")
+
+    return context.start_task(work, required=False)
+
+
+def asks_in_task(**questions):
+    def work(task):
+        return {"content": [text(task.ask(**questions))]}
+
+    return lambda context: context.start_task(work, required=False)
+
+
+def asks_before_task(context):
+    answers = context.ask(user_name=NAME)
+    return context.start_task(lambda task: {"content": [text(answers)]}, required=True)
+
+
+# These give a whole result, which may be a task.
+TASK_TOOLS = {
+    "slow_compute": slow_compute,
+    "failing_job": failing_job,
+    "protocol_error_job": protocol_error_job,
+    "confirm_delete": asks_in_task(confirm=form("Delete it?", confirm={"type": "boolean"})),
+    "multi_input": asks_in_task(name=NAME, confirm=form(confirm={"type": "boolean"})),
+    "test_tool_with_task": asks_before_task,
+}
+
+
+def call(name, context):
+    if name in TASK_TOOLS:
+        return TASK_TOOLS[name](context)
+    if name not in TOOLS:
+        raise Refusal(-32602, f"Unknown tool: {name}")
+    return {"content": TOOLS[name](context), "isError": name == "test_error_handling"}
 
 
 def read(uri):
@@ -164,10 +229,9 @@ def result_of(method, params, context):
 
     match method:
         case "tools/list":
-            return {"tools": listed(TOOLS, inputSchema={"type": "object"})}
+            return {"tools": listed(TOOLS | TASK_TOOLS, inputSchema={"type": "object"})}
         case "tools/call":
-            content = TOOLS[params["name"]](context)
-            return {"content": content, "isError": params["name"] == "test_error_handling"}
+            return call(params["name"], context)
         case "prompts/list":
             return {"prompts": listed(PROMPTS)}
         case "prompts/get":

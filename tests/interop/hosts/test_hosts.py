@@ -1,120 +1,96 @@
-"""Real hosts run the same tools after `import --install` as before. Start these with ./run."""
+"""Real hosts work through mcpsup as they do without it. Start these with ./run."""
 
-import json
-import os
-import socket
-import subprocess
 import threading
-from http.server import ThreadingHTTPServer
+import uuid
+from pathlib import Path
 
+import psutil
 import pytest
-import tomlkit
 
 from tests.interop.hosts.model import Model
+from tests.interop.hosts.setups import claude_code, codex, copilot, gemini, opencode
+from tests.interop.hosts.turns import InstalledHost
+from tests.support.processes import alive, wait_for
 
-pytestmark = [
-    pytest.mark.skipif(len(socket.if_nameindex()) > 1, reason="needs a network of only loopback"),
-    pytest.mark.timeout(300),
-]
-TOOLS = [("files", "echo"), ("files", "write"), ("git", "pid"), ("memory", "folder")]
-
-
-def claude_code(servers, url):
-    """Everything is allowed but for one deny rule."""
-    env = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "made-up", "ENABLE_TOOL_SEARCH": "false"}
-    env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-    files = {
-        ".claude.json": {"mcpServers": servers},
-        ".claude/settings.json": {"permissions": {"deny": ["mcp__files__write"]}},
-    }
-    allowed = "mcp__files,mcp__git,mcp__mcpsup"
-    return ["claude", "-p", "go", "--allowedTools", allowed], env, files
-
-
-def codex(servers, url):
-    """The rule is on `echo`, since Codex asks about `write` anyway: that is not read-only."""
-    servers = {name: one | {"required": True} for name, one in servers.items()}
-    servers["files"] |= {"default_tools_approval_mode": "approve"}
-    servers["files"] |= {"tools": {"echo": {"approval_mode": "prompt"}}}
-    provider = {"name": "mock", "base_url": f"{url}/v1", "wire_api": "responses"}
-    config = {"model": "m", "model_provider": "mock", "check_for_update_on_startup": False}
-    config |= {"analytics": {"enabled": False}, "model_providers": {"mock": provider}}
-    files = {".codex/config.toml": config | {"mcp_servers": servers}}
-    return ["codex", "exec", "--skip-git-repo-check", "go"], {}, files
-
-
-def gemini(servers, url):
-    env = {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "made-up"}
-    env |= {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
-    settings = {
-        "security": {"auth": {"selectedType": "gemini-api-key"}},
-        "general": {"enableAutoUpdate": False},
-        "privacy": {"usageStatisticsEnabled": False},
-        "mcpServers": servers,
-    }
-    rules = [
-        {"mcpName": "*", "toolName": "*", "decision": "allow", "priority": 1},
-        {"mcpName": "files", "toolName": "write", "decision": "deny", "priority": 2},
-    ]
-    files = {".gemini/settings.json": settings, ".gemini/policies/mine.toml": {"rule": rules}}
-    return ["gemini", "-m", "gemini-2.5-flash", "-p", "go"], env, files
-
-
-def opencode(servers, url):
-    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1"}}
-    config = {
-        "autoupdate": False,
-        "model": "mock/m",
-        "provider": {"mock": provider | {"models": {"m": {}}}},
-        "permission": {"files_write": "ask"},
-        "mcp": {
-            name: {"type": "local", "command": [one["command"], *one["args"]]}
-            for name, one in servers.items()
-        },
-    }
-    env = {"OPENCODE_DISABLE_MODELS_FETCH": "1"}
-    return ["opencode", "run", "--pure", "go"], env, {".config/opencode/opencode.json": config}
-
-
-def copilot(servers, url):
-    env = {"COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_MODEL": "m"}
-    env |= {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
-    tools = {"files": ["echo"], "git": ["*"]}
-    servers = {name: one | {"type": "local", "tools": tools[name]} for name, one in servers.items()}
-    files = {".copilot/mcp-config.json": {"mcpServers": servers}}
-    return ["copilot", "-p", "go", "--allow-all-tools"], env, files
+pytestmark = pytest.mark.timeout(900)
+ARGUMENT = {"echo": "text", "write": "key"}  # which that tool returns
 
 
 @pytest.fixture
 def model():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
+    interfaces = [name for name, one in psutil.net_if_stats().items() if one.isup]
+    assert interfaces == ["lo"], "the hosts may have only loopback: use tests/interop/hosts/run"
+    with Model() as server:
         threading.Thread(target=server.serve_forever).start()
         yield server
         server.shutdown()
 
 
-@pytest.mark.parametrize("host", [claude_code, codex, gemini, opencode, copilot])
-def test_a_host_runs_the_same_tools_after_an_install(host, bench, model):
-    home = bench.folder / "user"
-    servers = {name: bench.entry(name) for name in ("files", "git")}
-    command, env, files = host(servers, f"http://127.0.0.1:{model.server_port}")
+def use(turn, bench, server, tool):
+    """Check that a call runs once and that its result reaches the model. Return its process."""
+    marker = f"marker-{uuid.uuid4().hex}"
+    arguments = {ARGUMENT[tool]: marker}
+    assert marker in turn.call(turn.find(server, tool), **arguments)
+    journal = bench.journal(server)
+    (pid,) = [one["pid"] for one in journal if one.get("params", {}).get("arguments") == arguments]
+    return pid
+
+
+def is_supervised(process):
+    return any(Path(word).name == "mcpsup" for word in process.parent().cmdline())
+
+
+@pytest.mark.parametrize("setup", [claude_code, codex, gemini, opencode, copilot])
+def test_a_host_keeps_its_tools_and_rules_through_install_crash_and_undo(setup, bench, model):
+    command, env, files = setup({name: bench.entry(name) for name in ("files", "git")}, model.url)
     files[".cursor/mcp.json"] = {"mcpServers": {"memory": bench.entry("memory")}}
-    for name, content in files.items():
-        (path := home / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text((tomlkit if path.suffix == ".toml" else json).dumps(content))
-    bench.env = {name: os.environ[name] for name in ("PATH", "MCPSUP_HOME")} | {"HOME": str(home)}
+    host = InstalledHost(bench, model, command, env, files)
+    free, denied = ("write", "echo") if setup is codex else ("echo", "write")
 
-    def tools_run():
-        model.called = set()
-        options = {"env": bench.env | env, "cwd": bench.folder, "stdin": subprocess.DEVNULL}
-        subprocess.run(command, timeout=120, **options)
-        return {tool: len(bench.calls(tool, server)) for server, tool in TOOLS}
+    def take_turn(*, supervised, kill=False):
+        with host.turn() as turn:
+            for server, tool in (("files", free), ("git", "echo")):
+                process = turn.descendant(use(turn, bench, server, tool))
+                assert is_supervised(process) == supervised
+                if kill:
+                    process.kill()
+                    wait_for(lambda pid=process.pid: not alive(pid))
+                    assert use(turn, bench, server, tool) != process.pid
+            assert not turn.offered("memory", ""), "it has another host's server"
+            # Last, since a host may end its run at a refusal. A hidden tool's name is guessed.
+            sibling = turn.find("files", free)
+            guess = sibling._replace(name=sibling.name.removesuffix(free) + denied)
+            assert turn.offered("files", denied) in ([], [guess])
+            turn.call(guess, **{ARGUMENT[denied]: "denied"})
+        assert not bench.calls(denied, "files")
+        pids = {one["pid"] for server in ("files", "git") for one in bench.journal(server)}
+        wait_for(lambda: not any(map(alive, pids)))
 
-    free, confined = ("write", "echo") if host is codex else ("echo", "write")
-    assert tools_run() == {free: 1, confined: 0, "pid": 1, "folder": 0}
-    done = bench.run("import", "--install", "--yes")
-    print(done.stdout, done.stderr)
-    assert done.returncode == 0
-    assert tools_run() == {free: 2, confined: 0, "pid": 2, "folder": 0}
-    assert ("under wrap" in done.stdout) == (host is not copilot)
-    assert any("mcpsup" in f"{namespace}{name}" for namespace, name in model.called)
+    def run_import(flag):
+        done = bench.run("import", flag, "--yes")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    take_turn(supervised=False)
+    # Copilot's rule is a filter, which moves into the config. The others depend on the name.
+    assert ("under wrap" in run_import("--install")) == (setup is not copilot)
+    take_turn(supervised=True)
+    take_turn(supervised=True, kill=True)
+    run_import("--undo")
+    take_turn(supervised=False)
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/servers/git/mcp"])
+def test_claude_code_has_its_own_process_of_a_stateful_server_over_http(path, bench, model):
+    """Claude Code prefers the modern era, in which a request belongs to no session."""
+    sidecar = bench.listen({"mcpServers": {"git": bench.entry("git", stateful=True)}})
+    servers = {"git": {"type": "http", "url": sidecar.url + path}}
+    host = InstalledHost(bench, model, *claude_code(servers, model.url))
+
+    def process_of_a_turn():
+        with host.turn() as turn:
+            first, second = (use(turn, bench, "git", "echo") for _ in range(2))
+        assert first == second
+        return first
+
+    assert process_of_a_turn() != process_of_a_turn()

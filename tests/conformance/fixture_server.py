@@ -1,6 +1,6 @@
 """The stdio server that the conformance suite's scenarios describe.
 
-It speaks both eras, and the first request decides which, as in the official SDKs. With the
+It speaks both eras, and the first request decides which, as in the official Python SDK. With the
 argument `legacy` or `modern`, it is a server of that era alone.
 """
 
@@ -133,13 +133,15 @@ class ModernContext(Context):
 
 
 class LegacyConnection:
-    def __init__(self):
+    def __init__(self, knows_modern):
+        self.knows_modern = knows_modern
         self.capabilities, self.level = {}, "info"
         self.ids, self.waiting = itertools.count(1), {}
 
     def result_of(self, id, method, params):
         if is_modern(params):
-            raise Refusal(-32601, "this connection is legacy")
+            # The Python SDK calls this an invalid request. To an older server it is just unknown.
+            raise Refusal(-32600 if self.knows_modern else -32601, "this connection is legacy")
         match method:
             case "initialize":
                 self.capabilities = params.get("capabilities", {})
@@ -202,17 +204,21 @@ def answer(connection, id, method, params):
         send(id=id, error=refusal.error)
 
 
-def main(era=None):
-    connection = era and {"legacy": LegacyConnection, "modern": ModernConnection}[era]()
+def open_connection(only_era, first_params):
+    if only_era == "modern" or (only_era is None and is_modern(first_params)):
+        return ModernConnection()
+    return LegacyConnection(knows_modern=only_era is None)
+
+
+def main(only_era=None):
+    connection = None
     for line in sys.stdin:
         message = json.loads(line)
         method, params = message.get("method"), message.get("params", {})
         if method is None:
             connection.waiting.pop(message["id"]).put(message)
         elif "id" in message:
-            connection = (
-                connection or (ModernConnection if is_modern(params) else LegacyConnection)()
-            )
+            connection = connection or open_connection(only_era, params)
             request = connection, message["id"], method, params
             # Only these can take long. The others take effect in the order in which they came.
             if method in ("tools/call", "prompts/get"):

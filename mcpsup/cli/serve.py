@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any, Final, Literal
 
+import attrs
 import click
 import trio
 
@@ -146,6 +147,8 @@ def _wrap_config(name: str, command: Sequence[str], settings: Sequence[str]) -> 
     config = load_config({**top, "maxNameLength": 10_000})
     if problem := config.servers[name].problem:
         raise ConfigError("\n".join([problem.message, *config.warnings]))
+    if "startupwait" not in map(fold, top):  # the host has no other server to go on with
+        return attrs.evolve(config, startup_wait=config.servers[name].connect_timeout)
     return config
 
 

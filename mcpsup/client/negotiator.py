@@ -2,20 +2,27 @@
 
 A server of both eras is not the same in both. Only on a legacy connection do the common SDKs keep a
 session's state, ask in the middle of a call and log unasked. So the client's era is tried first.
+
+A server for clients of either era gets `server/discover` and then `initialize`. One that takes both
+speaks both. Some let the first request decide, and only a new process shows whether they do.
 """
 
 import contextlib
+from typing import Final
 
 import attrs
+import trio
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
 from mcpsup.client.handshake import Handshake, HandshakeFailed, ServerInfo
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ServerError
-from mcpsup.protocol import capabilities, messages
+from mcpsup.protocol import capabilities
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import LEGACY, MODERN, Era, era_of
+from mcpsup.protocol.revisions import LEGACY, MODERN, UNSUPPORTED_VERSION, Era, era_of
+
+_SECOND_OPENING_WAIT: Final = 2
 
 
 @attrs.frozen
@@ -25,7 +32,6 @@ class ClientProfile:
     identity: Json
     capabilities: Json
     revision: str | None  # None for a client of both eras, as the library is
-    is_shared: bool = False  # clients of the other era may come too
 
 
 @attrs.define
@@ -35,17 +41,19 @@ class VersionNegotiator:
     protocol: str
     # Whether each request stands alone, so that the first does not decide the era of the rest.
     _is_http: bool
+    _seeks_both: bool  # clients of either era may come
     era: Era | None = None  # of the latest handshake
+    was_refused: bool = False  # the latest handshake has failed with the server's own error
     _refused: Era | None = None  # the era that it does not speak
     _has_modern: bool = False  # it has shown that it speaks the modern era
-    _is_probed: bool = False
+    _is_stuck_modern: bool = False  # the latest process refused to go back to the legacy era
     _chokes: int = 0
     _opening: Exchange | None = None  # the first request of a handshake that has not succeeded
-    _probe: Exchange | None = None
 
     @classmethod
-    def of(cls, config: ServerConfig) -> "VersionNegotiator":
-        return cls(config.protocol, config.url.startswith("http") and config.type != "sse")
+    def of(cls, config: ServerConfig, *, seeks_both: bool) -> "VersionNegotiator":
+        is_http = config.url.startswith("http") and config.type != "sse"
+        return cls(config.protocol, is_http, seeks_both and config.protocol == "auto")
 
     def may_speak(self, era: Era) -> bool:
         """Whether a connection in that era is worth trying."""
@@ -54,11 +62,12 @@ class VersionNegotiator:
 
     def would_differ(self, old: ClientProfile, new: ClientProfile) -> bool:
         """Whether the server would get another handshake for `new` than it got for `old`."""
-        return (old.identity, old.capabilities, self._first(old)) != (
-            new.identity,
-            new.capabilities,
-            self._first(new),
-        )
+        was = old.identity, old.capabilities, MODERN if self._is_stuck_modern else self._first(old)
+        return was != (new.identity, new.capabilities, self._first(new))
+
+    def rule_out(self, era: Era) -> None:
+        """Another process of the server has refused it."""
+        self._refused = era
 
     def forget_era(self) -> None:
         """The server is about to be opened for other clients."""
@@ -66,23 +75,20 @@ class VersionNegotiator:
 
     async def negotiate(self, connection: Connection, profile: ClientProfile) -> ServerInfo:
         connection.offered, connection.identity = profile.capabilities, profile.identity
-        is_auto, wanted = self.protocol == "auto", self._first(profile)
-        seeks_both = is_auto and profile.is_shared and wanted != MODERN and not self._is_probed
-        first = MODERN if seeks_both and self._is_http and not self._refused else wanted
-        handshake = Handshake(connection, detect=is_auto, is_fixed=self.protocol in LEGACY)
-        self._opening = opening = handshake.begin(first)
-        server_info = await handshake.conclude()
+        wanted, self._is_stuck_modern, self.was_refused = self._first(profile), False, False
+        is_unknown = self._seeks_both and not (self._has_modern or self._refused)
+        handshake = Handshake(
+            connection, detect=self.protocol == "auto", is_fixed=self.protocol in LEGACY
+        )
+        self._opening = opening = handshake.begin(MODERN if is_unknown else wanted)
+        try:
+            server_info = await handshake.conclude()
+        except HandshakeFailed:
+            self.was_refused = isinstance(opening.error, ServerError)
+            raise
         self._note_success(connection, opening)
-        if first != wanted and connection.modern:
-            handshake = Handshake(connection, detect=False)
-            opening = handshake.begin(wanted)
-            with contextlib.suppress(HandshakeFailed):
-                server_info = await handshake.conclude()
-            self._note_success(connection, opening)
-        elif seeks_both and self._refused is None and not self._is_http:
-            self._probe = Exchange("server/discover", {}, self._on_probe_answer, relays_input=True)
-            connection.start(self._probe, modern=True)
-        self._is_probed |= seeks_both
+        if is_unknown and connection.modern and wanted != MODERN:
+            server_info = await self._try_legacy_too(connection, wanted) or server_info
         connection.subscriptions.can_log = server_info.offers("logging")
         connection.takes_task_param = not connection.modern and capabilities.runs_tasks(
             server_info.capabilities, modern=False
@@ -90,22 +96,36 @@ class VersionNegotiator:
         return server_info
 
     def reconsider(self, connection: Connection) -> bool:
-        """After a connection has ended: whether it was our `server/discover` that ended it.
+        """After a connection has ended: whether it was our probe for an era that ended it.
 
-        Some old servers exit on that. If one keeps dying on the first request of an era that it has
+        Some servers exit on that. If one keeps dying on the first request of an era that it has
         read, the other era goes first. One death may be chance, and must not change a known era.
         """
-        probe, opening, self._probe, self._opening = self._probe, self._opening, None, None
-        if probe is not None:
-            self._is_probed = connection.was_read(probe)
-            return self._is_probed
+        opening, self._opening = self._opening, None
         if opening is None or self.protocol != "auto" or not connection.was_read(opening):
             return False
         self._chokes += 1
-        is_probe = _era_of(opening) == "modern" and not self._has_modern
+        is_probe = connection.modern or (_era_of(opening) == "modern" and not self._has_modern)
         if is_probe or self._chokes > 1:
             self._refused, self._chokes = _era_of(opening), 0
         return is_probe
+
+    async def _try_legacy_too(self, connection: Connection, revision: str) -> ServerInfo | None:
+        handshake, server_info = Handshake(connection, detect=False, is_fixed=True), None
+        self._opening = opening = handshake.begin(revision)
+        with trio.move_on_after(_SECOND_OPENING_WAIT), contextlib.suppress(HandshakeFailed):
+            server_info = await handshake.conclude()
+        connection.abandon(opening)
+        # Silence proves nothing, and a process gives this error once its era is decided.
+        code = getattr(opening.error, "code", None)
+        self._is_stuck_modern = server_info is None and (
+            code is None or (code == UNSUPPORTED_VERSION and not self._is_http)
+        )
+        if self._is_stuck_modern:
+            self._opening = None
+        else:
+            self._note_success(connection, opening)
+        return server_info
 
     def _first(self, profile: ClientProfile) -> str:
         """The revision to ask for."""
@@ -127,12 +147,6 @@ class VersionNegotiator:
         is_sure = self.era == "legacy" or isinstance(opening.error, ServerError)
         if _era_of(opening) != self.era and is_sure:
             self._refused = _era_of(opening)
-
-    def _on_probe_answer(self, probe: Exchange) -> None:
-        """The Python SDK calls it an invalid request on a legacy connection, and not unknown."""
-        error, self._probe = probe.error, None
-        is_known = isinstance(error, ServerError) and error.code == messages.INVALID_REQUEST
-        self._has_modern |= is_known or "supportedVersions" in probe.result
 
 
 def _era_of(opening: Exchange) -> Era:

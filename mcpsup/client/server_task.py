@@ -1,10 +1,15 @@
 """A task that a server runs for one call."""
 
+from collections import deque
+from typing import Final
+
 import attrs
 import trio
 
 from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json
+
+MAX_PUSHED: Final = 64
 
 
 @attrs.define(eq=False)
@@ -20,7 +25,8 @@ class ServerTask:
     is_modern: bool  # of the extension
     is_followed: bool = False
     polls: int = 0  # that have been answered
-    pushes: int = 0  # how often the server has reported a status unasked
+    # The states that a legacy server has reported unasked, until the caller takes them.
+    pushed: deque[Json] = attrs.Factory(lambda: deque(maxlen=MAX_PUSHED))
     questions: int = 0  # that are open
     poll_wanted: trio.Event = attrs.Factory(trio.Event)
     cancel_wanted: bool = False

@@ -1,5 +1,6 @@
 """Following a server's task to its end, so that the rest of mcpsup sees one long call."""
 
+from collections import deque
 from functools import partial
 from typing import Final
 
@@ -8,7 +9,7 @@ import trio
 from mcpsup.client.exchange import BadReply, Exchange, Sender, ignore
 from mcpsup.client.follow_ups import FollowUps
 from mcpsup.client.questions import MAX_QUESTIONS, Answer
-from mcpsup.client.server_task import ServerTask
+from mcpsup.client.server_task import MAX_PUSHED, ServerTask
 from mcpsup.errors import ServerError
 from mcpsup.protocol import capabilities, messages, repair, revisions, tasks
 from mcpsup.protocol.codec import Json, as_object
@@ -28,6 +29,7 @@ class TaskFollowers:
         self._answer = answer
         self._running = FollowUps(nursery)
         self._by_task: dict[object, Exchange] = {}
+        self._early: deque[Json] = deque(maxlen=MAX_PUSHED)  # from before their tasks' creation
         self.by_request: dict[int, Exchange] = {}  # since its progress token lasts
 
     def on_created(self, exchange: Exchange, task: Json, extras: Json) -> None:
@@ -36,6 +38,7 @@ class TaskFollowers:
             exchange.fail(BadReply('its task has no "taskId"'))
             return
         exchange.task = ServerTask(id, state, extras, self._connection.modern)
+        exchange.task.pushed.extend(one for one in self._early if one.get("taskId") == id)
         self.follow(exchange, is_new=True)
         exchange.report_task()
 
@@ -69,10 +72,13 @@ class TaskFollowers:
         id = params.get("taskId")
         if isinstance(id, str) and (exchange := self._by_task.get(id)) and (task := exchange.task):
             if not self._connection.modern:  # whose notification is the whole state
-                task.state, task.pushes = task.state | tasks.state_of(params), task.pushes + 1
+                task.state = task.state | tasks.state_of(params)
+                task.pushed.append(tasks.state_of(params))
                 exchange.report_task()
             if self._connection.modern or task.state.get("status") != "working":
                 task.poll_soon()
+        elif not self._connection.modern:
+            self._early.append(tasks.state_of(params))
 
     def abandon(self, exchange: Exchange, *, tell_server: bool) -> None:
         self._running.cancel(exchange)

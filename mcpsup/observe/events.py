@@ -40,7 +40,17 @@ class Event:
 
 
 @attrs.frozen(kw_only=True)
-class StateChanged(Event):
+class _OfProcess(Event):
+    serves: str | None = None  # whom, if it is a further copy of a shared server
+
+    def __str__(self) -> str:
+        if self.serves is None:
+            return Event.__str__(self)
+        return f"{printable(f'{self.server} (for {self.serves})')}: {self._describe()}"
+
+
+@attrs.frozen(kw_only=True)
+class StateChanged(_OfProcess):
     state: State
     previous: State
     pid: int | None = None
@@ -50,7 +60,7 @@ class StateChanged(Event):
 
 
 @attrs.frozen(kw_only=True)
-class ServerEnded(Event):
+class ServerEnded(_OfProcess):
     """A server crashed, hung, exited or could not start. A planned stop is not one of these."""
 
     failure: Failure

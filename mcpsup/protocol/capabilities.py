@@ -13,18 +13,14 @@ MAX_SIZE: Final = 64 * 1024  # of a client's capabilities or identity, which its
 _READ: Final = (*QUESTIONS.values(), "extensions")
 
 
-def of_client(stated: Json, *, has_one_server: bool) -> Json:
-    """What servers are told of a client's capabilities, opened as far as mcpsup reads them.
-
-    A client that runs tasks for its servers takes them all for one, so several could read each
-    other's.
-    """
+def of_client(stated: Json) -> Json:
+    """What servers are told of a client's capabilities, opened as far as mcpsup reads them."""
     if len(codec.encode(stated)) > MAX_SIZE:
         stated = {name: stated[name] for name in QUESTIONS.values() if name in stated}
     return {
         name: as_object(value) if name in _READ else value
         for name, value in stated.items()
-        if value not in (None, False) and (name != "tasks" or has_one_server)
+        if value not in (None, False)
     }
 
 

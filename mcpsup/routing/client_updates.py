@@ -31,11 +31,9 @@ class ClientUpdates:
         elif client.endpoint is not None and not client.anonymous:
             self._context.endpoint_clients.setdefault(client.endpoint, {})[client] = None
 
-    def pass_on(self, message: messages.ClientNotified | messages.Listen) -> None:
-        """What mcpsup does not know has a route only in front of one server."""
-
+    def pass_on(self, server: str, message: messages.ClientNotified | messages.Listen) -> None:
         def send() -> None:
-            if actor := self._table.actors.get(message.client.endpoint or ""):
+            if actor := self._table.actors.get(server):
                 self._note_holder(message.client, actor)
                 actor.send(message)
 

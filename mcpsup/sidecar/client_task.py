@@ -54,7 +54,6 @@ class ClientTask:
         self._send = send
         self._is_modern = request.era == "modern"
         self._ended_at = ""
-        self._pushes = 0
         self._told: object = None  # what its listeners last heard
         self._changes = trio.lowlevel.ParkingLot()
 
@@ -131,19 +130,22 @@ class ClientTask:
         self.outcome, self._ended_at = outcome, _timestamp()
         self.questions.drop()
         self.note_change()
+        if isinstance(outcome, CallFailed) and not self._is_modern:
+            self._push(self.state(modern=False))
 
     def note_change(self) -> None:
         self._changes.unpark_all()
-        pushes, self._pushes = self._pushes, self._server_task.pushes
-        if not self._is_modern and (pushes != self._pushes or isinstance(self.outcome, CallFailed)):
-            state = self.state(modern=False)
-            if state != self._told:
-                self._told = state
-                self.send(messages.notification("notifications/tasks/status", state))
+        if not self._is_modern:
+            pushed = self._server_task.pushed
+            while pushed:
+                self._push(pushed.popleft() | {"taskId": self.id})
         elif self.listeners and (news := self.details()) != self._told:
             self._told = news
             for listener in list(self.listeners):
                 listener(self)
+
+    def _push(self, state: Json) -> None:
+        self.send(messages.notification("notifications/tasks/status", state))
 
     def _status(self, *, modern: bool) -> str:
         stated, outcome = self._server_task.state.get("status"), self.outcome

@@ -30,19 +30,21 @@ class ExtensionFilters:
 
     @contextlib.asynccontextmanager
     async def open(self, client: Client, filters: Json) -> AsyncIterator[None]:
-        if not filters or client.endpoint is None:
+        if not filters or (server := client.endpoint) is None:
             yield
             return
-        stated = capabilities.of_client(self._inbound.capabilities, has_one_server=False)
+        stated = capabilities.of_client(self._inbound.capabilities)
         listen = ExtensionListen(filters, stated, client.identity, self._take, self._on_end)
-        (clients := self._inbound.view.gateway.clients).pass_on(Listen(client, listen, True))
+        (clients := self._inbound.view.gateway.clients).pass_on(
+            server, Listen(client, listen, True)
+        )
         try:
             with trio.move_on_after(_ACKNOWLEDGEMENT_WAIT):
                 await self._acknowledged.wait()
             self.agreed = {name: one for name, one in self.agreed.items() if name in filters}
             yield
         finally:
-            clients.pass_on(Listen(client, listen, False))
+            clients.pass_on(server, Listen(client, listen, False))
 
     async def relay(self) -> None:
         """Returns if the server ends what it has agreed to, so that the client listens anew."""

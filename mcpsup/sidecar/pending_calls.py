@@ -94,7 +94,7 @@ class PendingCalls:
         method, client = inbound.request.method, self._client
         level, stated = inbound.meta.get(revisions.LOG_LEVEL), None
         if inbound.modern:
-            stated = capabilities.of_client(inbound.capabilities, has_one_server=False)
+            stated = capabilities.of_client(inbound.capabilities)
         request = CallRequest(
             client,
             method,
@@ -181,6 +181,7 @@ class PendingCalls:
             inbound.succeed(task.creation(modern=True))
         else:
             inbound.answer(task.creation(modern=False))
+            task.note_change()
 
     def _on_done(self, pending: _PendingCall) -> None:
         """The call has ended. This runs in the task that ended it, so it must not raise."""

@@ -294,11 +294,18 @@ class Session:
             if id is not None and id in self._requests:
                 stated = isinstance(reason, str) and shorten(reason, 1000)
                 self._requests[id].cancel(stated or "the client cancelled it")
-        elif self._view.server is not None and methods.is_unknown(notification.method):
+        elif methods.is_unknown(notification.method):
+            self._pass_on(notification.method, notification.params)
+
+    def _pass_on(self, method: str, params: Json) -> None:
+        """What mcpsup does not know has a route only in front of one server."""
+        server = self._view.server
+        if server is None and method == "notifications/tasks/status":
+            server = self._to_client.hosted_tasks.server_of(params)
+        if server is not None:
             if self.revision is None and self._client.anonymous:
                 self._introduce(MODERN, {}, None)
-            message = ClientNotified(self._client, notification.method, notification.params)
-            self._view.gateway.clients.pass_on(message)
+            self._view.gateway.clients.pass_on(server, ClientNotified(self._client, method, params))
 
     def on_catalog_changed(self, event: CatalogChanged) -> None:
         # What arrives during the start is no news to a client whose first listing will wait for it.

@@ -9,6 +9,7 @@ import attrs
 from mcpsup.protocol import messages, methods, tasks
 from mcpsup.protocol.codec import Json
 from mcpsup.sidecar.client_task import ClientTask
+from mcpsup.sidecar.hosted_tasks import HostedTasks
 from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.sidecar.pending_calls import PendingCalls
 from mcpsup.sidecar.questions import Questions
@@ -34,6 +35,7 @@ class ToClient:
         self._calls = calls
         self._listens = listens
         self.questions = Questions()  # to a legacy client
+        self.hosted_tasks = HostedTasks()
         self.is_greeted = False  # `initialize` has been answered
         self._early: deque[Json] = deque(maxlen=_MAX_EARLY)  # notifications from before that
 
@@ -57,6 +59,10 @@ class ToClient:
             self._early.append(message)
 
     async def ask(self, question: Question, calls: Sequence[Reply]) -> Json:
+        self.hosted_tasks.check(question)
+        return self.hosted_tasks.on_answer(question, await self._ask(question, calls))
+
+    async def _ask(self, question: Question, calls: Sequence[Reply]) -> Json:
         if (held := self._calls.task_of(calls)) is not None:
             return await self._ask_in_task(question, *held)
         inbound = self._calls.request_of(calls)

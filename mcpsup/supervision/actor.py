@@ -178,11 +178,14 @@ class Actor:
 
         readers = self._context.log_clients if client is None else [client]
         clients = ClientRegistry(config.name, client, readers, self._roots)
-        child = Child(config, self._context, replace(self._parent, publish=publish), clients)
+        serves = f"{config.protocol} clients" if client is None else client.name
+        parent = replace(self._parent, publish=publish, serves=serves)
+        child = Child(config, self._context, parent, clients)
         return child
 
     def _on_child_start(self, child: Child, failure: Failure | None) -> None:
-        if self._children.on_start(child, failure) and failure is not None:
+        is_given_up = self._children.on_start(child, failure)
+        if is_given_up and failure is not None and not child.negotiator.was_refused:
             era = child.config.protocol
             message = (
                 f"{era} clients are served in the other era, since a second copy {failure.cause}"

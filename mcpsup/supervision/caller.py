@@ -81,7 +81,7 @@ class Client:
     def introduce(
         self, capabilities: Json, identity: Json | None = None, revision: str | None = None
     ) -> None:
-        self.capabilities = of_client(capabilities, has_one_server=self.endpoint is not None)
+        self.capabilities = of_client(capabilities)
         self.identity, self.revision = identity or IDENTITY, revision
         self.introduced.set()
 

@@ -55,6 +55,7 @@ class ChildContext(Struct, frozen=True):
     stats: CallStats
     roots_history: RootsHistory
     predecessors: Sequence[trio.Event]  # the ends of the actors that it must not run beside
+    serves: str | None = None  # for the log, unless it is the shared child
 
 
 class Child:
@@ -91,7 +92,7 @@ class Child:
         self._for_workers = WorkerContext(
             self._post, parent.publish, self.queue, clients, parent.roots_history
         )
-        self.negotiator = VersionNegotiator.of(config)
+        self.negotiator = self._new_negotiator()
         self._notifications = ClientNotifications()
         self._numbers = itertools.count(1)
         self._monitors: list[trio.CancelScope] = []
@@ -148,7 +149,7 @@ class Child:
         old, self.config = self.config, config
         self.queue.reconfigure(config)
         if is_relaunch := config.launch != old.launch:
-            self.negotiator = VersionNegotiator.of(config)
+            self.negotiator = self._new_negotiator()
             self.known = self.known if self.state in RUNNING else None
         if is_relaunch or not config.standby:
             self.standby.drop()
@@ -321,7 +322,11 @@ class Child:
                 self.last_failure = failure
                 emit(
                     seen.ServerEnded(
-                        server=server, failure=failure, retry_in=retry_in, gave_up=gave_up
+                        server=server,
+                        serves=self._parent.serves,
+                        failure=failure,
+                        retry_in=retry_in,
+                        gave_up=gave_up,
                     )
                 )
             case actions.ReportReplacement(cause, is_failure):
@@ -344,7 +349,13 @@ class Child:
         pid = self.worker.pid if self.worker else None
         for state in states.path(previous, self.state):
             self._context.emit(
-                seen.StateChanged(server=self.config.name, state=state, previous=previous, pid=pid)
+                seen.StateChanged(
+                    server=self.config.name,
+                    serves=self._parent.serves,
+                    state=state,
+                    previous=previous,
+                    pid=pid,
+                )
             )
             previous = state
         self.restart_monitors()
@@ -375,6 +386,11 @@ class Child:
                     yield partial(monitors.grows_too_large, self.queue, self.worker, size)
                 if config.standby and self.standby.worker is None:
                     yield partial(monitors.standby_is_due, self.standby.not_before)
+
+    def _new_negotiator(self) -> VersionNegotiator:
+        is_shared = self.clients.sole is None and not self.config.stateful
+        seeks_both = is_shared and self._context.policy.has_modern_clients
+        return VersionNegotiator.of(self.config, seeks_both=seeks_both)
 
     def _start_worker(self, negotiator: VersionNegotiator) -> Worker:
         number = next(self._numbers)

@@ -96,7 +96,7 @@ class Children:
     def on_start(self, child: Child, failure: Failure | None) -> bool:
         """A start shows which eras the server speaks. True if the second child is given up."""
         if child is self.shared and failure is None:
-            self.eras.arrange()
+            self.eras.arrange(may_start=True)
             self._move_calls(child)
         is_new = child.start_duration is None or child.negotiator.era is None
         if is_given_up := child is self.eras.second and failure is not None and is_new:

@@ -68,7 +68,7 @@ class ClientRegistry:
         if (sole := self.sole) is None:
             revision = MODERN if self.era == "modern" else LEGACY[0]
             offered = self._with_roots(_FOR_ANY_CLIENT)
-            return ClientProfile(IDENTITY, offered, revision, is_shared=True)
+            return ClientProfile(IDENTITY, offered, revision)
         unknown = _FOR_ANY_CLIENT | {"roots": {"listChanged": True}}
         stated = sole.capabilities if sole.introduced.is_set() else unknown
         return ClientProfile(sole.identity, self._with_roots(stated), sole.revision)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import attrs
 
 from mcpsup.config.model import ServerConfig
-from mcpsup.observe.states import RUNNING
+from mcpsup.observe.states import State
 from mcpsup.protocol.revisions import Era
 from mcpsup.supervision.child import Child
 from mcpsup.supervision.lifecycle import events
@@ -32,10 +32,11 @@ class Eras:
 
     def meet(self, era: Era, *, is_call: bool) -> None:
         self.met.add(era)
-        self.arrange(is_needed=is_call)
+        state = self._shared.state
+        self.arrange(may_start=state is State.READY or (is_call and state is State.IDLE))
 
-    def arrange(self, *, is_needed: bool = False) -> None:
-        """Unless it `is_needed`, a second child is not started beside one that is at rest."""
+    def arrange(self, *, may_start: bool) -> None:
+        """A second child must not start beside one that is crashing, or at rest without a need."""
         shared, opened = self._shared, self._shared.negotiator.era
         if self.second is not None or shared.clients.sole is not None or shared.config.stateful:
             return
@@ -44,21 +45,23 @@ class Eras:
             return
         other: Era = "legacy" if opened == "modern" else "modern"
         if other not in self.met or not shared.negotiator.may_speak(other):
+            shared.clients.era = opened  # so that it is the same after a restart
             return
         if opened not in self.met:
             if shared.clients.era != other:
                 shared.clients.era = other
                 shared.negotiator.forget_era()
             shared.reopen()
-        elif (
-            shared.takes_calls and (is_needed or shared.state in RUNNING) and not self._has_given_up
-        ):
+        elif may_start and shared.takes_calls and not self._has_given_up:
             shared.clients.era = opened
             self.second = self._new(in_era(shared.config, other))
             self.second.step(events.Start())
 
     def drop_second(self) -> None:
-        """No other is started until `try_again`."""
+        """No other is started until `try_again`, nor ever if the server has refused its era."""
+        if self.second is not None and self.second.negotiator.was_refused:
+            is_modern = self.second.config.protocol == "modern"
+            self._shared.negotiator.rule_out("modern" if is_modern else "legacy")
         self.second, self._has_given_up = None, True
 
     def try_again(self) -> None:

@@ -22,6 +22,8 @@ class ServerPolicy:
     passes_unknown_names: bool = False
     # Whether the server ends each call that it has read in time, and answers probes meanwhile.
     times_own_calls: bool = False
+    # Whether modern clients may come to a shared server, so that it is probed for that era.
+    has_modern_clients: bool = True
 
 
 @attrs.frozen

@@ -265,7 +265,7 @@ def test_a_clients_capabilities_do_not_keep_their_message_in_memory():
     def introduce():
         params = b'{"capabilities": {"elicitation": {"form": {}}, "x": %b}}' % WIDE
         parsed = messages.parse(b'{"id": 1, "method": "initialize", "params": %b}' % params)
-        return of_client(codec.as_object(parsed.params["capabilities"]), has_one_server=True)
+        return of_client(codec.as_object(parsed.params["capabilities"]))
 
     capabilities, kept, _ = traced(introduce)
     assert "form" in capabilities["elicitation"] and kept < len(WIDE) / 10

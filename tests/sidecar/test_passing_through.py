@@ -44,18 +44,27 @@ async def test_a_server_learns_who_its_only_client_is(modern, revision, only, au
         assert seen_by(server) == (peer.identity, able)
 
 
-async def test_a_client_runs_tasks_only_for_the_one_server_that_it_is_before(autojump_clock):
-    async def poll(process, request):
-        response = await process.ask("tasks/list")
+async def test_a_task_that_a_client_runs_is_for_the_server_that_asked_only(autojump_clock):
+    async def ask(process, request):
+        arguments = request["params"]["arguments"]
+        response = await process.ask(arguments["method"], {"task": {}, "taskId": "t"})
         return text(response.get("result") or response["error"]["code"])
 
-    able = {"tasks": {"list": {}}}
-    async with connect(server := Server(on={"tools/call": poll}), capabilities=able) as peer:
-        assert await peer.call("a__read") == text(-32601) and seen_by(server)[1] == {}
-    async with connect(server, capabilities=able, only="a") as peer:
-        id = await peer.start("tools/call", name="read")
-        await peer.write(id=(await peer.expect(method="tasks/list"))["id"], result={"tasks": []})
-        assert (await peer.expect(id=id))["result"] == text({"tasks": []})
+    async def asked(server, method, result):
+        id = await peer.start("tools/call", name=f"{server}__read", arguments={"method": method})
+        await peer.write(id=(await peer.expect(method=method))["id"], result=result)
+        return (await peer.expect(id=id))["result"]
+
+    servers, task = {name: Server(on={"tools/call": ask}) for name in "ab"}, {"taskId": "t"}
+    async with connect(servers, capabilities={"tasks": {"list": {}}, "sampling": {}}) as peer:
+        await asked("a", "sampling/createMessage", {"task": task})
+        assert await asked("a", "tasks/get", task) == text(task)
+        assert await peer.call("b__read", method="tasks/get") == text(-32602)
+        assert await asked("a", "tasks/list", {"tasks": [task]}) == text({"tasks": [task]})
+        assert await asked("b", "tasks/list", {"tasks": [task]}) == text({"tasks": []})
+        await peer.write(method="notifications/tasks/status", params=task)
+        await trio.sleep(1)
+    assert [len(one.received("notifications/tasks/status")) for one in servers.values()] == [1, 0]
 
 
 async def test_only_what_can_be_routed_is_offered(modern, revision, autojump_clock):

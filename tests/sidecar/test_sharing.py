@@ -59,7 +59,7 @@ async def test_clients_with_the_same_ids_and_tokens_share_one_handshake_and_noth
 async def test_subscriptions_are_each_clients_own_and_outlive_a_restart(
     revision, modern, autojump_clock
 ):
-    server = Server(modern=modern)
+    server = Server(modern=modern, protocol="modern" if modern else "legacy")
     async with share(server) as join:
         first, second, bystander = await join(revision), await join(revision), await join()
         await watch(first, "x://1")

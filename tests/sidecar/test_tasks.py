@@ -309,11 +309,12 @@ async def test_a_legacy_tasks_progress_and_status_reach_its_client(autojump_cloc
         token = server.calls("job")[0]["params"]["_meta"]["progressToken"]
         report = {"progressToken": token, "progress": 1}
         server.process.write(method="notifications/progress", params=report)
-        news = {"statusMessage": "half"}
-        server.process.write(method="notifications/tasks/status", params=news | {"taskId": "1"})
+        news = [task | {"statusMessage": message} for message in ("half", "most")]
+        for one in news:
+            server.process.write(method="notifications/tasks/status", params=one | {"taskId": "1"})
         await trio.sleep(1)
         assert peer.notifications("progress") == [{"progressToken": "t", "progress": 1}]
-        assert peer.notifications("tasks/status") == [task | news]
+        assert peer.notifications("tasks/status") == news
 
 
 async def test_a_session_is_busy_with_a_task_for_max_timeout_at_most(autojump_clock):

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from tests.support.eras import BothEras
-from tests.support.memory import MODERN, Server, supervise
+from tests.support.memory import MODERN, Server, refuse, supervise
 from tests.support.sessions import LEGACY, connect, share
 
 ERAS = {LEGACY: "legacy", MODERN: "modern"}
@@ -103,11 +103,41 @@ async def test_a_server_that_cannot_run_twice_serves_both_eras_once(first, secon
         assert len(server.processes) == started + 1
 
 
-async def test_a_shared_server_of_one_era_is_started_once(modern, autojump_clock):
-    async with share(server := Server(modern=modern)) as join:
+@pytest.mark.parametrize("server", [{}, {"modern": True, "on": {"initialize": refuse(-32602)}}])
+async def test_a_shared_server_of_one_era_is_started_once(server, autojump_clock):
+    async with share(server := Server(**server)) as join:
         for revision in (MODERN, LEGACY, MODERN):
             assert await era_for(await join(revision)) == "read"
         assert len(server.processes) == 1
+
+
+@in_both_orders
+async def test_a_modern_server_that_might_speak_both_is_tried_once(first, second, autojump_clock):
+    async with share(server := Server(modern=True)) as join:
+        for revision in (first, second) * 2:
+            assert await era_for(await join(revision)) == "read"
+        await trio.sleep(5)
+        assert (len(server.processes), len(server.alive)) == (2, 1)
+        await (await join()).gateway.commands.restart("a", now=True)
+        await trio.sleep(5)
+        assert (len(server.processes), len(server.alive)) == (3, 1)
+
+
+@in_both_orders
+async def test_a_server_whose_probe_decides_nothing_serves_both(first, second, autojump_clock):
+    server = BothEras()
+    server.is_fixed_by_probe = False
+    async with share(server) as join:
+        for revision in (first, second):
+            assert await era_for(await join(revision)) == ERAS[revision]
+
+
+async def test_a_shared_modern_server_that_exits_on_initialize_is_served(autojump_clock):
+    async def die(process, request):
+        process.exit()
+
+    async with share(Server(modern=True, on={"initialize": die}, restart="never")) as join:
+        assert await era_for(await join(LEGACY)) == "read"
 
 
 async def test_a_shared_server_that_exits_on_the_probe_is_not_probed_again(autojump_clock):

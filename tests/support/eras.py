@@ -11,6 +11,7 @@ class BothEras(Server):
     """
 
     is_exclusive = False
+    is_fixed_by_probe = True  # in the TypeScript SDK, `server/discover` decides nothing
 
     def _new_process(self, receiver):
         self.failing_starts += self.is_exclusive and bool(self.alive)
@@ -32,9 +33,10 @@ class _Process(Process):
     async def usual(self, request):
         method, params = request["method"], request["params"]
         era = "modern" if META + "protocolVersion" in params.get("_meta", {}) else "legacy"
-        self.era = self.era or era
-        if era != self.era:
-            raise ServerError(-32600 if era == "modern" else -32022, "wrong era")
+        if method != "server/discover" or self.server.is_fixed_by_probe:
+            self.era = self.era or era
+        if self.era not in (era, None):
+            raise ServerError(-32601 if era == "modern" else -32022, "wrong era")
         if method == "tools/list":
             return {"tools": [*self.server.tools, tool(f"only_{era}")]}
         if method == "tools/call":

@@ -52,7 +52,7 @@ class Session:
         self.revision: str | None = None
         client.ask, client.notify = self._to_client.ask, self._to_client.notify
         client.servers, client.endpoint = view.only, view.server
-        view.gateway.servers.watchers[self.on_catalog_changed] = None
+        view.gateway.servers.watchers[self.on_catalog_changed] = view.server
 
     @property
     def is_busy(self) -> bool:

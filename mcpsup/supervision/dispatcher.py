@@ -12,6 +12,7 @@ from mcpsup.config.model import Config
 from mcpsup.observe.audit import Audit
 from mcpsup.observe.events import Event, Warned
 from mcpsup.observe.states import COMING_UP, State
+from mcpsup.protocol.revisions import TEMPLATES
 from mcpsup.supervision import catalog_store, commands, messages
 from mcpsup.supervision.actor import Actor, Changed, Listing
 from mcpsup.supervision.caller import Client
@@ -180,6 +181,8 @@ class Dispatcher:
             listed = self.table.own_lists(actor.name)[refresh.kind]
             if actor.state in COMING_UP or items != listed:
                 self._unsaved.add(actor)
+            elif refresh.is_announced and refresh.kind is not TEMPLATES:
+                self.table.repeat_announcement(actor.name, refresh.kind)
             self.table.put(actor.name, refresh.kind, items, is_second=is_second)
         self._on_change(actor)
 

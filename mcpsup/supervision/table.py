@@ -35,7 +35,8 @@ class ServerTable:
             lambda server: self.startup.is_awaited(self.actors[server]),
         )
         # Told of each change that clients can see. Unlike events, these are never dropped.
-        self.watchers: dict[Callable[[CatalogChanged], None], None] = {}
+        # Each has the one server that its client is in front of, if so.
+        self.watchers: dict[Callable[[CatalogChanged], None], str | None] = {}
         self._era_lists: dict[str, EraLists] = {}
         self.child_count = 0  # of all actors, also of those that are on their way out
         self.is_closed = False
@@ -129,6 +130,14 @@ class ServerTable:
         if lists := self._era_lists.get(server):
             items = lists.put(kind, items, is_second=is_second)
         self._change(server, lambda: self.catalog.put(server, kind, items))
+
+    def repeat_announcement(self, server: str, kind: Kind) -> None:
+        """The list is as it was, but a client in front of the server hears all that it says."""
+        event = CatalogChanged(server=server, kind=kind.capability)
+        for watcher in [
+            watcher for watcher, endpoint in self.watchers.items() if endpoint == server
+        ]:
+            watcher(event)
 
     def hide(self, server: str, *, hidden: bool) -> None:
         self._change(server, lambda: self.catalog.hide(server, hidden=hidden))

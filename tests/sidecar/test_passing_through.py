@@ -228,3 +228,13 @@ async def test_an_extensions_listen_reaches_the_server_and_outlasts_a_restart(au
         await peer.write(method="notifications/cancelled", params={"requestId": id})
         await trio.sleep(1)
         assert not [one for one in server.process.listeners.values() if "com.example/news" in one]
+
+
+@pytest.mark.parametrize("only", ["a", None])
+async def test_only_one_servers_client_hears_of_a_change_that_is_none(modern, only, autojump_clock):
+    async with connect(server := Server(modern=modern), only=only) as peer:
+        await peer.request("tools/list")
+        peer.heard.clear()
+        server.process.announce()
+        await trio.sleep(5)
+        assert len(peer.notifications("tools/list_changed")) == bool(only)

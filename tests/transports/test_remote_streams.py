@@ -110,3 +110,15 @@ async def test_an_unknown_request_is_not_sent_twice(remote, fault):
         await until(lambda: receiver.on_unanswered.called)
     assert receiver.on_unanswered.call_args.args[1].kind == "outcome_unknown"
     assert len(remote.seen("example/ask")) == 1
+
+
+async def test_a_listen_may_come_as_lines_of_json(remote):
+    def lines(visit):
+        visit.reply(200, b'{"jsonrpc": "2.0", "method": "a"}\n', content_type="application/json")
+        remote.hang(visit)
+
+    remote.on = {"subscriptions/listen": lines}
+    async with opened(remote) as (transport, receiver):
+        transport.send(messages.request(7, "subscriptions/listen", MODERN))
+        await until(lambda: receiver.on_message.called)
+    assert receiver.on_message.call_args.args == (messages.Notification("a", {}), 7)

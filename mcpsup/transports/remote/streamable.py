@@ -12,6 +12,7 @@ import trio
 from mcpsup.auth.web import read_some
 from mcpsup.protocol import headers, messages, revisions
 from mcpsup.protocol.codec import Json, as_object, as_scalar
+from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.protocol.messages import Malformed, Response
 from mcpsup.text import quoted
 from mcpsup.transports.base import Receiver, Unanswered, WrongTransport
@@ -122,6 +123,11 @@ class StreamableTransport(PostingTransport):
     ) -> None:
         if is_event_stream(response):
             await self._follow(response, position, outbound)
+        elif outbound.method == "subscriptions/listen" and response.status_code == 200:
+            splitter = LineSplitter(self._limit)  # some servers send it as lines of JSON
+            async for chunk in response.aiter_bytes():
+                self._deliver_lines(splitter.feed(chunk), outbound)
+            self._deliver_lines(splitter.finish(), outbound)
         elif response.status_code != 202 or self._modern:  # a 202's answer comes on the GET stream
             body = await read_some(response, self._limit)
             if len(body) > self._limit:
@@ -131,6 +137,12 @@ class StreamableTransport(PostingTransport):
                 content_type = response.headers.get("content-type", "")
                 said = self._endpoint.describe(response.status_code, content_type, body)
                 raise Unanswered("bad_reply", said)
+
+    def _deliver_lines(self, lines: list[bytes | Oversized], outbound: OutboundMessage) -> None:
+        for line in lines:
+            if isinstance(line, Oversized):
+                raise TooLarge(self._limit)
+            self._deliver(line, outbound)
 
     async def _follow(
         self, response: httpx.Response, position: _Position, outbound: OutboundMessage | None

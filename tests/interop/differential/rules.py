@@ -145,7 +145,7 @@ def _(pair):
 
 @rule("List changes")
 def _(pair):
-    """A restart can change any list. mcpsup says so when a list has changed, and only then."""
+    """A restart can change any list. mcpsup says so once it has the new list."""
     offers = pair.results("handshake")[0]["capabilities"]
     for kind in {"tools", "prompts", "resources"}.intersection(offers):
         offers[kind]["listChanged"] = True

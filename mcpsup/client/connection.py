@@ -98,7 +98,8 @@ class Connection:
         """Follow a task that the server began on an earlier connection, if it still has it."""
         self._last_id += 1
         exchange.id, exchange.sent_at = self._last_id, trio.current_time()
-        self._tasks.follow(exchange, is_new=False)
+        exchange.is_unconfirmed = True
+        self._tasks.follow(exchange)
 
     async def request(self, method: str, params: Json | None = None) -> Json:
         """A request of our own. Raises ServerError or Unanswered."""
@@ -178,6 +179,8 @@ class Connection:
                 self._on_notification(message.method, message.params, about)
             case Malformed(is_bare=True) if message.id is not None:
                 self._on_response(Response(message.id))
+            case Request() if self._tasks.is_orphaned(message.params):
+                self._questions.refuse(message, "its task has been given up")
             case Request() if not self._is_echo(message):
                 self._questions.on_request(message, self._tasks.about(message.params) or about)
             case Malformed(is_response=True):
@@ -241,6 +244,7 @@ class Connection:
         if exchange is None:
             self._owner.on_late_answer(_our_id(response.id), is_result=response.error is None)
             self.subscriptions.on_ended(_our_id(response.id))
+            self._tasks.on_late_answer(_our_id(response.id), response.result)
         elif response.error is not None:
             self._on_error(exchange, response.error)
         elif not self._begins_task(exchange, response.result):
@@ -257,7 +261,9 @@ class Connection:
                 exchange.finish()
             case "input_required" if not exchange.relays_input:
                 self._questions.on_input_required(exchange)
-            case other if other == "input_required" or exchange.relays_any_type:
+            case "task":
+                exchange.fail(BadReply('its task has no "taskId"'))
+            case str(other) if other == "input_required" or exchange.relays_any_type:
                 exchange.finish()
             case _:
                 exchange.fail(BadReply("its resultType is unknown"))
@@ -266,7 +272,7 @@ class Connection:
         may_be_one = isinstance(result, dict) and ("task" in result or "taskId" in result)
         if not may_be_one or exchange.on_task is None:
             return False
-        if created := tasks.created(result, was_asked_for="task" in exchange.params):
+        if created := tasks.created(result, was_asked_for=exchange.asks_for_task):
             self._tasks.on_created(exchange, *created)
         return created is not None
 
@@ -290,6 +296,8 @@ class Connection:
         self.start(exchange)
 
     def _on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
+        if self._tasks.is_orphaned(params):
+            return
         if (of_task := self._tasks.about(params)) is not None:
             params, about = tasks.related(params, None), of_task
         listen = self._pending.get(_subscription_id(params)) if "_meta" in params else None

@@ -41,6 +41,7 @@ class Exchange:
     relays_any_type: bool = False  # likewise a result of a type that mcpsup does not know
     # If the server makes a task of the request, this is called whenever there is news of it.
     on_task: Callable[["Exchange"], None] | None = None
+    asks_for_task: bool = False  # its `task` parameter is that of the legacy form
     offers_tasks: bool = False  # to a server that insists, though the caller has none
     longest_pause: float = math.inf  # between two polls of the task
     on_notification: Callable[[str, Json], None] | None = None  # takes all that a listen brings
@@ -51,6 +52,8 @@ class Exchange:
     sent_at: float = 0
     rounds: int = 0  # how often the server has answered without ending it
     task: ServerTask | None = None
+    poll: "Exchange | None" = None  # the latest request by which its task is followed
+    is_unconfirmed: bool = False  # its task is from an earlier connection, and not found yet
     has_relisted: bool = False
     result: Json = attrs.Factory(dict)
     error: ServerError | Unanswered | None = None

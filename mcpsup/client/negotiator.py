@@ -69,6 +69,10 @@ class VersionNegotiator:
         """Another process of the server has refused it."""
         self._refused = era
 
+    def skip_probe(self) -> None:
+        """Another process serves the other era, so a probe must not decide this one's."""
+        self._has_modern = True
+
     def forget_era(self) -> None:
         """The server is about to be opened for other clients."""
         self.era = None

@@ -40,10 +40,14 @@ class Questions:
         if request.method == "ping":
             transport.send(messages.success(request.id, {}))
         elif len(self._open) >= MAX_QUESTIONS:
-            error = ServerError(messages.INTERNAL_ERROR, "too many questions are open")
-            transport.send(messages.refusal(request.id, error))
+            self.refuse(request, "too many questions are open")
         else:
             self._open.begin(request.id, lambda: self._respond(request, about))
+
+    def refuse(self, request: Request, reason: str) -> None:
+        if (transport := self._connection.transport).backlog <= _MAX_BACKLOG:
+            error = ServerError(messages.INTERNAL_ERROR, reason)
+            transport.send(messages.refusal(request.id, error))
 
     def on_input_required(self, exchange: Exchange) -> None:
         """A modern server asks in its result, and wants the request again with the answers."""

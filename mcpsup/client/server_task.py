@@ -7,6 +7,7 @@ import attrs
 import trio
 
 from mcpsup.errors import ServerError
+from mcpsup.protocol import tasks
 from mcpsup.protocol.codec import Json
 
 MAX_PUSHED: Final = 64
@@ -32,6 +33,14 @@ class ServerTask:
     cancel_wanted: bool = False
     cancel_answered: bool = False
     cancel_refusal: ServerError | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state.get("status") in tasks.FINAL
+
+    @property
+    def is_cancel_accepted(self) -> bool:
+        return self.cancel_answered and self.cancel_refusal is None
 
     def poll_soon(self) -> None:
         self.poll_wanted.set()

@@ -2,7 +2,7 @@
 
 from collections import deque
 from functools import partial
-from typing import Final
+from typing import Final, TypeVar
 
 import trio
 
@@ -15,8 +15,12 @@ from mcpsup.protocol import capabilities, messages, repair, revisions, tasks
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.transports.base import Unanswered
 
+T = TypeVar("T")
+
 _POLL_PAUSE: Final = 1  # if the server suggests none
 _LEAST_PAUSE: Final = 0.02
+_MAX_POLLS_PER_SECOND: Final = 200  # of all the tasks of one connection
+_MAX_REMEMBERED: Final = 1024
 _UNKNOWN: Final = (messages.INVALID_PARAMS, messages.METHOD_NOT_FOUND)
 _LOST: Final = "the server no longer knows its task, which has expired or was lost in a restart"
 
@@ -28,8 +32,10 @@ class TaskFollowers:
         self._connection = connection
         self._answer = answer
         self._running = FollowUps(nursery)
-        self._by_task: dict[object, Exchange] = {}
+        self._by_task: dict[str, Exchange] = {}  # those that are known to be their exchange's
         self._early: deque[Json] = deque(maxlen=MAX_PUSHED)  # from before their tasks' creation
+        self._past: dict[int, bool] = {}  # whether each was given up, by the hash of its id
+        self._cancelled: dict[int, Exchange] = {}  # requests that may yet become tasks
         self.by_request: dict[int, Exchange] = {}  # since its progress token lasts
 
     def on_created(self, exchange: Exchange, task: Json, extras: Json) -> None:
@@ -39,92 +45,140 @@ class TaskFollowers:
             return
         exchange.task = ServerTask(id, state, extras, self._connection.modern)
         exchange.task.pushed.extend(one for one in self._early if one.get("taskId") == id)
-        self.follow(exchange, is_new=True)
+        self._by_task[id] = exchange
+        self.follow(exchange)
         exchange.report_task()
 
-    def follow(self, exchange: Exchange, *, is_new: bool) -> None:
-        """Of a task from an earlier connection nothing is believed until this one has polled."""
+    def follow(self, exchange: Exchange) -> None:
         task = exchange.task
         assert task is not None
         exchange.rounds += 1
-        self._by_task[task.id] = self.by_request[exchange.id] = exchange
-        follower = _Follower(self._connection, self._answer, exchange, task)
+        self.by_request[exchange.id] = exchange
+        follower = _Follower(self, self._connection, self._answer, exchange, task)
 
         async def run() -> None:
             task.is_followed = True
             try:
-                await follower.run(is_new=is_new)
+                await follower.run()
             finally:
                 task.is_followed = False
                 del self.by_request[exchange.id]
-                if self._by_task.get(task.id) is exchange:
+                if self.is_confirmed(exchange):
                     del self._by_task[task.id]
+                    _remember(self._past, hash(task.id), not follower.has_ended)
             exchange.finish()
 
         self._running.begin(exchange, run)
+
+    def is_confirmed(self, exchange: Exchange) -> bool:
+        """A new process may give an old task's id to another call's task."""
+        return exchange.task is not None and self._by_task.get(exchange.task.id) is exchange
+
+    def confirm(self, exchange: Exchange, state: Json) -> bool:
+        """Whether the task that a poll has found is the one from an earlier connection."""
+        assert exchange.task is not None
+        id, created = exchange.task.id, exchange.task.state.get("createdAt")
+        is_same = created is not None and created == state.get("createdAt")
+        if is_same and hash(id) not in self._past:
+            exchange.is_unconfirmed = self._by_task.setdefault(id, exchange) is not exchange
+        return self.is_confirmed(exchange)
 
     def about(self, params: Json) -> Exchange | None:
         """The exchange whose task a legacy server's message says it belongs to."""
         id = tasks.related_id(params) if self._by_task else None
         return self._by_task.get(id) if isinstance(id, str) else None
 
+    def is_orphaned(self, params: Json) -> bool:
+        """Whether it belongs to a task that was given up, and so is for no client."""
+        id = tasks.related_id(params) if self._past else None
+        return isinstance(id, str) and id not in self._by_task and self._past.get(hash(id), False)
+
     def on_status(self, params: Json) -> None:
         id = params.get("taskId")
         if isinstance(id, str) and (exchange := self._by_task.get(id)) and (task := exchange.task):
+            before, pushed = task.state.get("status"), tasks.state_of(params)
             if not self._connection.modern:  # whose notification is the whole state
-                task.state = task.state | tasks.state_of(params)
-                task.pushed.append(tasks.state_of(params))
+                task.state = task.state | pushed
+                task.pushed.append(pushed)
                 exchange.report_task()
-            if self._connection.modern or task.state.get("status") != "working":
+            if pushed.get("status") not in (before, "working"):
                 task.poll_soon()
         elif not self._connection.modern:
             self._early.append(tasks.state_of(params))
 
     def abandon(self, exchange: Exchange, *, tell_server: bool) -> None:
         self._running.cancel(exchange)
-        task = exchange.task
-        if (
-            tell_server
-            and task
-            and not (exchange.is_done or task.state.get("status") in tasks.FINAL)
-        ):
-            self._connection.start(_about_task(exchange, "tasks/cancel", {}))
+        if not tell_server or exchange.is_done or exchange.on_task is None:
+            return
+        if (task := exchange.task) is None:
+            bare = Exchange(exchange.method, {}, ignore, capabilities=exchange.capabilities)
+            bare.identity, bare.asks_for_task = exchange.identity, exchange.asks_for_task
+            _remember(self._cancelled, exchange.id, bare)
+        elif self.is_confirmed(exchange) and not (task.has_ended or task.is_cancel_accepted):
+            self._connection.start(_about_task(exchange, task.id, "tasks/cancel", {}))
+
+    def on_late_answer(self, request_id: int, result: object) -> None:
+        """Cancelling a request does not cancel the task that it had already become."""
+        exchange = self._cancelled.pop(request_id, None)
+        if exchange is None or not isinstance(result, dict):
+            return
+        created = tasks.created(result, was_asked_for=exchange.asks_for_task)
+        id = created and tasks.state_of(created[0]).get("taskId")
+        if isinstance(id, str) and id not in self._by_task:
+            _remember(self._past, hash(id), True)
+            self._connection.start(_about_task(exchange, id, "tasks/cancel", {}))
 
 
 class _Follower:
     """Polls one task, gets its questions answered, and puts its outcome in the exchange."""
 
     def __init__(
-        self, connection: Sender, answer: Answer, exchange: Exchange, task: ServerTask
+        self,
+        followers: TaskFollowers,
+        connection: Sender,
+        answer: Answer,
+        exchange: Exchange,
+        task: ServerTask,
     ) -> None:
+        self._followers = followers
         self._connection = connection
         self._answer = answer
         self._exchange = exchange
         self._task = task
         self._asked: set[str] = set()  # keys, which a server never uses twice
+        self._refusals: dict[str, ServerError] = {}  # of our answers, by key
         self._is_fetching = False
+        self._was_missed = False
+        self.has_ended = False
 
-    async def run(self, *, is_new: bool) -> None:
-        task = self._task
+    async def run(self) -> None:
+        """Of a task from an earlier connection nothing is believed until a poll has found it."""
+        task, is_confirmed = self._task, partial(self._followers.is_confirmed, self._exchange)
         async with trio.open_nursery() as self._nursery:
             self._questions = FollowUps(self._nursery)
-            pause = self._pause() if is_new and task.state.get("status") == "working" else 0
+            pause = self._pause() if is_confirmed() and task.state.get("status") == "working" else 0
             while True:
                 with trio.move_on_after(pause):
                     await task.poll_wanted.wait()
                 task.poll_wanted = trio.Event()
-                if task.cancel_wanted:
+                if task.cancel_wanted and is_confirmed():
                     await self._cancel()
-                is_new |= await self._poll(is_confirmed=is_new)
+                # Polls would renew the timeout for ever, should the result not come.
+                if not (self._is_fetching and task.state.get("status") in ("completed", "failed")):
+                    await self._poll()
                 pause = self._pause()
 
     def _pause(self) -> float:
         suggested = tasks.seconds(self._task.state, "pollInterval")
-        pause = _POLL_PAUSE if suggested is None else max(suggested, _LEAST_PAUSE)
-        return min(pause, self._exchange.longest_pause)
+        least = max(_LEAST_PAUSE, len(self._followers.by_request) / _MAX_POLLS_PER_SECOND)
+        pause = _POLL_PAUSE if suggested is None else suggested
+        return min(max(pause, least), self._exchange.longest_pause)
+
+    def _new_request(self, method: str, params: Json) -> Exchange:
+        return _about_task(self._exchange, self._task.id, method, params)
 
     async def _request(self, method: str, params: Json) -> Json:
-        return await self._connection.run(_about_task(self._exchange, method, params))
+        return await self._connection.run(self._new_request(method, params))
 
     async def _cancel(self) -> None:
         task = self._task
@@ -139,34 +193,46 @@ class _Follower:
         task.cancel_wanted, task.cancel_answered = False, True
         self._exchange.report_task()
 
-    async def _poll(self, *, is_confirmed: bool) -> bool:
-        """False if it has failed. Only the call's timeout ends the attempts."""
-        task = self._task
+    async def _poll(self) -> None:
+        """If it fails, only the call's timeout ends the attempts."""
+        task, exchange = self._task, self._exchange
         try:
-            found = await self._request("tasks/get", {})
+            exchange.poll = self._new_request("tasks/get", {})
+            found = await self._connection.run(exchange.poll)
         except (ServerError, Unanswered) as error:
+            is_unknown = isinstance(error, ServerError) and error.code in _UNKNOWN
             if isinstance(error, BadReply):
                 self._end(error)
-            elif isinstance(error, ServerError) and error.code in _UNKNOWN:
-                is_cancelled = task.state.get("status") == "cancelled"
-                self._end(self._cancelled() if is_cancelled else _lost())
-            return False
+            elif is_unknown and task.state.get("status") == "cancelled":
+                self._end(self._cancelled())
+            elif is_unknown and self._is_fetching and not self._was_missed:
+                self._was_missed = True  # a server may forget a task on giving its result
+            elif is_unknown:
+                self._end(_lost())
+            return
         state = tasks.state_of(found)
-        # A new process may have given the same id to another call's task.
-        if not is_confirmed and state.get("createdAt") != task.state.get("createdAt"):
+        if not isinstance(state.get("status"), str):
+            self._end(BadReply('its task has no "status"'))
+        elif self._followers.is_confirmed(exchange):
+            self._on_state(state, found)
+        elif self._followers.confirm(exchange, state):
+            self._on_state(state, found)
+            if task.cancel_wanted:
+                task.poll_soon()
+        else:
             self._end(_lost())
-            return False
-        task.state, task.polls = state, task.polls + 1
-        if state.get("status") == "cancelled":
+
+    def _on_state(self, state: Json, found: Json) -> None:
+        self._task.state, self._task.polls = state, self._task.polls + 1
+        if state["status"] == "cancelled":
             self._end(self._cancelled())
         elif self._connection.modern:
-            self._on_modern_state(state.get("status"), found)
-        elif state.get("status") != "working" and not self._is_fetching:
+            self._on_modern_state(state["status"], found)
+        elif state["status"] != "working" and not self._is_fetching:
             # Not sooner, since this request would block a server that takes one at a time.
             self._is_fetching = True
             self._nursery.start_soon(self._fetch)
         self._exchange.report_task()
-        return True
 
     def _on_modern_state(self, status: object, found: Json) -> None:
         if status == "completed":
@@ -179,6 +245,9 @@ class _Follower:
             for key in self._asked - asked.keys():
                 self._questions.cancel(key)
             self._asked &= asked.keys()
+            refusals, self._refusals = self._refusals, {}
+            if refused := [error for key, error in refusals.items() if key in asked]:
+                self._give_up(refused[0])
             for key, question in asked.items():
                 if key not in self._asked and len(self._questions) < MAX_QUESTIONS:
                     self._asked.add(key)
@@ -192,26 +261,36 @@ class _Follower:
                 answer = await self._answer(method, params, self._exchange)
             finally:
                 self._task.questions -= 1
-            await self._update({key: answer})
-        except ServerError as error:  # this form has no way to refuse a question
+        except ServerError as error:
             await trio.lowlevel.checkpoint_if_cancelled()
-            self._connection.start(_about_task(self._exchange, "tasks/cancel", {}))
-            self._end(error)
+            self._give_up(error)
+        else:
+            await self._update(key, answer)
 
-    async def _update(self, answers: Json) -> None:
+    async def _update(self, key: str, answer: Json) -> None:
         while True:
             try:
-                await self._request("tasks/update", {"inputResponses": answers})
+                await self._request("tasks/update", {"inputResponses": {key: answer}})
             except Unanswered:  # a server ignores an answer that it has had
                 await trio.sleep(_POLL_PAUSE)
-            else:
-                self._task.poll_soon()
-                return
+                continue
+            except ServerError as error:  # a poll shows whether the task still needs it
+                self._refusals[key] = error
+            self._task.poll_soon()
+            return
+
+    def _give_up(self, error: ServerError) -> None:
+        """The modern form has no way to refuse a question."""
+        self._connection.start(self._new_request("tasks/cancel", {}))
+        self._end(error)
 
     async def _fetch(self) -> None:
         """A legacy server asks its questions during this request, and answers it at the end."""
+        request = self._new_request("tasks/result", {})
+        if self._task.has_ended:
+            self._exchange.poll = request
         try:
-            self._complete(await self._request("tasks/result", {}))
+            self._complete(await self._connection.run(request))
         except (ServerError, BadReply) as error:
             self._end(error)
         except Unanswered:
@@ -236,6 +315,7 @@ class _Follower:
     def _end(self, outcome: Json | ServerError | Unanswered) -> None:
         if not self._nursery.cancel_scope.cancel_called:
             self._nursery.cancel_scope.cancel()
+            self.has_ended = True
             if isinstance(outcome, dict):
                 self._exchange.result = outcome
             else:
@@ -246,11 +326,16 @@ def _lost() -> Unanswered:
     return Unanswered("outcome_unknown", _LOST)
 
 
-def _about_task(exchange: Exchange, method: str, params: Json) -> Exchange:
-    assert exchange.task is not None
+def _remember(recent: dict[int, T], key: int, value: T) -> None:
+    recent[key] = value
+    if len(recent) > _MAX_REMEMBERED:
+        del recent[next(iter(recent))]
+
+
+def _about_task(exchange: Exchange, task_id: str, method: str, params: Json) -> Exchange:
     return Exchange(
         method,
-        {"taskId": exchange.task.id, **params},
+        {"taskId": task_id, **params},
         ignore,
         capabilities=capabilities.with_extensions(
             exchange.capabilities or {}, {revisions.TASKS: {}}

@@ -1,5 +1,6 @@
 """The table of requests that a client can send, with how mcpsup treats each."""
 
+import re
 from typing import Final, Literal
 
 from msgspec import Struct
@@ -62,6 +63,13 @@ _NOTIFICATIONS: Final = frozenset(kind.changed for kind in KINDS) | {
 }
 
 
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+_KNOWN: Final = frozenset(map(_letters, [*METHODS, *_NOTIFICATIONS]))
+
+
 def lookup(name: str) -> Method:
     """A method that is not in the table is never routed by name, replayed or cached."""
     return METHODS.get(name, _UNKNOWN)
@@ -70,11 +78,10 @@ def lookup(name: str) -> Method:
 def is_unknown(name: str) -> bool:
     """Whether a request or notification may pass through as it is.
 
-    A lenient server could take `Tools/Call`, or a notification named `tools/call`, for a call that
-    no filter has seen.
+    A lenient server could take `Tools/Call`, `tools_call`, or a notification named `tools/call`,
+    for a call that no filter has seen.
     """
-    name = name.strip().lower()
-    return name not in _NOTIFICATIONS and all(name != known.lower() for known in METHODS)
+    return _letters(name) not in _KNOWN
 
 
 def subject(method: str, params: Json) -> tuple[Kind | None, object]:

@@ -12,7 +12,8 @@ FINAL: Final = ("completed", "failed", "cancelled")
 
 _MODERN_NAMES: Final = {"ttl": "ttlMs", "pollInterval": "pollIntervalMs"}
 _LEGACY_NAMES: Final = {modern: legacy for legacy, modern in _MODERN_NAMES.items()}
-_READ: Final = ("taskId", "status", "statusMessage", "createdAt")
+_READ: Final = ("taskId", "status", "statusMessage", "createdAt", "lastUpdatedAt")
+_MAX_INTEGER: Final = 2**53 - 1
 _NOT_STATE: Final = ("resultType", "result", "error", "inputRequests", "requestState", "_meta")
 
 
@@ -29,6 +30,19 @@ def state_of(task: Json) -> Json:
     """A task's own fields under their legacy names, without its outcome and its questions."""
     fields = open_members(task, _READ).items()
     return {_LEGACY_NAMES.get(key, key): value for key, value in fields if key not in _NOT_STATE}
+
+
+def mend(state: Json, created_at: str) -> Json:
+    """With each field that a client's schema requires, and none of the wrong type."""
+    mended = {key: one for key, one in state.items() if key not in _READ or isinstance(one, str)}
+    for name in _MODERN_NAMES:
+        if (number := as_number(mended.get(name))) is None:
+            mended.pop(name, None)
+        elif not isinstance(number, int):
+            mended[name] = round(max(0, min(number, _MAX_INTEGER)))
+    mended.setdefault("lastUpdatedAt", mended.setdefault("createdAt", created_at))
+    mended.setdefault("ttl", None)
+    return mended
 
 
 def fit(state: Json, *, modern: bool) -> Json:

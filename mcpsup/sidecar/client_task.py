@@ -9,7 +9,7 @@ import trio
 
 from mcpsup.client.server_task import ServerTask
 from mcpsup.errors import CallFailed
-from mcpsup.protocol import messages, tasks, translate
+from mcpsup.protocol import codec, messages, tasks, translate
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import MODERN
 from mcpsup.sidecar.failures import as_error
@@ -49,10 +49,11 @@ class ClientTask:
         self.questions = OpenQuestions(self.note_change)
         self.result_streams: list[Callable[[Json], None]] = []  # of its open `tasks/result`s
         self.listeners: dict[Callable[[ClientTask], None], None] = {}  # of the modern era
-        self._reply = reply
+        self._reply: Reply | None = reply  # until it ends, since that holds the arguments
         self._server_task = server_task
         self._send = send
         self._is_modern = request.era == "modern"
+        self._created_at = _timestamp()
         self._ended_at = ""
         self._told: object = None  # what its listeners last heard
         self._changes = trio.lowlevel.ParkingLot()
@@ -65,6 +66,14 @@ class ClientTask:
     def is_at_work(self) -> bool:
         return self.outcome is None and not self.questions
 
+    @property
+    def size(self) -> int:
+        """The bytes that it keeps."""
+        outcome: object = self.outcome
+        if isinstance(outcome, Exception):
+            outcome = messages.refusal(None, as_error(outcome))
+        return len(codec.encode([outcome, self._server_task.state, self._server_task.extras]))
+
     def creation(self, *, modern: bool) -> Json:
         """The answer to the call."""
         state, extras = self.state(modern=modern), self._server_task.extras
@@ -74,7 +83,7 @@ class ClientTask:
         return {"task": state, **tasks.related(extras, self.id if is_related else None)}
 
     def state(self, *, modern: bool) -> Json:
-        state = {"ttl": None, **self._server_task.state, "taskId": self.id}
+        state = tasks.mend(self._server_task.state, self._created_at) | {"taskId": self.id}
         if (status := self._status(modern=modern)) != state.get("status") and self._ended_at:
             state.pop("statusMessage", None)
             state["lastUpdatedAt"] = self._ended_at
@@ -107,9 +116,8 @@ class ClientTask:
         server_task, polls = self._server_task, self._server_task.polls
 
         def is_fresh() -> bool:
-            is_ending = server_task.state.get("status") in tasks.FINAL
             has_questions = len(self.questions) >= server_task.questions
-            return server_task.polls > polls and has_questions and not is_ending
+            return server_task.polls > polls and has_questions and not server_task.has_ended
 
         server_task.poll_soon()
         with trio.move_on_after(_FRESHNESS_WAIT * server_task.is_followed):
@@ -123,11 +131,11 @@ class ClientTask:
             await self.until(lambda: self.outcome is not None or server_task.cancel_answered)
         if server_task.cancel_refusal is not None and is_binding:
             raise server_task.cancel_refusal
-        if is_binding:
+        if is_binding and self._reply is not None:
             self._reply.cancel("the client cancelled its task")
 
     def end(self, outcome: Outcome) -> None:
-        self.outcome, self._ended_at = outcome, _timestamp()
+        self.outcome, self._ended_at, self._reply = outcome, _timestamp(), None
         self.questions.drop()
         self.note_change()
         if isinstance(outcome, CallFailed) and not self._is_modern:
@@ -136,13 +144,23 @@ class ClientTask:
     def note_change(self) -> None:
         self._changes.unpark_all()
         if not self._is_modern:
-            pushed = self._server_task.pushed
-            while pushed:
-                self._push(pushed.popleft() | {"taskId": self.id})
+            self._pass_on_pushed()
         elif self.listeners and (news := self.details()) != self._told:
             self._told = news
             for listener in list(self.listeners):
                 listener(self)
+
+    def _pass_on_pushed(self) -> None:
+        """News of its end waits for the outcome."""
+        pushed = self._server_task.pushed
+        while pushed and (self.outcome is not None or pushed[0].get("status") not in tasks.FINAL):
+            news, state = pushed.popleft(), self.state(modern=False)
+            if (status := news.get("status")) not in tasks.FINAL:
+                status = "input_required" if status == "input_required" else "working"
+                ours = {"taskId": self.id, "status": status}
+                self._push(tasks.mend(news, state["createdAt"]) | ours)
+            elif not isinstance(self.outcome, CallFailed):  # of which it is told anyway
+                self._push(state)
 
     def _push(self, state: Json) -> None:
         self.send(messages.notification("notifications/tasks/status", state))
@@ -161,16 +179,15 @@ class ClientTask:
             return "cancelled" if is_cancelled else "failed"
         if self.questions:
             return "input_required"
-        # A legacy client then asks for the result, and can wait for it.
-        is_passed = not (modern or self._server_task.is_modern) and isinstance(stated, str)
-        return str(stated) if is_passed else "working"
+        # A legacy client then asks for the result, and so gets the question. A final status
+        # must never change, so it waits for the outcome, which a crash could still lose.
+        is_passed = not (modern or self._server_task.is_modern) and stated == "input_required"
+        return "input_required" if is_passed else "working"
 
 
 def finished_task(asked: Json) -> ServerTask:
     """In place of a server's, for a call that has ended without one."""
-    now = _timestamp()
-    state = {"createdAt": now, "lastUpdatedAt": now, "ttl": asked.get("ttl")}
-    return ServerTask("", state, {}, is_modern=True)
+    return ServerTask("", {"ttl": asked.get("ttl")}, {}, is_modern=True)
 
 
 def _timestamp() -> str:

@@ -42,6 +42,8 @@ class ExtensionFilters:
             with trio.move_on_after(_ACKNOWLEDGEMENT_WAIT):
                 await self._acknowledged.wait()
             self.agreed = {name: one for name, one in self.agreed.items() if name in filters}
+            if not self.agreed:  # or it would keep the server from going idle
+                clients.pass_on(server, Listen(client, listen, False))
             yield
         finally:
             clients.pass_on(server, Listen(client, listen, False))

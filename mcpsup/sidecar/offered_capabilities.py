@@ -24,14 +24,14 @@ def offered(server_info: ServerInfo | None, revision: str) -> Json:
     if has_tasks(server_info, revision) and not capabilities.runs_tasks(found, modern=is_modern):
         legacy = found | {"tasks": capabilities.LEGACY_TASKS}
         found = capabilities.with_extensions(found, {TASKS: {}}) if is_modern else legacy
-    is_own_era = server_info is not None and (server_info.revision >= MODERN) == is_modern
+    is_own_era = server_info is not None and (server_info.revision == MODERN) == is_modern
     return found if is_own_era else capabilities.for_era(found, modern=is_modern)
 
 
 def has_tasks(server_info: ServerInfo | None, revision: str) -> bool:
     if server_info is None:
         return revision >= tasks.SINCE
-    is_modern = server_info.revision >= MODERN
+    is_modern = server_info.revision == MODERN
     return revision >= tasks.SINCE and capabilities.runs_tasks(
         server_info.capabilities, modern=is_modern
     )

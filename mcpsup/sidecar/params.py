@@ -3,7 +3,7 @@
 from typing import Final
 
 from mcpsup.errors import ServerError
-from mcpsup.protocol import codec, messages, methods, revisions
+from mcpsup.protocol import codec, messages, methods, revisions, tasks
 from mcpsup.protocol.codec import Json, kind_of
 
 # What is between the client and us, and says nothing to a server.
@@ -13,7 +13,9 @@ _OUR_META: Final = {
     revisions.CLIENT_CAPABILITIES,
     revisions.CLIENT_INFO,
     revisions.LOG_LEVEL,
+    tasks.RELATED,  # a client knows only our ids, and a server's own could be another client's
 }
+_USUAL: Final = {"name", "uri", "arguments", "_meta"}
 
 
 def forwarded(method: str, params: Json) -> Json:
@@ -29,6 +31,9 @@ def forwarded(method: str, params: Json) -> Json:
         raise ServerError(
             messages.INVALID_PARAMS, f'"{kind.key}" must be a string that is not empty'
         )
+    for key in params.keys() - _USUAL:
+        if key.lower() == kind.key:  # which Go's parser would take for it, unseen by any filter
+            raise ServerError(messages.INVALID_PARAMS, f'"{key}" must be spelled "{kind.key}"')
     if (arguments := kind_of(params.get("arguments"))) is type(None):
         params.pop("arguments", None)
     elif arguments is not dict:

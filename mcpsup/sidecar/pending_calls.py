@@ -115,13 +115,13 @@ class PendingCalls:
         """At its limit a modern client waits for the result, since it is not its choice anyway."""
         if stated is not None:
             has_tasks = capabilities.has_extension(stated, revisions.TASKS)
-            return {} if has_tasks and self._view.tasks.has_room(self._client) else None
+            return {} if has_tasks and self._view.tasks.reserve(self._client) else None
         task = inbound.request.params.get("task")
         method = inbound.request.method
         is_asked = task is not None and (method == "tools/call" or methods.is_unknown(method))
         if not (is_asked and kind_of(task) is dict and self._view.offers_tasks(inbound.revision)):
             return None
-        if not self._view.tasks.has_room(self._client):
+        if not self._view.tasks.reserve(self._client):
             reason = f"{MAX_TASKS:,} tasks are running already; this one did not run"
             raise ServerError(translate.CALL_FAILED, reason)
         return as_object(task)
@@ -185,6 +185,8 @@ class PendingCalls:
 
     def _on_done(self, pending: _PendingCall) -> None:
         """The call has ended. This runs in the task that ended it, so it must not raise."""
+        if pending.request.task is not None:
+            self._view.tasks.release(self._client)
         try:
             pending.outcome = _noticed(
                 pending.reply, self._router.conclude(pending.request, pending.reply)

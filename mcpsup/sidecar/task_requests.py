@@ -63,7 +63,7 @@ async def _result(task: ClientTask, inbound: InboundRequest) -> Json:
     inbound.view.tasks.note_fetch(task)
     outcome = task.outcome
     assert outcome is not None
-    if isinstance(outcome, CallFailed):
+    if isinstance(outcome, CallFailed) and task.method == "tools/call":
         outcome = translate.failed_result(outcome)
     if isinstance(outcome, Exception):
         raise as_error(outcome)

@@ -1,12 +1,12 @@
 """The tasks that the clients of one endpoint hold, live or ended."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from typing import Final
 
 import trio
 
 from mcpsup.errors import ServerError
-from mcpsup.protocol import codec, messages
+from mcpsup.protocol import messages
 from mcpsup.sidecar.client_task import ClientTask
 from mcpsup.supervision.caller import Client
 
@@ -21,15 +21,22 @@ class TaskStore:
 
     def __init__(self) -> None:
         self._by_owner: dict[Client | None, dict[str, ClientTask]] = {}
-        self._ended = OrderedDict[
-            ClientTask, tuple[float, int]
-        ]()  # when each expires, and its size
+        # When each expires, and its size.
+        self._ended: OrderedDict[ClientTask, tuple[float, int]] = OrderedDict()
         self._size = 0
+        self._sizes = Counter[Client | None]()
+        self._live = Counter[Client | None]()  # calls that are tasks, or may become so
 
-    def has_room(self, client: Client) -> bool:
-        """False if the client has as many live tasks as it may."""
-        held = self._by_owner.get(_owner(client), {})
-        return len(held) < MAX_TASKS or any(task.outcome is not None for task in held.values())
+    def reserve(self, client: Client) -> bool:
+        """Take a place for a call until `release`. False if the client has all that it may."""
+        if has_room := self._live[_owner(client)] < MAX_TASKS:
+            self._live[_owner(client)] += 1
+        return has_room
+
+    def release(self, client: Client) -> None:
+        self._live[owner := _owner(client)] -= 1
+        if not self._live[owner]:
+            del self._live[owner]
 
     def add(self, task: ClientTask) -> None:
         held = self._by_owner.get(task.owner, {})
@@ -44,11 +51,12 @@ class TaskStore:
             return
         now, ttl = trio.current_time(), task.ttl
         expires = now + MAX_KEPT_FOR if ttl is None else task.created + ttl
-        size = len(codec.encode(task.outcome)) if isinstance(task.outcome, dict) else 0
-        while self._ended and self._is_spare(oldest := next(iter(self._ended)), size):
-            self._remove(oldest)
-        self._ended[task] = min(max(expires, now + _LEAST_KEPT_FOR), now + MAX_KEPT_FOR), size
+        size = task.size
+        self._sizes[task.owner] += size
         self._size += size
+        while self._ended and (spare := self._spare()) is not None:
+            self._remove(spare)
+        self._ended[task] = min(max(expires, now + _LEAST_KEPT_FOR), now + MAX_KEPT_FOR), size
 
     def note_fetch(self, task: ClientTask) -> None:
         """A result that its client has had is the first to go, if one must."""
@@ -81,14 +89,28 @@ class TaskStore:
     def _has_expired(self, task: ClientTask) -> bool:
         return task in self._ended and self._ended[task][0] <= trio.current_time()
 
-    def _is_spare(self, task: ClientTask, wanted: int) -> bool:
-        return self._has_expired(task) or self._size + wanted > MAX_KEPT_BYTES
+    def _spare(self) -> ClientTask | None:
+        """If a result must go that nobody has had, it is one of the client that keeps the most."""
+        first = next(iter(self._ended))
+        if self._has_expired(first):
+            return first
+        if self._size <= MAX_KEPT_BYTES:
+            return None
+        if first.was_fetched:
+            return first
+        for owner, _ in self._sizes.most_common(2):  # the first may have only its new one
+            for task in self._by_owner[owner].values():
+                if task in self._ended:
+                    return task
+        return first
 
     def _remove(self, task: ClientTask) -> None:
-        self._size -= self._ended.pop(task, (0, 0))[1]
+        size = self._ended.pop(task, (0, 0))[1]
+        self._size -= size
+        self._sizes[task.owner] -= size
         del (held := self._by_owner[task.owner])[task.id]
         if not held:
-            del self._by_owner[task.owner]
+            del self._by_owner[task.owner], self._sizes[task.owner]
 
 
 def _owner(client: Client) -> Client | None:

@@ -6,6 +6,7 @@ from typing import Final
 
 import attrs
 
+from mcpsup.errors import ServerError
 from mcpsup.protocol import messages, methods, tasks
 from mcpsup.protocol.codec import Json
 from mcpsup.sidecar.client_task import ClientTask
@@ -81,6 +82,8 @@ class ToClient:
             return await task.questions.ask(question)
         with task.questions.holding(question):
             if call.send != self._send:  # over HTTP, the way to the client is its `tasks/result`
-                await task.until(lambda: task.result_streams)
+                await task.until(lambda: task.result_streams or task.outcome is not None)
+            if task.outcome is not None:
+                raise ServerError(messages.INTERNAL_ERROR, "its task has ended")
             question = attrs.evolve(question, params=tasks.related(question.params, task.id))
             return tasks.related(await self.questions.ask(question, task.send), None)

@@ -82,6 +82,7 @@ class Children:
             if config.stateful or config.is_off:
                 child.reconfigure(_for_one_client(config))
             else:
+                self.shared.subscriptions.take_over(child.subscriptions)
                 self.dismiss(client, events.Retire("all"))
         second, is_relaunch = self.eras.second, config.launch != self.shared.config.launch
         if second is not None and config.protocol == "auto" and not config.stateful:
@@ -92,6 +93,8 @@ class Children:
             self._dismiss_second(events.Retire("running"))
         if is_relaunch:
             self.eras.try_again()
+            if self.eras.second is not None:
+                self.shared.negotiator.skip_probe()
 
     def on_start(self, child: Child, failure: Failure | None) -> bool:
         """A start shows which eras the server speaks. True if the second child is given up."""
@@ -130,6 +133,7 @@ class Children:
         if (second := self.eras.second) is not None:
             self.eras.drop_second()
             self._move_calls(second)
+            self.shared.subscriptions.take_over(second.subscriptions)
             self._let_go(second, retire)
 
     def _move_calls(self, source: Child) -> None:

@@ -78,7 +78,7 @@ class Dispatcher:
             launch=launch,
             emit=emit,
             policy=policy,
-            rules=SendRules(table.catalog, table.configs, policy),
+            rules=SendRules(table.catalog, table.configs, policy, table.for_era),
             cache=ResourceCache(config.resource_cache),
             deadlines=Deadlines(),
             start_limiter=StartLimiter(),

@@ -69,4 +69,4 @@ class Eras:
 
 
 def in_era(config: ServerConfig, era: str) -> ServerConfig:
-    return attrs.evolve(config, protocol=era, start="eager", standby=False)
+    return attrs.evolve(config, protocol=era, standby=False)

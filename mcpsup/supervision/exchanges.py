@@ -44,6 +44,7 @@ class Exchanges:
             self._fit_to_modern(exchange, call)
         elif connection.takes_task_param and (task := self._task_param(call)) is not None:
             exchange.params = {**exchange.params, "task": task}
+            exchange.asks_for_task = True
         return exchange
 
     def _progress_callback(self, call: Call) -> Callable[[Exchange, Json], None] | None:

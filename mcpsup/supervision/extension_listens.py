@@ -1,6 +1,6 @@
 """Clients' `subscriptions/listen` requests for filters that only the server knows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import attrs
 
@@ -28,6 +28,9 @@ class ExtensionListens:
 
     def __len__(self) -> int:
         return len(self._open)
+
+    def __iter__(self) -> Iterator[ExtensionListen]:
+        return iter(self._open)
 
     def add(self, listen: ExtensionListen, connection: Connection | None) -> None:
         self._open[listen] = None

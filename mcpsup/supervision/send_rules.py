@@ -7,7 +7,7 @@ import attrs
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.config.model import ServerConfig
-from mcpsup.protocol.revisions import TOOLS
+from mcpsup.protocol.revisions import TOOLS, Era, Kind
 from mcpsup.supervision import replay
 from mcpsup.supervision.call import Call
 from mcpsup.text import quoted
@@ -33,18 +33,23 @@ class SendRules:
     _catalog: Catalog
     _configs: Mapping[str, ServerConfig]
     _policy: ServerPolicy
+    # Gives entries as they are listed in an era, by a server that runs once for each.
+    _for_era: Callable[[Kind, list[Entry], Era], list[Entry]]
 
     def is_repeatable(self, call: Call) -> bool:
         kind, route = call.request.kind, call.route
         if kind is None or (config := self._configs.get(route.server)) is None:
             return False
-        entry = self._catalog.find(kind, route.name, route.server)
-        return entry is not None and self._policy.is_repeatable(config, call.request.method, entry)
+        if (entry := self._catalog.find(kind, route.name, route.server)) is None:
+            return False
+        listed = [entry, *self._for_era(kind, [entry], call.request.era)]
+        return all(self._policy.is_repeatable(config, call.request.method, one) for one in listed)
 
     def task_support(self, call: Call) -> object:
         """Whether its tool runs as a task in the legacy form: "required", "optional" or neither."""
         entry = self._catalog.find(TOOLS, call.route.name, call.route.server)
-        return entry and entry.item.get("execution", {}).get("taskSupport")
+        listed = self._for_era(TOOLS, [entry], "legacy") if entry else []
+        return listed[0].item.get("execution", {}).get("taskSupport") if listed else None
 
     def reason_not_to_send(self, call: Call) -> str | None:
         """Why it must not be sent, if it must not."""

@@ -79,6 +79,7 @@ class SentCalls:
             receipt=exchange.receipt,
             sent_at=exchange.sent_at,
             rounds=exchange.rounds,
+            is_unconfirmed=exchange.is_unconfirmed,
         )
         self._abandoned[exchange.id] = _Abandoned(
             call.request.client,
@@ -92,7 +93,7 @@ class SentCalls:
 
     def last_progress(self, exchange: Exchange) -> float:
         """When the server last got through something that this request was queued behind."""
-        is_read = self.connection.was_read(exchange)
+        is_read = self.connection.was_read(exchange.poll or exchange)
         if is_read and self._times_own_calls:
             return math.inf
         return self._progress.ahead_of(self._place(exchange) + self._slack, is_read=is_read)
@@ -104,12 +105,13 @@ class SentCalls:
             (exchange, call.timeout)
             for call, exchange in self._read_calls()
             if call.timeout.deadline < math.inf  # or else it is a task that waits for its user
+            and not exchange.is_unconfirmed
         ]
         # A cancelled call gets no answer. One to a later request shows that it blocks nothing.
         sent += [
             (one.exchange, one.timeout)
             for one in self._read_abandoned()
-            if one.exchange.id > answered
+            if one.exchange.id > answered and not one.exchange.is_unconfirmed
         ]
         due = {
             exchange.id: timeout.after(self.last_progress(exchange)) for exchange, timeout in sent
@@ -132,7 +134,8 @@ class SentCalls:
 
     def _place(self, exchange: Exchange) -> float:
         """Its place in the server's queue. Over HTTP, only the time of sending hints at that."""
-        return exchange.sent_at if self._is_remote else exchange.id
+        waiting = exchange.poll or exchange
+        return waiting.sent_at if self._is_remote else waiting.id
 
     def _open_places(self) -> list[float]:
         every = [*self.running.values(), *(one.exchange for one in self._abandoned.values())]

@@ -6,7 +6,7 @@ from typing import Final
 import trio
 
 from mcpsup.client.connection import Connection
-from mcpsup.client.exchange import Exchange
+from mcpsup.client.exchange import Exchange, ignore
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import enclosing, severity
 from mcpsup.supervision import call_failures
@@ -69,6 +69,20 @@ class Subscriptions:
     def listen(self, listen: ExtensionListen, *, is_open: bool) -> None:
         listens = self._extension_listens
         (listens.add if is_open else listens.remove)(listen, self._connection)
+
+    def take_over(self, other: "Subscriptions") -> None:
+        """Those of a child that is about to end, whose clients this one now serves."""
+        connection = self._connection
+        for own, clients in [(own, dict(held)) for own, held in other._subscribers.items()]:
+            if own not in self._subscribers and connection and not connection.is_closed:
+                connection.start(Exchange("resources/subscribe", {"uri": own}, ignore))
+            self._subscribers.setdefault(own, {})  # so that the limit refuses none
+            for client, exposed in clients.items():
+                self.subscribe(client, own, exposed)
+                other.unsubscribe(client, exposed)
+        for listen in list(other._extension_listens):
+            other.listen(listen, is_open=False)
+            self.listen(listen, is_open=True)
 
     def update_log_level(self) -> None:
         """The server logs for whoever wants the most. Each client gets its own share of that."""

@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from mcpsup import ServerError
 from tests.support.memory import META, MODERN, Server, answer, asking, refuse, text, tool
 from tests.support.sessions import LEGACY, connect, share
 
@@ -101,10 +102,12 @@ async def test_an_unknown_request_is_never_sent_twice(modern, autojump_clock):
 
 async def test_no_spelling_of_a_call_gets_past_a_deny_list(autojump_clock):
     async with connect(server := Server(denyTools=["write"]), only="a") as peer:
-        for method in ("tools/call", "Tools/Call", "tools/call "):
+        for method in ("tools/call", "Tools/Call", "tools/call ", "tools_call", "tools/call\0"):
             await peer.write(method=method, params={"name": "write"})
             assert "error" in await peer.request(method, name="write")
         assert "error" in await peer.request("tools/call", name="WRITE")
+        for key in ("Name", "NAME"):  # which Go's parser takes for `name`, and the last one wins
+            assert "error" in await peer.request("tools/call", name="read", **{key: "write"})
     assert not [one for one in server.journal if "call" in one.get("method", "").lower()]
 
 
@@ -238,3 +241,16 @@ async def test_only_one_servers_client_hears_of_a_change_that_is_none(modern, on
         server.process.announce()
         await trio.sleep(5)
         assert len(peer.notifications("tools/list_changed")) == bool(only)
+
+
+async def test_a_listen_that_the_server_has_not_agreed_to_lets_it_go_idle(modern, autojump_clock):
+    async def listen(process, request):
+        if "com.example/news" in request["params"]["notifications"]:
+            raise ServerError(-32602, "unknown filter")
+        return await process.usual(request)
+
+    server = Server(modern=modern, idleStop=10, on={"subscriptions/listen": listen})
+    async with connect(server, MODERN, only="a") as peer:
+        await peer.start("subscriptions/listen", notifications={"com.example/news": True})
+        await trio.sleep(60)
+        assert peer.notifications("subscriptions/acknowledged") and not server.alive

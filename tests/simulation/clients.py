@@ -1,14 +1,17 @@
 """Simulated clients of real sessions, with a real outbox between them."""
 
 import itertools
+import math
 
 import trio
 
 from mcpsup.chaos.history import CallRecord
 from mcpsup.protocol import codec, messages
+from mcpsup.protocol.tasks import FINAL
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.session import Session
 from tests.support.memory import META, MODERN
+from tests.support.tasks import EXTENSION
 
 CAPABILITIES = {"elicitation": {}}
 SETTLING = 0.6  # in which a server is found not to ask for roots, at its start or on a change
@@ -36,17 +39,15 @@ class SimulatedClient:
         self.answered.add(answer and answer["id"])
         if answer and (record := self.records.get(answer["id"])):
             result = codec.plain(answer.get("result", {}))
-            if result.get("resultType") != "input_required":
-                record.end(outcome_of(codec.plain(answer)), trio.current_time())
-                if record.outcomes[-1] == "ok":
-                    said = result["content"][0]["text"].split()
-                    record.answer_for, record.answer_by = map(int, said)
+            if result.get("resultType") != "input_required" and not task_id_in(result):
+                judge(record, codec.plain(answer))
         self.outbox.put(answer)
 
     async def start(self, method, params, record=None):
         id = next(self.ids)
         if self.revision == MODERN:
-            envelope = {META + "protocolVersion": MODERN, META + "clientCapabilities": CAPABILITIES}
+            able = CAPABILITIES | (EXTENSION if params.keys() & {"task", "taskId"} else {})
+            envelope = {META + "protocolVersion": MODERN, META + "clientCapabilities": able}
             params = {**params, "_meta": envelope}
         self.waiting[id], answers = trio.open_memory_channel(2)
         if record:
@@ -128,9 +129,13 @@ class SimulatedClient:
             arguments["sleep"] = min(arguments["sleep"], 2 if arguments["ask"] else 12)
             # Within the timeout, and far beyond the health check's patience.
             arguments["block"] = 5 * (not is_calm and chance.random() < self.world.block_rate)
-        tool, config = chance.choice(["read", "write"]), history.configs[server]
+        tools = ["read", "write"] + ["job"] * (not is_calm and not plain)
+        tool, config = chance.choice(tools), history.configs[server]
         # A legacy server does not say which call a question is for, so any may be renewed by one.
-        is_renewable = arguments["ask"] or not self.world.servers[server].modern
+        target = self.world.servers[server]
+        is_renewable = (
+            arguments["ask"] or tool == "job" or target.has_both_eras or not target.modern
+        )
         limit = config.max_timeout if is_renewable else config.timeout
         limit = arguments["sleep"] + (SETTLING * self.world.has_roots) if is_calm else limit
         record = CallRecord(
@@ -138,13 +143,15 @@ class SimulatedClient:
             server=server,
             began=now,
             deadline=now + limit,
-            is_write=tool == "write" or config.stateful,
+            is_write=tool != "read" or config.stateful,
             must_succeed=is_calm,
         )
         history.calls.append(record)
         self.numbers.add(number)
         gives_up = self.is_rough and not is_calm and not plain and chance.random() < 0.2
         params = {"name": f"{server}__{tool}", "arguments": arguments}
+        if tool == "job" and self.revision != "2025-06-18" and chance.random() < 0.6:
+            params["task"] = {}
         await self.see_through(record, params, chance.choice([0, 0.3, 3]) if gives_up else 500)
         return record
 
@@ -163,11 +170,47 @@ class SimulatedClient:
                 if record.outcomes or is_open:
                     return
                 result = (await answers.receive()).get("result", {})
+            if task_id := task_id_in(result):
+                await self.hold(record, task_id, patience)
             if result.get("resultType") != "input_required":
                 return
             responses = {key: await self.think(one) for key, one in result["inputRequests"].items()}
             rounds = {"inputResponses": responses, "requestState": result["requestState"]}
             record.deadline = trio.current_time() + config.max_timeout
+
+    async def hold(self, record, id, patience):
+        """Poll a task to its end. It has no deadline, but the run has."""
+        expect, record.deadline = self.world.history.expect, math.inf
+        for other in self.world.clients:
+            if other is not self and other.revision != "2025-06-18" and other.tools is not None:
+                found = "result" in await other.request("tasks/get", taskId=id)
+                expect("crossing", record.server, "another client finds a task", False, found)
+        gives_up_at = trio.current_time() + patience
+        while (state := (await self.request("tasks/get", taskId=id))["result"])[
+            "status"
+        ] not in FINAL:
+            if trio.current_time() >= gives_up_at:
+                self.world.given_up.add(record.number)
+                await self.request("tasks/cancel", taskId=id)
+            elif self.revision != MODERN and state["status"] == "input_required":
+                await self.request("tasks/result", taskId=id)
+            elif asked := state.get("inputRequests"):
+                responses = {key: await self.think(one) for key, one in asked.items()}
+                await self.request("tasks/update", taskId=id, inputResponses=responses)
+            await trio.sleep(self.chance.choice([0.1, 2]))
+        is_inline = self.revision == MODERN
+        judge(record, state if is_inline else await self.request("tasks/result", taskId=id))
+        later = (await self.request("tasks/get", taskId=id))["result"]["status"]
+        expect("once", record.server, "a task's final status", state["status"], later)
+
+    def leave(self):
+        """With whatever it has open."""
+        self.session.close()
+        self.outbox.end()
+        for record in (self.world.history.calls[number] for number in self.numbers):
+            if not record.outcomes:
+                record.must_succeed, record.deadline = False, math.inf  # it may have been thinking
+                record.end("cancelled", trio.current_time())
 
     async def keep_busy(self, until):
         async with trio.open_nursery() as nursery:
@@ -180,7 +223,23 @@ class SimulatedClient:
                 await trio.sleep(self.chance.choice([0, 0, 0.1, 1, 3, 8]))
 
 
+def task_id_in(result):
+    return result.get("task", result).get("taskId")
+
+
+def judge(record, answer):
+    record.end(outcome_of(answer), trio.current_time())
+    if record.outcomes[-1] == "ok":
+        said = answer["result"]["content"][0]["text"].split()
+        record.answer_for, record.answer_by = map(int, said)
+
+
 def outcome_of(answer):
+    """Of a response, or of a modern task that has ended."""
+    if answer.get("status") == "cancelled":
+        return "cancelled"
+    if kind := answer.get("error", {}).get("data", {}).get("kind"):
+        return kind
     if "error" in answer:
         return (
             "not_found" if answer["error"]["message"].startswith("Unknown tool") else "server_error"

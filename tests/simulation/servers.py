@@ -1,13 +1,17 @@
 """Simulated servers, which keep their own record of every effect."""
 
 import contextlib
+import math
 
 import trio
 
 from mcpsup import ServerError, testing
 from mcpsup.chaos.history import ProcessRecord
 from mcpsup.testing.responder import Process
+from tests.simulation.tasks import SimulatedTasks, check_wanted, question_for
+from tests.support.eras import ProcessOfEitherEra
 from tests.support.memory import text, tool
+from tests.support.tasks import EXTENSION
 
 ROOTS_CUES = {
     "never": (),
@@ -20,7 +24,12 @@ class SimulatedServer(testing.Server):
     def __init__(self, name, world, **settings):
         super().__init__(modern=world.chance.random() < 0.5, **settings)
         self.name, self.world, self.is_faulty = name, world, name != "calm"
-        self.tools = [tool("read", readOnlyHint=True), tool("write")]
+        job = tool("job") | {"execution": {"taskSupport": "required"}}
+        self.capabilities |= EXTENSION | {"tasks": {"requests": {"tools": {"call": {}}}}}
+        self.has_both_eras = self.is_faulty and world.chance.random() < 0.4
+        self.is_fixed_by_probe = world.chance.random() < 0.5
+        self.keeps_tasks, self.tasks = world.chance.random() < 0.3, None
+        self.tools = [tool("read", readOnlyHint=True), tool("write"), job]
         self.resources = [{"uri": f"{name}://doc", "name": "doc"}]
         self.capabilities["resources"] = {"subscribe": True}
         self.asks_roots = world.chance.choice(list(ROOTS_CUES)) if self.is_faulty else "never"
@@ -41,23 +50,30 @@ class SimulatedServer(testing.Server):
                 process.record.ended = trio.current_time()
 
     def _new_process(self, receiver):
+        self.tasks = (self.keeps_tasks and self.tasks) or SimulatedTasks(self)
+        if self.has_both_eras:  # its copies start side by side, which is no lack of backoff
+            self.world.history.commands.append((trio.current_time(), self.name))
         return SimulatedProcess(self, receiver)
 
     async def _call(self, process, params):
         arguments = params["arguments"]
-        number = arguments["number"]
-        question = {"message": str(number), "requestedSchema": {"type": "object", "properties": {}}}
-        if arguments["ask"] and self.modern and "requestState" not in params:
+        number, modern = arguments["number"], process.server.modern
+        question = question_for(number)
+        if params["name"] == "job":
+            check_wanted(process, params)
+        elif arguments["ask"] and modern and "requestState" not in params:
             requests = {"q": {"method": "elicitation/create", "params": question}}
             return {"resultType": "input_required", "inputRequests": requests, "requestState": "s"}
         self.world.history.effects[number].append(process.record.number)
-        if self.world.has_roots and not self.modern and self.asks_roots != "never":
+        if self.world.has_roots and not modern and self.asks_roots != "never":
             is_current = process.roots >= arguments["roots"]
             self.world.history.expect(
                 "roots", self.name, f"call {number} has them", True, is_current
             )
+        if params["name"] == "job":
+            return process.tasks.create(process, arguments)
         answer = params.get("inputResponses", {}).get("q")
-        if arguments["ask"] and not self.modern:
+        if arguments["ask"] and not modern:
             await trio.sleep(arguments["sleep"])
             if (
                 answer := (await process.ask("elicitation/create", question)).get("result")
@@ -73,7 +89,7 @@ class SimulatedServer(testing.Server):
         return text(f"{number} {process.record.number}")
 
 
-class SimulatedProcess(Process):
+class SimulatedProcess(ProcessOfEitherEra, Process):
     """It may crash at any step: on reading or on writing any message, its handshake's too."""
 
     deaf = has_had_calls = False
@@ -82,6 +98,7 @@ class SimulatedProcess(Process):
     def __init__(self, server, receiver):
         super().__init__(server, receiver)
         self.world = world = server.world
+        self.tasks = server.tasks
         self.record = ProcessRecord(
             number=len(world.history.processes), server=server.name, began=self.started
         )
@@ -89,6 +106,17 @@ class SimulatedProcess(Process):
         is_doomed = server.is_faulty and world.chance.random() < world.crash_rate
         self.steps_left = world.chance.randrange(1, 30) if is_doomed else -1
         self.unanswered, self.blocks, self.call_ids = {}, [], set()
+
+    async def usual(self, request):
+        if request["method"].startswith("tasks/"):
+            return await self.tasks.answer(self, request["method"], request["params"])
+        return await super().usual(request)
+
+    @property
+    def may_have_failed_to_start(self):
+        record, crashed = self.record, self.stopped_gently is None
+        harmed = min(record.ended if crashed else math.inf, record.stalled or math.inf)
+        return harmed < record.began + self.server.start_delay + 0.1 or record.stalled == 0
 
     def stall(self, *, for_good):
         if not self.record.is_frozen:
@@ -147,7 +175,8 @@ class SimulatedProcess(Process):
 
     async def _take(self, message, nursery):
         if self._step() and not self.deaf:
-            if "progressToken" in message.get("params", {}).get("_meta", {}):
+            is_for_task = message.get("method", "").startswith("tasks/")
+            if is_for_task or "progressToken" in message.get("params", {}).get("_meta", {}):
                 self.has_had_calls = True
                 self.call_ids.add(message["id"])
             if message.get("method") in ROOTS_CUES[self.server.asks_roots] and self.world.has_roots:

@@ -9,13 +9,17 @@ import trio
 
 from mcpsup.chaos.checker import check
 from mcpsup.client.connection import Connection
+from mcpsup.client.task_follower import TaskFollowers
 from mcpsup.observe import states
 from mcpsup.observe.states import State
 from mcpsup.protocol import repair
+from mcpsup.sidecar import task_store
 from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.supervision import call_failures, call_queue, health
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call import Timeout
+from mcpsup.supervision.eras import Eras
+from mcpsup.supervision.exchanges import Exchanges
 from mcpsup.supervision.lifecycle import transitions
 from mcpsup.supervision.list_refresher import ListRefresher
 from mcpsup.supervision.messages import Submit
@@ -64,6 +68,29 @@ def accept_an_old_generations_reply(real, self, exchange, **options):
 @bug("crossing", RecentCallers, "candidates")
 def guess_whose_question_it_is(real, self, waiting):
     return set(sorted(waiting, key=lambda client: client.id)[-1:])
+
+
+@bug("crossing", TaskFollowers, "confirm")
+def take_any_task_with_that_id(real, self, exchange, state):
+    self._by_task[exchange.task.id] = exchange
+    return True
+
+
+@bug("crossing", task_store.TaskStore, "find")
+def show_a_task_to_any_client(real, self, client, id):
+    owners = [owner for owner, held in self._by_owner.items() if id in held]
+    return real(self, owners[0] if owners else client, id)
+
+
+@bug("effects", Exchanges, "new")
+def make_a_lost_task_again(real, self, call, connection):
+    call.task = None
+    return real(self, call, connection)
+
+
+@bug("convergence", Eras, "arrange")
+def serve_both_eras_in_one(real, self, **options):
+    pass
 
 
 @bug("roots", RootsGate, "is_closed")

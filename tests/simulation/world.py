@@ -16,7 +16,7 @@ from mcpsup.sidecar.client_view import View
 from mcpsup.supervision.caller import Client
 from tests.simulation.clients import SimulatedClient
 from tests.simulation.servers import SimulatedServer
-from tests.support.memory import tool
+from tests.support.memory import MODERN, tool
 
 STORM = 40  # seconds
 LULL = 30  # in which the longest call, hang and cooldown end
@@ -47,6 +47,8 @@ class World:
     def __init__(self, seed):
         self.chance = chance = random.Random(seed)
         self.is_healed = False
+        self.given_up = set()  # the calls whose tasks their clients have cancelled
+        self.cancelled_at_servers = []  # the calls whose tasks a server was told to cancel
         self.has_roots, self.roots = chance.random() < 0.3, 0  # the root is a number that rises
         # Each run has only some of the troubles, so that rare ones are not drowned by the others.
         self.crash_rate, self.block_rate = chance.choice([0, 0.2, 0.7]), chance.choice([0, 0.1])
@@ -91,6 +93,10 @@ class World:
             self.nursery.cancel_scope.cancel()
         history.ended = trio.current_time()
         self.renew_deadlines()
+        for call in self.cancelled_at_servers:
+            is_meant = call.number in self.given_up or not call.is_answered
+            what = f"the cancellation of call {call.number} was meant for it"
+            history.expect("crossing", call.server, what, True, is_meant)
 
     def note(self, event):
         self.history.events.append((trio.current_time(), event))
@@ -113,9 +119,18 @@ class World:
             await self.gateway.waits.ready("calm")
             await client.keep_busy(STORM)
 
+        async def visit():
+            await trio.sleep(self.chance.uniform(0, STORM / 2))
+            visitor = SimulatedClient(self, Client(), is_rough=True)
+            with trio.move_on_after(self.chance.uniform(0, STORM / 2)):
+                await live(visitor)
+            visitor.leave()
+
         async with trio.open_nursery() as nursery:
             for client in self.clients:
                 nursery.start_soon(live, client)
+            if len(self.clients) > 1 and self.chance.random() < 0.5:
+                nursery.start_soon(visit)
             while self.troubles and trio.current_time() < STORM:
                 await trio.sleep(self.chance.choice([0, 0.1, 1, 3, 5]))
                 server = self.servers[self.chance.choice("ab")]
@@ -149,7 +164,7 @@ class World:
             case "grow":
                 process.size = 2000
             case "change_tools":
-                server.tools = [*server.tools[:2], tool(f"new{len(self.history.faults)}")]
+                server.tools = [*server.tools[:3], tool(f"new{len(self.history.faults)}")]
                 for one in server.alive:
                     one.announce()
             case _:
@@ -202,6 +217,7 @@ class World:
                     else first
                 )
                 expect("recovery", name, "a call after the healing", ("ok",), last.outcomes)
+                self.expect_own_era(client, self.servers[name], last)
         for client in self.clients:
             client.updated.clear()
         for name, server in self.servers.items():
@@ -225,6 +241,15 @@ class World:
                 sorted(client.subscribed),
                 sorted(client.updated),
             )
+
+    def expect_own_era(self, client, server, call):
+        """A failed start may cost a server an era for good, so it must have had none."""
+        if server.has_both_eras and not any(
+            one.may_have_failed_to_start for one in server.processes
+        ):
+            eras = [one.era for one in server.processes if one.record.number == call.answer_by]
+            own = "modern" if client.revision == MODERN else "legacy"
+            self.history.expect("convergence", server.name, "the era of a call", [own], eras)
 
 
 def _limited_clock():

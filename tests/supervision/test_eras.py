@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from tests.support.eras import BothEras
-from tests.support.memory import MODERN, Server, refuse, supervise
+from tests.support.memory import MODERN, Server, config_of, refuse, supervise, tool
 from tests.support.sessions import LEGACY, connect, share
 
 ERAS = {LEGACY: "legacy", MODERN: "modern"}
@@ -152,3 +152,71 @@ async def test_a_shared_server_that_exits_on_the_probe_is_not_probed_again(autoj
 async def test_a_stateful_servers_copies_have_their_own_clients_eras(autojump_clock):
     async with share(BothEras(stateful=True)) as join:
         assert [await era_for(await join(revision)) for revision in ERAS] == list(ERAS.values())
+
+
+async def reload(peer, server, **changes):
+    config = config_of({"a": server}, {"a": server.settings | changes})
+    await peer.gateway.commands.reload(lambda old: (config, None), wait=False)
+    await trio.sleep(5)
+
+
+@in_both_orders
+async def test_each_era_keeps_its_process_when_the_command_changes(first, second, autojump_clock):
+    async with share(server := BothEras()) as join:
+        peers = [await join(first), await join(second)]
+        await reload(peers[0], server, args=["new"])
+        assert [await era_for(peer) for peer in peers] == [ERAS[first], ERAS[second]]
+
+
+async def test_a_tool_needs_a_task_if_the_legacy_copy_says_so(autojump_clock):
+    async def list_tools(process, request):
+        listing = await process.usual(request)
+        needs_task = {"execution": {"taskSupport": "required"}} if process.era == "legacy" else {}
+        return {"tools": [one | needs_task for one in listing["tools"]]}
+
+    server = BothEras(on={"tools/list": list_tools})
+    server.capabilities["tasks"] = {"requests": {"tools": {"call": {}}}}
+    async with share(server) as join:
+        assert [await era_for(await join(one)) for one in (MODERN, LEGACY)] == ["modern", "legacy"]
+        assert "task" in server.calls("read")[-1]["params"]
+
+
+async def test_a_call_is_replayed_only_if_its_own_copy_calls_it_a_read(autojump_clock):
+    async def list_tools(process, request):
+        await process.usual(request)
+        return {"tools": [tool("read", readOnlyHint=process.era == "legacy")]}
+
+    async with share(server := BothEras(on={"tools/list": list_tools})) as join:
+        await join(LEGACY)
+        assert (await (await join(MODERN)).call("a__read", crash=1))["isError"]
+        assert len(server.calls("read")) == 1
+
+
+async def test_a_second_copy_does_not_start_beside_a_manual_server(autojump_clock):
+    async with share(server := BothEras()) as join:
+        peers = [await join(LEGACY), await join(MODERN)]
+        await reload(peers[0], server, disabled=True)
+        await reload(peers[0], server, disabled=False, start="manual")
+        assert not server.alive
+        await peers[0].gateway.commands.start("a")
+        assert [await era_for(peer) for peer in peers] == ["legacy", "modern"]
+
+
+@in_both_orders
+async def test_a_subscription_outlasts_the_second_copy(first, second, autojump_clock):
+    server = BothEras()
+    server.resources = [{"uri": "a://doc", "name": "doc"}]
+    server.capabilities["resources"] = {"subscribe": True}
+    async with share(server) as join:
+        await era_for(await join(first))
+        peer = await join(second)
+        if second == MODERN:
+            wanted = {"resourceSubscriptions": ["a://doc"]}
+            await peer.start("subscriptions/listen", notifications=wanted)
+        else:
+            await peer.start("resources/subscribe", uri="a://doc")
+        await trio.sleep(1)
+        await reload(peer, server, protocol=ERAS[first])
+        server.process.touch("a://doc")
+        await trio.sleep(1)
+        assert len(server.alive) == 1 and peer.notifications("resources/updated")

@@ -1,46 +1,72 @@
 """The path of a call, as docs/architecture.md gives it."""
 
-import itertools
+import os
 import re
 import sys
 from pathlib import Path
 
 import trio
 
-from mcpsup.config.load import load_config
+import mcpsup
 from mcpsup.observe.streams import Broadcast
 from mcpsup.routing.gateway import open_gateway
 from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.session import Session
+from mcpsup.sidecar.stdio import StdioPeer
 from mcpsup.supervision.caller import Client
-from tests.support.sessions import LEGACY, Peer
 
-ROOT = Path(__file__).parents[1]
-ROW = re.compile(r"(?m)^\| `(\w+\.\w+)` \| `([\w/]+\.py)` \|")
+PAGE = Path(__file__).parents[1] / "docs/architecture.md"
+PACKAGE = Path(mcpsup.__file__).parent
+ROW = re.compile(r"(?m)^\| `(\w+)` \| (.+?) \| `([\w/]+\.py)` \|")
+CALL = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "a__now"}}\n'
+DEMO = {"command": sys.executable, "args": ["-m", "mcpsup.cli.demo_server", "clock"]}
+
+
+def documented():
+    runs = re.split(r"\n\*\*\d\. ", PAGE.read_text())[1:]
+    return [
+        [
+            (owner, function, file)
+            for owner, functions, file in ROW.findall(run)
+            for function in re.findall(r"\w+", functions)
+        ]
+        for run in runs
+    ]
+
+
+def callers(frame):
+    """Those within the package, innermost first."""
+    while (frame := frame.f_back) and (path := Path(frame.f_code.co_filename)).is_relative_to(
+        PACKAGE
+    ):
+        if (owner := frame.f_code.co_qualname.partition(".")[0]) != "Mailbox":
+            yield owner, frame.f_code.co_name, str(path.relative_to(PACKAGE))
 
 
 async def test_a_real_call_takes_the_documented_path(bench):
-    runs = re.split(r"\n\*\*\d\. ", (ROOT / "docs/architecture.md").read_text())[1:]
-    documented = [ROW.findall(run) for run in runs]
-    named, seen = {row for run in documented for row in run}, []
+    stacks = []
 
     def note(frame, event, _):
-        row = (frame.f_code.co_qualname, frame.f_code.co_filename.rpartition("/mcpsup/")[2])
-        if event == "call" and row in named and row not in [one for _, one in seen]:
-            seen.append((trio.lowlevel.current_task(), row))
+        if event == "call" and frame.f_code.co_qualname in ("Mailbox.send", "PipeWriter.write"):
+            stacks.append(list(callers(frame))[::-1])
 
-    demo = {"command": sys.executable, "args": ["-m", "mcpsup.cli.demo_server", "clock"]}
-    config, client, peer = load_config({"mcpServers": {"a": demo}}), Client(), Peer(LEGACY, {})
-    async with trio.open_nursery() as nursery, open_gateway(config, client, Broadcast()) as gateway:
-        peer.session = Session(View(gateway), client, peer.take, nursery)
-        await peer.greet()
-        await gateway.waits.started()
+    (input, requests), (answers, output) = pipes = os.pipe(), os.pipe()
+    for fd in (*pipes[0], *pipes[1]):
+        bench.stack.callback(os.close, fd)
+    config, client = mcpsup.load_config({"mcpServers": {"a": DEMO}}), Client()
+    client.introduce({})
+    async with open_gateway(config, client, Broadcast()) as gateway, trio.open_nursery() as nursery:
+        peer = StdioPeer(input, output)
+        nursery.start_soon(
+            peer.read, Session(View(gateway), client, peer.send, nursery), 999, peer.send
+        )
+        await gateway.waits.ready("a")
         await trio.testing.wait_all_tasks_blocked()
         sys.setprofile(note)
         try:
-            await peer.call("a__now")
+            os.write(requests, CALL)
+            await trio.lowlevel.wait_readable(answers)
         finally:
             sys.setprofile(None)
-    by_task = itertools.groupby(seen, key=lambda step: step[0])
-    assert [[row for _, row in steps] for _, steps in by_task] == documented
-    assert len(documented) == 4
+        nursery.cancel_scope.cancel()
+    assert stacks == documented() and len(stacks) == 4

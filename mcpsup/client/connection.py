@@ -8,8 +8,8 @@ from typing import Any, Final, Protocol
 
 import trio
 
+from mcpsup.client.background_work import BackgroundWork
 from mcpsup.client.exchange import BadReply, Exchange, ignore
-from mcpsup.client.follow_ups import FollowUps
 from mcpsup.client.questions import Questions
 from mcpsup.client.subscriptions import ActiveSubscriptions
 from mcpsup.client.task_follower import TaskFollowers
@@ -68,7 +68,7 @@ class Connection:
         self.subscriptions = ActiveSubscriptions(self, nursery)
         self._questions = Questions(self, self._owner.answer, nursery)
         self._tasks = TaskFollowers(self, self._owner.answer, nursery)
-        self._retries = FollowUps(nursery)
+        self._retries = BackgroundWork(nursery)
 
     def start(self, exchange: Exchange, *, modern: bool | None = None) -> None:
         """Send a request. Raises TypeError if its parameters are not JSON."""

@@ -5,8 +5,8 @@ from typing import Final
 
 import trio
 
+from mcpsup.client.background_work import BackgroundWork
 from mcpsup.client.exchange import BadReply, Exchange, Sender
-from mcpsup.client.follow_ups import FollowUps
 from mcpsup.errors import ServerError
 from mcpsup.protocol import messages, tasks
 from mcpsup.protocol.codec import Json, as_object
@@ -30,7 +30,7 @@ class Questions:
     def __init__(self, connection: Sender, answer: Answer, nursery: trio.Nursery) -> None:
         self._connection = connection
         self._answer = answer
-        self._open = FollowUps(nursery)
+        self._open = BackgroundWork(nursery)
 
     def on_request(self, request: Request, about: Exchange | None) -> None:
         """A legacy server asks with a request of its own."""

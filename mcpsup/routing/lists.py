@@ -11,7 +11,7 @@ from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import CallFailed
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
-from mcpsup.routing import page_calls
+from mcpsup.routing import bare_names
 from mcpsup.routing.waits import Waits
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.lifecycle.events import Wake
@@ -56,7 +56,7 @@ class Lists:
 
     def for_pages(self, server: str | None, among: Container[str] | None) -> list[Entry]:
         """The further tools that are listed to a client that shows MCP Apps."""
-        return list(page_calls.listed(self._table.catalog, server, among))
+        return list(bare_names.listed(self._table.catalog, server, among))
 
     async def refresh(self, server: str | None = None) -> None:
         """Read every list again. A lazy server is started for that."""

@@ -12,7 +12,7 @@ from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Error, NotFound
 from mcpsup.observe.states import AVAILABLE, State
 from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, TOOLS, Kind
-from mcpsup.routing import page_calls
+from mcpsup.routing import bare_names
 from mcpsup.routing.server_index import ServerIndex
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.list_refresher import Refresh
@@ -59,7 +59,7 @@ class Resolver:
             return None if request.audience == "model" and apps.is_app_only(found.item) else found
         # A server that is awaited may yet turn out to have the same bare name.
         if _may_be_bare(request) and self._table.catalog.is_complete:
-            bare = page_calls.find(self._table.catalog, target, request.client.servers)
+            bare = bare_names.find(self._table.catalog, target, request.client.servers)
             return bare if isinstance(bare, Entry) else None
         is_passed = kind is None or self._policy.passes_unknown_names
         return Entry(server, target, target) if server is not None and is_passed else None
@@ -98,7 +98,7 @@ class Resolver:
         if request.server is not None and self._leaves_to_server(request, request.server):
             return Entry(request.server, request.target, request.target)
         if _may_be_bare(request) and (
-            bare := page_calls.find(catalog, request.target, request.client.servers)
+            bare := bare_names.find(catalog, request.target, request.client.servers)
         ):
             return bare
         guess = self._guess(request) if kind is RESOURCES else None

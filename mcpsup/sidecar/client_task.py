@@ -43,7 +43,7 @@ class ClientTask:
         self.patience = patience  # how long a drain waits for it
         self.id = secrets.token_urlsafe(24)
         self.owner = None if client.anonymous else client  # without one, its id is its key
-        self.created = trio.current_time()
+        self.created = self.last_asked_for = trio.current_time()
         self.outcome: Outcome | None = None
         self.was_fetched = False
         self.questions = OpenQuestions(self.note_change)

@@ -166,7 +166,9 @@ class PendingCalls:
 
     def _on_task(self, pending: _PendingCall, server_task: ServerTask) -> None:
         """If the call is parked, the next news of its task will do."""
-        if pending.task is not None:
+        if pending.task is not None and self._view.tasks.is_abandoned(pending.task):
+            pending.reply.cancel("its client no longer asks for it")
+        elif pending.task is not None:
             pending.task.note_change()
         elif pending.inbound.open:
             self._give_task(pending, server_task)

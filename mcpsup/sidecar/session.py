@@ -301,7 +301,7 @@ class Session:
         """What mcpsup does not know has a route only in front of one server."""
         server = self._view.server
         if server is None and method == "notifications/tasks/status":
-            server = self._to_client.hosted_tasks.server_of(params)
+            server = self._to_client.client_run_tasks.server_of(params)
         if server is not None:
             if self.revision is None and self._client.anonymous:
                 self._introduce(MODERN, {}, None)

@@ -11,8 +11,8 @@ from mcpsup.protocol.revisions import KINDS, Kind
 from mcpsup.sidecar import task_requests
 from mcpsup.sidecar.client_task import ClientTask
 from mcpsup.sidecar.client_view import View
-from mcpsup.sidecar.extension_filters import ExtensionFilters
 from mcpsup.sidecar.inbound_request import InboundRequest
+from mcpsup.sidecar.listen_passthrough import ListenPassthrough
 from mcpsup.sidecar.task_store import MAX_TASKS
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.request import CallRequest
@@ -39,7 +39,7 @@ class ListenRequests:
         held_tasks = self._tasks_among(asked.get(_TASKS), inbound)
         uris = self._wanted[inbound] = _uris_in(asked)
         unknown = {name: value for name, value in asked.items() if name not in _KNOWN}
-        extension = ExtensionFilters(inbound, partial(_tell, inbound))
+        extension = ListenPassthrough(inbound, partial(_tell, inbound))
 
         def on_task(task: ClientTask) -> None:
             _tell(inbound, "notifications/tasks", task.details())

@@ -69,7 +69,13 @@ class TaskStore:
         task = self._by_owner.get(_owner(client), {}).get(id) if isinstance(id, str) else None
         if task is None or self._has_expired(task):
             raise ServerError(messages.INVALID_PARAMS, "the task is unknown, or has expired")
+        task.last_asked_for = trio.current_time()
         return task
+
+    def is_abandoned(self, task: ClientTask) -> bool:
+        """A client without an identity has no session whose end would cancel its tasks."""
+        is_old = trio.current_time() > task.last_asked_for + MAX_KEPT_FOR
+        return task.owner is None and is_old and not task.listeners
 
     def of(self, client: Client) -> list[ClientTask]:
         held = self._by_owner.get(client, {})

@@ -9,8 +9,8 @@ import attrs
 from mcpsup.errors import ServerError
 from mcpsup.protocol import messages, methods, tasks
 from mcpsup.protocol.codec import Json
+from mcpsup.sidecar.client_run_tasks import ClientRunTasks
 from mcpsup.sidecar.client_task import ClientTask
-from mcpsup.sidecar.hosted_tasks import HostedTasks
 from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.sidecar.pending_calls import PendingCalls
 from mcpsup.sidecar.questions import Questions
@@ -36,7 +36,7 @@ class ToClient:
         self._calls = calls
         self._listens = listens
         self.questions = Questions()  # to a legacy client
-        self.hosted_tasks = HostedTasks()
+        self.client_run_tasks = ClientRunTasks()
         self.is_greeted = False  # `initialize` has been answered
         self._early: deque[Json] = deque(maxlen=_MAX_EARLY)  # notifications from before that
 
@@ -60,8 +60,8 @@ class ToClient:
             self._early.append(message)
 
     async def ask(self, question: Question, calls: Sequence[Reply]) -> Json:
-        self.hosted_tasks.check(question)
-        return self.hosted_tasks.on_answer(question, await self._ask(question, calls))
+        self.client_run_tasks.check(question)
+        return self.client_run_tasks.on_answer(question, await self._ask(question, calls))
 
     async def _ask(self, question: Question, calls: Sequence[Reply]) -> Json:
         if (held := self._calls.task_of(calls)) is not None:

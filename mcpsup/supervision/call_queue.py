@@ -13,12 +13,12 @@ from mcpsup.errors import CallFailed, Error, FailureKind
 from mcpsup.observe.events import CallResent
 from mcpsup.protocol.codec import as_number
 from mcpsup.supervision import call_failures
+from mcpsup.supervision.backlog_progress import BacklogProgress
 from mcpsup.supervision.call import Call, Timeout
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.exchanges import Exchanges
 from mcpsup.supervision.input_request import InputRequest
-from mcpsup.supervision.last_advance import LastAdvance
 from mcpsup.supervision.messages import (
     Answered,
     Cancelled,
@@ -66,7 +66,7 @@ class CallQueue:
         self._tasks_due = math.inf
         self._generation = 0  # how many workers have been attached
         self._notices = RestartNotices(config.name)
-        self._progress = LastAdvance()
+        self._progress = BacklogProgress()
         self._watchers = trio.lowlevel.ParkingLot()
         self.sent: SentCalls | None = None  # while a worker is attached
         self.last_used = trio.current_time()

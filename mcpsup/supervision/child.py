@@ -24,7 +24,6 @@ from mcpsup.protocol.codec import Json
 from mcpsup.supervision import call_failures, messages, monitors
 from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.client_delivery import ClientDelivery
-from mcpsup.supervision.client_notifications import ClientNotifications
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.lifecycle import actions, events, phases, transitions
@@ -32,6 +31,7 @@ from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.roots_gate import RootsHistory
 from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
+from mcpsup.supervision.unknown_notifications import UnknownNotifications
 from mcpsup.supervision.worker import Worker, WorkerContext
 from mcpsup.transports.base import Failure
 
@@ -93,7 +93,7 @@ class Child:
             self._post, parent.publish, self.queue, clients, parent.roots_history
         )
         self.negotiator = self._new_negotiator()
-        self._notifications = ClientNotifications()
+        self._notifications = UnknownNotifications()
         self._numbers = itertools.count(1)
         self._monitors: list[trio.CancelScope] = []
 

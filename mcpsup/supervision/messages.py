@@ -15,7 +15,7 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import Era
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.caller import Client
-from mcpsup.supervision.extension_listens import ExtensionListen
+from mcpsup.supervision.forwarded_listens import ForwardedListen
 from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.reply import Reply, Route
@@ -78,7 +78,7 @@ class ClientNotified(Struct, frozen=True):
 
 class Listen(Struct, frozen=True):
     client: Client
-    listen: ExtensionListen
+    listen: ForwardedListen
     is_open: bool  # or it has ended
 
 

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange, ignore
+from mcpsup.supervision.backlog_progress import BacklogProgress
 from mcpsup.supervision.call import Call, Timeout
 from mcpsup.supervision.caller import Client
-from mcpsup.supervision.last_advance import LastAdvance
 from mcpsup.supervision.messages import AnsweredLate
 from mcpsup.supervision.recent_callers import RecentCallers
 
@@ -41,7 +41,7 @@ class SentCalls:
     def __init__(
         self,
         connection: Connection,
-        progress: LastAdvance,
+        progress: BacklogProgress,
         *,
         is_remote: bool,
         times_own_calls: bool,

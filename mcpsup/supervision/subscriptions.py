@@ -12,7 +12,7 @@ from mcpsup.protocol.revisions import enclosing, severity
 from mcpsup.supervision import call_failures
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.client_registry import ClientRegistry
-from mcpsup.supervision.extension_listens import ExtensionListen, ExtensionListens
+from mcpsup.supervision.forwarded_listens import ForwardedListen, ForwardedListens
 
 MAX_URIS: Final = 10_000
 
@@ -27,12 +27,12 @@ class Subscriptions:
         self._subscribers: dict[str, dict[Client, str]] = {}
         self._by_client: dict[Client, dict[str, set[str]]] = {}  # the same, the other way round
         self._requests: Counter[tuple[str, Client]] = Counter()  # that have not failed
-        self._extension_listens = ExtensionListens()
+        self._forwarded_listens = ForwardedListens()
         self._connection: Connection | None = None
 
     @property
     def has_subscribers(self) -> bool:
-        return bool(self._subscribers or self._extension_listens)
+        return bool(self._subscribers or self._forwarded_listens)
 
     def subscribe(self, client: Client, own: str, exposed: str) -> None:
         if own not in self._subscribers and len(self._subscribers) >= MAX_URIS:
@@ -66,8 +66,8 @@ class Subscriptions:
             if self._connection is not None and not self._connection.is_closed:
                 self._connection.subscriptions.unsubscribe(own)
 
-    def listen(self, listen: ExtensionListen, *, is_open: bool) -> None:
-        listens = self._extension_listens
+    def listen(self, listen: ForwardedListen, *, is_open: bool) -> None:
+        listens = self._forwarded_listens
         (listens.add if is_open else listens.remove)(listen, self._connection)
 
     def take_over(self, other: "Subscriptions") -> None:
@@ -80,7 +80,7 @@ class Subscriptions:
             for client, exposed in clients.items():
                 self.subscribe(client, own, exposed)
                 other.unsubscribe(client, exposed)
-        for listen in list(other._extension_listens):
+        for listen in list(other._forwarded_listens):
             other.listen(listen, is_open=False)
             self.listen(listen, is_open=True)
 
@@ -105,7 +105,7 @@ class Subscriptions:
             return
         self._connection = connection
         self.update_log_level()
-        self._extension_listens.restore(connection)
+        self._forwarded_listens.restore(connection)
         for uri in self._subscribers:
             connection.start(Exchange("resources/subscribe", {"uri": uri}, on_done))
         if not unanswered:

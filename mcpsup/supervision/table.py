@@ -16,7 +16,7 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import Era, Kind
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.era_lists import EraLists
-from mcpsup.supervision.startup import Startup
+from mcpsup.supervision.first_starts import Startup
 from mcpsup.text import quoted, suggestion
 
 

@@ -326,3 +326,15 @@ async def test_a_session_is_busy_with_a_task_for_max_timeout_at_most(autojump_cl
         await begin(peer, work=10**5)
         await peer.session.drained()
         assert trio.current_time() < 310 and not peer.session.is_busy
+
+
+async def test_a_task_without_a_session_is_cancelled_once_nobody_asks(monkeypatch, autojump_clock):
+    monkeypatch.setattr(task_store, "MAX_KEPT_FOR", 100)
+    async with share(server := TaskServer(modern=True, protocol="modern")) as join:
+        peer = await join(MODERN, capabilities=ABLE, anonymous=True)
+        id = await begin(peer, ask=1)
+        for _ in range(3):
+            await trio.sleep(90)
+            assert await status(peer, id) == "input_required"
+        await trio.sleep(110)
+        assert server.tasks["1"]["is_cancelled"]

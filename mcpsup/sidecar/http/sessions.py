@@ -10,7 +10,7 @@ from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS
 from mcpsup.sidecar.client_view import View
-from mcpsup.sidecar.http import event_ids, stateful
+from mcpsup.sidecar.http import event_ids, stateful_servers
 from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.event_ids import EventId
 from mcpsup.sidecar.http.outbox import Outbox
@@ -64,7 +64,10 @@ class HttpSession:
     async def until_gone(self) -> None:
         """A client that only listens must answer pings, if it may be holding a process."""
         await self._presence.until_gone(
-            lambda: self._is_working or (self._is_listening and not stateful.servers(self._view)),
+            lambda: (
+                self._is_working
+                or (self._is_listening and not stateful_servers.servers(self._view))
+            ),
             self._ping,
         )
 

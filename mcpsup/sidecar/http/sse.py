@@ -4,7 +4,7 @@ import secrets
 
 from mcpsup.protocol.messages import Malformed, Request
 from mcpsup.sidecar.client_view import View
-from mcpsup.sidecar.http import stateful
+from mcpsup.sidecar.http import stateful_servers
 from mcpsup.sidecar.http.app import HttpApp, SseSession
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import RequestRefused
@@ -33,7 +33,7 @@ async def _stream(app: HttpApp, view: View, connection: HttpConnection) -> None:
     app.sse_sessions[query] = SseSession(client, session, outbox, presence := Presence())
 
     def is_spared() -> bool:  # a modern client cannot be pinged
-        return session.is_busy or client.is_modern or not stateful.servers(view)
+        return session.is_busy or client.is_modern or not stateful_servers.servers(view)
 
     async def drop_when_gone() -> None:
         await presence.until_gone(is_spared, lambda: outbox.put(ping_request()))

@@ -8,7 +8,7 @@ from mcpsup.protocol.codec import as_object
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request
 from mcpsup.protocol.revisions import LEGACY, MODERN
 from mcpsup.sidecar.client_view import View
-from mcpsup.sidecar.http import event_ids, stateful
+from mcpsup.sidecar.http import event_ids, stateful_servers
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.connection import HttpConnection
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
@@ -160,11 +160,13 @@ async def _post_modern(
         return
     reply = PostResponse(app, connection, head, request, lambda message: None, {}, _MODERN_STATUS)
     if methods.lookup(request.method).lists is not None:
-        view = stateful.for_modern_lists(view, app.unlisted_servers)
+        view = stateful_servers.for_modern_lists(view, app.unlisted_servers)
     session = Session(view, Client(anonymous=True), reply.send, app.nursery)
     try:
         if request.method == "server/discover":
-            session.receive(request, lambda one: reply.finish(stateful.steer_to_legacy(view, one)))
+            session.receive(
+                request, lambda one: reply.finish(stateful_servers.steer_to_legacy(view, one))
+            )
         else:
             session.receive(request, reply.finish)
         if request.method == "subscriptions/listen":

@@ -11,7 +11,7 @@ from trio_websocket import ConnectionClosed, WebSocketConnection
 
 from mcpsup.protocol import messages
 from mcpsup.sidecar.client_view import View
-from mcpsup.sidecar.http import stateful
+from mcpsup.sidecar.http import stateful_servers
 from mcpsup.sidecar.http.app import HttpApp
 from mcpsup.sidecar.http.body_budget import SMALL_BODY, BodyBudget, BodyDeadline
 from mcpsup.sidecar.http.connection import LINGER, WRITE_WAIT, HttpConnection
@@ -160,7 +160,8 @@ async def _exchange_messages(
 
     async def drop_when_gone() -> None:
         await stream.presence.until_gone(
-            lambda: session.is_busy or not stateful.servers(view), lambda: nursery.start_soon(ping)
+            lambda: session.is_busy or not stateful_servers.servers(view),
+            lambda: nursery.start_soon(ping),
         )
         outbox.drop()
 

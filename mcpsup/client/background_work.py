@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable
 import trio
 
 
-class FollowUps:
+class BackgroundWork:
     """Runs some work for each key, until it is done or cancelled, or the connection ends."""
 
     def __init__(self, nursery: trio.Nursery) -> None:

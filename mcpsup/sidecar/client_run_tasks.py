@@ -10,7 +10,7 @@ from mcpsup.supervision.caller import Question
 _MAX_REMEMBERED: Final = 10_000
 
 
-class HostedTasks:
+class ClientRunTasks:
     """Keeps each to the server that asked for it, since the client takes all servers for one."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from mcpsup.protocol.codec import Json
 
 
 @attrs.frozen(eq=False)
-class ExtensionListen:
+class ForwardedListen:
     """What one client listens for. The callbacks run in other tasks, and must not raise."""
 
     filters: Json
@@ -20,19 +20,19 @@ class ExtensionListen:
     on_end: Callable[[], object]  # the server has refused or ended it
 
 
-class ExtensionListens:
+class ForwardedListens:
     """Keeps each open at the server, also across its restarts."""
 
     def __init__(self) -> None:
-        self._open: dict[ExtensionListen, Exchange | None] = {}
+        self._open: dict[ForwardedListen, Exchange | None] = {}
 
     def __len__(self) -> int:
         return len(self._open)
 
-    def __iter__(self) -> Iterator[ExtensionListen]:
+    def __iter__(self) -> Iterator[ForwardedListen]:
         return iter(self._open)
 
-    def add(self, listen: ExtensionListen, connection: Connection | None) -> None:
+    def add(self, listen: ForwardedListen, connection: Connection | None) -> None:
         self._open[listen] = None
         if connection is None or connection.is_closed:
             return
@@ -53,7 +53,7 @@ class ExtensionListens:
         )
         connection.start(exchange)
 
-    def remove(self, listen: ExtensionListen, connection: Connection | None) -> None:
+    def remove(self, listen: ForwardedListen, connection: Connection | None) -> None:
         if (exchange := self._open.pop(listen, None)) and connection is not None:
             connection.abandon(exchange, reason="the client no longer listens")
 

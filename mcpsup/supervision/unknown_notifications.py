@@ -10,7 +10,7 @@ MAX_WAITING: Final = 1024
 _MAX_WAITING_BYTES: Final = 16 * 2**20
 
 
-class ClientNotifications:
+class UnknownNotifications:
     """Sends them at once, or keeps them until a worker is ready. Past a limit they are dropped."""
 
     def __init__(self) -> None:

@@ -10,14 +10,14 @@ from mcpsup.protocol import capabilities
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.supervision.caller import Client
-from mcpsup.supervision.extension_listens import ExtensionListen
+from mcpsup.supervision.forwarded_listens import ForwardedListen
 from mcpsup.supervision.messages import Listen
 
 _ACKNOWLEDGEMENT_WAIT: Final = 10
 _MAX_EARLY: Final = 100
 
 
-class ExtensionFilters:
+class ListenPassthrough:
     """Has the server listened to, and keeps what comes until the client has been acknowledged."""
 
     def __init__(self, inbound: InboundRequest, tell: Callable[[str, Json], None]) -> None:
@@ -34,7 +34,7 @@ class ExtensionFilters:
             yield
             return
         stated = capabilities.of_client(self._inbound.capabilities)
-        listen = ExtensionListen(filters, stated, client.identity, self._take, self._on_end)
+        listen = ForwardedListen(filters, stated, client.identity, self._take, self._on_end)
         (clients := self._inbound.view.gateway.clients).pass_on(
             server, Listen(client, listen, True)
         )

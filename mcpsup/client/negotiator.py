@@ -39,6 +39,7 @@ class VersionNegotiator:
     """Opens one server's connections, and keeps what it learns from one to the next."""
 
     protocol: str
+    _is_remote: bool
     # Whether each request stands alone, so that the first does not decide the era of the rest.
     _is_http: bool
     _seeks_both: bool  # clients of either era may come
@@ -53,7 +54,8 @@ class VersionNegotiator:
     @classmethod
     def of(cls, config: ServerConfig, *, seeks_both: bool) -> "VersionNegotiator":
         is_http = config.url.startswith("http") and config.type != "sse"
-        return cls(config.protocol, is_http, seeks_both and config.protocol == "auto")
+        is_remote = bool(config.url) and config.type != "sse"  # which only the legacy era has
+        return cls(config.protocol, is_remote, is_http, seeks_both and config.protocol == "auto")
 
     def may_speak(self, era: Era) -> bool:
         """Whether a connection in that era is worth trying."""
@@ -69,8 +71,8 @@ class VersionNegotiator:
         """Another process of the server has refused it."""
         self._refused = era
 
-    def skip_probe(self) -> None:
-        """Another process serves the other era, so a probe must not decide this one's."""
+    def note_modern(self) -> None:
+        """It is known to speak the modern era, so no probe need decide a process's era."""
         self._has_modern = True
 
     def forget_era(self) -> None:
@@ -135,7 +137,7 @@ class VersionNegotiator:
         """The revision to ask for."""
         if self.protocol not in ("auto", "legacy", "modern"):
             return self.protocol
-        wanted = profile.revision or (MODERN if self._is_http else LEGACY[0])
+        wanted = profile.revision or (MODERN if self._is_remote else LEGACY[0])
         era = era_of(wanted) if self.protocol == "auto" else self.protocol
         if era == self._refused:
             era = "legacy" if era == "modern" else "modern"

@@ -83,6 +83,7 @@ class Actor:
             self._to_spawn.append,
             self._on_child_change,
             self._on_child_start,
+            lambda child: self._children.retry_as_modern(child),
             lambda refresh: inbox(Listing(self, refresh)),
             self.stats,
             RootsHistory(),
@@ -171,14 +172,15 @@ class Actor:
         """A client's own, or with None one for the clients of the other era."""
 
         def publish(refresh: Refresh) -> None:
-            if child is self._children.eras.second:
+            if child is self._children.eras.second and sole is None:
                 self._inbox(Listing(self, refresh, is_second=True))
             else:  # the catalog is the same for all clients of an era
                 refresh.done.set()
 
+        sole = client or self._context.sole_client
         readers = self._context.log_clients if client is None else [client]
-        clients = ClientRegistry(config.name, client, readers, self._roots)
-        serves = f"{config.protocol} clients" if client is None else client.name
+        clients = ClientRegistry(config.name, sole, readers, self._roots)
+        serves = f"the {config.protocol} era" if client is None else client.name
         parent = replace(self._parent, publish=publish, serves=serves)
         child = Child(config, self._context, parent, clients)
         return child
@@ -187,9 +189,7 @@ class Actor:
         is_given_up = self._children.on_start(child, failure)
         if is_given_up and failure is not None and not child.negotiator.was_refused:
             era = child.config.protocol
-            message = (
-                f"{era} clients are served in the other era, since a second copy {failure.cause}"
-            )
+            message = f"it is not served in the {era} era, since a second copy {failure.cause}"
             self._context.emit(Warned(server=self.name, message=message))
 
     def _on_child_change(self, child: Child) -> None:

@@ -29,8 +29,8 @@ def cut_off(server: str, why: str) -> CallFailed:
     return CallFailed("outcome_unknown", server, message)
 
 
-def timed_out(server: str, waited: float) -> CallFailed:
-    advice = 'If it needs longer, raise "timeout".'
+def timed_out(server: str, waited: float, key: str) -> CallFailed:
+    advice = f'If it needs longer, raise "{key}".'
     message = f"no answer within {seconds(waited)}. {_CHECK_FIRST} {advice}"
     return CallFailed("timeout", server, message)
 

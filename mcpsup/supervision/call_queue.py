@@ -11,6 +11,7 @@ from mcpsup.client.exchange import Exchange
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, FailureKind
 from mcpsup.observe.events import CallResent
+from mcpsup.protocol import tasks
 from mcpsup.protocol.codec import as_number
 from mcpsup.supervision import call_failures
 from mcpsup.supervision.backlog_progress import BacklogProgress
@@ -31,7 +32,7 @@ from mcpsup.supervision.messages import (
     Unblocked,
 )
 from mcpsup.supervision.replay import may_resend
-from mcpsup.supervision.reply import Outcome
+from mcpsup.supervision.reply import Outcome, Reply, Withdrawn
 from mcpsup.supervision.request import CallRequest
 from mcpsup.supervision.restart_notices import RestartNotices
 from mcpsup.supervision.sent_calls import SentCalls
@@ -54,6 +55,7 @@ class CallQueue:
         clients: ClientRegistry,
         post: Post,
         why_not_ready: Callable[[], str],
+        modern_taker: Callable[[], Callable[[Submit], None] | None],
     ) -> None:
         self._config = config
         self._context = context
@@ -61,6 +63,7 @@ class CallQueue:
         self._post = post
         self._exchanges = Exchanges(config.name, clients, context.rules, post)
         self._why_not_ready = why_not_ready
+        self._modern_taker = modern_taker
         self._waiting = OrderedDict[Call, None]()  # a queue from which any member can leave
         self._accepts_calls: Callable[[], bool] = _never
         self._tasks_due = math.inf
@@ -188,6 +191,10 @@ class CallQueue:
             self._on_unanswered(call, exchange, error)
             return
         if error is not None:
+            needs_modern = exchange.capabilities is None and tasks.is_missing_extension(error)
+            if needs_modern and not exchange.rounds and (take := self._modern_taker()):
+                take(self._let_go(call))
+                return
             self._clients.note_url_elicitations_in(error, request.client)
             self._end(call, error)
             return
@@ -288,8 +295,11 @@ class CallQueue:
         self._note_use(call, sent)
         if not request.is_probe:
             sent.abandon(call, exchange)
-        waited = trio.current_time() - request.created
-        self._end(call, call_failures.timed_out(self._config.name, waited))
+        waited, timeout = trio.current_time() - request.created, call.timeout
+        key = (
+            "maxTimeout" if timeout.deadline >= timeout.limit and not request.timeout else "timeout"
+        )
+        self._end(call, call_failures.timed_out(self._config.name, waited, key))
 
     # Calls that get no answer.
 
@@ -401,14 +411,17 @@ class CallQueue:
             self._end(call, self._not_sent(call) if call.deliveries else error())
 
     def hand_over(self, is_moving: Callable[[CallRequest], bool]) -> list[Submit]:
-        """Give up waiting calls that no worker has seen, for another child to take."""
-        calls = [one for one in self._waiting if not one.reply.attempts and is_moving(one.request)]
+        """Give up waiting calls that no server has run, for another child to take."""
+        calls = [one for one in self._waiting if not one.deliveries and is_moving(one.request)]
         for call in calls:
             del self._waiting[call]
-            self._context.deadlines.discard(call.timer)
-            for undo in call.on_failure:
-                undo()
-        return [Submit(one.request, one.route, one.reply) for one in calls if not one.reply.is_done]
+        return [self._let_go(call) for call in calls]
+
+    def _let_go(self, call: Call) -> Submit:
+        """Messages about it may still come, and must find a call that has ended."""
+        submit, call.reply = Submit(call.request, call.route, call.reply), Reply()
+        self._end(call, Withdrawn())
+        return submit
 
     def reconfigure(self, config: ServerConfig) -> None:
         self._config = config

@@ -51,6 +51,7 @@ class ChildContext(Struct, frozen=True):
     on_change: Callable[["Child"], None]  # of the phase
     # Its start has come to an end, good or bad, and its waiting calls may yet be moved.
     on_start: Callable[["Child", Failure | None], None]
+    retry_as_modern: Callable[["Child"], "Child | None"]  # gives the child for that
     publish: Callable[[Refresh], object]
     stats: CallStats
     roots_history: RootsHistory
@@ -75,7 +76,9 @@ class Child:
     ) -> None:
         self.config = config
         self.clients = clients
-        self.queue = CallQueue(config, context, clients, self._post, self.why_not_ready)
+        self.queue = CallQueue(
+            config, context, clients, self._post, self.why_not_ready, self._modern_taker
+        )
         self.subscriptions = Subscriptions(config.name, clients)
         self.standby = Standby()
         self.worker: Worker | None = None
@@ -127,6 +130,8 @@ class Child:
     # Messages for the server as a whole, which the actor passes on.
 
     def admit(self, submit: messages.Submit) -> None:
+        if submit.reply.is_done:
+            return
         if not self.takes_calls:
             submit.reply.set(self.refusal())
             return
@@ -386,6 +391,10 @@ class Child:
                     yield partial(monitors.grows_too_large, self.queue, self.worker, size)
                 if config.standby and self.standby.worker is None:
                     yield partial(monitors.standby_is_due, self.standby.not_before)
+
+    def _modern_taker(self) -> Callable[[messages.Submit], None] | None:
+        child = self._parent.retry_as_modern(self)
+        return child.admit if child else None
 
     def _new_negotiator(self) -> VersionNegotiator:
         is_shared = self.clients.sole is None and not self.config.stateful

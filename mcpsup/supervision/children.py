@@ -64,6 +64,8 @@ class Children:
         shared = self.shared
         if client is shared.clients.sole:
             return shared
+        if not shared.config.stateful and client.revision is None:  # such as `mcpsup call`
+            return shared
         if not shared.config.stateful:
             self.eras.meet(era := era or _era_of(client), is_call=True)
             return self.eras.child_for(era) if shared.takes_calls else shared
@@ -94,7 +96,7 @@ class Children:
         if is_relaunch:
             self.eras.try_again()
             if self.eras.second is not None:
-                self.shared.negotiator.skip_probe()
+                self.shared.negotiator.note_modern()
 
     def on_start(self, child: Child, failure: Failure | None) -> bool:
         """A start shows which eras the server speaks. True if the second child is given up."""
@@ -105,6 +107,12 @@ class Children:
         if is_given_up := child is self.eras.second and failure is not None and is_new:
             self._dismiss_second(events.Retire("none"))
         return is_given_up
+
+    def retry_as_modern(self, source: Child) -> Child | None:
+        """The child for a call that a legacy process has refused for want of modern tasks."""
+        child = self.eras.modern_child() if source is self.shared else self.shared
+        is_modern = child is not self.shared or self.shared.negotiator.era == "modern"
+        return child if is_modern and not self.shared.config.stateful else None
 
     def dismiss(self, client: Client, retire: events.Retire) -> None:
         """End a client's own child, if it has one."""

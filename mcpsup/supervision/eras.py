@@ -31,12 +31,23 @@ class Eras:
         return second if second is not None and second.config.protocol == era else self._shared
 
     def meet(self, era: Era, *, is_call: bool) -> None:
-        self.met.add(era)
         state = self._shared.state
-        self.arrange(may_start=state is State.READY or (is_call and state is State.IDLE))
+        if is_call and state is State.IDLE and self.second is None:
+            self.met.clear()  # it has no process, so the next may as well be this client's
+        self.met.add(era)
+        self.arrange(may_start=state is State.READY)
+
+    def modern_child(self) -> Child | None:
+        """For a tool that a server of both eras runs only as a modern task, as FastMCP does."""
+        shared = self._shared
+        shared.negotiator.note_modern()
+        is_possible = shared.negotiator.may_speak("modern") and not shared.config.stateful
+        if self.second is None and is_possible and not self._has_given_up and shared.takes_calls:
+            self._start_second("modern")
+        return None if (child := self.child_for("modern")) is shared else child
 
     def arrange(self, *, may_start: bool) -> None:
-        """A second child must not start beside one that is crashing, or at rest without a need."""
+        """A second child must not start beside one that is crashing, or at rest."""
         shared, opened = self._shared, self._shared.negotiator.era
         if self.second is not None or shared.clients.sole is not None or shared.config.stateful:
             return
@@ -54,8 +65,11 @@ class Eras:
             shared.reopen()
         elif may_start and shared.takes_calls and not self._has_given_up:
             shared.clients.era = opened
-            self.second = self._new(in_era(shared.config, other))
-            self.second.step(events.Start())
+            self._start_second(other)
+
+    def _start_second(self, era: Era) -> None:
+        self.second = self._new(in_era(self._shared.config, era))
+        self.second.step(events.Start())
 
     def drop_second(self) -> None:
         """No other is started until `try_again`, nor ever if the server has refused its era."""

@@ -104,7 +104,7 @@ async def test_the_library_gets_the_result_and_answers_questions(modern, autojum
 async def test_a_waiting_caller_has_max_timeout_and_a_held_task_has_none(modern, autojump_clock):
     async with connect(TaskServer(modern=modern, timeout=4, maxTimeout=20)) as peer:
         id = await begin(peer, work=100)
-        assert (await peer.call("a__job", work=100))["_meta"]["mcpsup/failure"]["kind"] == "timeout"
+        assert 'raise "maxTimeout"' in (await peer.call("a__job", work=100))["content"][0]["text"]
         assert (await fetch(peer, id))["result"]["content"] == text("done")["content"]
 
 

@@ -3,9 +3,13 @@
 import pytest
 import trio
 
+from mcpsup import ServerError
+from mcpsup.supervision.caller import Client
+from mcpsup.supervision.request import CallRequest
 from tests.support.eras import BothEras
-from tests.support.memory import MODERN, Server, config_of, refuse, supervise, tool
+from tests.support.memory import MODERN, Server, config_of, outcome, refuse, supervise, tool
 from tests.support.sessions import LEGACY, connect, share
+from tests.support.tasks import EXTENSION
 
 ERAS = {LEGACY: "legacy", MODERN: "modern"}
 in_both_orders = pytest.mark.parametrize(("first", "second"), [(LEGACY, MODERN), (MODERN, LEGACY)])
@@ -220,3 +224,49 @@ async def test_a_subscription_outlasts_the_second_copy(first, second, autojump_c
         server.process.touch("a://doc")
         await trio.sleep(1)
         assert len(server.alive) == 1 and peer.notifications("resources/updated")
+
+
+@in_both_orders
+async def test_an_idle_server_wakes_in_its_callers_era_and_only_once(first, second, autojump_clock):
+    async with share(server := BothEras(idleStop=10)) as join:
+        server.is_exclusive, one = True, await join(first)
+        await era_for(one)
+        await trio.sleep(60)
+        assert await era_for(await join(second)) == ERAS[second]
+        assert (await one.call("a__read"))["content"][0]["text"] == ERAS[second]
+        assert server.eras == [ERAS[second]]
+
+
+async def test_the_command_line_uses_the_process_that_there_is(autojump_clock):
+    async with share(server := BothEras()) as join:
+        await era_for(peer := await join(MODERN))
+        result = await peer.gateway.calls.call(
+            CallRequest(Client(), "tools/call", {"name": "a__read"})
+        )
+        assert result["content"][0]["text"] == "modern" and server.eras == ["modern"]
+
+
+async def needs_modern_tasks(process, request):
+    if process.era == "legacy" and request["params"]["name"] == "write":
+        raise ServerError(-32021, "this needs a task", {"requiredCapabilities": EXTENSION})
+    return await process.usual(request)
+
+
+async def test_a_tool_that_runs_only_as_a_modern_task_gets_a_modern_process(autojump_clock):
+    async with supervise(server := BothEras(on={"tools/call": needs_modern_tasks})) as sup:
+        for _ in range(2):
+            assert [(await sup.call_tool(f"a__{name}")).text for name in ("write", "read")] == [
+                "modern",
+                "legacy",
+            ]
+        assert server.eras == ["legacy", "modern"]
+        assert "a__only_modern" not in [tool.name for tool in await sup.list_tools()]
+
+
+@pytest.mark.parametrize("settings", [{}, {"protocol": "legacy"}, {"stateful": True}])
+async def test_without_a_modern_process_that_tools_refusal_stands(settings, autojump_clock):
+    server = BothEras(on={"tools/call": needs_modern_tasks}, **settings)
+    server.is_exclusive = True
+    async with supervise(server) as sup:
+        assert (await outcome(sup.call_tool("a__write"))).code == -32021
+        assert len(server.processes) == (1 if settings else 2)

@@ -17,8 +17,9 @@ SLOW = tuple(
     for line in Path(__file__).with_name("slow.txt").read_text().splitlines()
     if line.startswith("tests/")
 )
-# Generated inputs take long, and a plain `pytest` ignores the other folders.
-NOT_FAST_FOLDERS = {"fuzz", "simulation", "interop", "hosts", "limits"}
+# Generated, large or on-disk inputs take long, and a plain `pytest` ignores the other folders.
+NOT_FAST_FOLDERS = {"fuzz", "simulation", "cli", "config", "interop", "hosts", "limits"}
+NOT_FAST_FILES = {"test_scale", "test_structure", "test_websocket_limits"}
 # Fixtures and names that mean real processes, real sockets, which wait in real time, or seeds.
 NOT_FAST_NAMES = {"bench", "subprocess", "executable", "remote", "listening", "simulate"}
 NO_PROCESSES = "a test that starts a process must use the fixture `bench`"
@@ -43,8 +44,10 @@ def _is_fast(item):
     names = item.function.__code__.co_names
     called = filter(inspect.isfunction, map(vars(item.module).get, names))
     uses = {*item.fixturenames, *names, *(name for one in called for name in one.__code__.co_names)}
-    is_generated = item.path.parent.name in NOT_FAST_FOLDERS or is_hypothesis_test(item.function)
-    return not is_generated and uses.isdisjoint(NOT_FAST_NAMES)
+    is_elsewhere = item.path.parent.name in NOT_FAST_FOLDERS or item.path.stem in NOT_FAST_FILES
+    return not (is_elsewhere or is_hypothesis_test(item.function)) and uses.isdisjoint(
+        NOT_FAST_NAMES
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -4,15 +4,14 @@ import hashlib
 import re
 from typing import Final
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.config.model import ServerConfig
 
 _HASH_LENGTH: Final = 6
 
 
-@attrs.frozen
-class Naming:
+class Naming(Struct, frozen=True):
     """Builds exposed names from the name template, within the limit on their length."""
 
     template: str

@@ -1,7 +1,6 @@
 """The results of `resources/read`, for as long as their servers allow."""
 
-import attrs
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from mcpsup.config.model import CacheConfig
 from mcpsup.protocol import codec, repair
@@ -12,8 +11,7 @@ from mcpsup.protocol.revisions import is_within
 _Key = tuple[str, str, int | None]
 
 
-@attrs.frozen
-class Read:
+class Read(Struct, frozen=True):
     """A read on its way to a server."""
 
     server: str

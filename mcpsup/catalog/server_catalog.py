@@ -1,22 +1,22 @@
 """What one server offers."""
 
 import attrs
+from msgspec import Struct, field
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, Kind
 
 
-@attrs.define(eq=False)
-class ServerCatalog:
+class ServerCatalog(Struct, eq=False):
     """One server's tools, prompts, resources and templates, as it last listed them."""
 
     config: ServerConfig
     position: int  # lower for a server that is earlier in the config
     stem: str  # what all of its exposed names start with
     # By the server's own name or URI, in the order first seen.
-    items: dict[Kind, dict[str, Json]] = attrs.Factory(lambda: {kind: {} for kind in KINDS})
-    all_tools: dict[str, Json] = attrs.Factory(dict)  # before the allow and deny lists
+    items: dict[Kind, dict[str, Json]] = field(default_factory=lambda: {kind: {} for kind in KINDS})
+    all_tools: dict[str, Json] = field(default_factory=dict)  # before the allow and deny lists
     pages: frozenset[str] = frozenset()  # the `ui://` URIs that its allowed tools name
     # A stopped server's items are not listed, but their names still lead to it.
     hidden: bool = False

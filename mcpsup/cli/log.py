@@ -17,6 +17,7 @@ from typing import Any, Final
 import attrs
 import click
 import trio
+from msgspec import Struct, field
 
 from mcpsup.cli.runner import F, options
 from mcpsup.nurseries import open_plain_nursery
@@ -53,11 +54,12 @@ def log_options(level: Level) -> Callable[[F], F]:
     )
 
 
-@attrs.define
-class _Repeats:
+class _Repeats(Struct):
     """How often one kind of line may still be logged, and how many were left out."""
 
-    allowance: TokenBucket = attrs.Factory(lambda: TokenBucket(_REPEATS_AT_ONCE, 1 / _REPEAT_EVERY))
+    allowance: TokenBucket = field(
+        default_factory=lambda: TokenBucket(_REPEATS_AT_ONCE, 1 / _REPEAT_EVERY)
+    )
     suppressed: int = 0
 
 

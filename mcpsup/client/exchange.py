@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import attrs
+from msgspec import Struct, field
 
 from mcpsup.client.server_task import ServerTask
 from mcpsup.errors import ServerError
@@ -24,8 +24,7 @@ def ignore(exchange: "Exchange") -> None:
     """For a request whose answer does not matter."""
 
 
-@attrs.define(eq=False)
-class Exchange:
+class Exchange(Struct, eq=False):
     """One request with its answer. `on_done` is called when `result` or `error` has been set."""
 
     method: str
@@ -55,7 +54,7 @@ class Exchange:
     poll: "Exchange | None" = None  # the latest request by which its task is followed
     is_unconfirmed: bool = False  # its task is from an earlier connection, and not found yet
     has_relisted: bool = False
-    result: Json = attrs.Factory(dict)
+    result: Json = field(default_factory=dict)
     error: ServerError | Unanswered | None = None
     is_done: bool = False
 

@@ -3,8 +3,8 @@
 import math
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct, field
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import BadReply, Exchange
@@ -20,11 +20,10 @@ MAX_ITEMS: Final = 100_000
 MAX_BYTES: Final = 64 * 2**20
 
 
-@attrs.define
-class Listing:
-    items: dict[str, Json] = attrs.Factory(dict)
+class Listing(Struct):
+    items: dict[str, Json] = field(default_factory=dict)
     ttl: float = math.inf
-    warnings: list[str] = attrs.Factory(list)
+    warnings: list[str] = field(default_factory=list)
 
 
 async def read_listing(connection: Connection, kind: Kind) -> Listing:

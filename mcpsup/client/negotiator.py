@@ -12,6 +12,7 @@ from typing import Final
 
 import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
@@ -25,8 +26,7 @@ from mcpsup.protocol.revisions import LEGACY, MODERN, UNSUPPORTED_VERSION, Era, 
 _SECOND_OPENING_WAIT: Final = 2
 
 
-@attrs.frozen
-class ClientProfile:
+class ClientProfile(Struct, frozen=True):
     """What a server is told of its client in the handshake."""
 
     identity: Json

@@ -3,8 +3,8 @@
 from collections import deque
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct, field
 
 from mcpsup.errors import ServerError
 from mcpsup.protocol import tasks
@@ -13,8 +13,7 @@ from mcpsup.protocol.codec import Json
 MAX_PUSHED: Final = 64
 
 
-@attrs.define(eq=False)
-class ServerTask:
+class ServerTask(Struct, eq=False):
     """What is known of it. The connection that follows it writes this, and the caller reads it.
 
     It outlives a connection, since a server may keep its tasks through a restart.
@@ -27,9 +26,9 @@ class ServerTask:
     is_followed: bool = False
     polls: int = 0  # that have been answered
     # The states that a legacy server has reported unasked, until the caller takes them.
-    pushed: deque[Json] = attrs.Factory(lambda: deque(maxlen=MAX_PUSHED))
+    pushed: deque[Json] = field(default_factory=lambda: deque(maxlen=MAX_PUSHED))
     questions: int = 0  # that are open
-    poll_wanted: trio.Event = attrs.Factory(trio.Event)
+    poll_wanted: trio.Event = field(default_factory=trio.Event)
     cancel_wanted: bool = False
     cancel_answered: bool = False
     cancel_refusal: ServerError | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.config import near_misses, values
 from mcpsup.config.files import KeyPath
@@ -24,8 +24,7 @@ class BadValue(Exception):
         self.confines = confines  # it is about a rule that is meant to keep a tool from running
 
 
-@attrs.frozen
-class Key:
+class Key(Struct, frozen=True):
     """One setting: the field that it fills, the reader of its value, and its spellings."""
 
     field: str
@@ -33,8 +32,7 @@ class Key:
     spellings: tuple[str, ...]
 
 
-@attrs.frozen
-class Member:
+class Member(Struct, frozen=True):
     """A key as one config wrote it, with its value still unread."""
 
     key: Key

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+from msgspec.structs import replace
 
 from mcpsup.config import keys, near_misses
 from mcpsup.config.dialects.hosts import DIALECTS, HOSTS, recognise
@@ -157,7 +158,7 @@ def _hand_to_entries(key: str, value: Any, entries: dict[str, Written]) -> None:
     """A list such as "disabledServers" fails only the servers that it was meant to switch off."""
     for name in near_misses.covered_servers(key, value, entries):
         if isinstance(entry := entries[name].entry, Mapping):
-            entries[name] = attrs.evolve(entries[name], entry={**entry, key: value or [name]})
+            entries[name] = replace(entries[name], entry={**entry, key: value or [name]})
 
 
 def _with_strays(config: Config, strays: Json, reader: EntryReader) -> Config:

@@ -17,8 +17,8 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.platform import private_files
@@ -46,8 +46,7 @@ _WAS_TOLD_TO_END: Final = 3  # the script's exit status
 _RESPAWN_PAUSE: Final = 0.1
 
 
-@attrs.frozen
-class NamedPipe:
+class NamedPipe(Struct, frozen=True):
     """Where a guardian's pipe is, and what to do once a successor has told the guardian to end."""
 
     path: Path

@@ -4,9 +4,9 @@ import signal
 from collections.abc import Callable
 from typing import Final
 
-import attrs
 import psutil
 import trio
+from msgspec import Struct, field
 
 from mcpsup.platform import reaper
 from mcpsup.platform.guardian import Guardian
@@ -18,11 +18,10 @@ from mcpsup.text import printable
 _KILL_WAIT: Final = 5
 
 
-@attrs.define
-class _Search:
+class _Search(Struct):
     """One scan for detached processes, and the servers that it is for."""
 
-    groups: dict[str, int] = attrs.Factory(dict)  # by marker
+    groups: dict[str, int] = field(default_factory=dict)  # by marker
     found: dict[str, dict[psutil.Process, str]] | None = None
 
 

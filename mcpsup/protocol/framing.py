@@ -2,14 +2,13 @@
 
 from typing import Final
 
-import attrs
+from msgspec import Struct
 
 EDGE: Final = 1024
 _MAX_PIECES: Final = 1024
 
 
-@attrs.frozen
-class Oversized:
+class Oversized(Struct, frozen=True):
     """What is kept of a line past the limit: its two ends, where an id can be found."""
 
     head: bytes

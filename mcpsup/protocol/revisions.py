@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Final, Literal
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.protocol.codec import Json
 from mcpsup.version import __version__
@@ -90,8 +90,7 @@ def severity(level: str) -> int:
     return LOG_LEVELS.index(level)
 
 
-@attrs.frozen(eq=False)
-class Kind:
+class Kind(Struct, frozen=True, eq=False):
     """One of the four kinds of thing that a server lists."""
 
     noun: str

@@ -4,8 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Final
 
-import attrs
-from msgspec import Struct
+from msgspec import Struct, field
 
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Closed, Error
@@ -24,14 +23,13 @@ from mcpsup.transports.base import internal_failure
 MAX_HELD: Final = 4096
 
 
-@attrs.define(eq=False)
-class _Held:
+class _Held(Struct, eq=False):
     request: CallRequest
     reply: Reply
-    routes: list[PendingRoute] = attrs.Factory(list)
+    routes: list[PendingRoute] = field(default_factory=list)
     candidates: Sequence[Actor | None] = ()  # any of which may bring its name; None for all
     timer: int = 0
-    number: int = attrs.Factory(itertools.count().__next__)
+    number: int = field(default_factory=itertools.count().__next__)
 
 
 class _GivenUp(Struct, frozen=True):

@@ -4,8 +4,8 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 
-import attrs
 import trio
+from msgspec import Struct, field
 
 from mcpsup.errors import ServerError
 from mcpsup.protocol import messages
@@ -13,11 +13,10 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.supervision.caller import Question
 
 
-@attrs.define
-class _Asked:
+class _Asked(Struct):
     question: Question
-    answered: trio.Event = attrs.Factory(trio.Event)
-    answer: Json = attrs.Factory(dict)
+    answered: trio.Event = field(default_factory=trio.Event)
+    answer: Json = field(default_factory=dict)
 
 
 class OpenQuestions:

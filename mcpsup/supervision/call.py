@@ -3,16 +3,15 @@
 import math
 from collections.abc import Callable
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.client.server_task import ServerTask
 from mcpsup.supervision.reply import Reply, Route
 from mcpsup.supervision.request import CallRequest
 
 
-@attrs.define
-class Timeout:
+class Timeout(Struct):
     """A call's deadline. Signs of progress renew it, but never past `limit`."""
 
     renewal: float
@@ -41,8 +40,7 @@ class Timeout:
         self.deadline = min(due, self.limit)
 
 
-@attrs.define(eq=False)
-class Call:
+class Call(Struct, eq=False):
     """A row of a `CallQueue`, which alone changes it."""
 
     request: CallRequest

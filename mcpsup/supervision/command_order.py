@@ -3,11 +3,10 @@
 from collections import deque
 from collections.abc import Callable
 
-import attrs
+from msgspec import Struct
 
 
-@attrs.define(eq=False)
-class Pending:
+class Pending(Struct, eq=False):
     """A command whose actors have yet to handle their parts, or something that waits behind one."""
 
     proceed: Callable[[], None]

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
 from mcpsup.protocol.codec import Json
 
 
-@attrs.frozen(eq=False)
-class ForwardedListen:
+class ForwardedListen(Struct, frozen=True, eq=False):
     """What one client listens for. The callbacks run in other tasks, and must not raise."""
 
     filters: Json

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct, field
 
 from mcpsup.client import listing
 from mcpsup.client.connection import Connection
@@ -27,27 +27,25 @@ _FIRST_RETRY: Final = 1
 _LAST_RETRY: Final = 300
 
 
-@attrs.define(eq=False)
-class Refresh:
+class Refresh(Struct, eq=False):
     """One reading of one list. The dispatcher sets `done` when the catalog has it."""
 
     kind: Kind
-    asked: float = attrs.Factory(trio.current_time)
-    done: trio.Event = attrs.Factory(trio.Event)
+    asked: float = field(default_factory=trio.current_time)
+    done: trio.Event = field(default_factory=trio.Event)
     items: dict[str, Json] | None = None
     error: str | None = None
     needs_auth: bool = False
     is_announced: bool = False  # the server has said that the list has changed
 
 
-@attrs.define
-class _List:
-    wanted: trio.Event = attrs.Factory(trio.Event)
+class _List(Struct):
+    wanted: trio.Event = field(default_factory=trio.Event)
     upcoming: Refresh | None = None
     current: Refresh | None = None
     listed: float = -math.inf
     ttl: float = math.inf
-    warnings: list[str] = attrs.Factory(list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class ListRefresher:

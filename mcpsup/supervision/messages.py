@@ -1,7 +1,4 @@
-"""Everything that can arrive in an actor's mailbox, apart from the lifecycle's own commands.
-
-The core's small records are structs, since each attrs class adds half a millisecond to the start.
-"""
+"""Everything that can arrive in an actor's mailbox, apart from the lifecycle's own commands."""
 
 from collections.abc import Callable
 

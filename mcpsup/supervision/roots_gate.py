@@ -10,8 +10,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
@@ -27,8 +27,7 @@ APPLY_WAIT: Final = 0.2
 _PONG_WAIT: Final = 0.25
 
 
-@attrs.define
-class RootsHistory:
+class RootsHistory(Struct):
     """When one server's processes have been seen to ask. None until that is known."""
 
     at_start: bool | None = None

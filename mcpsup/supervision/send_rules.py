@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 import attrs
+from msgspec import Struct
 
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.server_catalog import Entry
@@ -13,8 +14,7 @@ from mcpsup.supervision.call import Call
 from mcpsup.text import quoted
 
 
-@attrs.frozen
-class ServerPolicy:
+class ServerPolicy(Struct, frozen=True):
     """What mcpsup assumes of its servers. The defaults suit any server that it does not know."""
 
     is_repeatable: Callable[[ServerConfig, str, Entry], bool] = replay.is_repeatable

@@ -120,10 +120,10 @@ async def test_a_modern_client_answers_in_parts(autojump_clock):
 
 
 async def test_a_question_finds_its_tasks_client_among_several(modern, revision, autojump_clock):
-    async with share(TaskServer(modern=modern)) as join:
+    async with share(TaskServer(modern=modern, maxTimeout=200)) as join:
         peer, other = [await join(revision, capabilities=ABLE) for _ in "12"]
         id, _ = await begin(peer, ask=1), await begin(other, work=10**5)
-        await trio.sleep(5000)  # its user takes longer than any timeout
+        await trio.sleep(500)  # its user takes longer than any timeout
         state, related = await get(peer, id), {"_meta": {RELATED: {"taskId": id}}}
         assert state["status"] == "input_required"
         if revision == MODERN:

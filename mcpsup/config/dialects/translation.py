@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, Final
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.config.dialects import inputs
 from mcpsup.config.dialects.claude_projects import local_scope, project_of
@@ -22,8 +22,7 @@ CLAUDE_DISABLED: Final = ("disabledMcpServers", "disabledMcpjsonServers")
 Warn = Callable[[KeyPath, str], None]
 
 
-@attrs.frozen
-class Written:
+class Written(Struct, frozen=True):
     """An entry, and where its file has it."""
 
     path: KeyPath

@@ -3,7 +3,7 @@
 import math
 from typing import Final
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.config.model import RestartConfig
 from mcpsup.observe.states import State
@@ -13,15 +13,13 @@ STEADY: Final = 10
 JITTER: Final = 0.2
 
 
-@attrs.frozen
-class History:
+class History(Struct, frozen=True):
     recent: tuple[float, ...] = ()  # when it was restarted
     streak: int = 0  # restarts since it last ran steadily
     failed_starts: int = 0  # in a row
 
 
-@attrs.frozen
-class Decision:
+class Decision(Struct, frozen=True):
     state: State
     delay: float  # until the next start; infinite if there is none
     history: History = History()

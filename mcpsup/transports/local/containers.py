@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Final
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.config.model import ServerConfig
 
@@ -26,8 +26,7 @@ _LONG_SWITCHES: Final = frozenset(
 )
 
 
-@attrs.frozen
-class ContainerCommand:
+class ContainerCommand(Struct, frozen=True):
     """A `run` or `exec` of a container runtime."""
 
     name: str  # such as "docker run"

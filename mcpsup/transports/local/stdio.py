@@ -4,6 +4,7 @@ from typing import Final
 
 import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.platform import pipes, signals
@@ -22,8 +23,7 @@ _EXIT_GRACE: Final = 0.5
 _LINES_PER_TURN: Final = 32
 
 
-@attrs.frozen
-class Pipes:
+class Pipes(Struct, frozen=True):
     """The pipes of a child's standard streams."""
 
     stdin: Pipe

@@ -117,3 +117,8 @@ def test_the_end_of_input_is_heard_from_a_client_that_does_not_read(bench):
     ask(3, "ping")
     process.stdin.close()
     assert process.wait(PATIENCE) == 0
+
+
+def test_wrap_waits_for_a_slow_server_past_the_usual_startup_wait(bench):
+    host = bench.host("wrap", "--", *bench.command(delay=9, instructions="mine"))
+    assert host.greeting["instructions"] == "mine"

@@ -9,7 +9,7 @@ import attrs
 from mcpsup.chaos.history import CallRecord, History, ProcessRecord
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.events import CallEnded, CallResent, ServerEnded, StateChanged, Warned
-from mcpsup.observe.states import COMING_UP, TRANSITIONS
+from mcpsup.observe.states import COMING_UP, TRANSITIONS, State
 from mcpsup.text import seconds, shorten
 from mcpsup.transports.base import SessionLost
 
@@ -103,6 +103,14 @@ def _health(record: ProcessRecord, history: History) -> Iterator[Violation]:
         yield Violation("leftovers", record.server, f"process {record.number} never ended")
 
 
+def _starts_of_second_copies(name: str, history: History) -> Iterator[float]:
+    """The copy for the other era may start just as the first one crashes."""
+    for time, event in history.events:
+        match event:
+            case StateChanged(state=State.STARTING, serves=str()) if event.server == name:
+                yield time
+
+
 def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Violation]:
     """Check the delays between restarts. A streak of crashes that is in doubt counts as new."""
     if config.standby or config.stateful:
@@ -110,6 +118,9 @@ def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Viol
     processes = [record for record in history.processes if record.server == name]
     # A process may begin and end at the same instant.
     starts = sorted(min(record.began, record.ended - _INSTANT / 2) for record in processes)
+    for time in _starts_of_second_copies(name, history):
+        if (index := bisect.bisect_left(starts, time - _INSTANT)) < len(starts):
+            del starts[index]
     commands = [time for time, server in history.commands if server == name]
     policy, streak, previous = config.restart, 0, history.began
     has_crashed = False

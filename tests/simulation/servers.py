@@ -94,6 +94,7 @@ class SimulatedProcess(ProcessOfEitherEra, Process):
 
     deaf = has_had_calls = False
     roots = -1
+    first_stalled = math.inf
 
     def __init__(self, server, receiver):
         super().__init__(server, receiver)
@@ -115,10 +116,11 @@ class SimulatedProcess(ProcessOfEitherEra, Process):
     @property
     def may_have_failed_to_start(self):
         record, crashed = self.record, self.stopped_gently is None
-        harmed = min(record.ended if crashed else math.inf, record.stalled or math.inf)
-        return harmed < record.began + self.server.start_delay + 0.1 or record.stalled == 0
+        harmed = min(record.ended if crashed else math.inf, self.first_stalled)
+        return harmed < record.began + self.server.start_delay + 0.1
 
     def stall(self, *, for_good):
+        self.first_stalled = min(self.first_stalled, trio.current_time())
         if not self.record.is_frozen:
             self.record.stalled, self.record.is_frozen = trio.current_time(), for_good
             self.record.had_work = self.deaf or self.has_had_calls

@@ -53,6 +53,7 @@ class Exchange(Struct, eq=False):
     task: ServerTask | None = None
     poll: "Exchange | None" = None  # the latest request by which its task is followed
     is_unconfirmed: bool = False  # its task is from an earlier connection, and not found yet
+    is_given_up: bool = False  # its error is our refusal of a question, and not the server's
     has_relisted: bool = False
     result: Json = field(default_factory=dict)
     error: ServerError | Unanswered | None = None

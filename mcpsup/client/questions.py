@@ -82,6 +82,7 @@ class Questions:
                 params.setdefault("inputResponses", {})[key] = answer
         except (ServerError, BadReply) as error:
             await trio.lowlevel.checkpoint_if_cancelled()
+            exchange.is_given_up = True
             exchange.fail(error)
             return
         await trio.sleep(0 if asked else _POLL_PAUSE)

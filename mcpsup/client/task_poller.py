@@ -184,6 +184,7 @@ class TaskPoller:
     def _give_up(self, error: ServerError) -> None:
         """The modern form has no way to refuse a question."""
         self._connection.start(self._new_request("tasks/cancel", {}))
+        self._exchange.is_given_up = True
         self._end(error)
 
     async def _fetch(self) -> None:

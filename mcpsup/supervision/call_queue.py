@@ -181,7 +181,8 @@ class CallQueue:
             return
         self._settle(call, exchange)
         self._note_use(call, sent)
-        if not (call.request.is_probe or isinstance(exchange.error, Unanswered)):
+        is_silence = exchange.is_given_up or isinstance(exchange.error, Unanswered)
+        if not (call.request.is_probe or is_silence):
             sent.note_answer(exchange)
         sent.remove(call)  # only now, so that after a bug it still counts as sent
 

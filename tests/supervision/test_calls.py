@@ -8,6 +8,7 @@ from mcpsup import CallEnded, Closed, NotFound, Progress, ServerError
 from tests.support.memory import (
     Server,
     answer,
+    asking,
     outcome,
     refuse,
     supervise,
@@ -213,3 +214,19 @@ async def test_an_answer_with_only_an_id_fails_at_once(autojump_clock):
 
     async with supervise(Server(on={"tools/call": bare})) as sup:
         assert (await outcome(sup.call_tool("a__read"))).kind == "bad_reply"
+
+
+async def test_a_refused_question_is_no_progress_that_renews_later_calls(autojump_clock):
+    async def refuse_late(question):
+        await trio.sleep(8)
+        raise ServerError(-1, "no")
+
+    async def ask_or_hang(process, request):
+        if request["params"]["name"] == "read":
+            await trio.sleep_forever()
+        return await asking("elicitation/create")["tools/call"](process, request)
+
+    server = Server(modern=True, on={"tools/call": ask_or_hang}, timeout=10)
+    async with supervise(server, on_elicit=refuse_late) as sup:
+        _, hung = await together(sup.call_tool("a__write"), sup.call_tool("a__read"))
+        assert hung.kind == "timeout" and trio.current_time() < 11

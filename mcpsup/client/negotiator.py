@@ -43,6 +43,7 @@ class VersionNegotiator:
     # Whether each request stands alone, so that the first does not decide the era of the rest.
     _is_http: bool
     _seeks_both: bool  # clients of either era may come
+    _has_both: bool  # it is known to speak both, so its silence only means that it is slow
     era: Era | None = None  # of the latest handshake
     was_refused: bool = False  # the latest handshake has failed with the server's own error
     _refused: Era | None = None  # the era that it does not speak
@@ -52,10 +53,15 @@ class VersionNegotiator:
     _opening: Exchange | None = None  # the first request of a handshake that has not succeeded
 
     @classmethod
-    def of(cls, config: ServerConfig, *, seeks_both: bool) -> "VersionNegotiator":
+    def of(cls, config: ServerConfig, *, seeks_both: bool, has_both: bool) -> "VersionNegotiator":
         is_http = config.url.startswith("http") and config.type != "sse"
         is_remote = bool(config.url) and config.type != "sse"  # which only the legacy era has
-        return cls(config.protocol, is_remote, is_http, seeks_both and config.protocol == "auto")
+        seeks_both &= config.protocol == "auto"
+        return cls(config.protocol, is_remote, is_http, seeks_both, has_both)
+
+    @property
+    def _detects(self) -> bool:
+        return self.protocol == "auto" and not self._has_both
 
     def may_speak(self, era: Era) -> bool:
         """Whether a connection in that era is worth trying."""
@@ -83,9 +89,7 @@ class VersionNegotiator:
         connection.offered, connection.identity = profile.capabilities, profile.identity
         wanted, self._is_stuck_modern, self.was_refused = self._first(profile), False, False
         is_unknown = self._seeks_both and not (self._has_modern or self._refused)
-        handshake = Handshake(
-            connection, detect=self.protocol == "auto", is_fixed=self.protocol in LEGACY
-        )
+        handshake = Handshake(connection, detect=self._detects, is_fixed=self.protocol in LEGACY)
         self._opening = opening = handshake.begin(MODERN if is_unknown else wanted)
         try:
             server_info = await handshake.conclude()
@@ -108,7 +112,7 @@ class VersionNegotiator:
         read, the other era goes first. One death may be chance, and must not change a known era.
         """
         opening, self._opening = self._opening, None
-        if opening is None or self.protocol != "auto" or not connection.was_read(opening):
+        if opening is None or not self._detects or not connection.was_read(opening):
             return False
         self._chokes += 1
         is_probe = connection.modern or (_era_of(opening) == "modern" and not self._has_modern)

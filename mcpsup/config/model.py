@@ -133,6 +133,10 @@ class ServerConfig:
         return self.disabled or self.untrusted
 
     @property
+    def is_remote(self) -> bool:
+        return bool(self.url) and not self.command
+
+    @property
     def launch(self) -> tuple[object, ...]:
         """The settings that a running process or connection cannot take on."""
         process = self.command, self.args, dict(self.env), self.cwd, self.inherit_env

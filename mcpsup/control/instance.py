@@ -23,7 +23,6 @@ from mcpsup.platform import local_sockets, signals
 from mcpsup.routing.config_watch import Reread, follow_files, try_reload
 from mcpsup.routing.gateway import Gateway, OpenLauncher, open_gateway, open_real_launcher
 from mcpsup.supervision.caller import Client
-from mcpsup.supervision.send_rules import ServerPolicy
 from mcpsup.transports.local.environment import INSIDE
 from mcpsup.version import __version__
 
@@ -47,12 +46,11 @@ class Instance:
         key = key_of(self.config)
         os.environ[INSIDE] = f"{os.environ.get(INSIDE, '')} {key}".strip()
         log = log_file.LogFile(key, self.broadcast)
-        policy = ServerPolicy(has_modern_clients=self.mode != "shared")  # `connect` is legacy
         async with open_plain_nursery() as outer:
             outer.start_soon(log.run)
             async with (
                 open_gateway(
-                    self.config, client, self.broadcast, None, self.open_launcher, policy
+                    self.config, client, self.broadcast, None, self.open_launcher
                 ) as gateway,
                 open_plain_nursery() as nursery,
             ):

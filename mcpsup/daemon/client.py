@@ -42,7 +42,6 @@ def as_one_server(config: Config) -> Config:
     daemon = ServerConfig(
         name=NAME,
         prefix="",
-        protocol="legacy",
         timeout=max(one.timeout for one in servers) + _SLACK,
         max_timeout=max(one.max_timeout for one in servers) + _SLACK,
         connect_timeout=config.startup_wait + 60,
@@ -178,6 +177,7 @@ class _DaemonTransport:
 
     pid = marker = None
     stray_stdout = ()
+    has_session = True
 
     def __init__(
         self,

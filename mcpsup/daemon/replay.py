@@ -17,6 +17,7 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import RequestId
 from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Era, Kind
 from mcpsup.sidecar.client_view import View
+from mcpsup.supervision.caller import Client
 from mcpsup.supervision.replay import is_repeatable
 from mcpsup.supervision.send_rules import ServerPolicy
 
@@ -31,8 +32,8 @@ _USED_BY: Final = {
 class DaemonView(View):
     """What the daemon shows to a `connect`."""
 
-    async def listing(self, kind: Kind, era: Era, *, shows_apps: bool) -> Json:
-        result = await super().listing(kind, era, shows_apps=shows_apps)
+    async def listing(self, kind: Kind, era: Era, client: Client, *, shows_apps: bool) -> Json:
+        result = await super().listing(kind, era, client, shows_apps=shows_apps)
         if (method := _USED_BY.get(kind.method)) is None:
             return result
         found = (self.gateway.catalog.find(kind, item[kind.key]) for item in result[kind.field])
@@ -58,7 +59,9 @@ class RepeatableItems:
     @property
     def policy(self) -> ServerPolicy:
         """How `connect` treats the daemon, which does its own routing and times its own calls."""
-        return ServerPolicy(self._allows, passes_unknown_names=True, times_own_calls=True)
+        return ServerPolicy(
+            self._allows, passes_unknown_names=True, times_own_calls=True, has_both_eras=True
+        )
 
     def learn(self, method: str, result: Any) -> None:
         """Take the marks from the daemon's answer to `method`, if that is a list."""

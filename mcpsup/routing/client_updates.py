@@ -20,14 +20,14 @@ class ClientUpdates:
         self._table = dispatcher.table
         self._context = dispatcher.context
         self._in_order = in_order
-        # The actors at which each client has a subscription or a process of its own.
+        # The actors at which each client has a subscription, or a process or session of its own.
         self._holders = weakref.WeakKeyDictionary[Client, weakref.WeakSet[Actor]]()
 
     def introduced(self, client: Client) -> None:
         """A host has said who it is. Its own servers may have been opened before it did."""
         if client is self._context.sole_client:
             for actor in self._table.actors.values():
-                actor.send(messages.Meet("modern" if client.is_modern else "legacy"))
+                actor.send(messages.Meet(client.era))
         elif client.endpoint is not None and not client.anonymous:
             self._context.endpoint_clients.setdefault(client.endpoint, {})[client] = None
 
@@ -40,7 +40,8 @@ class ClientUpdates:
         self._in_order(send)
 
     def note_call(self, request: CallRequest, actor: Actor) -> None:
-        if request.method == "resources/subscribe" or self._table.configs[actor.name].stateful:
+        config = self._table.configs[actor.name]
+        if request.method == "resources/subscribe" or config.stateful or config.url:
             self._note_holder(request.client, actor)
 
     def unsubscribe(self, client: Client, uri: str, server: str | None = None) -> None:

@@ -14,6 +14,7 @@ from mcpsup.protocol.revisions import PROMPTS, RESOURCES, TOOLS, Kind
 from mcpsup.routing import bare_names
 from mcpsup.routing.waits import Waits
 from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.caller import Client
 from mcpsup.supervision.lifecycle.events import Wake
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.messages import Flush
@@ -34,8 +35,11 @@ class Lists:
     _cache: ResourceCache
     _waits: Waits
 
-    async def entries(self, kind: Kind, server: str | None = None) -> list[Entry]:
-        await self._freshen(kind, server)
+    async def entries(
+        self, kind: Kind, server: str | None = None, client: Client | None = None
+    ) -> list[Entry]:
+        """With `client`, the lists of its own processes and sessions are fresh too."""
+        await self._freshen(kind, server, client)
         return self._table.catalog.entries(kind, server)
 
     async def search(
@@ -118,16 +122,18 @@ class Lists:
             await event.wait()
         await self._waits.until_each(actors, lambda actor: actor.state not in COMING_UP)
 
-    async def _freshen(self, kind: Kind, server: str | None) -> None:
+    async def _freshen(self, kind: Kind, server: str | None, client: Client | None = None) -> None:
         await self._waits.listed(server)
-        await _wait_for(_use(self._table.select(server), kind), _FRESHNESS_WAIT)
+        await _wait_for(_use(self._table.select(server), kind, client), _FRESHNESS_WAIT)
         self._table.check_open()
 
 
-def _use(actors: Iterable[Actor], kind: Kind) -> list[Refresh]:
+def _use(actors: Iterable[Actor], kind: Kind, client: Client | None = None) -> list[Refresh]:
     """The refreshes that will bring these servers' lists up to date."""
-    every = (lists for actor in actors for lists in actor.all_lists)
-    return [refresh for lists in every if (refresh := lists.use(kind))]
+    every = (
+        one for actor in actors for one in (*actor.all_lists, client and actor.lists_of(client))
+    )
+    return [refresh for lists in every if lists and (refresh := lists.use(kind))]
 
 
 async def _wait_for(refreshes: Iterable[Refresh], limit: float) -> None:

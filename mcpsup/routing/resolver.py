@@ -79,7 +79,8 @@ class Resolver:
             actors = list(self._seen(request, dict.fromkeys(anyone)))
         routes = []
         for actor in actors:
-            refresh = actor.lists.use(request.kind) if actor.lists and request.kind else None
+            lists = actor.lists_of(request.client) or actor.lists
+            refresh = lists.use(request.kind) if lists and request.kind else None
             if refresh is not None or actor.is_first_start:
                 routes.append(PendingRoute(actor, refresh))
         return routes

@@ -17,6 +17,7 @@ from mcpsup.protocol.revisions import TOOLS, Era, Kind, era_of
 from mcpsup.routing.gateway import Gateway
 from mcpsup.sidecar import offered_capabilities
 from mcpsup.sidecar.task_store import TaskStore
+from mcpsup.supervision.caller import Client
 
 
 @attrs.frozen(eq=False)
@@ -53,11 +54,11 @@ class View:
         name, version = stated.get("name", self.server), stated.get("version", "")
         return {**stated, "name": str(name), "version": str(version)}
 
-    async def listing(self, kind: Kind, era: Era, *, shows_apps: bool) -> Json:
+    async def listing(self, kind: Kind, era: Era, client: Client, *, shows_apps: bool) -> Json:
         """The whole list on one page, since some hosts never ask for a second."""
         await self.gateway.waits.opened_for(era, self.server, with_lists=True)
-        entries = await self.gateway.lists.entries(kind, self.server)
-        entries = self.gateway.servers.for_era(kind, entries, era)
+        entries = await self.gateway.lists.entries(kind, self.server, client)
+        entries = self.gateway.servers.as_listed(kind, entries, era, client)
         entries = [entry for entry in entries if self.only is None or entry.server in self.only]
         if kind is not TOOLS:
             return {kind.field: [self.item(kind, entry) for entry in entries]}

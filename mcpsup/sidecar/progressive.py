@@ -5,9 +5,10 @@ from mcpsup.observe.states import COMING_UP
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.repair import text_block
-from mcpsup.protocol.revisions import TOOLS
+from mcpsup.protocol.revisions import TOOLS, era_of
 from mcpsup.protocol.translate import error_result
 from mcpsup.sidecar.inbound_request import InboundRequest
+from mcpsup.supervision.caller import Client
 from mcpsup.text import quoted
 
 
@@ -21,16 +22,17 @@ def own_tool(inbound: InboundRequest) -> str | None:
     return name if is_ours and inbound.view.progressive_servers() else None
 
 
-async def search(inbound: InboundRequest) -> Json:
+async def search(client: Client, inbound: InboundRequest) -> Json:
     view = inbound.view
     try:
         query, limit = disclosure.read_search(as_object(inbound.request.params.get("arguments")))
     except ValueError as error:
         return error_result(str(error))
     found = await view.gateway.lists.search(query, (TOOLS,), view.server)
+    era, entries = era_of(inbound.revision), [entry for _, entry in found]
     hidden = [
         entry
-        for _, entry in found
+        for entry in view.gateway.servers.as_listed(TOOLS, entries, era, client)
         if view.shows(entry.server)
         and view.gateway.catalog.is_deferred(entry)
         and not apps.is_app_only(entry.item)

@@ -122,7 +122,7 @@ class Session:
     async def drained(self) -> None:
         """Wait until its tasks have ended, and every request that is to be answered has been."""
         await self._view.tasks.drained(self._client)
-        while self._has_requests:
+        while self._has_requests or (self._is_refusing and self._pending_calls):
             await self._draining.park()
 
     def refuse_unsent(self) -> None:
@@ -158,14 +158,10 @@ class Session:
             False,
         )
         try:
+            if self._is_refusing and (self._closed or not self._is_served_in_drain(request)):
+                raise Closed
             if self._closed:
                 raise ServerError(messages.INVALID_REQUEST, "this session has ended")
-            if (
-                self._is_refusing
-                and request.method != "ping"
-                and not methods.lookup(request.method).is_for_tasks
-            ):
-                raise Closed
             if request.id in self._requests:
                 raise ServerError(messages.INVALID_REQUEST, "a request with this id is still open")
             if max(len(self._requests), len(self._pending_calls)) >= MAX_OPEN_REQUESTS:
@@ -176,6 +172,11 @@ class Session:
             self._begin(inbound)
         except Exception as error:
             inbound.fail(error)
+
+    def _is_served_in_drain(self, request: Request) -> bool:
+        """What running calls need in order to end."""
+        is_answer = str(request.params.get("requestState")) in self._view.parked
+        return is_answer or request.method == "ping" or methods.lookup(request.method).is_for_tasks
 
     def _settle_revision(self, inbound: InboundRequest) -> None:
         """A request is legacy or modern by what it carries, so one client may use both."""
@@ -236,7 +237,7 @@ class Session:
     def _route(self, inbound: InboundRequest) -> None:
         own = progressive.own_tool(inbound)
         if own == disclosure.SEARCH:
-            self._answer_later(inbound, progressive.search)
+            self._answer_later(inbound, partial(progressive.search, self._client))
         elif own is None or progressive.unwrap(inbound):
             self._pending_calls.begin(inbound)
 
@@ -266,7 +267,7 @@ class Session:
 
     async def _list(self, kind: Kind, inbound: InboundRequest) -> Json:
         era, shows_apps = revisions.era_of(inbound.revision), inbound.audience == "app"
-        result = await self._view.listing(kind, era, shows_apps=shows_apps)
+        result = await self._view.listing(kind, era, self._client, shows_apps=shows_apps)
         self._has_listed = True
         return result
 

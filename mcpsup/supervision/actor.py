@@ -23,7 +23,9 @@ from mcpsup.supervision.caller import Client
 from mcpsup.supervision.child import Child, ChildContext, ForChild
 from mcpsup.supervision.children import Children
 from mcpsup.supervision.client_registry import ClientRegistry
+from mcpsup.supervision.concurrency_limit import ConcurrencyLimit
 from mcpsup.supervision.context import Context
+from mcpsup.supervision.copy_lists import Copy
 from mcpsup.supervision.lifecycle import events, phases
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.mailbox import Mailbox
@@ -41,7 +43,14 @@ class Listing(Struct, frozen=True):
 
     actor: "Actor"
     refresh: Refresh
-    is_second: bool = False  # it is the list of the child for the other era
+    copy: Copy = "shared"
+
+
+class CopyGone(Struct, frozen=True):
+    """A client has no process or session of its own any more."""
+
+    actor: "Actor"
+    client: Client
 
 
 class Changed(Struct, frozen=True):
@@ -50,7 +59,7 @@ class Changed(Struct, frozen=True):
     actor: "Actor | None"
 
 
-Inbox = Callable[[Listing | Changed], object]  # sends to the dispatcher
+Inbox = Callable[[Listing | CopyGone | Changed], object]  # sends to the dispatcher
 
 
 class Actor:
@@ -88,10 +97,13 @@ class Actor:
             self.stats,
             RootsHistory(),
             predecessors,
+            ConcurrencyLimit(),
         )
         clients = ClientRegistry(config.name, context.sole_client, context.log_clients, roots)
         self._shared = Child(config, context, self._parent, clients, known)
-        self._children = Children(self._shared, self._new_child)
+        self._children = Children(
+            self._shared, self._new_child, lambda client: inbox(CopyGone(self, client))
+        )
         self._shared.step(events.Configured())
 
     def send(self, message: messages.ServerMessage) -> None:
@@ -122,7 +134,7 @@ class Actor:
                 if not mail.reply.is_done:
                     child = self._children.choose(mail.request)
                     child.admit(mail)
-                    if mail.request.kind and (lists := self.lists_for(mail.request.era)):
+                    if mail.request.kind and (lists := child.refresher):
                         lists.use(mail.request.kind, fresh_for=_FRESH_FOR_CALLS)
             elif isinstance(mail, events.Command):
                 self._on_command(mail)
@@ -172,14 +184,17 @@ class Actor:
         """A client's own, or with None one for the clients of the other era."""
 
         def publish(refresh: Refresh) -> None:
-            if child is self._children.eras.second and sole is None:
-                self._inbox(Listing(self, refresh, is_second=True))
-            else:  # the catalog is the same for all clients of an era
+            if client is not None and self._children.of(client) is child:
+                self._inbox(Listing(self, refresh, client))
+            elif child is self._children.eras.second and sole is None:
+                self._inbox(Listing(self, refresh, "second"))
+            else:
                 refresh.done.set()
 
         sole = client or self._context.sole_client
         readers = self._context.log_clients if client is None else [client]
         clients = ClientRegistry(config.name, sole, readers, self._roots)
+        clients.is_session = client is not None and not config.stateful
         serves = f"the {config.protocol} era" if client is None else client.name
         parent = replace(self._parent, publish=publish, serves=serves)
         child = Child(config, self._context, parent, clients)
@@ -286,8 +301,9 @@ class Actor:
         children = (self._shared, self._children.eras.second)
         return [child.refresher for child in children if child and child.refresher]
 
-    def lists_for(self, era: Era) -> ListRefresher | None:
-        return self._children.eras.child_for(era).refresher
+    def lists_of(self, client: Client) -> ListRefresher | None:
+        """That of the child which serves this client."""
+        return self._children.of(client).refresher
 
     @property
     def running_calls(self) -> tuple[str, ...]:

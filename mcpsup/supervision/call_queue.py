@@ -138,8 +138,7 @@ class CallQueue:
             self._watchers.unpark_all()
         while self._waiting and (sent := self.sent) is not None and self._accepts_calls():
             # Behind a backlog, a call is better off here, where it can still be withdrawn.
-            is_full = len(sent.running) - len(sent.held_tasks) >= self._config.max_concurrency
-            if is_full or sent.connection.transport.backlog:
+            if sent.load >= self._config.max_concurrency or sent.connection.transport.backlog:
                 return
             now = trio.current_time()
             if (

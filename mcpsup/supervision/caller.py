@@ -12,7 +12,7 @@ from mcpsup.errors import ServerError
 from mcpsup.protocol.capabilities import of_client
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import METHOD_NOT_FOUND
-from mcpsup.protocol.revisions import IDENTITY, MODERN
+from mcpsup.protocol.revisions import IDENTITY, MODERN, Era
 from mcpsup.supervision.reply import Reply
 
 _MAX_REMOVED: Final = 10_000
@@ -77,6 +77,10 @@ class Client:
     def is_modern(self) -> bool:
         """Such a client can be asked only during a call."""
         return self.revision == MODERN
+
+    @property
+    def era(self) -> Era:
+        return "modern" if self.is_modern else "legacy"
 
     def introduce(
         self, capabilities: Json, identity: Json | None = None, revision: str | None = None

@@ -25,6 +25,7 @@ from mcpsup.supervision import call_failures, messages, monitors
 from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.client_delivery import ClientDelivery
 from mcpsup.supervision.client_registry import ClientRegistry
+from mcpsup.supervision.concurrency_limit import ConcurrencyLimit
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.lifecycle import actions, events, phases, transitions
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
@@ -56,6 +57,7 @@ class ChildContext(Struct, frozen=True):
     stats: CallStats
     roots_history: RootsHistory
     predecessors: Sequence[trio.Event]  # the ends of the actors that it must not run beside
+    limit: ConcurrencyLimit  # for all sessions of a remote server
     serves: str | None = None  # for the log, unless it is the shared child
 
 
@@ -87,7 +89,9 @@ class Child:
         self.known = known  # from its latest start, or from a saved catalog
         self.start_duration: float | None = None  # of its latest start
         self.last_failure: Failure | None = None
+        self.has_session = True  # as far as is known, its server keeps one for its connection
         self._context = context
+        self._shares_limit = False  # with the other sessions of a remote server
         self._parent = parent
         self._delivery = ClientDelivery(
             config.name, context, clients, self.queue, self.subscriptions
@@ -149,6 +153,8 @@ class Child:
                 self.subscriptions.on_subscribe_failed, request.client, submit.route.name
             )
         self.queue.admit(submit, undo)
+        if self._shares_limit:
+            self._parent.limit.update(self.queue, self.config.max_concurrency)
 
     def reconfigure(self, config: ServerConfig) -> None:
         old, self.config = self.config, config
@@ -202,6 +208,8 @@ class Child:
                 self._on_finding(message.finding)
         else:
             self.queue.handle(message)
+        if self._shares_limit:
+            self._parent.limit.update(self.queue, self.config.max_concurrency)
         self._check_drained()
 
     def recover(self, failure: Failure) -> None:
@@ -301,10 +309,7 @@ class Child:
                 self.worker = self.standby.take() or self._start_worker(self.negotiator)
                 self.worker.go_on_duty()
             case actions.Attach() if (worker := self.worker) and worker.connection:
-                self.known = worker.server_info
-                self.start_duration = trio.current_time() - worker.launched
-                self._notifications.flush(worker.connection)
-                self.queue.attach(worker.connection, worker.accepts_calls)
+                self._attach(worker, worker.connection)
             case actions.PauseQueue():
                 self.queue.pause()
             case actions.StopWorker() if self.worker is not None:
@@ -319,6 +324,16 @@ class Child:
                 self.standby.drop()
             case actions.DelayStandby():
                 self.standby.delay(action.until)
+
+    def _attach(self, worker: Worker, connection: Connection) -> None:
+        self.known = worker.server_info
+        self.start_duration = trio.current_time() - worker.launched
+        self.has_session = connection.transport.has_session and not connection.modern
+        is_shared = self._context.sole_client is None and not self.config.stateful
+        self._shares_limit = is_shared and self.config.is_remote
+        self._notifications.flush(connection)
+        within_limit = partial(self._accepts_within_limit, worker)
+        self.queue.attach(connection, within_limit if self._shares_limit else worker.accepts_calls)
 
     def _tell(self, report: actions.Report) -> None:
         emit, server = self._context.emit, self.config.name
@@ -392,14 +407,22 @@ class Child:
                 if config.standby and self.standby.worker is None:
                     yield partial(monitors.standby_is_due, self.standby.not_before)
 
+    def _accepts_within_limit(self, worker: Worker) -> bool:
+        limit = self.config.max_concurrency
+        return worker.accepts_calls() and self._parent.limit.admits(self.queue, limit, self._resume)
+
+    def _resume(self) -> None:
+        self.queue.handle(messages.Unblocked())
+        self._check_drained()
+
     def _modern_taker(self) -> Callable[[messages.Submit], None] | None:
         child = self._parent.retry_as_modern(self)
         return child.admit if child else None
 
     def _new_negotiator(self) -> VersionNegotiator:
         is_shared = self.clients.sole is None and not self.config.stateful
-        seeks_both = is_shared and self._context.policy.has_modern_clients
-        return VersionNegotiator.of(self.config, seeks_both=seeks_both)
+        has_both = self._context.policy.has_both_eras
+        return VersionNegotiator.of(self.config, seeks_both=is_shared, has_both=has_both)
 
     def _start_worker(self, negotiator: VersionNegotiator) -> Worker:
         number = next(self._numbers)

@@ -18,17 +18,24 @@ from mcpsup.supervision.request import CallRequest
 from mcpsup.transports.base import Failure
 
 MAX_COPIES: Final = 64
+MAX_SESSIONS: Final = 1024
 
 
 class Children:
     """An actor's children. Iterating gives those that serve, with the shared one first.
 
     The shared child always exists. It gives the server its state and its catalog. A `stateful`
-    server with several clients also has one child for each client that has called it. Any other
-    may have a second one, for the clients of the other era.
+    server with several clients also has one child for each client that has called it, and so has a
+    remote one that keeps sessions. There may be a second shared one, for the other era.
     """
 
-    def __init__(self, shared: Child, new: Callable[[ServerConfig, Client | None], Child]) -> None:
+    def __init__(
+        self,
+        shared: Child,
+        new: Callable[[ServerConfig, Client | None], Child],
+        on_dismissal: Callable[[Client], object],
+    ) -> None:
+        self._on_dismissal = on_dismissal
         self.shared = shared
         self.eras = Eras(shared, lambda config: new(config, None))
         self._new = new
@@ -48,7 +55,7 @@ class Children:
 
     def of(self, client: Client) -> Child:
         """The one that this client's calls have gone to."""
-        return self._own.get(client) or self.eras.child_for(_era_of(client))
+        return self._own.get(client) or self.eras.child_for(client.era)
 
     def all_of(self, client: Client) -> list[Child]:
         """Those that may have served this client."""
@@ -67,8 +74,14 @@ class Children:
         if not shared.config.stateful and client.revision is None:  # such as `mcpsup call`
             return shared
         if not shared.config.stateful:
-            self.eras.meet(era := era or _era_of(client), is_call=True)
-            return self.eras.child_for(era) if shared.takes_calls else shared
+            if (own := self._own.get(client)) is not None and shared.takes_calls:
+                return own
+            self.eras.meet(era := era or client.era, is_call=True)
+            if not shared.takes_calls:
+                return shared
+            child = self.eras.child_for(era)
+            needs_session = shared.config.is_remote and child.has_session and not client.anonymous
+            return self._start_own(client) if needs_session else child
         if client.anonymous:
             why = (
                 "this server keeps state for each client, and a 2026-07-28 HTTP request has no "
@@ -81,7 +94,7 @@ class Children:
 
     def reconfigure(self, config: ServerConfig) -> None:
         for client, child in list(self._own.items()):
-            if config.stateful or config.is_off:
+            if config.stateful or config.is_remote or config.is_off:
                 child.reconfigure(_for_one_client(config))
             else:
                 self.shared.subscriptions.take_over(child.subscriptions)
@@ -117,6 +130,7 @@ class Children:
     def dismiss(self, client: Client, retire: events.Retire) -> None:
         """End a client's own child, if it has one."""
         if (child := self._own.pop(client, None)) is not None:
+            self._on_dismissal(client)
             self._let_go(child, retire)
 
     def retire(self, retire: events.Retire) -> None:
@@ -124,8 +138,7 @@ class Children:
             child.step(retire)
         for client in list(self._own):
             self.dismiss(client, retire)
-        if (second := self.eras.second) is not None:
-            self.eras.drop_second()
+        if (second := self.eras.drop_second()) is not None:
             self._let_go(second, retire)
         self.shared.step(retire)
 
@@ -138,8 +151,7 @@ class Children:
         child.step(retire)
 
     def _dismiss_second(self, retire: events.Retire) -> None:
-        if (second := self.eras.second) is not None:
-            self.eras.drop_second()
+        if (second := self.eras.drop_second()) is not None:
             self._move_calls(second)
             self.shared.subscriptions.take_over(second.subscriptions)
             self._let_go(second, retire)
@@ -155,23 +167,31 @@ class Children:
 
     def _start_own(self, client: Client) -> Child:
         shared = self.shared
-        if len(self._own) >= MAX_COPIES:
-            quietest = min(self._own, key=lambda one: one.presumed_gone_at())
-            if quietest.presumed_gone_at() > trio.current_time():
-                why = f"{MAX_COPIES} clients have a process of it already."
-                raise call_failures.did_not_run(shared.config.name, why, "overloaded")
-            quietest.conversation.note_removal(shared.config.name)  # so it hears of its loss
-            self.dismiss(quietest, events.Retire("none"))
+        if len(self._own) >= (MAX_COPIES if shared.config.stateful else MAX_SESSIONS):
+            self._make_room()
         child = self._own[client] = self._new(_for_one_client(shared.config), client)
         child.step(events.Start())
         if shared.start_duration is None:  # or a saved catalog would never be brought up to date
             shared.step(events.Wake(list_only=True))
         return child
 
+    def _make_room(self) -> None:
+        """A process is taken only from a client that has vanished, a session from any idle one."""
+        config, now = self.shared.config, trio.current_time()
+
+        def free_since(client: Client) -> float:
+            child = self._own[client]
+            is_idle = child.queue.is_empty and not child.subscriptions.has_subscribers
+            is_spare = is_idle and not config.stateful
+            return child.queue.last_used if is_spare else client.presumed_gone_at()
+
+        if free_since(quietest := min(self._own, key=free_since)) > now:
+            what = "a process of it" if config.stateful else "a session at work"
+            why = f"{len(self._own):,} clients have {what} already."
+            raise call_failures.did_not_run(config.name, why, "overloaded")
+        quietest.conversation.note_removal(config.name)  # so that it hears of its loss
+        self.dismiss(quietest, events.Retire("none"))
+
 
 def _for_one_client(config: ServerConfig) -> ServerConfig:
     return attrs.evolve(config, start="eager", standby=False)
-
-
-def _era_of(client: Client) -> Era:
-    return "modern" if client.is_modern else "legacy"

@@ -22,7 +22,9 @@ def apply(update: messages.ClientUpdate, children: Children) -> None:
         case messages.ClientGone(client):
             for child in children.all_of(client):
                 child.subscriptions.unsubscribe(client)
-            children.dismiss(client, events.Retire("none"))
+            children.dismiss(
+                client, events.Retire("none" if children.shared.config.stateful else "all")
+            )
         case _:
             _update_subscriptions(update, children)
 

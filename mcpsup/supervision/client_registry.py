@@ -48,6 +48,7 @@ class ClientRegistry:
         roots: list[Json] | None,
     ) -> None:
         self.sole = sole
+        self.is_session = False  # it is one of several, which all get our roots if there are any
         self.era: Era = "legacy"  # that a shared server is opened in, if it can be
         self._server = server
         self._log_clients = log_clients
@@ -113,11 +114,16 @@ class ClientRegistry:
     @property
     def given_roots(self) -> list[Json] | None:
         """The roots of ours that the server gets; None if it gets its client's."""
-        return None if self.sole and "roots" in self.sole.capabilities else self._own_roots or []
+        return None if self._takes_clients_roots else self._own_roots or []
 
     @property
     def asks_roots_in_calls(self) -> bool:
-        return bool(self.sole and self.sole.is_modern and "roots" in self.sole.capabilities)
+        return bool(self.sole and self.sole.is_modern and self._takes_clients_roots)
+
+    @property
+    def _takes_clients_roots(self) -> bool:
+        capabilities = self.sole.capabilities if self.sole else {}
+        return "roots" in capabilities and not self._gives_roots(capabilities)
 
     def has_roots(self) -> bool:
         """Whether the server, if it asks, may be given any."""
@@ -139,7 +145,8 @@ class ClientRegistry:
         return await client.ask(question, [one.reply for one in calls if not one.reply.is_done])
 
     def _gives_roots(self, capabilities: Json) -> bool:
-        return self._own_roots is not None and (self.sole is None or "roots" not in capabilities)
+        is_shared = self.sole is None or self.is_session
+        return self._own_roots is not None and (is_shared or "roots" not in capabilities)
 
     def _with_roots(self, capabilities: Json) -> Json:
         ours = {"roots": {"listChanged": True}} if self._gives_roots(capabilities) else {}

@@ -14,11 +14,12 @@ from mcpsup.observe.events import Event, Warned
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.protocol.revisions import TEMPLATES
 from mcpsup.supervision import catalog_store, commands, messages
-from mcpsup.supervision.actor import Actor, Changed, Listing
+from mcpsup.supervision.actor import Actor, Changed, CopyGone, Listing
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.change_notifier import ChangeNotifier
 from mcpsup.supervision.command_order import CommandOrder, Pending
 from mcpsup.supervision.context import Context
+from mcpsup.supervision.copy_lists import Copy
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.detached import DetachedProcesses
 from mcpsup.supervision.lifecycle import events
@@ -50,7 +51,7 @@ class _Close:
     """Stop every server, and then end."""
 
 
-_Mail = _Asked | Pending | _ActorDone | Listing | Changed | _LogLevelChanged | _Close
+_Mail = _Asked | Pending | _ActorDone | Listing | CopyGone | Changed | _LogLevelChanged | _Close
 
 
 class Dispatcher:
@@ -78,7 +79,7 @@ class Dispatcher:
             launch=launch,
             emit=emit,
             policy=policy,
-            rules=SendRules(table.catalog, table.configs, policy, table.for_era),
+            rules=SendRules(table.catalog, table.configs, policy, table.as_listed),
             cache=ResourceCache(config.resource_cache),
             deadlines=Deadlines(),
             start_limiter=StartLimiter(),
@@ -158,7 +159,9 @@ class Dispatcher:
         try:
             match mail:
                 case Listing():
-                    self._on_listing(mail.actor, mail.refresh, is_second=mail.is_second)
+                    self._on_listing(mail.actor, mail.refresh, mail.copy)
+                case CopyGone(actor, client) if self.table.actors.get(actor.name) is actor:
+                    self.table.forget_lists(actor.name, client)
                 case Changed():
                     self._on_change(mail.actor)
                 case Pending():
@@ -174,16 +177,16 @@ class Dispatcher:
         except Exception as error:
             self._warn(internal_failure(error).cause)
 
-    def _on_listing(self, actor: Actor, refresh: Refresh, *, is_second: bool) -> None:
+    def _on_listing(self, actor: Actor, refresh: Refresh, copy: Copy) -> None:
         is_current = not refresh.done.is_set() and self.table.actors.get(actor.name) is actor
         refresh.done.set()
         if is_current and (items := refresh.items) is not None:
             listed = self.table.own_lists(actor.name)[refresh.kind]
-            if actor.state in COMING_UP or items != listed:
+            if actor.state in COMING_UP or (copy == "shared" and items != listed):
                 self._unsaved.add(actor)
             elif refresh.is_announced and refresh.kind is not TEMPLATES:
                 self.table.repeat_announcement(actor.name, refresh.kind)
-            self.table.put(actor.name, refresh.kind, items, is_second=is_second)
+            self.table.put(actor.name, refresh.kind, items, copy)
         self._on_change(actor)
 
     def _on_change(self, actor: Actor | None) -> None:

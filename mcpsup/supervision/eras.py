@@ -71,12 +71,14 @@ class Eras:
         self.second = self._new(in_era(self._shared.config, era))
         self.second.step(events.Start())
 
-    def drop_second(self) -> None:
+    def drop_second(self) -> Child | None:
         """No other is started until `try_again`, nor ever if the server has refused its era."""
-        if self.second is not None and self.second.negotiator.was_refused:
-            is_modern = self.second.config.protocol == "modern"
+        second, self.second = self.second, None
+        if second is not None and second.negotiator.was_refused:
+            is_modern = second.config.protocol == "modern"
             self._shared.negotiator.rule_out("modern" if is_modern else "legacy")
-        self.second, self._has_given_up = None, True
+        self._has_given_up |= second is not None
+        return second
 
     def try_again(self) -> None:
         self._has_given_up = False

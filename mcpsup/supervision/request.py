@@ -42,7 +42,7 @@ class CallRequest:
 
     @property
     def era(self) -> Era:
-        return "modern" if self.capabilities is not None or self.client.is_modern else "legacy"
+        return self.client.era if self.capabilities is None else "modern"
 
 
 def check_timeout(timeout: float | None) -> None:

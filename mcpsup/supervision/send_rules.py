@@ -11,6 +11,7 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.revisions import TOOLS, Era, Kind
 from mcpsup.supervision import replay
 from mcpsup.supervision.call import Call
+from mcpsup.supervision.caller import Client
 from mcpsup.text import quoted
 
 
@@ -22,8 +23,8 @@ class ServerPolicy(Struct, frozen=True):
     passes_unknown_names: bool = False
     # Whether the server ends each call that it has read in time, and answers probes meanwhile.
     times_own_calls: bool = False
-    # Whether modern clients may come to a shared server, so that it is probed for that era.
-    has_modern_clients: bool = True
+    # Whether the server is sure to speak its client's era, whichever that is.
+    has_both_eras: bool = False
 
 
 @attrs.frozen
@@ -33,8 +34,8 @@ class SendRules:
     _catalog: Catalog
     _configs: Mapping[str, ServerConfig]
     _policy: ServerPolicy
-    # Gives entries as they are listed in an era, by a server that runs once for each.
-    _for_era: Callable[[Kind, list[Entry], Era], list[Entry]]
+    # Gives entries as they are listed to one client, by a server that runs more than once.
+    _as_listed: Callable[[Kind, list[Entry], Era, Client], list[Entry]]
 
     def is_repeatable(self, call: Call) -> bool:
         kind, route = call.request.kind, call.route
@@ -42,13 +43,13 @@ class SendRules:
             return False
         if (entry := self._catalog.find(kind, route.name, route.server)) is None:
             return False
-        listed = [entry, *self._for_era(kind, [entry], call.request.era)]
+        listed = [entry, *self._as_listed(kind, [entry], call.request.era, call.request.client)]
         return all(self._policy.is_repeatable(config, call.request.method, one) for one in listed)
 
     def task_support(self, call: Call) -> object:
         """Whether its tool runs as a task in the legacy form: "required", "optional" or neither."""
         entry = self._catalog.find(TOOLS, call.route.name, call.route.server)
-        listed = self._for_era(TOOLS, [entry], "legacy") if entry else []
+        listed = self._as_listed(TOOLS, [entry], "legacy", call.request.client) if entry else []
         return listed[0].item.get("execution", {}).get("taskSupport") if listed else None
 
     def reason_not_to_send(self, call: Call) -> str | None:

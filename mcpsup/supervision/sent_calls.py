@@ -57,6 +57,11 @@ class SentCalls:
         self._slack = _OVERTAKING if is_remote else 0
         self._times_own_calls = times_own_calls
 
+    @property
+    def load(self) -> int:
+        """How many count towards `maxConcurrency`."""
+        return len(self.running) - len(self.held_tasks)
+
     def remove(self, call: Call) -> None:
         del self.running[call]
         self.held_tasks.discard(call)

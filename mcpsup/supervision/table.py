@@ -13,9 +13,10 @@ from mcpsup.observe.events import CatalogChanged, Event, Warned
 from mcpsup.observe.states import AT_REST
 from mcpsup.observe.status import ServerStatus
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import Era, Kind
+from mcpsup.protocol.revisions import KINDS, Era, Kind
 from mcpsup.supervision.actor import Actor
-from mcpsup.supervision.era_lists import EraLists
+from mcpsup.supervision.caller import Client
+from mcpsup.supervision.copy_lists import Copy, CopyLists
 from mcpsup.supervision.first_starts import Startup
 from mcpsup.text import quoted, suggestion
 
@@ -37,7 +38,7 @@ class ServerTable:
         # Told of each change that clients can see. Unlike events, these are never dropped.
         # Each has the one server that its client is in front of, if so.
         self.watchers: dict[Callable[[CatalogChanged], None], str | None] = {}
-        self._era_lists: dict[str, EraLists] = {}
+        self._copy_lists: dict[str, CopyLists] = {}
         self.child_count = 0  # of all actors, also of those that are on their way out
         self.is_closed = False
         self._emit = emit
@@ -73,19 +74,20 @@ class ServerTable:
             return None
         return actor.server_info if era is None else actor.server_info_for(era)
 
-    def for_era(self, kind: Kind, entries: list[Entry], era: Era) -> list[Entry]:
-        """Those that their servers list in this era."""
+    def as_listed(self, kind: Kind, entries: list[Entry], era: Era, client: Client) -> list[Entry]:
+        """Those that their servers list to this client, in this era."""
 
         def shown(entry: Entry) -> Entry | None:
-            lists, actor = self._era_lists.get(entry.server), self.actors[entry.server]
-            return lists.shown(kind, entry, is_second=actor.second_era == era) if lists else entry
+            if (lists := self._copy_lists.get(entry.server)) is None:
+                return entry
+            return lists.shown(kind, entry, client, self._copy_for(entry.server, era))
 
-        return list(filter(None, map(shown, entries))) if self._era_lists else entries
+        return list(filter(None, map(shown, entries))) if self._copy_lists else entries
 
     def own_lists(self, server: str) -> dict[Kind, dict[str, Json]]:
-        """Without what only its copy for the other era lists."""
-        lists = self._era_lists.get(server)
-        return lists.first if lists else self.catalog.lists(server)
+        """Without what only its further copies list."""
+        lists = self._copy_lists.get(server)
+        return {kind: lists.of(kind) for kind in KINDS} if lists else self.catalog.lists(server)
 
     def offers(self, server: str, capability: str) -> bool:
         return (info := self.server_info(server)) is not None and info.offers(capability)
@@ -122,14 +124,37 @@ class ServerTable:
     def remove(self, server: str) -> None:
         self._change(server, lambda: self.catalog.remove(server))
         del self.configs[server], self.actors[server]
-        self._era_lists.pop(server, None)
+        self._copy_lists.pop(server, None)
 
-    def put(self, server: str, kind: Kind, items: dict[str, Json], *, is_second: bool) -> None:
-        if is_second and server not in self._era_lists:
-            self._era_lists[server] = EraLists(self.catalog.lists(server))
-        if lists := self._era_lists.get(server):
-            items = lists.put(kind, items, is_second=is_second)
-        self._change(server, lambda: self.catalog.put(server, kind, items))
+    def put(self, server: str, kind: Kind, items: dict[str, Json], copy: Copy) -> None:
+        lists = self._copy_lists.get(server)
+        if lists is None and copy == "shared":
+            self._change(server, lambda: self.catalog.put(server, kind, items))
+            return
+        lists = lists or CopyLists(self.catalog.lists(server))
+        usual = self._copy_for(server, copy.era) if isinstance(copy, Client) else None
+        if items == lists.of(kind, copy, usual or "shared") and usual is not None:
+            return
+        if usual is not None and items == lists.of(kind, usual):
+            lists.forget(kind, copy)
+        else:
+            lists.put(kind, copy, items)
+        self._copy_lists[server] = lists
+        self._put_union(server, kind, is_news=usual is not None)
+
+    def forget_lists(self, server: str, client: Client) -> None:
+        """Its own process or session is gone."""
+        lists = self._copy_lists.get(server)
+        for kind in [kind for kind in KINDS if lists and lists.forget(kind, client)]:
+            self._put_union(server, kind, is_news=not client.is_gone)
+
+    def _put_union(self, server: str, kind: Kind, *, is_news: bool) -> None:
+        """With `is_news`, one client's list has changed even if the catalog has not."""
+        union = self._copy_lists[server].union(kind)
+        self._change(server, lambda: [*self.catalog.put(server, kind, union), *[kind] * is_news])
+
+    def _copy_for(self, server: str, era: Era) -> Copy:
+        return "second" if self.actors[server].second_era == era else "shared"
 
     def repeat_announcement(self, server: str, kind: Kind) -> None:
         """The list is as it was, but a client in front of the server hears all that it says."""

@@ -50,6 +50,7 @@ class Process:
     backlog = 0
     marker = None
     stray_stdout = ()
+    has_session = True
 
     def __init__(self, server: Script, receiver: Receiver) -> None:
         self.server, self.receiver = server, receiver

@@ -98,6 +98,10 @@ class Transport(Protocol):
         """The variable by which processes that outlive the server can be told."""
 
     @property
+    def has_session(self) -> bool:
+        """Whether the server can tell that its requests belong together, and so keep state."""
+
+    @property
     def backlog(self) -> int:
         """How many messages are waiting for the server to make room."""
 

@@ -12,11 +12,16 @@ import trio
 from mcpsup import load_config
 from mcpsup.control import client as control_client
 from mcpsup.control import sockets
+from mcpsup.control.config_identity import RETURNED
 from mcpsup.daemon.replay import DaemonView
 from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol.revisions import TOOLS
 from mcpsup.routing.gateway import open_gateway
+from mcpsup.sidecar.session import Session
+from mcpsup.supervision.caller import Client
+from tests.support.memory import Server, open_memory_gateway
 from tests.support.processes import MCPSUP, PATIENCE, Host, alive, send, wait_for
+from tests.support.sessions import LEGACY, Peer
 
 
 def daemons():
@@ -202,7 +207,7 @@ def test_hosts_share_a_daemon_without_gaining_each_others_servers(bench, connect
 
 def test_a_saved_hint_does_not_make_a_call_repeatable(bench, monkeypatch):
     async def is_marked(gateway):
-        listed = await DaemonView(gateway).listing(TOOLS, "legacy", shows_apps=False)
+        listed = await DaemonView(gateway).listing(TOOLS, "legacy", Client(), shows_apps=False)
         return listed["mcpsup/repeatable"]["a__echo"]
 
     async def before_and_after_a_start():
@@ -243,3 +248,17 @@ def test_a_daemon_whose_state_folder_was_deleted_is_found_again(bench, connect):
     shutil.rmtree(folder)
     wait_for(lambda: daemons() and [*folder.glob("*.shared")])
     assert connect().text("a__pid") == pid
+
+
+async def test_a_request_that_is_read_after_its_clients_dismissal_is_handed_back(autojump_clock):
+    async with (
+        trio.open_nursery() as nursery,
+        open_memory_gateway({"a": Server()}, None, Broadcast()) as gateway,
+    ):
+        peer = Peer(LEGACY, {})
+        peer.session = Session(DaemonView(gateway), Client(), peer.take, nursery)
+        await peer.greet()
+        peer.session.refuse_unsent()
+        peer.session.close()
+        id = await peer.start("tools/call", name="a__write")
+        assert (await peer.expect(method=RETURNED))["params"] == {"id": id}

@@ -200,6 +200,21 @@ async def test_a_modern_client_is_asked_in_a_result_and_a_legacy_server_is_calle
     assert len(server.calls("write")) == 1 + modern
 
 
+async def test_a_drain_waits_for_the_answer_that_a_parked_call_needs(autojump_clock):
+    server = Server(on=asking("elicitation/create"))
+    async with connect(server, MODERN, capabilities=CAN_ELICIT) as peer:
+        asked = await peer.call("a__write")
+        peer.session.refuse_unsent()
+        with trio.move_on_after(60) as waiting:
+            await peer.session.drained()
+        assert waiting.cancelled_caught
+        answers = dict.fromkeys(asked["inputRequests"], ACCEPT)
+        again = {"inputResponses": answers, "requestState": asked["requestState"]}
+        answer = await peer.request("tools/call", name="a__write", arguments={}, **again)
+        assert answer["result"]["content"][0]["text"] == str(ACCEPT)
+        await peer.session.drained()
+
+
 async def test_a_parked_call_expires_and_the_server_is_told(autojump_clock):
     server = Server(on=asking("elicitation/create"))
     async with connect(server, MODERN, capabilities=CAN_ELICIT) as peer:

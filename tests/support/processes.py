@@ -203,6 +203,6 @@ class Host:
         return reply["result"]
 
     def text(self, tool, /, **arguments):
-        result = self.request("tools/call", name=tool, arguments=arguments)["result"]
-        assert not result.get("isError"), result
-        return result["content"][0]["text"]
+        answer = self.request("tools/call", name=tool, arguments=arguments)
+        assert "result" in answer and not answer["result"].get("isError"), answer
+        return answer["result"]["content"][0]["text"]

@@ -82,6 +82,10 @@ class StdioTransport:
     def take_back(self, receipt: int) -> bool:
         return self._input.take_back_line(receipt)
 
+    @property
+    def has_session(self) -> bool:
+        return True
+
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         return tools
 

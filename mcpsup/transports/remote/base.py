@@ -93,6 +93,10 @@ class RemoteTransport(abc.ABC):
     def take_back(self, receipt: int) -> bool:
         return not self.was_read(receipt) and self.withdraw(receipt)
 
+    @property
+    def has_session(self) -> bool:
+        return True
+
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         return tools
 

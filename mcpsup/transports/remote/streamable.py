@@ -66,6 +66,10 @@ class StreamableTransport(PostingTransport):
         self._modern = False
         self._marks: dict[str, headers.Marks] = {}
 
+    @property
+    def has_session(self) -> bool:
+        return headers.SESSION in self._session
+
     def accept_tools(self, tools: dict[str, Json]) -> dict[str, Json]:
         if not self._modern:
             return tools

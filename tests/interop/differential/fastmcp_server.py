@@ -1,5 +1,6 @@
 """A server on FastMCP, which has tasks in the modern era only. It runs in a venv of its own."""
 
+import os
 from datetime import timedelta
 
 import anyio
@@ -141,4 +142,7 @@ def welcome(name: str) -> str:
     return f"Welcome {name}."
 
 
-server.run(show_banner=False)
+if port := os.environ.get("HTTP_PORT"):
+    server.run("http", host="127.0.0.1", port=int(port), show_banner=False)
+else:
+    server.run(show_banner=False)

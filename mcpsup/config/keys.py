@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from mcpsup.config import near_misses, values
+from mcpsup.config import near_misses, tool_calls, values
 from mcpsup.config.files import KeyPath
 from mcpsup.config.values import Reader, choice, fold, whole
 from mcpsup.protocol import revisions
@@ -83,6 +83,10 @@ SERVER: Final = (
     _key("idle_stop", values.or_off(values.positive_duration)),
     _key("standby", values.flag),
     _key("max_memory", values.or_off(values.size)),
+    _key("replicas", whole(1)),
+    _key("watch", values.words),
+    _key("after_start", tool_calls.read_list),
+    _key("restore_tools", values.words),
     Key("start", lambda value: "eager" if values.flag(value) else "manual", ("autoConnect",)),
     _key("timeout", values.positive_duration, "requestTimeout"),
     _key("max_timeout", values.positive_duration),
@@ -122,12 +126,16 @@ RESTART: Final = (
     _key("window", values.positive_duration),
     _key("cooldown", values.positive_duration),
     _key("notice", values.flag),
+    _key("overlap", values.flag),
+    _key("fallback", values.flag),
+    _key("on_error", values.words),
 )
 
 HEALTH: Final = (
     _key("interval", values.positive_duration),
     _key("timeout", values.positive_duration),
     _key("failures", whole(1)),
+    _key("tool", tool_calls.read_one),
 )
 
 _web_address: Final = values.url("http", "https")

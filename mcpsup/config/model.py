@@ -6,8 +6,19 @@ from pathlib import Path
 from typing import Any, Final, Literal
 
 import attrs
+from msgspec import Struct
 
 MAX_MESSAGE_SIZE: Final = 64 * 2**20
+
+
+class ToolCall(Struct, frozen=True):
+    """A call that mcpsup makes by itself, to a tool by the server's own name for it."""
+
+    tool: str
+    arguments: Mapping[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"ToolCall({self.tool!r})"  # the arguments may be passwords
 
 
 @attrs.frozen(kw_only=True)
@@ -19,6 +30,9 @@ class RestartConfig:
     window: float = 60
     cooldown: float = 30
     notice: bool = True
+    overlap: bool = False
+    fallback: bool = True
+    on_error: tuple[str, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -26,6 +40,7 @@ class HealthConfig:
     interval: float = 15
     timeout: float = 10
     failures: int = 2
+    tool: ToolCall | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -83,6 +98,10 @@ class ServerConfig:
     idle_stop: float | None = None
     standby: bool = False
     max_memory: int | None = None
+    replicas: int = 1
+    watch: tuple[str, ...] = ()
+    after_start: tuple[ToolCall, ...] = ()
+    restore_tools: tuple[str, ...] = ()
 
     command: str = ""
     args: tuple[str, ...] = attrs.field(default=(), repr=False)

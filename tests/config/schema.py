@@ -7,7 +7,7 @@ import json
 import re
 from pathlib import Path
 
-from mcpsup.config import keys, values
+from mcpsup.config import keys, tool_calls, values
 
 ROOT = Path(__file__).parents[2]
 PATH = ROOT / "configs/mcpsup.schema.json"
@@ -26,7 +26,15 @@ def quantity(units):
 
 DURATION, SIZE = quantity("ms|s|sec|m|min|h|d"), quantity("[kKmMgG][iI]?[bB]|[bB]")
 MAP = {"type": "object", "additionalProperties": {"type": [*SCALAR["type"], "null"]}}
+CALL = {
+    "type": ["string", "object"],
+    "properties": {"tool": TEXT, "arguments": {"type": "object"}},
+    "required": ["tool"],
+    "additionalProperties": False,
+}
 BY_READER = {
+    tool_calls.read_one: CALL,
+    tool_calls.read_list: {"anyOf": [{"type": "array", "items": CALL}, CALL]},
     values.text: SCALAR,
     values.word: TEXT,
     values.word_or_false: {"anyOf": [TEXT, {"const": False}]},

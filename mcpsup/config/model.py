@@ -168,6 +168,7 @@ class ServerConfig:
             *remote,
             self.auth and attrs.astuple(self.auth),
             *both,
+            self.after_start,
         )
 
 

@@ -155,7 +155,7 @@ class Supervisor:
         params = {"name": _text(name), "arguments": _mapping(arguments)}
         request, reply = self._request("tools/call", params, server, timeout, meta), Reply()
         raw = await callbacks.call_with_progress(self._gateway, request, reply, on_progress)
-        result = ToolResult(raw, reply.restarted)
+        result = ToolResult._of(raw, reply)
         if self._has_toolbox and reply.route:  # `definitions` cannot wait for a new list
             await self._gateway.lists.catch_up(reply.route.server)
         return result

@@ -8,6 +8,7 @@ import attrs
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
+from mcpsup.supervision.reply import Reply
 
 
 @attrs.frozen(kw_only=True)
@@ -86,6 +87,13 @@ class ToolResult:
     raw: dict[str, Any]
     # The server has restarted since this supervisor's last result from it: its memory is gone.
     restarted: bool = False
+    # After such a restart: the setup tools that were called again, and those that could not be.
+    restored: tuple[str, ...] = ()
+    not_restored: tuple[str, ...] = ()
+
+    @classmethod
+    def _of(cls, raw: dict[str, Any], reply: Reply) -> "ToolResult":
+        return cls(raw, reply.restarted, reply.restored.tools, reply.restored.missing)
 
     @property
     def content(self) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Fitting results and errors to the revision that a client speaks."""
 
+from collections.abc import Sequence
 from typing import Any, Final
 
 from mcpsup.errors import CallFailed, ServerError
@@ -63,11 +64,17 @@ def failed_result(failure: CallFailed) -> Json:
     return error_result(str(failure)) | {"_meta": {FAILURE: failure_data(failure)}}
 
 
-def restart_notice(server: str) -> str:
-    return (
-        f"[mcpsup] The server {quoted(server)} was restarted since your last call to it, "
-        "so anything that it held only in memory is gone."
-    )
+def restart_notice(server: str, restored: Sequence[str] = (), missing: Sequence[str] = ()) -> str:
+    """`restored` has the setup tools that were called again, and `missing` those that were not."""
+    notice = f"[mcpsup] The server {quoted(server)} was restarted since your last call to it"
+    if restored:
+        notice += f". Its setup was restored: {', '.join(map(quoted, restored))}. Anything else"
+    else:
+        notice += ", so anything"
+    notice += " that it held only in memory is gone."
+    if missing:
+        notice += f" Not restored: {', '.join(map(quoted, missing))}."
+    return notice
 
 
 def failure_data(failure: CallFailed) -> Json:

@@ -270,5 +270,7 @@ class PendingCalls:
 
 def _noticed(reply: Reply, result: Outcome) -> Outcome:
     if reply.restarted and reply.route is not None and isinstance(result, dict):
-        result["content"].append(text_block(translate.restart_notice(reply.route.server)))
+        restored = reply.restored
+        notice = translate.restart_notice(reply.route.server, restored.tools, restored.missing)
+        result["content"].append(text_block(notice))
     return result

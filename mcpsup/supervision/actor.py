@@ -30,6 +30,7 @@ from mcpsup.supervision.lifecycle import events, phases
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.mailbox import Mailbox
 from mcpsup.supervision.roots_gate import RootsHistory
+from mcpsup.supervision.setup_log import SetupLog
 from mcpsup.transports.base import Failure, internal_failure
 
 # Calls to known names refresh an expired list too, but no more often than this.
@@ -98,6 +99,7 @@ class Actor:
             RootsHistory(),
             predecessors,
             ConcurrencyLimit(),
+            SetupLog(),
         )
         clients = ClientRegistry(config.name, context.sole_client, context.log_clients, roots)
         self._shared = Child(config, context, self._parent, clients, known)
@@ -196,7 +198,8 @@ class Actor:
         clients = ClientRegistry(config.name, sole, readers, self._roots)
         clients.is_session = client is not None and not config.stateful
         serves = f"the {config.protocol} era" if client is None else client.name
-        parent = replace(self._parent, publish=publish, serves=serves)
+        log = self._parent.setup_log if client is None else SetupLog()
+        parent = replace(self._parent, publish=publish, serves=serves, setup_log=log)
         child = Child(config, self._context, parent, clients)
         return child
 
@@ -357,6 +360,6 @@ class Actor:
             calls=self.stats.outcomes.total(),
             failed_calls=self.stats.failures,
             latency=self.stats.latency,
-            stray_stdout=worker.transport.stray_stdout if worker and worker.transport else (),
+            stray_stdout=worker.stray_stdout if worker else (),
             last_failure=self.last_failure,
         )

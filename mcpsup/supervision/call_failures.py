@@ -1,10 +1,11 @@
 """The ways in which a call ends without an answer, in words that say whether it may have run."""
 
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, FailureKind
-from mcpsup.text import count, seconds
+from mcpsup.text import count, quoted, seconds
 
 _CHECK_FIRST: Final = "It may have run, so check its effect before you repeat it."
 
@@ -19,8 +20,19 @@ def queue_full(config: ServerConfig) -> CallFailed:
     return did_not_run(config.name, why, "overloaded")
 
 
-def state_lost(server: str) -> CallFailed:
+def state_lost(server: str, missing: Sequence[str] = ()) -> CallFailed:
     why = "the server has restarted since your last call, and its state is gone. Begin again."
+    lacks = f" Not restored: {', '.join(map(quoted, missing))}." if missing else ""
+    return did_not_run(server, why + lacks, "state_lost")
+
+
+def setup_lost(server: str, causes: Mapping[str, str]) -> CallFailed:
+    """`causes` says for each tool why its call was not made again."""
+    lost = "; ".join(f"{quoted(tool)}, since {cause}" for tool, cause in causes.items())
+    why = (
+        f"the server has a new process, and this setup was not restored: {lost}. "
+        "Make that setup again, or repeat this call to go on without it."
+    )
     return did_not_run(server, why, "state_lost")
 
 

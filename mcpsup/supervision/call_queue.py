@@ -36,6 +36,7 @@ from mcpsup.supervision.reply import Outcome, Reply, Withdrawn
 from mcpsup.supervision.request import CallRequest
 from mcpsup.supervision.restart_notices import RestartNotices
 from mcpsup.supervision.sent_calls import SentCalls
+from mcpsup.supervision.setup import ProcessSetup
 from mcpsup.transports.base import Failure, Unanswered
 
 
@@ -66,6 +67,7 @@ class CallQueue:
         self._modern_taker = modern_taker
         self._waiting = OrderedDict[Call, None]()  # a queue from which any member can leave
         self._accepts_calls: Callable[[], bool] = _never
+        self._setup: ProcessSetup | None = None  # of the worker that is attached
         self._tasks_due = math.inf
         self._generation = 0  # how many workers have been attached
         self._notices = RestartNotices(config.name)
@@ -165,14 +167,22 @@ class CallQueue:
         except TypeError as error:
             sent.remove(call)
             self._end(call, error)
+            return
+        if self._setup is not None and self._setup.config.restore_tools:
+            self._setup.note_sent(call)
 
     def _refusal(self, call: Call) -> CallFailed | None:
         if (why := self._reason_not_to_send(call)) is not None:
             return self._not_sent(call, why)
-        is_stateful = self._config.stateful and not call.request.is_probe and call.task is None
-        if is_stateful and self._notices.tell(call.request, self._generation, assume_restart=True):
-            return call_failures.state_lost(self._config.name)
-        return None
+        config, request, setup = self._config, call.request, self._setup
+        if setup is None or request.is_probe or call.task is not None:
+            return None
+        lost = setup.refusal(call) if (remembers := bool(config.restore_tools)) else None
+        if config.stateful and self._notices.has_lost_state(
+            request, self._generation, setup.restored, remembers=remembers
+        ):
+            return lost or call_failures.state_lost(config.name, setup.restored.missing)
+        return lost
 
     def _on_answer(self, exchange: Exchange) -> None:
         call: Call = exchange.caller
@@ -205,6 +215,11 @@ class CallQueue:
         if is_final and not call.reply.is_done:
             used_older = self._notices.tell(request, self._generation)
             restarted = used_older and self._config.restart.notice
+        if is_final and (setup := self._setup) is not None:
+            if restarted:
+                call.reply.note_restored(setup.restored_before(call, exchange))
+            if setup.config.restore_tools:
+                setup.note_result(call, exchange)
         self._end(call, exchange.result, restarted=restarted)
 
     def _end(self, call: Call, outcome: Outcome, *, restarted: bool = False) -> None:
@@ -368,7 +383,9 @@ class CallQueue:
 
     # Changes of the worker and the config.
 
-    def attach(self, connection: Connection, accepts_calls: Callable[[], bool]) -> None:
+    def attach(
+        self, connection: Connection, accepts_calls: Callable[[], bool], setup: ProcessSetup
+    ) -> None:
         """Begin to send. Calls wait while `accepts_calls()` is false, until an `Unblocked`."""
         self.sent = SentCalls(
             connection,
@@ -376,7 +393,7 @@ class CallQueue:
             is_remote=bool(self._config.url),
             times_own_calls=self._context.policy.times_own_calls,
         )
-        self._accepts_calls = accepts_calls
+        self._accepts_calls, self._setup = accepts_calls, setup
         self._progress.note_new_process()
         self._generation += 1
         self.served, self.last_used = False, trio.current_time()
@@ -385,13 +402,15 @@ class CallQueue:
     def pause(self) -> None:
         """Send nothing more to this worker. Its answers are still taken."""
         self._accepts_calls = _never
+        if self._setup is not None:
+            self._setup.pause()
 
     def detach(self, failure: Failure) -> None:
         """The worker has ended: each call in flight waits for the next, or fails."""
         self.pause()
         if (sent := self.sent) is None:
             return
-        self.sent, resent = None, []
+        self.sent, self._setup, resent = None, None, []
         for call, exchange in sent.running.items():
             if delivered := sent.connection.was_read(exchange):
                 self._note_use(call, sent)

@@ -30,6 +30,7 @@ from mcpsup.supervision.context import Context
 from mcpsup.supervision.lifecycle import actions, events, phases, transitions
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.roots_gate import RootsHistory
+from mcpsup.supervision.setup_log import SetupLog
 from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
 from mcpsup.supervision.unknown_notifications import UnknownNotifications
@@ -58,6 +59,7 @@ class ChildContext(Struct, frozen=True):
     roots_history: RootsHistory
     predecessors: Sequence[trio.Event]  # the ends of the actors that it must not run beside
     limit: ConcurrencyLimit  # for all sessions of a remote server
+    setup_log: SetupLog  # shared by the children that serve the same clients
     serves: str | None = None  # for the log, unless it is the shared child
 
 
@@ -97,7 +99,7 @@ class Child:
             config.name, context, clients, self.queue, self.subscriptions
         )
         self._for_workers = WorkerContext(
-            self._post, parent.publish, self.queue, clients, parent.roots_history
+            self._post, parent.publish, self.queue, clients, parent.roots_history, parent.setup_log
         )
         self.negotiator = self._new_negotiator()
         self._notifications = UnknownNotifications()
@@ -333,7 +335,8 @@ class Child:
         self._shares_limit = is_shared and self.config.is_remote
         self._notifications.flush(connection)
         within_limit = partial(self._accepts_within_limit, worker)
-        self.queue.attach(connection, within_limit if self._shares_limit else worker.accepts_calls)
+        accepts_calls = within_limit if self._shares_limit else worker.accepts_calls
+        self.queue.attach(connection, accepts_calls, worker.setup)
 
     def _tell(self, report: actions.Report) -> None:
         emit, server = self._context.emit, self.config.name

@@ -1,6 +1,7 @@
 """The one-shot slot in which a caller gets the outcome of its request."""
 
 from collections.abc import Callable
+from typing import Final
 
 import trio
 from msgspec import Struct
@@ -26,6 +27,16 @@ class Route(Struct, frozen=True):
     read: Read | None = None  # if the result may be cached
 
 
+class Restored(Struct, frozen=True):
+    """The setup tools that a process has run, and those that it should have and has not."""
+
+    tools: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+
+
+_NOTHING_RESTORED: Final = Restored()
+
+
 class Reply:
     """A future for one call's outcome. The caller waits or cancels, and the call's holder sets it.
 
@@ -41,6 +52,7 @@ class Reply:
         "attempts",
         "outcome",
         "restarted",
+        "restored",
         "route",
     )
 
@@ -54,6 +66,7 @@ class Reply:
         self.attempts = 0  # how often it has been sent to a worker
         self.asked = False  # the server asked for input, on which the result may depend
         self.restarted = False  # the caller must be told that the server has restarted
+        self.restored = _NOTHING_RESTORED  # and what it is told of the new process
 
     @property
     def is_done(self) -> bool:
@@ -124,6 +137,9 @@ class Reply:
 
     def note_question(self) -> None:
         self.asked = True
+
+    def note_restored(self, restored: Restored) -> None:
+        self.restored = restored
 
     def report_progress(self, progress: Json) -> None:
         if self._on_progress is not None:

@@ -41,6 +41,12 @@ class CallRequest:
         object.__setattr__(self, "is_probe", self.method == "ping")
 
     @property
+    def conversations(self) -> tuple[Conversation, ...]:
+        """Those that it belongs to, with the narrowest first."""
+        own = self.client.conversation
+        return (own,) if self.conversation is None else (self.conversation, own)
+
+    @property
     def era(self) -> Era:
         return self.client.era if self.capabilities is None else "modern"
 

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Iterable
 
 from mcpsup.supervision.caller import Conversation
+from mcpsup.supervision.reply import Restored
 from mcpsup.supervision.request import CallRequest
 
 
@@ -19,7 +20,7 @@ class RestartNotices:
         self._known: weakref.WeakKeyDictionary[Conversation, int] = weakref.WeakKeyDictionary()
 
     def note_use(self, request: CallRequest, generation: int) -> None:
-        for one in _parties(request):
+        for one in request.conversations:
             if one not in self._known:
                 self._known[one] = self._last_known(request, generation)
 
@@ -35,24 +36,35 @@ class RestartNotices:
             return False
         first = 0 if assume_restart and request.client.revived else generation
         is_news = self._last_known(request, first) != generation
-        for one in _parties(request):
+        for one in request.conversations:
             self._known[one] = generation
         return is_news
 
+    def has_lost_state(
+        self, request: CallRequest, generation: int, restored: Restored, *, remembers: bool
+    ) -> bool:
+        """Whether a `stateful` server is to refuse this call. If not, its result has any notice.
+
+        What a server `remembers` for a client is gone if that client knew another child of it.
+        """
+        known = self._last_known(request, 0 if request.client.revived else generation)
+        if restored.tools and not restored.missing and not (known == 0 and remembers):
+            self.note_use(request, known)
+            return False
+        return self.tell(request, generation, assume_restart=True)
+
     def note_removal(self, running: Iterable[CallRequest]) -> None:
         """Should the server be added again, that is a restart to those who have used it."""
-        for one in {*self._known, *(party for request in running for party in _parties(request))}:
+        for one in {
+            *self._known,
+            *(party for request in running for party in request.conversations),
+        }:
             one.note_removal(self._server)
 
     def _last_known(self, request: CallRequest, otherwise: int) -> int:
-        for one in _parties(request):
+        for one in request.conversations:
             if (known := self._known.get(one)) is not None:
                 return known
             if self._server in one.removed_servers:
                 return 0
         return otherwise
-
-
-def _parties(request: CallRequest) -> tuple[Conversation, ...]:
-    own = request.client.conversation
-    return (own,) if request.conversation is None else (request.conversation, own)

@@ -1,18 +1,33 @@
 """What the catalog and the config say of a call now, which may be long after it was routed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 import attrs
 from msgspec import Struct
 
+from mcpsup.catalog import filters
 from mcpsup.catalog.catalog import Catalog
+from mcpsup.catalog.patterns import matches
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.config.model import ServerConfig
+from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS, Era, Kind
 from mcpsup.supervision import replay
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.caller import Client
 from mcpsup.text import quoted
+
+
+class NewProcess(Struct, frozen=True):
+    """A process that has yet to get its first call from a client."""
+
+    server: str
+    pid: int | None
+    # Takes a tool, its arguments, and whether an `isError` result is to be raised.
+    call_tool: Callable[[str, Json, bool], Awaitable[Json]]
+
+
+OnStart = Callable[[NewProcess], Awaitable[None]]
 
 
 class ServerPolicy(Struct, frozen=True):
@@ -25,6 +40,8 @@ class ServerPolicy(Struct, frozen=True):
     times_own_calls: bool = False
     # Whether the server is sure to speak its client's era, whichever that is.
     has_both_eras: bool = False
+    # What each of their processes needs before it can serve, besides what the config says.
+    on_start: OnStart | None = None
 
 
 @attrs.frozen
@@ -45,6 +62,22 @@ class SendRules:
             return False
         listed = [entry, *self._as_listed(kind, [entry], call.request.era, call.request.client)]
         return all(self._policy.is_repeatable(config, call.request.method, one) for one in listed)
+
+    def is_setup_tool(self, config: ServerConfig, tool: str) -> bool:
+        patterns = config.restore_tools
+        return bool(patterns) and matches(patterns, *self._catalog.naming.spellings(config, tool))
+
+    def allows(self, config: ServerConfig, tool: str) -> bool:
+        """Whether the filters now let a tool through, which the server need not have listed yet."""
+        config = self._configs.get(config.name, config)
+        if config.allow_tools is None and not config.deny_tools:
+            return True
+        tools = {**self.listed_tools(config.name), tool: {}}
+        return tool in filters.filtered(config, self._catalog.naming, tools)[0]
+
+    def listed_tools(self, server: str) -> dict[str, Json]:
+        """Before any filter."""
+        return self._catalog.lists(server)[TOOLS] if server in self._configs else {}
 
     def task_support(self, call: Call) -> object:
         """Whether its tool runs as a task in the legacy form: "required", "optional" or neither."""

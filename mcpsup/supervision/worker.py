@@ -13,8 +13,9 @@ from mcpsup.client.negotiator import ClientProfile, VersionNegotiator
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ServerError
 from mcpsup.observe.events import ProbeMissed, ServerHung, ServerOutput, Warned
-from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import KINDS, RESOURCES, TOOLS
+from mcpsup.protocol.codec import Json, as_text
+from mcpsup.protocol.messages import INTERNAL_ERROR
+from mcpsup.protocol.revisions import KINDS, QUESTIONS, RESOURCES, TOOLS
 from mcpsup.supervision import messages, worker_failures
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.call_queue import CallQueue
@@ -22,9 +23,12 @@ from mcpsup.supervision.caller import Question
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.health import HealthMonitor, Work, no_work
+from mcpsup.supervision.held_lists import HeldLists
 from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.roots_gate import RootsGate, RootsHistory
+from mcpsup.supervision.setup import ProcessSetup, SetupContext
+from mcpsup.supervision.setup_log import SetupLog
 from mcpsup.text import printable, quoted, seconds, shorten
 from mcpsup.transports.base import (
     Failure,
@@ -49,6 +53,7 @@ class WorkerContext(Struct, frozen=True):
     queue: CallQueue  # to read
     clients: ClientRegistry  # to read
     roots_history: RootsHistory
+    setup_log: SetupLog
 
 
 class Worker:
@@ -77,6 +82,9 @@ class Worker:
         self._verdict: Failure | None = None  # why it ended its server itself
         self._roots: RootsGate | None = None  # from its handshake on
         self._takes_calls = False
+        self._is_ready = trio.Event()
+        self._lists = HeldLists(parent.publish)
+        self.setup = ProcessSetup(config, self._setup_context())
         self.launched = trio.current_time()
         self.login_stamp = context.launch.login_stamp(config)
         self.ready_at: float | None = None
@@ -100,6 +108,7 @@ class Worker:
         if config.health != self._config.health:
             self._watching.cancel()
         self._config = config
+        self.setup.reconfigure(config)
 
     def roots_changed(self, *, is_ours: bool) -> None:
         """One that has not begun its handshake will get the new ones anyway."""
@@ -116,8 +125,14 @@ class Worker:
     def pid(self) -> int | None:
         return self.transport.pid if self.transport else None
 
+    @property
+    def stray_stdout(self) -> tuple[str, ...]:
+        lines = self.transport.stray_stdout if self.transport else ()
+        return tuple(map(self._parent.setup_log.secrets.mask, lines))
+
     def accepts_calls(self) -> bool:
-        return self._takes_calls and self._roots is not None and not self._roots.is_closed()
+        has_roots = self._roots is not None and not self._roots.is_closed()
+        return self._takes_calls and has_roots and self.setup.is_current
 
     async def until_roots_apply(self) -> None:
         """A process that is yet to be ready gets no call before it has them, either."""
@@ -129,7 +144,7 @@ class Worker:
 
     def quote(self, text: str) -> str:
         """Text that holds a server's own words, made fit for a log."""
-        text = printable(text[:10_000])
+        text = printable(self._parent.setup_log.secrets.mask(text[:10_000]))
         return shorten(self.transport.redact(text) if self.transport else text, 1000)
 
     # Its life.
@@ -148,6 +163,7 @@ class Worker:
             self._context.detached.look_for(self._config.name, transport.marker, transport.pid)
         self.has_fallback |= isinstance(failure, WrongTransport) and self._verdict is None
         failure = worker_failures.with_verdict(failure, self._verdict)
+        failure = self.setup.finish(failure, is_servers_fault=not self._serving.cancel_called)
         if self.ready_at is None and not self._serving.cancel_called:
             failure = worker_failures.could_not_start(failure, self._config)
         self.refresher = self._roots = None  # they refer back to it
@@ -228,7 +244,11 @@ class Worker:
             # This clears what only an earlier worker offered, and makes the server info known.
             for kind in KINDS:
                 publish(Refresh(kind, items=None if kind in self.server_info.kinds else {}))
-            self.refresher = ListRefresher(connection, self.server_info, timeout, publish)
+            if self.setup.has_work and self._context.rules.listed_tools(self._config.name):
+                self._lists.hold()
+            self.refresher = ListRefresher(
+                connection, self.server_info, timeout, self._lists.publish
+            )
             if failed := await self.refresher.start(nursery):
                 return self._refusal(str(failed.error), needs_auth=failed.needs_auth)
             self._report(messages.Listed(connection, restored := trio.Event()))
@@ -238,19 +258,41 @@ class Worker:
         return worker_failures.too_slow("the first listing", self._config)
 
     async def _work(self, connection: Connection, nursery: trio.Nursery) -> Failure:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        self.ready_at, self._takes_calls = trio.current_time(), True
-        self._report(messages.BecameReady())
+        def on_setup_failure(failure: Failure) -> None:
+            self._verdict = failure
+            self._leave_duty()
+            nursery.cancel_scope.cancel()
+
         nursery.start_soon(self._keep_roots)
-        work = no_work if self._context.policy.times_own_calls else self._calls_at_work
-        while (silence := await self._watch(connection, work)) is None:
-            pass
+        with self.setup.following(connection, nursery, on_setup_failure):
+            if not self.setup.is_current:
+                await self.setup.until_started()
+                await self._list_again()
+            await self._lists.release()
+            await trio.lowlevel.checkpoint_if_cancelled()
+            self.ready_at, self._takes_calls = trio.current_time(), True
+            self._report(messages.BecameReady())
+            self._is_ready.set()
+            work = no_work if self._context.policy.times_own_calls else self._calls_at_work
+            while (silence := await self._watch(connection, work)) is None:
+                pass
         self._context.emit(ServerHung(server=self._config.name, silence=silence))
         return worker_failures.hung(silence)
+
+    async def _list_again(self) -> None:
+        """The setup may have changed its tools, as a login does."""
+        assert self.refresher is not None and self.server_info is not None
+        if not self.server_info.feature("tools", "listChanged"):
+            await self.relist_tools()
+        elif refresh := self.refresher.announced(TOOLS):
+            await refresh.done.wait()
 
     async def _keep_roots(self) -> None:
         assert self._roots is not None
         await self._roots.run(lambda: self._parent.clients.asks_roots_in_calls)
+        if self.ready_at is None:  # its setup must not run with the old ones either
+            self.setup.stop_waiting()
+            await self._is_ready.wait()
         self._takes_calls = False
         self._report(messages.RootsOutdated())
         self._roots.release()
@@ -282,7 +324,30 @@ class Worker:
             self._context.cache.forget(self._config.name)
 
     def _calls_at_work(self) -> dict[int, float]:
-        return sent.work() if (sent := self._parent.queue.sent) else {}
+        work = sent.work() if (sent := self._parent.queue.sent) else {}
+        return dict(sorted((work | self.setup.work()).items()))
+
+    def _setup_context(self) -> SetupContext:
+        parent, context = self._parent, self._context
+        return SetupContext(
+            log=parent.setup_log,
+            rules=context.rules,
+            on_start=context.policy.on_start,
+            clients=parent.clients,
+            running=lambda: parent.queue.running,
+            until=parent.queue.until,
+            until_roots_apply=self._until_setup_may_run,
+            listed_tools=lambda: self._lists.tools,
+            quote=self.quote,
+            on_current=self.on_drained,
+        )
+
+    async def _until_setup_may_run(self) -> None:
+        """For ever, if it cannot be given the current roots, or has ended."""
+        if self._roots is not None:
+            await self._roots.until_open()
+        if self.is_ending or (self._is_ready.is_set() and not self._takes_calls):
+            await trio.sleep_forever()
 
     def _on_miss(self, method: str) -> None:
         self._context.emit(ProbeMissed(server=self._config.name, method=method))
@@ -300,7 +365,10 @@ class Worker:
     async def answer(self, method: str, params: Json, about: Exchange | None) -> Json:
         question = Question(self._config.name, method, params)
         if method == "roots/list":
-            return await self._answer_roots(question, about)
+            with self.setup.asking_roots():
+                return await self._answer_roots(question, about)
+        if method in QUESTIONS and self.setup.fails_for_question(method, about):
+            raise ServerError(INTERNAL_ERROR, "nobody can be asked during a setup call")
         self._report(messages.Asked(asked := InputRequest(question, about)))
         try:
             return await asked.answer()
@@ -310,13 +378,15 @@ class Worker:
     async def _answer_roots(self, question: Question, about: Exchange | None) -> Json:
         clients, sent = self._parent.clients, self._parent.queue.sent
         calls: list[Call] = [about.caller] if about is not None and about.caller else []
+        in_setup = self.setup.has_caused(about)
         if (about is not None and about.rounds > 0) or self._roots is None:
+            calls = await self._call_to_ask_in() if in_setup else calls
             return await clients.roots(question, calls, per_request=True)
         in_call = bool(calls)
         if not in_call and sent is not None and self._on_duty.is_set():
             causes = sent.causes()
             calls, in_call = causes.calls, bool(causes.clients)
-        with self._roots.asking(in_call=in_call):
+        with self._roots.asking(in_call=in_call or in_setup):
             calls = calls if in_call else await self._call_to_ask_in()
             return await clients.roots(question, calls, per_request=False)
 
@@ -338,15 +408,24 @@ class Worker:
             self._context.cache.forget(self._config.name, str(params.get("uri")))
         elif method == RESOURCES.changed:
             self._context.cache.forget(self._config.name)
+        elif method == "notifications/message" and self.setup.work():
+            params = self._without_arguments(params)
         if self.refresher is not None:
             self.refresher.on_notification(method)
         self._report(messages.Notified(method, params, about))
+
+    def _without_arguments(self, log: Json) -> Json:
+        """What is logged during a setup call goes to clients other than the one who made it."""
+        text = log["data"] if isinstance(log["data"], str) else as_text(log["data"])
+        masked = self._parent.setup_log.secrets.mask(text)
+        return log if masked == text else {**log, "data": masked}
 
     async def relist_tools(self) -> None:
         if self.refresher is not None and self.server_info and TOOLS in self.server_info.kinds:
             await self.refresher.request(TOOLS).done.wait()
 
     def on_output(self, stream: Stream, line: str) -> None:
+        line = self._parent.setup_log.secrets.mask(line)
         self._context.emit(ServerOutput(server=self._config.name, stream=stream, line=line))
 
     def on_late_answer(self, id: int, *, is_result: bool) -> None:

@@ -229,7 +229,7 @@ class Toolbox:
     ) -> ToolResult:
         if offer.kind == "tool":
             request, reply = self._request("tools/call", offer, arguments, timeout), Reply()
-            return ToolResult(await self._send(request, reply, on_progress), reply.restarted)
+            return ToolResult._of(await self._send(request, reply, on_progress), reply)
         if offer.kind == "prompt":
             request = self._request(
                 "prompts/get", offer, offers.prompt_arguments(arguments), timeout
@@ -312,7 +312,9 @@ class Toolbox:
     async def _present(self, result: ToolResult, server: str, limit: int) -> Outcome:
         parts = [await self._saved(part) for part in rendering.parts(result)]
         text = rendering.as_text(parts, is_error=result.is_error)
-        notice = f"\n{translate.restart_notice(server)}" if result.restarted else ""
+        notice = ""
+        if result.restarted:
+            notice = f"\n{translate.restart_notice(server, result.restored, result.not_restored)}"
         attachments = tuple(part for part in parts if isinstance(part, Attachment))
         whole = Outcome(ok=not result.is_error, output=text, result=result, attachments=attachments)
         return await self._fitted(whole, notice, limit)

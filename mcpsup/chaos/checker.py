@@ -107,7 +107,7 @@ def _starts_of_second_copies(name: str, history: History) -> Iterator[float]:
     """The copy for the other era may start just as the first one crashes."""
     for time, event in history.events:
         match event:
-            case StateChanged(state=State.STARTING, serves=str()) if event.server == name:
+            case StateChanged(state=State.STARTING, role=str()) if event.server == name:
                 yield time
 
 

@@ -111,7 +111,7 @@ class Commands:
 
         statuses = self.gateway.servers.status()
         groups = {
-            name: [pid for pid in (one.pid, *one.client_pids) if pid]
+            name: [pid for pid in {one.pid, *one.replica_pids, *one.client_pids} if pid]
             for name, one in statuses.items()
         }
         every = [pid for pids in groups.values() for pid in pids]

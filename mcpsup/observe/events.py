@@ -41,12 +41,12 @@ class Event:
 
 @attrs.frozen(kw_only=True)
 class _OfProcess(Event):
-    serves: str | None = None  # whom, if it is a further copy of a shared server
+    role: str | None = None  # such as "replica 2", if the server has more than one process
 
     def __str__(self) -> str:
-        if self.serves is None:
+        if self.role is None:
             return Event.__str__(self)
-        return f"{printable(f'{self.server} (for {self.serves})')}: {self._describe()}"
+        return f"{printable(f'{self.server} ({self.role})')}: {self._describe()}"
 
 
 @attrs.frozen(kw_only=True)

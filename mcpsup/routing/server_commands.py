@@ -6,11 +6,13 @@ from pathlib import Path
 import attrs
 
 from mcpsup.config.model import Config, ServerConfig
+from mcpsup.errors import CallFailed
 from mcpsup.observe.events import ConfigReloaded
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.protocol.codec import Json
 from mcpsup.routing.waits import Waits
 from mcpsup.supervision import commands
+from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.change_notifier import ChangeNotifier
 from mcpsup.supervision.detached import DetachedProcesses
 from mcpsup.supervision.dispatcher import Dispatcher
@@ -42,7 +44,10 @@ class ServerCommands:
         await self._bring_up(commands.Control(server, events.Start()))
 
     async def restart(self, server: str, *, now: bool = False) -> None:
-        await self._bring_up(commands.Control(server, events.Restart(drain=not now)))
+        actor = await self._bring_up(commands.Control(server, events.Restart(drain=not now)))
+        if (failure := actor.failed_replacement) is not None:
+            why = f"it goes on as it was, since its replacement {failure}"
+            raise CallFailed("unavailable", server, why)
 
     async def stop(self, server: str, *, now: bool = False) -> None:
         done = await self._dispatcher.ask(commands.Control(server, events.Stop(drain=not now)))
@@ -70,7 +75,8 @@ class ServerCommands:
         for actor in (await self._dispatcher.ask(commands.ReplaceRoots(roots, server))).actors:
             await actor.until_roots_apply()
 
-    async def _bring_up(self, command: commands.Control) -> None:
+    async def _bring_up(self, command: commands.Control) -> Actor:
         [actor] = (await self._dispatcher.ask(command)).actors
         await self._waits.until(lambda: actor.states.isdisjoint(COMING_UP), actor)
         await self._waits.ready(command.server)
+        return actor

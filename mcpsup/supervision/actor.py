@@ -7,12 +7,10 @@ from typing import Final
 
 import trio
 from msgspec import Struct
-from msgspec.structs import replace
 
 from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error
-from mcpsup.observe.events import Warned
 from mcpsup.observe.states import COMING_UP, OFF, State
 from mcpsup.observe.stats import CallStats
 from mcpsup.observe.status import ServerStatus
@@ -21,8 +19,7 @@ from mcpsup.protocol.revisions import MODERN, Era
 from mcpsup.supervision import client_changes, messages
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.child import Child, ChildContext, ForChild
-from mcpsup.supervision.children import Children
-from mcpsup.supervision.client_registry import ClientRegistry
+from mcpsup.supervision.children import Children, News
 from mcpsup.supervision.concurrency_limit import ConcurrencyLimit
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.copy_lists import Copy
@@ -84,29 +81,26 @@ class Actor:
         self.stats = CallStats()
         self.ended = trio.Event()
         self._context = context
-        self._roots = roots
         self._inbox = inbox
         self._mailbox = Mailbox[_Mail]()
         self._to_spawn: list[Callable[[], Awaitable[None]]] = []
-        self._parent = ChildContext(
+        self._roots_history = RootsHistory()
+        services = ChildContext(
             self._mailbox.send,
             self._to_spawn.append,
-            self._on_child_change,
-            self._on_child_start,
-            lambda child: self._children.retry_as_modern(child),
-            lambda refresh: inbox(Listing(self, refresh)),
             self.stats,
-            RootsHistory(),
+            self._roots_history,
             predecessors,
             ConcurrencyLimit(),
             SetupLog(),
         )
-        clients = ClientRegistry(config.name, context.sole_client, context.log_clients, roots)
-        self._shared = Child(config, context, self._parent, clients, known)
-        self._children = Children(
-            self._shared, self._new_child, lambda client: inbox(CopyGone(self, client))
+        news = News(
+            lambda: inbox(Changed(self)),
+            lambda refresh, copy: inbox(Listing(self, refresh, copy)),
+            lambda client: inbox(CopyGone(self, client)),
         )
-        self._shared.step(events.Configured())
+        self._children = Children(config, context, services, news, known, roots)
+        self._children.shared.step(events.Configured())
 
     def send(self, message: messages.ServerMessage) -> None:
         if not self._mailbox.send(message):  # it has ended, but nobody must wait for ever
@@ -139,7 +133,7 @@ class Actor:
                     if mail.request.kind and (lists := child.refresher):
                         lists.use(mail.request.kind, fresh_for=_FRESH_FOR_CALLS)
             elif isinstance(mail, events.Command):
-                self._on_command(mail)
+                self._children.step(mail)
             elif isinstance(mail, messages.ClientUpdate):
                 client_changes.apply(mail, self._children)
             else:
@@ -153,66 +147,23 @@ class Actor:
             if isinstance(mail, messages.Submit):
                 mail.reply.set(error)
 
-    def _on_command(self, command: events.Command) -> None:
-        if isinstance(command, events.Wake):
-            self._shared.step(command)
-        elif isinstance(command, events.Retire):
-            for child in self._children:
-                child.queue.note_removal()
-            self._children.retire(command)
-        else:
-            self._children.eras.try_again()
-            for child in self._children:
-                child.step(command)
-
     def _on_update(self, update: messages.Update) -> None:
         children = self._children
         match update:
             case messages.Flush():
                 update.done()
-            case messages.Reconfigure(config):
-                if config.launch != self._shared.config.launch:
-                    self._parent.roots_history.forget()
-                children.reconfigure(config)
+            case messages.Reconfigure(config, may_overlap):
+                children.reconfigure(config, may_overlap=may_overlap)
             case messages.SetRoots(roots):
-                self._roots = roots
-                for child in children:
-                    child.set_roots(roots)
+                children.set_roots(roots)
             case messages.FiltersChanged():
-                for child in children:
+                for child in list(children):
                     child.refuse_forbidden()
 
-    def _new_child(self, config: ServerConfig, client: Client | None) -> Child:
-        """A client's own, or with None one for the clients of the other era."""
-
-        def publish(refresh: Refresh) -> None:
-            if client is not None and self._children.of(client) is child:
-                self._inbox(Listing(self, refresh, client))
-            elif child is self._children.eras.second and sole is None:
-                self._inbox(Listing(self, refresh, "second"))
-            else:
-                refresh.done.set()
-
-        sole = client or self._context.sole_client
-        readers = self._context.log_clients if client is None else [client]
-        clients = ClientRegistry(config.name, sole, readers, self._roots)
-        clients.is_session = client is not None and not config.stateful
-        serves = f"the {config.protocol} era" if client is None else client.name
-        log = self._parent.setup_log if client is None else SetupLog()
-        parent = replace(self._parent, publish=publish, serves=serves, setup_log=log)
-        child = Child(config, self._context, parent, clients)
-        return child
-
-    def _on_child_start(self, child: Child, failure: Failure | None) -> None:
-        is_given_up = self._children.on_start(child, failure)
-        if is_given_up and failure is not None and not child.negotiator.was_refused:
-            era = child.config.protocol
-            message = f"it is not served in the {era} era, since a second copy {failure.cause}"
-            self._context.emit(Warned(server=self.name, message=message))
-
-    def _on_child_change(self, child: Child) -> None:
-        self._children.on_change(child)
-        self._inbox(Changed(self))
+    @property
+    def _shared(self) -> Child:
+        """The child that speaks for the server."""
+        return self._children.shared.lead
 
     # What others may read. It is as of the last message that the actor has handled.
 
@@ -222,8 +173,14 @@ class Actor:
 
     @property
     def states(self) -> set[State]:
-        """Those of all its children."""
-        return {child.state for child in self._children}
+        """Those of all its children. One that has been replaced is stopping."""
+        leaving = any(pool.leaving for pool in self._children.pools)
+        return {child.state for child in self._children} | ({State.STOPPING} if leaving else set())
+
+    @property
+    def failed_replacement(self) -> Failure | None:
+        """Why the latest `restart.overlap` has left a process as it was, if it has."""
+        return next(filter(None, (pool.overlap.failure for pool in self._children.pools)), None)
 
     @property
     def launch(self) -> tuple[object, ...]:
@@ -232,7 +189,7 @@ class Actor:
     @property
     def size(self) -> int:
         """How many children it has."""
-        return 0 if self.ended.is_set() else len(self._children)
+        return 0 if self.ended.is_set() else self._children.size
 
     @property
     def is_first_start(self) -> bool:
@@ -251,7 +208,8 @@ class Actor:
             return self.ended.is_set()
         if self._shared.config.is_off:
             return self.state in OFF
-        return self.state not in COMING_UP and self.state is not State.STOPPING
+        states = {child.state for child in self._children.shared}
+        return states.isdisjoint(COMING_UP) and State.STOPPING not in states
 
     @property
     def has_mail(self) -> bool:
@@ -268,7 +226,7 @@ class Actor:
         return self._shared.server_info
 
     def server_info_for(self, era: Era) -> ServerInfo | None:
-        return self._children.eras.child_for(era).server_info or self.server_info
+        return self._children.eras.pool_for(era).lead.server_info or self.server_info
 
     @property
     def second_era(self) -> str | None:
@@ -281,7 +239,7 @@ class Actor:
 
     def is_opening_for(self, era: Era, *, with_lists: bool) -> bool:
         """Whether a process is being started for a client of that era, which has just come."""
-        child = self._children.eras.child_for(era)
+        child = self._children.eras.pool_for(era).lead
         attempt, worker = phases.attempt_of(child.phase), child.worker
         if attempt is None or not (attempt.is_reopening or child is not self._shared):
             return False
@@ -301,22 +259,26 @@ class Actor:
     @property
     def all_lists(self) -> list[ListRefresher]:
         """With that of its child for the other era."""
-        children = (self._shared, self._children.eras.second)
-        return [child.refresher for child in children if child and child.refresher]
+        pools = (self._children.shared, self._children.eras.second)
+        return [pool.lead.refresher for pool in pools if pool and pool.lead.refresher]
 
     def lists_of(self, client: Client) -> ListRefresher | None:
         """That of the child which serves this client."""
-        return self._children.of(client).refresher
+        return self._children.of(client).lead.refresher
 
     @property
     def running_calls(self) -> tuple[str, ...]:
         """What a stop would wait for, by tool, prompt or URI."""
-        return tuple(one.request.target for child in self._children for one in child.queue.running)
+        return tuple(one.request.target for child in self._at_work for one in child.queue.running)
+
+    @property
+    def _at_work(self) -> list[Child]:
+        return [child for pool in self._children.pools for child in (*pool, *pool.leaving)]
 
     @property
     def follows_clients_roots(self) -> bool:
         """Whether its process may work in the roots of the one client, for any other's call too."""
-        shared, roots_history = self._shared, self._parent.roots_history
+        shared, roots_history = self._shared, self._roots_history
         is_modern = shared.known is not None and shared.known.revision == MODERN
         may_ask = (
             roots_history.at_start is not False
@@ -333,12 +295,13 @@ class Actor:
         return self._shared.why_not_ready()
 
     async def until_roots_apply(self) -> None:
-        for child in self._children:
+        for child in list(self._children):
             if child.worker is not None:
                 await child.worker.until_roots_apply()
 
     def status(self) -> ServerStatus:
-        shared, *own = every = list(self._children)
+        shared, every = self._shared, self._at_work
+        replicas, *others = (pool.members for pool in self._children.pools)
         worker, info = shared.worker, self.server_info
         ready_at = worker.ready_at if worker else None
         return ServerStatus(
@@ -346,7 +309,8 @@ class Actor:
             state=shared.state,
             pid=worker.pid if worker else None,
             standby_pid=shared.standby.pid,
-            client_pids=tuple(pid for one in own if one.worker and (pid := one.worker.pid)),
+            replica_pids=_pids(replicas) if len(replicas) > 1 else (),
+            client_pids=_pids([child for members in others for child in members]),
             detached_pids=self._context.detached.pids(self.name),
             restarts=self.stats.restarts,
             uptime=None if ready_at is None else trio.current_time() - ready_at,
@@ -363,3 +327,7 @@ class Actor:
             stray_stdout=worker.stray_stdout if worker else (),
             last_failure=self.last_failure,
         )
+
+
+def _pids(children: list[Child]) -> tuple[int, ...]:
+    return tuple(pid for child in children if child.worker and (pid := child.worker.pid))

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 import trio
+from msgspec.structs import replace
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
@@ -33,7 +34,6 @@ from mcpsup.supervision.messages import (
 )
 from mcpsup.supervision.replay import may_resend
 from mcpsup.supervision.reply import Outcome, Reply, Withdrawn
-from mcpsup.supervision.request import CallRequest
 from mcpsup.supervision.restart_notices import RestartNotices
 from mcpsup.supervision.sent_calls import SentCalls
 from mcpsup.supervision.setup import ProcessSetup
@@ -97,6 +97,25 @@ class CallQueue:
     def is_empty(self) -> bool:
         return not self._waiting and not (self.sent and self.sent.running)
 
+    @property
+    def has_room(self) -> bool:
+        """Whether it could send a call now."""
+        sent, limit = self.sent, self._config.max_concurrency
+        is_free = sent is not None and sent.load < limit and not sent.connection.transport.backlog
+        return is_free and self._accepts_calls()
+
+    @property
+    def busyness(self) -> int:
+        sent = self.sent
+        return len(self._waiting) + (len(sent.running) + sent.may_be_held_up if sent else 0)
+
+    def first_waiting(self, is_wanted: Callable[[Call], bool]) -> Call | None:
+        """Of those that could be sent now."""
+        now = trio.current_time()
+        return next(
+            (one for one in self._waiting if one.not_before <= now and is_wanted(one)), None
+        )
+
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for something that comes true as calls come and go."""
         while not condition():
@@ -110,12 +129,14 @@ class CallQueue:
         config, request, reply = self._config, submit.request, submit.reply
         seconds = config.health.timeout if request.is_probe else config.timeout
         call = Call(request, submit.route, reply, Timeout.of(request, seconds, config.max_timeout))
+        if submit.earlier is not None:
+            call = replace(submit.earlier, reply=reply, not_before=-math.inf)
         call.on_failure = (on_failure,) if on_failure else ()
         self._waiting[call] = None
         self._send_waiting()  # first, so that the server works while we do the rest
         reply.claim(lambda reason: self._post(Cancelled(call, reason)))
         self._set_timer(call)
-        if len(self._waiting) > config.max_queue and call in self._waiting:
+        if len(self._waiting) > config.max_queue and call in self._waiting and not submit.earlier:
             del self._waiting[call]
             self._end(call, call_failures.queue_full(config))
 
@@ -203,7 +224,7 @@ class CallQueue:
         if error is not None:
             needs_modern = exchange.capabilities is None and tasks.is_missing_extension(error)
             if needs_modern and not exchange.rounds and (take := self._modern_taker()):
-                take(self._let_go(call))
+                take(self.give_up(call))
                 return
             self._clients.note_url_elicitations_in(error, request.client)
             self._end(call, error)
@@ -429,18 +450,20 @@ class CallQueue:
         for call in waiting:
             self._end(call, self._not_sent(call) if call.deliveries else error())
 
-    def hand_over(self, is_moving: Callable[[CallRequest], bool]) -> list[Submit]:
-        """Give up waiting calls that no server has run, for another child to take."""
-        calls = [one for one in self._waiting if not one.deliveries and is_moving(one.request)]
-        for call in calls:
-            del self._waiting[call]
-        return [self._let_go(call) for call in calls]
+    def hand_over(self, is_moving: Callable[[Call], bool]) -> list[Submit]:
+        """Give up some of the waiting calls, for another child to take."""
+        return [self.give_up(call) for call in list(filter(is_moving, self._waiting))]
 
-    def _let_go(self, call: Call) -> Submit:
+    def give_up(self, call: Call) -> Submit:
         """Messages about it may still come, and must find a call that has ended."""
-        submit, call.reply = Submit(call.request, call.route, call.reply), Reply()
+        self._waiting.pop(call, None)
+        submit, call.reply = Submit(call.request, call.route, call.reply, call), Reply()
         self._end(call, Withdrawn())
         return submit
+
+    def continue_from(self, other: "CallQueue") -> None:
+        """Those who have used the other's server are to hear of a restart."""
+        self._notices, self._generation = other._notices, other._generation + 1
 
     def reconfigure(self, config: ServerConfig) -> None:
         self._config = config

@@ -50,17 +50,23 @@ class ChildContext(Struct, frozen=True):
 
     send: Callable[[ForChild], object]  # to its mailbox
     spawn: Callable[[Callable[[], Awaitable[None]]], None]  # a task in its nursery
-    on_change: Callable[["Child"], None]  # of the phase
-    # Its start has come to an end, good or bad, and its waiting calls may yet be moved.
-    on_start: Callable[["Child", Failure | None], None]
-    retry_as_modern: Callable[["Child"], "Child | None"]  # gives the child for that
-    publish: Callable[[Refresh], object]
     stats: CallStats
     roots_history: RootsHistory
     predecessors: Sequence[trio.Event]  # the ends of the actors that it must not run beside
     limit: ConcurrencyLimit  # for all sessions of a remote server
     setup_log: SetupLog  # shared by the children that serve the same clients
-    serves: str | None = None  # for the log, unless it is the shared child
+
+
+class ChildOwner(Struct, frozen=True):
+    """What a child tells its pool."""
+
+    on_change: Callable[["Child"], None]  # of the phase
+    # Its start has come to an end, good or bad, and its waiting calls may yet be moved.
+    on_start: Callable[["Child", Failure | None], None]
+    on_crash: Callable[["Child"], None]  # it is given up, and its waiting calls may yet be moved
+    on_too_large: Callable[["Child", str], None]  # it wants a successor, for this cause
+    modern_taker: Callable[[], Callable[[messages.Submit], None] | None]
+    publish: Callable[["Child", Refresh], None]
 
 
 class Child:
@@ -75,15 +81,17 @@ class Child:
         config: ServerConfig,
         context: Context,
         parent: ChildContext,
+        owner: ChildOwner,
         clients: ClientRegistry,
+        subscriptions: Subscriptions,
         known: ServerInfo | None = None,
     ) -> None:
         self.config = config
         self.clients = clients
         self.queue = CallQueue(
-            config, context, clients, self._post, self.why_not_ready, self._modern_taker
+            config, context, clients, self._post, self.why_not_ready, owner.modern_taker
         )
-        self.subscriptions = Subscriptions(config.name, clients)
+        self.subscriptions = subscriptions
         self.standby = Standby()
         self.worker: Worker | None = None
         self.phase: phases.Phase = phases.Stopped(transitions.resting_state(config))
@@ -92,14 +100,23 @@ class Child:
         self.start_duration: float | None = None  # of its latest start
         self.last_failure: Failure | None = None
         self.has_session = True  # as far as is known, its server keeps one for its connection
+        self.role: str | None = None  # for the log, unless it is the server's only child
+        self.is_announced = True  # its changes of state are events
+        self.on_handled: Callable[[Child, messages.ChildMessage], None] | None = None
         self._context = context
         self._shares_limit = False  # with the other sessions of a remote server
         self._parent = parent
+        self._owner = owner
         self._delivery = ClientDelivery(
             config.name, context, clients, self.queue, self.subscriptions
         )
         self._for_workers = WorkerContext(
-            self._post, parent.publish, self.queue, clients, parent.roots_history, parent.setup_log
+            self._post,
+            partial(owner.publish, self),
+            self.queue,
+            clients,
+            parent.roots_history,
+            parent.setup_log,
         )
         self.negotiator = self._new_negotiator()
         self._notifications = UnknownNotifications()
@@ -183,15 +200,17 @@ class Child:
             self.negotiator.forget_era()
             self.step(events.Reopen())
 
+    def succeed(self, old: "Child") -> None:
+        """Take the place of a child that is about to end. To everyone else, that is a restart."""
+        self.queue.continue_from(old.queue)
+        self.last_failure = old.last_failure
+        old.is_announced, self.is_announced = False, True
+        via = State.RESTARTING if old.state in RUNNING else State.STARTING
+        self._announce(old.state, *states.path(old.state, via), State.READY)
+
     def refuse_forbidden(self) -> None:
         self.queue.refuse_forbidden()
         self._check_drained()
-
-    def set_roots(self, roots: list[Json] | None) -> None:
-        before = self.clients.given_roots
-        self.clients.set_roots(roots)
-        if self.clients.given_roots != before:
-            self.roots_changed(is_ours=True)
 
     def roots_changed(self, *, is_ours: bool) -> None:
         for worker in self._workers():
@@ -212,6 +231,8 @@ class Child:
             self.queue.handle(message)
         if self._shares_limit:
             self._parent.limit.update(self.queue, self.config.max_concurrency)
+        if self.on_handled is not None:
+            self.on_handled(self, message)
         self._check_drained()
 
     def recover(self, failure: Failure) -> None:
@@ -237,7 +258,7 @@ class Child:
             case messages.Listed():
                 self.subscriptions.restore(news.connection, news.restored)
             case messages.BecameReady():
-                self._parent.on_start(self, None)
+                self._owner.on_start(self, None)
                 self.step(events.WorkerReady())
             case messages.RootsOutdated():
                 self.step(events.Outdated())
@@ -255,9 +276,9 @@ class Child:
 
     def _on_ended(self, worker: Worker, failure: Failure) -> None:
         self.worker, now = None, trio.current_time()
-        self.subscriptions.detach()
+        self.subscriptions.detach(worker.connection)
         if worker.ready_at is None and isinstance(self.phase, phases.Launching):
-            self._parent.on_start(self, failure)
+            self._owner.on_start(self, failure)
         self.step(
             events.WorkerEnded(
                 failure=failure,
@@ -297,10 +318,13 @@ class Child:
     def step(self, event: events.Event) -> None:
         prior = transitions.PriorStarts(self.start_duration is not None, self.known is not None)
         old, previous = self.phase, self.state
+        was_ending = phases.goal(old) is not old
         self.phase, to_do = transitions.step(old, event, self.config, prior)
         self.state = phases.state_of(self.phase)
         for action in to_do:
             self._tell(action) if isinstance(action, actions.Report) else self._perform(action)
+        if isinstance(event, events.WorkerEnded) and not (was_ending or self.takes_calls):
+            self._owner.on_crash(self)
         if self.phase != old:
             self._on_new_phase(previous)
 
@@ -346,7 +370,7 @@ class Child:
                 emit(
                     seen.ServerEnded(
                         server=server,
-                        serves=self._parent.serves,
+                        role=self.role,
                         failure=failure,
                         retry_in=retry_in,
                         gave_up=gave_up,
@@ -355,6 +379,8 @@ class Child:
             case actions.ReportReplacement(cause, is_failure):
                 self.last_failure = Failure(cause=cause) if is_failure else self.last_failure
                 emit(seen.Warned(server=server, message=f"{cause}; restarting it between calls"))
+            case actions.AskForSuccessor(cause):
+                self._owner.on_too_large(self, cause)
             case actions.ReportDrain() if running := self.queue.running:
                 emit(
                     seen.Draining(server=server, calls=tuple(one.request.target for one in running))
@@ -369,21 +395,19 @@ class Child:
         self.queue.limit_tasks(is_draining=is_draining)
         if self.state not in TAKES_CALLS:
             self.queue.refuse_waiting(self.refusal)
-        pid = self.worker.pid if self.worker else None
-        for state in states.path(previous, self.state):
+        self._announce(previous, *states.path(previous, self.state))
+        self.restart_monitors()
+        self._owner.on_change(self)
+        self._check_drained()
+
+    def _announce(self, *path: State) -> None:
+        name, pid = self.config.name, self.worker.pid if self.worker else None
+        for previous, state in itertools.pairwise(path if self.is_announced else ()):
             self._context.emit(
                 seen.StateChanged(
-                    server=self.config.name,
-                    serves=self._parent.serves,
-                    state=state,
-                    previous=previous,
-                    pid=pid,
+                    server=name, role=self.role, state=state, previous=previous, pid=pid
                 )
             )
-            previous = state
-        self.restart_monitors()
-        self._parent.on_change(self)
-        self._check_drained()
 
     def restart_monitors(self) -> None:
         while self._monitors:
@@ -417,10 +441,6 @@ class Child:
     def _resume(self) -> None:
         self.queue.handle(messages.Unblocked())
         self._check_drained()
-
-    def _modern_taker(self) -> Callable[[messages.Submit], None] | None:
-        child = self._parent.retry_as_modern(self)
-        return child.admit if child else None
 
     def _new_negotiator(self) -> VersionNegotiator:
         is_shared = self.clients.sole is None and not self.config.stateful

@@ -13,15 +13,17 @@ def apply(update: messages.ClientUpdate, children: Children) -> None:
         case messages.Meet(era):
             children.eras.meet(era, is_call=False)
         case messages.ClientNotified(client, method, params):
-            children.start_for(client).pass_on(method, params)
+            for child in children.start_for(client).members:
+                child.pass_on(method, params)
         case messages.Listen(client, listen, is_open=True):
-            (child := children.start_for(client)).step(events.Wake())
-            child.subscriptions.listen(listen, is_open=True)
+            (pool := children.start_for(client)).step(events.Wake())
+            pool.subscriptions.listen(listen, is_open=True)
         case messages.ClientRootsChanged(client) if children.of(client).clients.sole is client:
-            children.of(client).roots_changed(is_ours=False)
+            for child in children.of(client):
+                child.roots_changed(is_ours=False)
         case messages.ClientGone(client):
-            for child in children.all_of(client):
-                child.subscriptions.unsubscribe(client)
+            for pool in children.all_of(client):
+                pool.subscriptions.unsubscribe(client)
             children.dismiss(
                 client, events.Retire("none" if children.shared.config.stateful else "all")
             )
@@ -32,11 +34,11 @@ def apply(update: messages.ClientUpdate, children: Children) -> None:
 def _update_subscriptions(update: messages.ClientUpdate, children: Children) -> None:
     match update:
         case messages.Unsubscribe(client, uri):
-            for child in children.all_of(client):
-                child.subscriptions.unsubscribe(client, uri)
+            for pool in children.all_of(client):
+                pool.subscriptions.unsubscribe(client, uri)
         case messages.Listen(client, listen):
-            for child in children.all_of(client):
-                child.subscriptions.listen(listen, is_open=False)
+            for pool in children.all_of(client):
+                pool.subscriptions.listen(listen, is_open=False)
         case messages.LogLevelsChanged():
-            for child in children:
-                child.subscriptions.update_log_level()
+            for pool in children.pools:
+                pool.subscriptions.update_log_level()

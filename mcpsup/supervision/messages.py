@@ -26,10 +26,12 @@ class Submit(Struct, frozen=True):
     request: CallRequest
     route: Route
     reply: Reply
+    earlier: Call | None = None  # as another child had it
 
 
 class Reconfigure(Struct, frozen=True):
     config: ServerConfig
+    may_overlap: bool  # not if the project has moved, since calls must not run in the old one
 
 
 class FiltersChanged(Struct, frozen=True):

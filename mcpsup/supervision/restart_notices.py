@@ -35,9 +35,9 @@ class RestartNotices:
         ):
             return False
         first = 0 if assume_restart and request.client.revived else generation
-        is_news = self._last_known(request, first) != generation
-        for one in request.conversations:
-            self._known[one] = generation
+        is_news = self._last_known(request, first) < generation
+        for one in request.conversations:  # a replaced process may answer after its successor
+            self._known[one] = max(generation, self._known.get(one, 0))
         return is_news
 
     def has_lost_state(

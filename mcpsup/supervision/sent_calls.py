@@ -62,6 +62,11 @@ class SentCalls:
         """How many count towards `maxConcurrency`."""
         return len(self.running) - len(self.held_tasks)
 
+    @property
+    def may_be_held_up(self) -> bool:
+        """By a call that was given up, since it has answered nothing that came later."""
+        return next(reversed(self._abandoned), 0) > self.connection.latest_answered
+
     def remove(self, call: Call) -> None:
         del self.running[call]
         self.held_tasks.discard(call)

@@ -105,13 +105,13 @@ class ServerSet:
         actor.send(retire)
         return actor
 
-    def _reconfigure(self, config: ServerConfig) -> Actor:
+    def _reconfigure(self, config: ServerConfig, *, has_moved: bool) -> Actor:
         actor, old = self._table.actors[config.name], self._table.configs[config.name]
         self._context.cache.forget(config.name)
         self._table.reconfigure(config)
         if config.is_off or starts_when_stopped(old, config):
             self._table.hide(config.name, hidden=config.is_off)
-        actor.send(messages.Reconfigure(config))
+        actor.send(messages.Reconfigure(config, may_overlap=not has_moved))
         return actor
 
     def _set_roots(self, roots: list[Json], server: str | None) -> list[Actor]:
@@ -144,7 +144,11 @@ class ServerSet:
         unsettled += [self._remove(server, events.Retire("all")) for server in plan.remove]
         for server in plan.apply:
             before = table.configs.get(server.name)
-            actor = self.add(server) if before is None else self._reconfigure(server)
+            actor = (
+                self.add(server)
+                if before is None
+                else self._reconfigure(server, has_moved=has_moved)
+            )
             (told if before and before.launch == server.launch else unsettled).append(actor)
         table.reorder(plan.order)
         for warning in config.warnings:

@@ -28,7 +28,8 @@ class Subscriptions:
         self._by_client: dict[Client, dict[str, set[str]]] = {}  # the same, the other way round
         self._requests: Counter[tuple[str, Client]] = Counter()  # that have not failed
         self._forwarded_listens = ForwardedListens()
-        self._connection: Connection | None = None
+        self._connections: dict[Connection, None] = {}  # one for each replica or successor
+        self._listening: Connection | None = None  # the one that has the forwarded listens
 
     @property
     def has_subscribers(self) -> bool:
@@ -38,6 +39,8 @@ class Subscriptions:
         if own not in self._subscribers and len(self._subscribers) >= MAX_URIS:
             why = f"{MAX_URIS:,} of its resources are subscribed to already."
             raise call_failures.did_not_run(self._server, why, "overloaded")
+        if own not in self._subscribers and len(self._connections) > 1:
+            self._subscribe_everywhere(own)  # the client's own request reaches only one
         self._subscribers.setdefault(own, {})[client] = exposed
         self._by_client.setdefault(client, {}).setdefault(exposed, set()).add(own)
         self._requests[own, client] += 1
@@ -63,19 +66,25 @@ class Subscriptions:
         del self._subscribers[own][client], self._requests[own, client]
         if not self._subscribers[own]:
             del self._subscribers[own]
-            if self._connection is not None and not self._connection.is_closed:
-                self._connection.subscriptions.unsubscribe(own)
+            for connection in self._open():
+                connection.subscriptions.unsubscribe(own)
+
+    def _subscribe_everywhere(self, own: str) -> None:
+        for connection in self._open():
+            connection.start(Exchange("resources/subscribe", {"uri": own}, ignore))
+
+    def _open(self) -> list[Connection]:
+        return [connection for connection in self._connections if not connection.is_closed]
 
     def listen(self, listen: ForwardedListen, *, is_open: bool) -> None:
         listens = self._forwarded_listens
-        (listens.add if is_open else listens.remove)(listen, self._connection)
+        (listens.add if is_open else listens.remove)(listen, self._listening)
 
     def take_over(self, other: "Subscriptions") -> None:
-        """Those of a child that is about to end, whose clients this one now serves."""
-        connection = self._connection
+        """Those of a pool that is about to end, whose clients this one now serves."""
         for own, clients in [(own, dict(held)) for own, held in other._subscribers.items()]:
-            if own not in self._subscribers and connection and not connection.is_closed:
-                connection.start(Exchange("resources/subscribe", {"uri": own}, ignore))
+            if own not in self._subscribers:
+                self._subscribe_everywhere(own)
             self._subscribers.setdefault(own, {})  # so that the limit refuses none
             for client, exposed in clients.items():
                 self.subscribe(client, own, exposed)
@@ -87,8 +96,8 @@ class Subscriptions:
     def update_log_level(self) -> None:
         """The server logs for whoever wants the most. Each client gets its own share of that."""
         levels = [level for _, level in self._clients.log_readers()]
-        if levels and self._connection is not None and not self._connection.is_closed:
-            self._connection.subscriptions.set_level(min(levels, key=severity))
+        for connection in self._open() if levels else ():
+            connection.subscriptions.set_level(min(levels, key=severity))
 
     def restore(self, connection: Connection, restored: trio.Event) -> None:
         """Tell a new worker's server of them all, and set `restored` when it has answered."""
@@ -103,16 +112,24 @@ class Subscriptions:
 
         if connection.is_closed:
             return
-        self._connection = connection
+        self._connections[connection] = None
         self.update_log_level()
-        self._forwarded_listens.restore(connection)
+        self._keep_listening()
         for uri in self._subscribers:
             connection.start(Exchange("resources/subscribe", {"uri": uri}, on_done))
         if not unanswered:
             restored.set()
 
-    def detach(self) -> None:
-        self._connection = None
+    def detach(self, connection: Connection | None) -> None:
+        if connection is not None:
+            self._connections.pop(connection, None)
+        self._keep_listening()
+
+    def _keep_listening(self) -> None:
+        if self._listening not in (open := self._open()):
+            self._listening = next(iter(open), None)
+            if self._listening is not None:
+                self._forwarded_listens.restore(self._listening)
 
     def on_updated(self, params: Json) -> None:
         uri = params.get("uri")

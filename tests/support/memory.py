@@ -188,3 +188,18 @@ def asking(method):
         return {"resultType": "input_required", "inputRequests": requests, "requestState": "asked"}
 
     return {"tools/call": handler}
+
+
+class Numbered(Server):
+    """Its tools answer with the number of their process."""
+
+    async def _call(self, process, params):
+        await super()._call(process, params)
+        return text(process.pid)
+
+    def pids_of(self, method):
+        return [one["pid"] for one in self.journal if one.get("method") == method]
+
+
+async def pid_of(sup, name="a__write", /, **arguments):
+    return int((await sup.call_tool(name, arguments)).content[0]["text"])

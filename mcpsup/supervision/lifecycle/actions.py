@@ -44,6 +44,12 @@ class ReportReplacement(Struct, frozen=True):
     is_failure: bool = False
 
 
+class AskForSuccessor(Struct, frozen=True):
+    """Say why the worker is to be replaced by one that starts beside it."""
+
+    cause: str
+
+
 class QueueForStart(Struct, frozen=True):
     """Wait for a turn among the first starts."""
 
@@ -71,5 +77,5 @@ Change = (
     | DropStandby
     | DelayStandby
 )
-Report = ReportEnd | ReportReplacement | ReportDrain
+Report = ReportEnd | ReportReplacement | ReportDrain | AskForSuccessor
 Action = Change | Report

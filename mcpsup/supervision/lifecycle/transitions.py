@@ -12,7 +12,7 @@ A worker exists in `Launching` and `Ready`, and in the three phases that end one
     Stopping          the worker has been told to stop
 
 Each of those three holds, as `then`, the phase that follows once the worker is gone. A command that
-comes meanwhile only changes `then`, so two workers never serve at once.
+comes meanwhile only changes `then`, so two workers of one child never serve at once.
 
 Users see a `State`, which says what the phase works towards. A server that drains before a restart
 is already `restarting`, and new calls wait for it.
@@ -175,6 +175,8 @@ def _on_finding(phase: Phase, event: on.Event, config: ServerConfig) -> Step:
         case Ready(), on.TooLarge(size):
             limit = megabytes(config.max_memory or 0)
             cause = f'it grew to {megabytes(size)}, past its "maxMemory" of {limit}'
+            if config.restart.overlap:
+                return phase, [do.AskForSuccessor(cause)]
             phase, actions = _replace(phase, drain=True)
             return phase, [do.ReportReplacement(cause, is_failure=True), *actions]
         case Ready(), on.Outdated():

@@ -1,0 +1,117 @@
+"""`restart.overlap`: a child is replaced by one that has come up beside it, or not at all."""
+
+import math
+from collections.abc import Callable
+
+import attrs
+import trio
+from msgspec import Struct, field
+
+from mcpsup.config.model import ServerConfig
+from mcpsup.observe.events import Warned
+from mcpsup.observe.states import State
+from mcpsup.protocol.revisions import Kind
+from mcpsup.supervision.child import Child
+from mcpsup.supervision.context import Context
+from mcpsup.supervision.lifecycle import events
+from mcpsup.supervision.list_refresher import Refresh
+from mcpsup.transports.base import Failure
+
+
+class _Replacement(Struct):
+    """A successor's start. Until it has taken over, no call or list of its own is used."""
+
+    old: Child
+    config: ServerConfig
+    drain: bool  # whether the old one's running calls may finish
+    lists: dict[Kind, Refresh] = field(default_factory=dict)
+
+
+class Overlap:
+    """Keeps the successors of one pool's members."""
+
+    def __init__(
+        self,
+        context: Context,
+        new_child: Callable[[ServerConfig], Child],
+        let_go: Callable[[Child, events.Retire], None],
+    ) -> None:
+        self._context = context
+        self._new_child = new_child
+        self._let_go = let_go
+        self._memory_retry_at = -math.inf
+        self.successors: dict[Child, _Replacement] = {}
+        self.failure: Failure | None = None  # of the latest replacement
+
+    def begin(self, old: Child, config: ServerConfig, *, drain: bool) -> None:
+        """One that is already on its way may have read files that have changed since."""
+        self.cancel(old)
+        new = self._new_child(_on_trial(config))
+        new.role, new.is_announced = ", ".join(filter(None, (old.role, "replacement"))), False
+        if config.launch == old.config.launch:
+            new.negotiator = attrs.evolve(old.negotiator)
+        elif old.negotiator.may_speak("modern"):
+            new.negotiator.note_modern()
+        self.successors[new], self.failure = _Replacement(old, config, drain), None
+        new.step(events.Start())
+
+    def begin_for_memory(self, old: Child, cause: str) -> None:
+        """After one that has failed, the next waits for the cooldown."""
+        if self._successor_of(old) is None and trio.current_time() >= self._memory_retry_at:
+            old.last_failure = Failure(cause=cause)
+            self._warn(old, f"{cause}; starting its replacement")
+            self.begin(old, old.config, drain=True)
+
+    def reconfigure(self, old: Child, config: ServerConfig) -> None:
+        """For a change that needs no replacement of its own. One that is under way goes on."""
+        new = self._successor_of(old)
+        if new is not None and config.launch == new.config.launch == old.config.launch:
+            self.successors[new].config = config
+            new.reconfigure(_on_trial(config))
+        if config.is_off or (new is not None and self.successors[new].config is not config):
+            self.cancel(old)
+        old.reconfigure(config)
+
+    def cancel(self, old: Child) -> None:
+        if (new := self._successor_of(old)) is not None:
+            del self.successors[new]
+            self._let_go(new, events.Retire("none"))
+
+    def hold(self, new: Child, refresh: Refresh) -> None:
+        if new in self.successors and refresh.items is not None:
+            self.successors[new].lists[refresh.kind] = refresh
+
+    def on_change(self, new: Child) -> Child | None:
+        """Returns the child whose place this one is now ready to take."""
+        if (replacement := self.successors.get(new)) is None or new.state is State.STARTING:
+            return None
+        old = replacement.old
+        if new.state is State.READY:
+            return old
+        self.failure = old.last_failure = new.last_failure
+        self._memory_retry_at = trio.current_time() + old.config.restart.cooldown
+        self._warn(old, "its replacement did not come up, so it goes on as it was")
+        self.cancel(old)
+        return None
+
+    def take_over(self, old: Child, new: Child, publish: Callable[[Refresh], None]) -> None:
+        replacement = self.successors.pop(new)
+        for kind, held in replacement.lists.items():
+            publish(Refresh(kind, items=held.items))
+        self._context.cache.forget(old.config.name)
+        new.reconfigure(replacement.config)
+        new.succeed(old)
+        for submit in old.queue.hand_over(lambda call: True):
+            new.admit(submit)
+        self._let_go(old, events.Retire("running" if replacement.drain else "none"))
+
+    def _successor_of(self, old: Child) -> Child | None:
+        return next((new for new, one in self.successors.items() if one.old is old), None)
+
+    def _warn(self, child: Child, message: str) -> None:
+        self._context.emit(Warned(server=child.config.name, message=message))
+
+
+def _on_trial(config: ServerConfig) -> ServerConfig:
+    """It gets one start."""
+    return attrs.evolve(config, standby=False, restart=attrs.evolve(config.restart, policy="never"))

@@ -1,0 +1,259 @@
+"""The children that serve the same clients: one, or several replicas, and their successors."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mcpsup.client.handshake import ServerInfo
+from mcpsup.config.model import ServerConfig
+from mcpsup.observe.states import RUNNING, State
+from mcpsup.supervision import messages
+from mcpsup.supervision.balancer import Balancer
+from mcpsup.supervision.child import Child, ChildContext, ChildOwner
+from mcpsup.supervision.client_registry import ClientRegistry
+from mcpsup.supervision.context import Context
+from mcpsup.supervision.lifecycle import events, phases
+from mcpsup.supervision.list_refresher import Refresh
+from mcpsup.supervision.overlap import Overlap
+from mcpsup.supervision.request import CallRequest
+from mcpsup.supervision.subscriptions import Subscriptions
+from mcpsup.transports.base import Failure
+
+# The member in the earliest of these states speaks for the pool.
+_RANKS: Final = (State.READY, State.STARTING, State.RESTARTING, State.IDLE, State.STOPPING)
+
+
+class PoolOwner(Struct, frozen=True):
+    """What a pool tells those who hold it."""
+
+    on_change: Callable[["Pool"], None]  # of any child's phase
+    # A member's start has come to an end, good or bad, and its waiting calls may yet be moved.
+    on_start: Callable[["Pool", Child, Failure | None], None]
+    retry_as_modern: Callable[["Pool"], "Pool | None"]  # gives the pool for that
+    publish: Callable[["Pool", Refresh], None]
+
+
+class Pool:
+    """Passes commands to all its members, and each call to one. Iterating gives successors too.
+
+    The members share their clients, subscriptions and setup calls. Each has its own lifecycle.
+    """
+
+    def __init__(
+        self,
+        config: ServerConfig,
+        context: Context,
+        services: ChildContext,
+        owner: PoolOwner,
+        clients: ClientRegistry,
+        *,
+        role: str | None = None,
+        known: ServerInfo | None = None,
+    ) -> None:
+        self.config = config  # as it is wanted. A member keeps the old until its successor is up.
+        self.clients = clients
+        self.subscriptions = Subscriptions(config.name, clients)
+        self._context = context
+        self._services = services
+        self._owner = owner
+        self._role = role
+        self._leaving: dict[Child, None] = {}
+        self.members = [self._new_child(config, known) for _ in range(config.replicas)]
+        self.lead = self.members[0]  # gives the pool its state
+        self._balancer = Balancer(self.members)
+        self.overlap = Overlap(context, self._new_child, self._let_go)
+        self._name_members()
+
+    def __iter__(self) -> Iterator[Child]:
+        return iter([*self.members, *self.overlap.successors])
+
+    @property
+    def size(self) -> int:
+        """With the children that are on their way out."""
+        return len(self.members) + len(self.overlap.successors) + len(self._leaving)
+
+    @property
+    def leaving(self) -> list[Child]:
+        return list(self._leaving)
+
+    @property
+    def is_retired(self) -> bool:
+        if not isinstance(self.lead.phase, phases.Retired) or self._leaving:
+            return False
+        return all(isinstance(child.phase, phases.Retired) for child in self)
+
+    def choose(self, request: CallRequest) -> Child:
+        return self.lead if len(self.members) == 1 else self._balancer.choose(request) or self.lead
+
+    def hand_over(self, is_moving: Callable[[CallRequest], bool]) -> list[messages.Submit]:
+        """Give up waiting calls that no server has run, for another pool to take."""
+        every = [
+            submit
+            for child in self.members
+            for submit in child.queue.hand_over(
+                lambda call: not call.deliveries and is_moving(call.request)
+            )
+        ]
+        return sorted(every, key=lambda submit: submit.request.created)
+
+    def step(self, event: events.Command | events.Configured) -> None:
+        is_for_lists = isinstance(event, events.Wake) and event.list_only
+        with self._together():
+            for child in [self.lead] if is_for_lists else list(self.members):
+                self._step(child, event)
+            if isinstance(event, events.Stop | events.Retire):
+                self._end_leaving(event)
+
+    def reconfigure(self, config: ServerConfig, *, may_overlap: bool) -> None:
+        self.config = config
+        with self._together():
+            self._shrink()
+            for child in list(self.members):
+                is_upgrade = may_overlap and config.launch != child.config.launch
+                if is_upgrade and self._can_overlap(child):
+                    self.overlap.begin(child, config, drain=True)
+                    child.refuse_forbidden()
+                else:
+                    self.overlap.reconfigure(child, config)
+            self._grow()
+        self._name_members()
+
+    def reopen(self) -> None:
+        with self._together():
+            for child in self:
+                child.reopen()
+
+    @contextlib.contextmanager
+    def _together(self) -> Iterator[None]:
+        """No call must slip past a change, to a member that has yet to hear of it."""
+        with self._balancer.paused():
+            yield
+        self._owner.on_change(self)
+
+    def _step(self, child: Child, event: events.Command | events.Configured) -> None:
+        if isinstance(event, events.Restart) and self._can_overlap(child):
+            self.overlap.begin(child, self.config, drain=event.drain)
+            return
+        is_start = isinstance(event, events.Restart) or (
+            isinstance(event, events.Start) and child.state not in RUNNING
+        )
+        if is_start or isinstance(event, events.Stop | events.Retire):
+            self.overlap.cancel(child)
+        if is_start and child.config is not self.config:  # no process is left to keep the old for
+            child.reconfigure(self.config)
+        child.step(event)
+        if isinstance(event, events.Stop) and child.config is not self.config:
+            child.reconfigure(self.config)
+
+    def _can_overlap(self, child: Child) -> bool:
+        config = self.config
+        is_same_kind = config.stateful == child.config.stateful
+        is_wanted = config.restart.overlap and not (config.is_off or config.problem)
+        return is_wanted and is_same_kind and isinstance(child.phase, phases.Ready)
+
+    def _end_leaving(self, command: events.Stop | events.Retire) -> None:
+        """Those that are finishing their calls are cut off too."""
+        if isinstance(command, events.Stop) and not command.drain:
+            command = events.Retire("none")
+        if isinstance(command, events.Retire) and command.finish == "none":
+            for child in self.leaving:
+                child.step(command)
+
+    def _shrink(self) -> None:
+        while len(self.members) > self.config.replicas:
+            self.overlap.cancel(child := self.members.pop())
+            self._choose_lead()
+            self._balancer.rescue(child, is_leaving=True)
+            self._let_go(child, events.Retire("running" if child.queue.waiting == 0 else "all"))
+
+    def _grow(self) -> None:
+        state, template = self.lead.state, self.lead
+        while len(self.members) < self.config.replicas:
+            self.members.append(child := self._new_child(template.config, template.known))
+            self._name_members()
+            if state is State.IDLE:
+                child.step(events.Configured())
+            elif state in RUNNING or state in (State.FAILED, State.NEEDS_AUTH):
+                child.step(events.Start())
+
+    def _name_members(self) -> None:
+        is_single = len(self.members) == 1
+        for number, child in enumerate(self.members, 1):
+            parts = self._role, None if is_single else f"replica {number}"
+            child.role = ", ".join(filter(None, parts)) or None
+            child.on_handled = None if is_single else self._balancer.on_handled
+
+    def _new_child(self, config: ServerConfig, known: ServerInfo | None = None) -> Child:
+        owner = ChildOwner(
+            self._on_change,
+            self._on_start,
+            self._on_crash,
+            self._on_too_large,
+            self._modern_taker,
+            self._publish,
+        )
+        return Child(
+            config, self._context, self._services, owner, self.clients, self.subscriptions, known
+        )
+
+    def _let_go(self, child: Child, retire: events.Retire) -> None:
+        self._leaving[child] = None
+        child.step(retire)
+        self._on_change(child)
+
+    def _choose_lead(self) -> None:
+        def rank(child: Child) -> int:
+            return _RANKS.index(child.state) if child.state in _RANKS else len(_RANKS)
+
+        self.lead = min(self.members, key=rank)
+
+    # What its children tell it.
+
+    def _on_change(self, child: Child) -> None:
+        if isinstance(child.phase, phases.Retired):
+            self._leaving.pop(child, None)
+        if (old := self.overlap.on_change(child)) is not None:
+            self._take_over(old, child)
+        self._choose_lead()
+        self._balancer.balance()
+        self._owner.on_change(self)
+
+    def _take_over(self, old: Child, new: Child) -> None:
+        self.members[self.members.index(old)] = new
+        self._choose_lead()
+        self._name_members()
+        self._services.stats.restarts += 1
+        self.overlap.take_over(old, new, partial(self._owner.publish, self))
+        self._owner.on_start(self, new, None)
+
+    def _on_start(self, child: Child, failure: Failure | None) -> None:
+        if child not in self.members:
+            return
+        if failure is None and self.lead.state is not State.READY:
+            self.lead = child
+        self._owner.on_start(self, child, failure)
+        if failure is None and child.negotiator.era != self.lead.negotiator.era:
+            child.reopen()
+
+    def _on_crash(self, child: Child) -> None:
+        if child in self.members:
+            self._balancer.rescue(child)
+
+    def _on_too_large(self, child: Child, cause: str) -> None:
+        if child in self.members:
+            self.overlap.begin_for_memory(child, cause)
+
+    def _modern_taker(self) -> Callable[[messages.Submit], None] | None:
+        pool = self._owner.retry_as_modern(self)
+        return None if pool is None else lambda submit: pool.choose(submit.request).admit(submit)
+
+    def _publish(self, child: Child, refresh: Refresh) -> None:
+        if child in self.members:
+            self._owner.publish(self, refresh)
+        else:
+            self.overlap.hold(child, replace(refresh))
+            refresh.done.set()

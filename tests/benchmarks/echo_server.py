@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}}
 NAMES = ["echo", *(f"echo{number}" for number in range(1, int(sys.argv[1]) if sys.argv[1:] else 1))]
@@ -11,6 +12,8 @@ def result(request):
     params = request.get("params") or {}
     match request["method"]:
         case "tools/call":
+            if pause := params["arguments"].get("sleep"):
+                time.sleep(pause)
             return {"content": [{"type": "text", "text": params["arguments"]["text"]}]}
         case "initialize":
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "echo", "version": "1"}}

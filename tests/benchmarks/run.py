@@ -7,7 +7,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import bridging, chart, embedding, operating, proxying, release, scaling
+from tests.benchmarks import (
+    bridging,
+    chart,
+    embedding,
+    operating,
+    proxying,
+    release,
+    replacing,
+    scaling,
+)
 from tests.benchmarks.figures import Figure, Target
 from tests.benchmarks.routes import Routes, install, versions
 
@@ -30,6 +39,7 @@ ALONE = (
         embedding.search,
         embedding.disclosure,
     ),
+    *(replacing.replicas, replacing.upgrade),
 )
 MEASURES = {one.__name__: one for one in (*WITH_PEERS, *ALONE)}
 

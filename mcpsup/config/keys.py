@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from mcpsup.config import near_misses, tool_calls, values
+from mcpsup.config import error_patterns, near_misses, tool_calls, values
 from mcpsup.config.files import KeyPath
 from mcpsup.config.values import Reader, choice, fold, whole
 from mcpsup.protocol import revisions
@@ -128,7 +128,7 @@ RESTART: Final = (
     _key("notice", values.flag),
     _key("overlap", values.flag),
     _key("fallback", values.flag),
-    _key("on_error", values.words),
+    _key("on_error", error_patterns.read),
 )
 
 HEALTH: Final = (

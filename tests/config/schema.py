@@ -7,7 +7,7 @@ import json
 import re
 from pathlib import Path
 
-from mcpsup.config import keys, tool_calls, values
+from mcpsup.config import error_patterns, keys, tool_calls, values
 
 ROOT = Path(__file__).parents[2]
 PATH = ROOT / "configs/mcpsup.schema.json"
@@ -40,6 +40,7 @@ BY_READER = {
     values.word_or_false: {"anyOf": [TEXT, {"const": False}]},
     values.texts: {"type": "array", "items": SCALAR},
     values.words: WORDS,
+    error_patterns.read: WORDS,
     values.separated_words: WORDS,
     values.scope: WORDS,
     values.environment: MAP,

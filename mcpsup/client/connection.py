@@ -165,6 +165,12 @@ class Connection:
         return exchange.rounds > 0 or self.transport.was_read(exchange.receipt)
 
     @property
+    def is_listing(self) -> bool:
+        """Whether the server has read a request for a list, and has not answered it."""
+        pending = self._pending.values()
+        return any(one.method.endswith("/list") and self.was_read(one) for one in pending)
+
+    @property
     def probe_method(self) -> str:
         return "server/discover" if self.modern else "ping"
 

@@ -8,7 +8,7 @@ import trio
 from msgspec.structs import replace
 
 from mcpsup.client.connection import Connection
-from mcpsup.client.exchange import Exchange
+from mcpsup.client.exchange import Exchange, ignore
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, FailureKind
 from mcpsup.observe.events import CallResent
@@ -68,6 +68,7 @@ class CallQueue:
         self._waiting = OrderedDict[Call, None]()  # a queue from which any member can leave
         self._accepts_calls: Callable[[], bool] = _never
         self._setup: ProcessSetup | None = None  # of the worker that is attached
+        self._inspect_answer: Callable[[Exchange], None] = ignore
         self._tasks_due = math.inf
         self._generation = 0  # how many workers have been attached
         self._notices = RestartNotices(config.name)
@@ -209,6 +210,8 @@ class CallQueue:
         call: Call = exchange.caller
         if (sent := self.sent) is None or sent.running.get(call) is not exchange:
             return
+        if self._config.restart.on_error and not call.request.is_probe:
+            self._inspect_answer(exchange)  # first, so that no later call can follow this one
         self._settle(call, exchange)
         self._note_use(call, sent)
         is_silence = exchange.is_given_up or isinstance(exchange.error, Unanswered)
@@ -405,7 +408,11 @@ class CallQueue:
     # Changes of the worker and the config.
 
     def attach(
-        self, connection: Connection, accepts_calls: Callable[[], bool], setup: ProcessSetup
+        self,
+        connection: Connection,
+        accepts_calls: Callable[[], bool],
+        setup: ProcessSetup,
+        inspect_answer: Callable[[Exchange], None],
     ) -> None:
         """Begin to send. Calls wait while `accepts_calls()` is false, until an `Unblocked`."""
         self.sent = SentCalls(
@@ -415,6 +422,7 @@ class CallQueue:
             times_own_calls=self._context.policy.times_own_calls,
         )
         self._accepts_calls, self._setup = accepts_calls, setup
+        self._inspect_answer = inspect_answer
         self._progress.note_new_process()
         self._generation += 1
         self.served, self.last_used = False, trio.current_time()
@@ -429,6 +437,7 @@ class CallQueue:
     def detach(self, failure: Failure) -> None:
         """The worker has ended: each call in flight waits for the next, or fails."""
         self.pause()
+        self._inspect_answer = ignore
         if (sent := self.sent) is None:
             return
         self.sent, self._setup, resent = None, None, []

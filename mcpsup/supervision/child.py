@@ -260,8 +260,8 @@ class Child:
             case messages.BecameReady():
                 self._owner.on_start(self, None)
                 self.step(events.WorkerReady())
-            case messages.RootsOutdated():
-                self.step(events.Outdated())
+            case events.Outdated() | events.Broken():
+                self.step(news)
             case messages.Ended():
                 self._on_ended(worker, news.failure)
 
@@ -323,7 +323,9 @@ class Child:
         self.state = phases.state_of(self.phase)
         for action in to_do:
             self._tell(action) if isinstance(action, actions.Report) else self._perform(action)
-        if isinstance(event, events.WorkerEnded) and not (was_ending or self.takes_calls):
+        if isinstance(event, events.WorkerEnded | events.Broken) and not (
+            was_ending or self.takes_calls
+        ):
             self._owner.on_crash(self)
         if self.phase != old:
             self._on_new_phase(previous)
@@ -360,7 +362,7 @@ class Child:
         self._notifications.flush(connection)
         within_limit = partial(self._accepts_within_limit, worker)
         accepts_calls = within_limit if self._shares_limit else worker.accepts_calls
-        self.queue.attach(connection, accepts_calls, worker.setup)
+        self.queue.attach(connection, accepts_calls, worker.setup, worker.inspect_answer)
 
     def _tell(self, report: actions.Report) -> None:
         emit, server = self._context.emit, self.config.name
@@ -431,6 +433,8 @@ class Child:
                     yield partial(monitors.goes_unused, self.queue, self.subscriptions, limit)
                 if size := config.max_memory:
                     yield partial(monitors.grows_too_large, self.queue, self.worker, size)
+                if config.health.tool:
+                    yield self.worker.probe_with_tool
                 if config.standby and self.standby.worker is None:
                     yield partial(monitors.standby_is_due, self.standby.not_before)
 

@@ -1,13 +1,14 @@
 """Telling a hung server from a busy one.
 
-Any message proves life. After `interval` without one, the server is probed, one probe at a time.
-The last probe is a listing, since some servers ignore `ping`. If all are missed, the server is hung
-unless it has read a call that it has not answered: then it has until that call's deadline.
+Any message proves life. After `interval` without one, or as soon as it leaves a call unread, the
+server is probed, one probe at a time. The last probe is a listing, since some servers ignore
+`ping`. If all are missed, the server is hung unless it has read a call that it has not answered:
+then it has until that call's deadline.
 """
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Final
 
 import trio
@@ -19,6 +20,7 @@ from mcpsup.config.model import HealthConfig
 # A wait is cut into slices, and one that takes twice its time shows that we stood still.
 _SLICES: Final = 4
 _GRID: Final = 15
+_UNREAD_PATIENCE: Final = 0.5
 
 # Gives the deadlines of the calls that may be keeping the server busy, by request id.
 Work = Callable[[], Mapping[int, float]]
@@ -41,6 +43,20 @@ def blocking_calls(work: Collection[int], first_probe: int) -> list[int]:
     return [id for id in work if id < first_probe] or list(work)[:1]
 
 
+async def is_set_within(event: trio.Event, seconds: float, timeout: float) -> bool:
+    """If mcpsup itself stands still meanwhile, the wait is void, and `timeout` starts again."""
+    deadline = trio.current_time() + seconds
+    while (now := trio.current_time()) < deadline:
+        wake = min(deadline, now + timeout / _SLICES)
+        with trio.move_on_at(wake):
+            await event.wait()
+        if event.is_set():
+            return True
+        if trio.current_time() - wake > timeout / _SLICES:
+            deadline = trio.current_time() + timeout
+    return False
+
+
 class HealthMonitor:
     """Probes one connection whenever it is silent, and returns when the server is hung."""
 
@@ -50,12 +66,14 @@ class HealthMonitor:
         connection: Connection,
         listing: str,
         work: Work,
+        call_sits_unread: Callable[[float], Awaitable[None]],
         on_miss: Callable[[str], None],
     ) -> None:
         self._config = config
         self._connection = connection
         self._listing = listing
         self._work = work
+        self._call_sits_unread = call_sits_unread
         self._on_miss = on_miss
 
     async def until_hung(self) -> float:
@@ -65,7 +83,9 @@ class HealthMonitor:
             heard = connection.last_heard
             # A little early, on a grid, so that many servers cost few wake-ups.
             due, grid = heard + self._config.interval, self._config.interval / _GRID
-            await trio.sleep_until(min(due, math.floor(due / grid + 1e-6) * grid))
+            with trio.move_on_at(min(due, math.floor(due / grid + 1e-6) * grid)):
+                await self._call_sits_unread(min(_UNREAD_PATIENCE, self._config.timeout / 2))
+                heard = connection.last_heard
             if connection.last_heard == heard and not await self._shows_life():
                 return trio.current_time() - heard
 
@@ -79,29 +99,15 @@ class HealthMonitor:
                 connection.start(probe)
                 ids.append(probe.id)
                 sent.callback(connection.abandon, probe)
-                if await self._hears_within(heard, timeout):
+                if await is_set_within(heard, timeout, timeout):
                     return True
                 self._on_miss(method)
             calls = blocking_calls(self._work(), ids[0])
             while (left := self._last_deadline(calls) - trio.current_time()) > 0:
-                if await self._hears_within(heard, min(left, timeout)):
+                if await is_set_within(heard, min(left, timeout), timeout):
                     return True
         return False
 
     def _last_deadline(self, ids: list[int]) -> float:
         work = self._work()
         return max((work[id] for id in ids if id in work), default=-math.inf)
-
-    async def _hears_within(self, heard: trio.Event, seconds: float) -> bool:
-        """If mcpsup itself stands still meanwhile, the wait is void and starts again."""
-        timeout = self._config.timeout
-        deadline = trio.current_time() + seconds
-        while (now := trio.current_time()) < deadline:
-            wake = min(deadline, now + timeout / _SLICES)
-            with trio.move_on_at(wake):
-                await heard.wait()
-            if heard.is_set():
-                return True
-            if trio.current_time() - wake > timeout / _SLICES:
-                deadline = trio.current_time() + timeout
-        return False

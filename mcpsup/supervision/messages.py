@@ -172,10 +172,6 @@ class AnsweredLate(Struct, frozen=True):
     is_result: bool  # an error may only confirm the cancellation
 
 
-class RootsOutdated(Struct, frozen=True):
-    """Only a new process would take on the current roots."""
-
-
 class Ended(Struct, frozen=True):
     """Nothing is left of its process or connection. This is its last message."""
 
@@ -189,7 +185,8 @@ WorkerNews = (
     | Asked
     | AskEnded
     | AnsweredLate
-    | RootsOutdated
+    | events.Outdated
+    | events.Broken
     | Unblocked
     | Ended
 )

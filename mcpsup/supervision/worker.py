@@ -1,7 +1,8 @@
 """One process of a server, or one connection to it, from its start to its end."""
 
+import random
 from collections.abc import Callable
-from typing import Final
+from typing import Final, NoReturn
 
 import trio
 from msgspec import Struct
@@ -16,7 +17,7 @@ from mcpsup.observe.events import ProbeMissed, ServerHung, ServerOutput, Warned
 from mcpsup.protocol.codec import Json, as_text
 from mcpsup.protocol.messages import INTERNAL_ERROR
 from mcpsup.protocol.revisions import KINDS, QUESTIONS, RESOURCES, TOOLS
-from mcpsup.supervision import messages, worker_failures
+from mcpsup.supervision import error_matching, messages, worker_failures
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.caller import Question
@@ -25,10 +26,13 @@ from mcpsup.supervision.context import Context
 from mcpsup.supervision.health import HealthMonitor, Work, no_work
 from mcpsup.supervision.held_lists import HeldLists
 from mcpsup.supervision.input_request import InputRequest
+from mcpsup.supervision.lifecycle.events import Broken, Outdated
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.roots_gate import RootsGate, RootsHistory
 from mcpsup.supervision.setup import ProcessSetup, SetupContext
 from mcpsup.supervision.setup_log import SetupLog
+from mcpsup.supervision.tool_probe import ToolProbe
+from mcpsup.supervision.unread_calls import UnreadCalls
 from mcpsup.text import printable, quoted, seconds, shorten
 from mcpsup.transports.base import (
     Failure,
@@ -81,6 +85,7 @@ class Worker:
         self._on_duty = trio.Event()  # until then it is a standby, and touches nothing shared
         self._verdict: Failure | None = None  # why it ended its server itself
         self._roots: RootsGate | None = None  # from its handshake on
+        self._probe: ToolProbe | None = None  # once it serves with a health tool
         self._takes_calls = False
         self._is_ready = trio.Event()
         self._lists = HeldLists(parent.publish)
@@ -115,6 +120,13 @@ class Worker:
         if self._roots is not None:
             self._roots.on_change(is_ours=is_ours)
 
+    def inspect_answer(self, exchange: Exchange) -> None:
+        """After an error that `restart.onError` names, it takes no more calls."""
+        if pattern := error_matching.matching_pattern(self._config.restart.on_error, exchange):
+            asked_for = exchange.caller.route.name if exchange.method == "tools/call" else None
+            failure = worker_failures.gave_named_error(asked_for or exchange.method, pattern)
+            self._report_broken(failure, has_worked=True)
+
     def stop(self) -> None:
         self._serving.cancel()
         self._leave_duty()
@@ -131,6 +143,8 @@ class Worker:
         return tuple(map(self._parent.setup_log.secrets.mask, lines))
 
     def accepts_calls(self) -> bool:
+        if self._probe is not None and self._probe.has_last_slot():
+            return False
         has_roots = self._roots is not None and not self._roots.is_closed()
         return self._takes_calls and has_roots and self.setup.is_current
 
@@ -138,6 +152,15 @@ class Worker:
         """A process that is yet to be ready gets no call before it has them, either."""
         if self._roots is not None and self.ready_at is not None:
             await self._roots.until_open()
+
+    async def probe_with_tool(self) -> NoReturn:
+        """A monitor that calls its health tool. The verdict comes as news of the worker."""
+        if self.connection is not None and not self.is_ending:
+            probe = self._probe or ToolProbe(self, self.connection, self._parent.queue)
+            self._probe = probe
+            failure = await probe.until_failed(self._config)
+            self._report_broken(failure, has_worked=probe.has_passed)
+        await trio.sleep_forever()
 
     def warn(self, message: str) -> None:
         self._context.emit(Warned(server=self._config.name, message=self.quote(message)))
@@ -166,7 +189,7 @@ class Worker:
         failure = self.setup.finish(failure, is_servers_fault=not self._serving.cancel_called)
         if self.ready_at is None and not self._serving.cancel_called:
             failure = worker_failures.could_not_start(failure, self._config)
-        self.refresher = self._roots = None  # they refer back to it
+        self.refresher = self._roots = self._probe = None  # they refer back to it
         connection.release()
         self._report(messages.Ended(failure))
 
@@ -294,7 +317,7 @@ class Worker:
             self.setup.stop_waiting()
             await self._is_ready.wait()
         self._takes_calls = False
-        self._report(messages.RootsOutdated())
+        self._report(Outdated())
         self._roots.release()
 
     async def _watch(self, connection: Connection, work: Work) -> float | None:
@@ -302,7 +325,10 @@ class Worker:
         assert self.server_info is not None
         listing = self.server_info.kinds[0].method
         with trio.CancelScope() as self._watching:
-            watch = HealthMonitor(self._config.health, connection, listing, work, self._on_miss)
+            unread = UnreadCalls(self._parent.queue, connection, work)
+            watch = HealthMonitor(
+                self._config.health, connection, listing, work, unread.until_stuck, self.on_miss
+            )
             return await watch.until_hung()
         return None
 
@@ -349,8 +375,14 @@ class Worker:
         if self.is_ending or (self._is_ready.is_set() and not self._takes_calls):
             await trio.sleep_forever()
 
-    def _on_miss(self, method: str) -> None:
+    def on_miss(self, method: str) -> None:
         self._context.emit(ProbeMissed(server=self._config.name, method=method))
+
+    def _report_broken(self, failure: Failure, *, has_worked: bool) -> None:
+        assert self.ready_at is not None
+        self._takes_calls, now = False, trio.current_time()
+        uptime = now - self.ready_at if has_worked else None
+        self._report(Broken(failure=failure, now=now, uptime=uptime, chance=random.random()))
 
     def _refusal(self, cause: str, *, needs_auth: bool) -> Failure:
         return (
@@ -369,6 +401,8 @@ class Worker:
                 return await self._answer_roots(question, about)
         if method in QUESTIONS and self.setup.fails_for_question(method, about):
             raise ServerError(INTERNAL_ERROR, "nobody can be asked during a setup call")
+        if self._probe is not None:
+            await self._probe.refuse_own_question(about)
         self._report(messages.Asked(asked := InputRequest(question, about)))
         try:
             return await asked.answer()
@@ -402,7 +436,7 @@ class Worker:
         return list(filter(None, [queue.next_waiting]))
 
     def on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
-        if not self._on_duty.is_set():
+        if not self._on_duty.is_set() or (self._probe and self._probe.withholds(method, about)):
             return
         if method == "notifications/resources/updated":
             self._context.cache.forget(self._config.name, str(params.get("uri")))

@@ -3,7 +3,7 @@
 import attrs
 
 from mcpsup.config.model import ServerConfig
-from mcpsup.text import seconds
+from mcpsup.text import count, quoted, seconds
 from mcpsup.transports.base import Failure, LoginNeeded
 from mcpsup.transports.local.containers import container_command
 
@@ -24,6 +24,22 @@ def hung(silence: float) -> Failure:
     return Failure(
         cause=f"it hung: nothing from it for {seconds(silence)}, and no answer to probes",
         remedy='If it is only slow, raise "health.timeout", or "timeout" for its long calls.',
+    )
+
+
+def gave_named_error(asked_for: str, pattern: str) -> Failure:
+    """It does not quote the error, which is one client's data, and this is shown to all."""
+    return Failure(
+        cause=f'its error for {quoted(asked_for)} matches {quoted(pattern)} in "restart.onError"',
+        remedy="Check what the server depends on. If that error is harmless, narrow the pattern.",
+    )
+
+
+def failed_probes(tool: str, misses: int, last: str) -> Failure:
+    return Failure(
+        cause=f"its health tool {quoted(tool)} missed {count(misses, 'probe')} in a row: {last}",
+        remedy='Check what the server depends on, and the name and arguments in "health.tool". '
+        'If it is only slow, raise "health.timeout".',
     )
 
 

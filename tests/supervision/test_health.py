@@ -6,6 +6,7 @@ from tests.support.memory import Server, ignore, outcome, refuse, supervise, tog
 
 # With the defaults: 15 s of silence, then two probes of 10 s.
 VERDICT = 35
+EARLY_VERDICT = 20.5  # the probes begin when a call has been unread for 0.5 s
 
 
 async def test_a_frozen_server_is_replaced_and_its_unread_call_goes_on(modern, autojump_clock):
@@ -13,7 +14,7 @@ async def test_a_frozen_server_is_replaced_and_its_unread_call_goes_on(modern, a
     async with supervise(server) as sup:
         server.process.frozen = True
         assert (await sup.call_tool("a__write")).text == "write"
-        assert trio.current_time() == VERDICT
+        assert trio.current_time() == EARLY_VERDICT
         assert "it hung" in sup.status()["a"].last_failure.cause
     assert server.processes[0].stopped_gently is False
     probe = "server/discover" if modern else "ping"
@@ -125,3 +126,49 @@ async def test_a_probe_during_which_mcpsup_stood_still_is_void(autojump_clock):
         autojump_clock.jump(100)
         await trio.sleep(20)
     assert len(server.processes) == 1
+
+
+@pytest.mark.parametrize("idle", [0.2, 14.8, 100])
+async def test_probing_begins_as_soon_as_a_call_sits_unread(idle, autojump_clock):
+    server = Server(health={"interval": 1000})
+    async with supervise(server) as sup:
+        await sup.call_tool("a__read")
+        await trio.sleep(idle)
+        server.process.frozen = True
+        await sup.call_tool("a__write")
+        assert trio.current_time() - idle == pytest.approx(EARLY_VERDICT, abs=0.5)
+
+
+async def test_a_call_that_waits_behind_a_running_one_brings_no_early_probe(autojump_clock):
+    server = Server()
+    async with supervise(server) as sup:
+        await together(*(sup.call_tool("a__write", {"block": 5}) for _ in range(10)))
+    assert not server.received("ping")
+
+
+async def test_a_server_that_is_blocked_in_a_listing_is_not_probed_early(autojump_clock):
+    async def blocking(process, request):
+        process.delay(30)
+        return await process.usual(request)
+
+    server = Server()
+    async with supervise(server) as sup:
+        server.on["tools/list"] = blocking
+        server.process.announce()
+        await trio.sleep(1)
+        await sup.call_tool("a__write")
+    assert len(server.processes) == 1
+
+
+async def test_a_stream_of_calls_wakes_the_health_monitor_only_now_and_then(autojump_clock):
+    class Steps(trio.abc.Instrument):
+        def before_task_step(self, task):
+            steps.append(task.name)
+
+    steps = []
+    async with supervise(Server()) as sup:
+        trio.lowlevel.add_instrument(instrument := Steps())
+        for _ in range(200):
+            await sup.call_tool("a__read", {"sleep": 0.01})
+        trio.lowlevel.remove_instrument(instrument)
+    assert 0 < sum(name.endswith("Worker._serve") for name in steps) <= 10

@@ -51,7 +51,7 @@ async def test_functions_are_tools(shop, autojump_clock):
     [
         (lambda server: server.kill(), 1, 0, False),
         (lambda server: server.cut(), 1, 0, False),
-        (lambda server: server.freeze(), 1, 35, False),
+        (lambda server: server.freeze(), 1, 20, False),
         (lambda server: server.delay(5), 0, 5, False),
         (lambda server: server.pollute(), 0, 0, False),
         (lambda server: server.tear(), 1, 0, True),

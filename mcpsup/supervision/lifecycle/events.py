@@ -66,6 +66,15 @@ class TooLarge(Struct, frozen=True):
     size: int
 
 
+class Broken(Struct, frozen=True, kw_only=True):
+    """The worker answers, but its health tool or one of its errors shows it to be of no use."""
+
+    failure: Failure
+    now: float
+    uptime: float | None  # None if it never passed its health tool, which is as a failed start
+    chance: float = 0  # for the backoff's jitter
+
+
 class Outdated(Struct, frozen=True):
     """The worker cannot take on the current roots."""
 
@@ -100,6 +109,7 @@ Event = (
     | Drained
     | Unused
     | TooLarge
+    | Broken
     | Outdated
     | Reopen
     | Faulted

@@ -179,6 +179,13 @@ def _on_finding(phase: Phase, event: on.Event, config: ServerConfig) -> Step:
                 return phase, [do.AskForSuccessor(cause)]
             phase, actions = _replace(phase, drain=True)
             return phase, [do.ReportReplacement(cause, is_failure=True), *actions]
+        case Ready(attempt), on.Broken():
+            as_crash = on.WorkerEnded(
+                failure=event.failure, now=event.now, uptime=event.uptime, chance=event.chance
+            )
+            then, reports = _after_crash(attempt, as_crash, config)
+            phase, actions = _end_worker(phase, then, drain=True)
+            return phase, [*reports, *actions]
         case Ready(), on.Outdated():
             report = do.ReportReplacement("it takes its roots only at its start")
             phase, actions = _replace(phase, drain=True)
@@ -188,7 +195,7 @@ def _on_finding(phase: Phase, event: on.Event, config: ServerConfig) -> Step:
             again = replace(attempt, state=state, is_restart=False, is_reopening=True)
             phase, actions = _end_worker(phase, Waiting(again), drain=True)
             return phase, [do.DropStandby(), do.StartOutOfTurn(), *actions]
-        case DrainingAll(then=then), on.Outdated():
+        case DrainingAll(then=then), on.Outdated() | on.Broken():
             return _end_worker(phase, then, drain=True)
     return phase, []
 
@@ -208,7 +215,9 @@ def _on_worker_ended(phase: Phase, ended: on.WorkerEnded, config: ServerConfig) 
     return phase, []
 
 
-def _after_crash(attempt: Attempt, ended: on.WorkerEnded, config: ServerConfig) -> Step:
+def _after_crash(
+    attempt: Attempt, ended: on.WorkerEnded, config: ServerConfig
+) -> tuple[Resting, list[do.Action]]:
     failure, now, uptime = ended.failure, ended.now, ended.uptime
     # A lost session is no crash if it had answered a call or had lasted.
     was_of_use = uptime is not None and (ended.served or uptime >= STEADY)

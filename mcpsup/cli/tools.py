@@ -155,7 +155,7 @@ async def _call_alone(config: Config, request: Json) -> Json:
         for name, one in config.servers.items()
         if naming.could_expose(one, request["tool"])
     }
-    config = attrs.evolve(config, servers=needed or config.servers)
+    config = attrs.evolve(config, servers=needed or config.servers, is_one_shot=True)
     patience = max((one.timeout for one in config.servers.values()), default=1)
     async with open_supervisor(config, wait=False, on_event=_show_warning) as sup:
         return await tool_commands.call(

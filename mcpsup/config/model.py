@@ -208,6 +208,7 @@ class Config:
     path: Path | None = None
     dialect: str | None = None  # only if it was asked for
     is_selection: bool = False  # `--only` has left some servers out
+    is_one_shot: bool = False  # its servers run for one command only
     workspace: Path | None = None  # likewise: the project that another host's file is read for
     project_dir: Path | None = None  # only if it was discovered
     project_file: ProjectFile | None = None

@@ -18,11 +18,13 @@ from mcpsup.control import log_file, sockets
 from mcpsup.control.commands import Commands
 from mcpsup.control.config_identity import key_of, refuse_loop
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.status import start_by_command
 from mcpsup.observe.streams import Broadcast
 from mcpsup.platform import local_sockets, signals
 from mcpsup.routing.config_watch import Reread, follow_files, try_reload
 from mcpsup.routing.gateway import Gateway, OpenLauncher, open_gateway, open_real_launcher
 from mcpsup.supervision.caller import Client
+from mcpsup.supervision.send_rules import ServerPolicy
 from mcpsup.transports.local.environment import INSIDE
 from mcpsup.version import __version__
 
@@ -46,11 +48,12 @@ class Instance:
         key = key_of(self.config)
         os.environ[INSIDE] = f"{os.environ.get(INSIDE, '')} {key}".strip()
         log = log_file.LogFile(key, self.broadcast)
+        policy = ServerPolicy(how_to_start=start_by_command)
         async with open_plain_nursery() as outer:
             outer.start_soon(log.run)
             async with (
                 open_gateway(
-                    self.config, client, self.broadcast, None, self.open_launcher
+                    self.config, client, self.broadcast, None, self.open_launcher, policy
                 ) as gateway,
                 open_plain_nursery() as nursery,
             ):

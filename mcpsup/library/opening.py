@@ -15,11 +15,13 @@ from mcpsup.library.callbacks import CallbackRunner, OnEvent, OnQuestion, relay_
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.states import COMING_UP, State
+from mcpsup.observe.status import start_by_method
 from mcpsup.observe.streams import Broadcast
 from mcpsup.routing.config_watch import follow_files
 from mcpsup.routing.gateway import Gateway, open_gateway
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.caller import Client
+from mcpsup.supervision.send_rules import ServerPolicy
 
 
 @asynccontextmanager
@@ -61,9 +63,10 @@ async def open_supervisor(
     client = Client(runner, runner.notify, name="library")
     client.introduce(runner.capabilities)
     folder = None if project_dir is None else user_path(project_dir)
+    policy = ServerPolicy(how_to_start=None if loaded.is_one_shot else start_by_method)
     async with (
         relay_events(on_event, broadcast),
-        open_gateway(loaded, client, broadcast, folder) as gateway,
+        open_gateway(loaded, client, broadcast, folder, policy=policy) as gateway,
         open_plain_nursery() as nursery,
     ):
         if watch:

@@ -1,12 +1,14 @@
 """A snapshot of one server."""
 
 import math
+import os
+import shlex
 from typing import Any
 
 import attrs
 
 from mcpsup.observe.states import State
-from mcpsup.text import seconds
+from mcpsup.text import printable, quoted, seconds
 from mcpsup.transports.base import Failure
 
 
@@ -37,9 +39,21 @@ class ServerStatus:
     last_failure: Failure | None
 
 
-def explain(state: State, failure: Failure | None, next_start: float) -> str:
+def start_by_command(server: str) -> str:
+    """With the pid, the command works from any folder, and however many instances run."""
+    return f"run `mcpsup start {printable(shlex.quote(server))} --pid {os.getpid()}`"
+
+
+def start_by_method(server: str) -> str:
+    return f"call start({quoted(server)}) on the supervisor"
+
+
+def explain(
+    state: State, failure: Failure | None, next_start: float, how_to_start: str | None = None
+) -> str:
     """Why a call was not served. `next_start` is in seconds from now."""
     evidence = f" Last failure: {failure}" if failure else ""
+    advice = f" To start it now, {how_to_start}." if how_to_start else ""
     match state:
         case State.READY | State.IDLE:
             return "the server was not free for it by the deadline. Try again later."
@@ -52,9 +66,10 @@ def explain(state: State, failure: Failure | None, next_start: float) -> str:
         case State.STARTING | State.RESTARTING:
             return f"the server is still {state}. Try again later.{evidence}"
         case State.FAILED if next_start == math.inf:
-            return f"the server has failed and will not be restarted.{evidence}"
+            return f"the server has failed and will not be restarted.{advice}{evidence}"
         case State.FAILED:
             wait = seconds(max(0, round(next_start, 1)))
-            return f"the server has failed, and will be tried again in {wait}.{evidence}"
+            return f"the server has failed, and will be tried again in {wait}.{advice}{evidence}"
     has_exited = failure is not None and failure.exit_status == 0  # otherwise someone stopped it
-    return f"the server is stopped. Start it again to use it.{evidence if has_exited else ''}"
+    advice = advice or " Start it again to use it."
+    return f"the server is stopped.{advice}{evidence if has_exited else ''}"

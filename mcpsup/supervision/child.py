@@ -147,8 +147,13 @@ class Child:
     def why_not_ready(self) -> str:
         if isinstance(self.phase, phases.DrainingAll):
             return explain(transitions.resting_state(self.config), self.last_failure, math.inf)
-        due = self.phase.due if isinstance(self.phase, phases.Failed) else math.inf
-        return explain(self.state, self.last_failure, due - trio.current_time())
+        goal = phases.goal(self.phase)
+        due = goal.due if isinstance(goal, phases.Failed) else math.inf
+        words = self._context.policy.how_to_start
+        # No start can help an entry that is wrong, or a server that has left.
+        can_start = not self.config.problem and not isinstance(goal, phases.Retired)
+        how = words(self.config.name) if words and can_start else None
+        return explain(self.state, self.last_failure, due - trio.current_time(), how)
 
     # Messages for the server as a whole, which the actor passes on.
 

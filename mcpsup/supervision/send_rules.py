@@ -42,6 +42,8 @@ class ServerPolicy(Struct, frozen=True):
     has_both_eras: bool = False
     # What each of their processes needs before it can serve, besides what the config says.
     on_start: OnStart | None = None
+    # Says how the user can start the server of that name, if there is a way.
+    how_to_start: Callable[[str], str] | None = None
 
 
 @attrs.frozen

@@ -276,7 +276,10 @@ async def test_one_clients_results_do_not_push_out_anothers(monkeypatch, autojum
         modest, greedy = await join(), await join()
         kept = await begin(modest)
         await trio.sleep(10)
-        first, *_ = [await begin(greedy) for _ in range(50)]
+        first = await begin(greedy)
+        await trio.sleep(10)  # tasks that end at the same instant do so in any order
+        for _ in range(49):
+            await begin(greedy)
         await trio.sleep(10)
         assert (await status(modest, kept), await status(greedy, first)) == ("completed", -32602)
 

@@ -25,10 +25,8 @@ def filtered(
     config: ServerConfig, naming: Naming, tools: dict[str, Json]
 ) -> tuple[dict[str, Json], list[str]]:
     """The tools that pass, and a warning for each pattern that is ambiguous or matches nothing."""
-    if config.allow_tools is None and not (
-        config.deny_tools or config.replay_tools or config.always_load
-    ):
-        return tools, []
+    if not any(_patterns(config).values()) and config.allow_tools is None:
+        return tools, list(_unlisted(config, tools))
     spellings = {own: naming.spellings(config, own) for own in tools}
     (allowed, doubts), denied = _allowed(config, naming, spellings), Patterns(config.deny_tools)
     passing = {
@@ -36,7 +34,7 @@ def filtered(
         for own, tool in tools.items()
         if own in allowed and not denied.match(*spellings[own])
     }
-    return passing, [*doubts, *_unmatched(config, spellings)]
+    return passing, [*doubts, *_unmatched(config, spellings), *_unlisted(config, tools)]
 
 
 def _allowed(
@@ -78,14 +76,28 @@ def _matches_by_prefix_alone(pattern: str, config: ServerConfig, naming: Naming)
     return matches((pattern,), *any_tool) and not literal.startswith(prefixes)
 
 
-def _unmatched(config: ServerConfig, spellings: Spellings) -> Iterator[str]:
-    lists = {
+def _patterns(config: ServerConfig) -> dict[str, tuple[str, ...]]:
+    return {
         "allowTools": config.allow_tools or (),
         "denyTools": config.deny_tools,
         "replayTools": config.replay_tools,
         "alwaysLoad": config.always_load,
+        "restoreTools": config.restore_tools,
     }
-    for key, written in lists.items():
+
+
+def _unlisted(config: ServerConfig, tools: dict[str, Json]) -> Iterator[str]:
+    """Of the calls that mcpsup makes by itself. A server may take tools that it does not list."""
+    probes = [config.health.tool] if config.health.tool else []
+    for key, calls in {"afterStart": config.after_start, "health.tool": probes}.items():
+        names = dict.fromkeys(call.tool for call in calls if call.tool not in tools)
+        for number, name in enumerate(names):
+            advice = suggestion(name, tools, limit=1) if number < _MAX_SUGGESTIONS else ""
+            yield f"{key}: the server lists no tool {quoted(name)}.{advice}"
+
+
+def _unmatched(config: ServerConfig, spellings: Spellings) -> Iterator[str]:
+    for key, written in _patterns(config).items():
         patterns = Patterns(written)
         used = {one for names in spellings.values() if written for one in patterns.matching(*names)}
         for number, pattern in enumerate(one for one in written if one not in used):

@@ -47,8 +47,19 @@ class Audit:
     def is_on(self) -> bool:
         return self._file is not None
 
-    def record(self, event: CallEnded, client: int, params: Json, outcome: object) -> None:
-        """`client` is the caller's id, and `outcome` a result or an exception."""
+    def record(
+        self,
+        event: CallEnded,
+        client: int,
+        params: Json,
+        outcome: object,
+        *,
+        is_secret: bool = False,
+    ) -> None:
+        """`client` is the caller's id, and `outcome` a result or an exception.
+
+        With `is_secret`, its arguments are left out, and so is its output, which may echo them.
+        """
         method = methods.lookup(event.method)
         if self._config is None or self._file is None or not (method.is_use and method.routed_by):
             return
@@ -63,9 +74,9 @@ class Audit:
             "duration": round(event.duration, 6),
             "attempts": event.attempts,
         }
-        if self._config.arguments:
+        if self._config.arguments and not is_secret:
             fields["arguments"] = params.get("arguments", {})
-        if self._config.output_chars:
+        if self._config.output_chars and not is_secret:
             fields["output"] = _output(outcome, self._config.output_chars)
         try:
             self._file.append(_line(event.time, fields))

@@ -34,6 +34,7 @@ class Router:
         self._dispatcher = dispatcher
         self._table = dispatcher.table
         self._audit = dispatcher.audit
+        self._rules = context.rules
         self.clients = ClientUpdates(dispatcher, self._in_order)
         self._broadcast = broadcast
         self._resolver = Resolver(self._table, context.policy)
@@ -101,7 +102,20 @@ class Router:
                 attempts=reply.attempts,
             )
             self._broadcast.publish(event)
-            self._audit.record(event, request.client.id, request.params, reply.outcome)
+            is_secret = self._audit.is_on and self._may_hold_passwords(request, reply.route)
+            self._audit.record(
+                event, request.client.id, request.params, reply.outcome, is_secret=is_secret
+            )
+
+    def _may_hold_passwords(self, request: CallRequest, route: Route | None) -> bool:
+        """Whether it is a call of one of `restoreTools`, or may have been meant as one."""
+        if request.method != "tools/call":
+            return False
+        configs = self._table.configs
+        if route is None or (config := configs.get(route.server)) is None:
+            owners = [request.server or "", *self._table.catalog.possible_owners(request.target)]
+            return any(configs[one].restore_tools for one in owners if one in configs)
+        return self._rules.is_setup_tool(config, route.name)
 
     def _in_order(self, send: Callable[[], None]) -> None:
         """Call this by the way that calls take now, so that it keeps its place among them."""

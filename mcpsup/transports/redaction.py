@@ -59,6 +59,7 @@ class Redactor:
         secrets.add_variables(self._config, self._environment)
         secrets.add_arguments(self._config.args)
         secrets.add_remote(self._config)
+        secrets.add_calls(self._config)
         return secrets
 
 
@@ -106,6 +107,16 @@ class _Secrets:
             self.certain |= {config.auth.client_secret, config.auth.password}
             for name, value in config.auth.extra.items():
                 self._add(name, value, given=False)
+
+    def add_calls(self, config: ServerConfig) -> None:
+        """A variable that was put into the arguments of a call is a secret, whatever its name."""
+        for call in filter(None, [*config.after_start, config.health.tool]):
+            self._add_json("", dict(call.arguments), given=False, depth=0)
+            written = json.dumps(dict(call.arguments))
+            for name, value in config.variables.items():
+                is_plain = passes_by_default(name) or _is_path(name, value)
+                if not is_plain and json.dumps(value)[1:-1] in written:
+                    self.certain.add(value)
 
     def _add_option(self, flag: str, value: str) -> None:
         if _VALUE_FLAG.fullmatch(flag):

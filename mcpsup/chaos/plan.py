@@ -19,6 +19,7 @@ class Plan:
     """The calls to make and the faults to inject in one run."""
 
     calls: Sequence[tuple[str, Json]] = ()
+    first_calls: Sequence[tuple[str, Json]] = ()  # made once, before the others and any fault
     duration: float = 30
     seed: int = 0
     faults: Sequence[str] = FAULTS

@@ -95,6 +95,9 @@ class _Run:
     async def perform(self) -> None:
         await self.gateway.waits.until(self._has_started)
         loads = list(self._loads())
+        for name, arguments in self.plan.first_calls:
+            params = {"name": name, "arguments": arguments}
+            await self.gateway.calls.call(CallRequest(self.client, "tools/call", params))
         self.history.began = trio.current_time()
         async with open_plain_nursery() as callers:
             for load in loads * self.plan.callers:

@@ -5,6 +5,7 @@ from typing import Any
 
 from mcpsup.config import values
 from mcpsup.config.model import ToolCall
+from mcpsup.protocol import codec
 from mcpsup.text import quoted
 
 
@@ -15,9 +16,13 @@ def read_one(value: Any) -> ToolCall:
         raise ValueError('expected a name, or {"tool": "NAME", "arguments": {...}}')
     if stray := table.keys() - {"tool", "arguments"}:
         raise ValueError(f'expected only "tool" and "arguments", not {quoted(str(stray.pop()))}')
-    if not isinstance(arguments := table.get("arguments") or {}, Mapping):
+    if not isinstance(arguments := table.get("arguments"), Mapping | None):
         raise ValueError('"arguments" must be an object')
-    return ToolCall(values.word(table["tool"]), dict(arguments))
+    try:
+        codec.check_writable(arguments := dict(arguments or {}))
+        return ToolCall(values.word(table["tool"]), codec.plain(arguments))
+    except TypeError:  # whose text may quote a value
+        raise ValueError('"arguments" must hold only what JSON can') from None
 
 
 def read_list(value: Any) -> tuple[ToolCall, ...]:

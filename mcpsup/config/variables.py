@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
+from mcpsup.config.files import MAX_DEPTH
 from mcpsup.text import printable
 
 # Anything else in braces, such as a shell's ${1} or ${file%.txt}, stays as it is.
@@ -34,15 +35,17 @@ class Variables:
         self._values = values
         self.used: dict[str, str] = {}
 
-    def expand(self, value: Any) -> Any:
-        """Expand a string, or the strings directly inside a list or an object.
+    def expand(self, value: Any, depth: int = 0) -> Any:
+        """Expand a string, or the strings at any depth inside a list or an object.
 
         An object's member is left out if it is an `${optional:VAR}` that has no value.
         """
+        if depth > MAX_DEPTH:
+            raise ValueError(f"this is nested more than {MAX_DEPTH} levels deep")
         if isinstance(value, list | tuple):
-            return [self._expand_text(member) for member in value]
+            return [self.expand(member, depth + 1) for member in value]
         if isinstance(value, Mapping):
-            expanded = {key: self._expand_text(member) for key, member in value.items()}
+            expanded = {key: self.expand(member, depth + 1) for key, member in value.items()}
             return {key: one for key, one in expanded.items() if not _is_absent(value[key], one)}
         return self._expand_text(value)
 
@@ -92,7 +95,7 @@ def foreign_name(kind: str, what: str) -> str:
 
 def names_in(value: Any) -> Iterator[str]:
     """The variables that `value` refers to, whether they are set or not."""
-    if isinstance(value, list | Mapping):
+    if isinstance(value, list | tuple | Mapping):
         for one in value.values() if isinstance(value, Mapping) else value:
             yield from names_in(one)
     for found in _REFERENCE.finditer(value) if isinstance(value, str) else ():

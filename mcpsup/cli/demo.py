@@ -1,4 +1,4 @@
-"""`demo`: a chaos run on two bundled servers, with one kill and one freeze."""
+"""`demo`: a chaos run on three bundled servers, with two kills and one freeze."""
 
 import sys
 import tempfile
@@ -17,19 +17,24 @@ from mcpsup.config.model import Config
 from mcpsup.config.variables import literal
 from mcpsup.protocol.codec import Json
 
-_SCRIPT: Final = (Fault(0.5, "clock", "kill"), Fault(1.5, "notes", "freeze"))
+_SCRIPT: Final = (
+    Fault(0.5, "clock", "kill"),
+    Fault(1, "bank", "kill"),
+    Fault(1.5, "notes", "freeze"),
+)
 
 
 @click.command()
 @json_option
 def demo(as_json: bool) -> None:
-    """Kill one bundled server and freeze another, under a stream of calls."""
+    """Kill two bundled servers and freeze a third, under a stream of calls."""
 
     async def main() -> int:
         from mcpsup.chaos.run import perform
 
-        calls = [("clock__now", {}), ("notes__append", {"text": "{n}"})]
-        plan = Plan(calls=calls, duration=2, script=_SCRIPT, callers=1)
+        calls = [("clock__now", {}), ("bank__balance", {}), ("notes__append", {"text": "{n}"})]
+        login = ("bank__login", {"user": "ada", "password": "analytical"})
+        plan = Plan(calls=calls, first_calls=[login], duration=2, script=_SCRIPT, callers=1)
         with tempfile.TemporaryDirectory(prefix="mcpsup-demo-") as folder:
             (notes := Path(folder, "notes.txt")).touch()
             history = await perform(
@@ -38,6 +43,8 @@ def demo(as_json: bool) -> None:
             written = list(map(int, notes.read_text().split()))
         saved = [call.number for call in history.calls if call.is_write and call.is_answered]
         history.expect("effects", "notes", "the notes in its file", saved, written)
+        refused = [one for one in history.calls if "tool_error" in one.outcomes]
+        history.expect("recovery", "bank", "calls refused for want of a login", 0, len(refused))
         figures = report.summarise(history, seed=0, min_availability=100)
         (say_json if as_json else _print)(figures)
         return 0 if figures["ok"] else FAILED
@@ -56,6 +63,7 @@ def _config(notes: Path) -> Config:
             },
             "mcpServers": {
                 "clock": {"args": [*script, "clock"]},
+                "bank": {"args": [*script, "bank"], "restoreTools": ["login"]},
                 "notes": {"args": [*script, "notes", literal(str(notes))]},
             },
         }
@@ -69,4 +77,5 @@ def _print(figures: Json) -> None:
         say(f"  {name}: {seen['answered']} of {seen['calls']} calls answered; back in {waited}")
     if figures["ok"]:
         say("  Each write ran exactly once, and in order.")
+        say("  They logged in to the bank once, and were still logged in after its crash.")
     print_verdict(figures)

@@ -1,4 +1,4 @@
-"""The demo's two servers. Run as a script with `clock`, or with `notes FILE`."""
+"""The demo's three servers. Run as a script with `clock`, `bank` or `notes FILE`."""
 
 import json
 import sys
@@ -6,10 +6,19 @@ import time
 from pathlib import Path
 from typing import Any
 
-_TOOLS: dict[str, dict[str, Any]] = {
-    "clock": {"name": "now", "annotations": {"readOnlyHint": True}},
-    "notes": {"name": "append"},
+_TOOLS: dict[str, list[dict[str, Any]]] = {
+    "clock": [{"name": "now", "annotations": {"readOnlyHint": True}}],
+    "bank": [{"name": "login"}, {"name": "balance", "annotations": {"readOnlyHint": True}}],
+    "notes": [{"name": "append"}],
 }
+_users: list[str] = []  # who has logged in, which a crash forgets
+
+
+def _bank(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    if tool == "login":
+        _users.append(arguments["user"])
+    text = f"{_users[-1]} has 100" if _users else "Log in first."
+    return {"content": [{"type": "text", "text": text}], "isError": not _users}
 
 
 def _answer(request: dict[str, Any], name: str, file: str = "") -> dict[str, Any]:
@@ -22,7 +31,10 @@ def _answer(request: dict[str, Any], name: str, file: str = "") -> dict[str, Any
         case "ping":
             return {"result": {}}
         case "tools/list":
-            return {"result": {"tools": [{**_TOOLS[name], "inputSchema": {"type": "object"}}]}}
+            tools = [{**tool, "inputSchema": {"type": "object"}} for tool in _TOOLS[name]]
+            return {"result": {"tools": tools}}
+        case "tools/call" if name == "bank":
+            return {"result": _bank(request["params"]["name"], request["params"]["arguments"])}
         case "tools/call" if name == "clock":
             time.sleep(0.04)  # long enough to be killed in the middle of
             return {"result": {"content": [{"type": "text", "text": time.strftime("%X")}]}}

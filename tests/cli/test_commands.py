@@ -5,12 +5,11 @@ import pytest
 from tests.support.processes import PATIENCE
 
 
-def test_the_demo_shows_both_faults_and_passes(bench):
+def test_the_demo_shows_its_faults_and_passes(bench):
     done = bench.run("demo")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert all(
-        word in done.stdout for word in ("killed by SIGKILL", "it hung", "exactly once", "PASS")
-    )
+    words = ("killed by SIGKILL", "it hung", "exactly once", "still logged in", "PASS")
+    assert all(word in done.stdout for word in words)
 
 
 def test_the_demo_fails_when_callers_suffer(bench):

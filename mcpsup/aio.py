@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Concatenate, Final, Self
 
 from mcpsup.errors import Closed
-from mcpsup.library import opening, server_check, supervisor
+from mcpsup.library import opening, server_check, starting, supervisor
 from mcpsup.library.bridge import proxies
 from mcpsup.library.bridge.proxies import P, Proxy, R, T, with_callbacks
 from mcpsup.library.bridge.thread import TrioThread, from_host, settle
@@ -18,7 +18,7 @@ from mcpsup.library.callbacks import invoke
 from mcpsup.library.toolbox import toolbox
 from mcpsup.observe.events import Event
 
-__all__ = ["EventStream", "Supervisor", "Toolbox", "check_server", "open_supervisor"]
+__all__ = ["EventStream", "NewProcess", "Supervisor", "Toolbox", "check_server", "open_supervisor"]
 
 
 _Place = tuple[asyncio.AbstractEventLoop, contextvars.Context]
@@ -98,6 +98,12 @@ class EventStream(proxies.StreamProxy):
         self.close()
 
 
+class NewProcess(proxies.ProcessProxy):
+    """As `mcpsup.NewProcess`."""
+
+    call_tool = _awaited(starting.NewProcess.call_tool)
+
+
 class Toolbox(proxies.ToolboxProxy):
     """As `mcpsup.Toolbox`."""
 
@@ -145,6 +151,7 @@ class _Opening(AbstractAsyncContextManager[Supervisor, None]):
 
     async def __aenter__(self) -> Supervisor:
         options = with_callbacks(self._options, _on_this_loop)
+        options = proxies.with_on_start(options, _on_this_loop, NewProcess)
         self._thread = TrioThread(lambda: opening.open_supervisor(*self._args, **options))
         try:
             return Supervisor(self._thread, await asyncio.wrap_future(self._thread.opened))

@@ -16,6 +16,7 @@ from mcpsup.errors import (
 )
 from mcpsup.library.opening import open_supervisor
 from mcpsup.library.server_check import Report, check_server
+from mcpsup.library.starting import NewProcess
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.library.toolbox.rendering import Attachment, Outcome
 from mcpsup.library.toolbox.toolbox import Toolbox
@@ -75,6 +76,7 @@ __all__ = [
     "Failure",
     "LogMessage",
     "LoginFailed",
+    "NewProcess",
     "NotFound",
     "Outcome",
     "ProbeMissed",

@@ -13,14 +13,14 @@ from typing import Any, Concatenate, Final, Self
 import trio
 
 from mcpsup.errors import Closed
-from mcpsup.library import opening, server_check, supervisor
+from mcpsup.library import opening, server_check, starting, supervisor
 from mcpsup.library.bridge import proxies
 from mcpsup.library.bridge.proxies import P, Proxy, R, T, with_callbacks
 from mcpsup.library.bridge.thread import TrioThread, deliver, from_host
 from mcpsup.library.toolbox import toolbox
 from mcpsup.observe.events import Event
 
-__all__ = ["EventStream", "Supervisor", "Toolbox", "check_server", "open_supervisor"]
+__all__ = ["EventStream", "NewProcess", "Supervisor", "Toolbox", "check_server", "open_supervisor"]
 
 _Errands = queue.SimpleQueue[tuple[Callable[[], object], Future[Any]] | None]
 # On the trio thread: where to leave callbacks for the thread that waits for the current call.
@@ -100,6 +100,12 @@ class EventStream(proxies.StreamProxy):
                 return event
 
 
+class NewProcess(proxies.ProcessProxy):
+    """As `mcpsup.NewProcess`."""
+
+    call_tool = _blocking(starting.NewProcess.call_tool)
+
+
 class Toolbox(proxies.ToolboxProxy):
     """As `mcpsup.Toolbox`."""
 
@@ -143,6 +149,7 @@ class _Opening(AbstractContextManager[Supervisor, None]):
     """A class and no generator, so that no collector closes it."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
+        options = proxies.with_on_start(options, _on_spare_thread, NewProcess)
         self._args, self._options = args, with_callbacks(options, _on_spare_thread)
 
     def __enter__(self) -> Supervisor:

@@ -12,6 +12,7 @@ from mcpsup.config.load import ConfigSource, load_config
 from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, FailureKind
 from mcpsup.library.callbacks import CallbackRunner, OnEvent, OnQuestion, relay_events
+from mcpsup.library.starting import OnStart, for_the_core
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.states import COMING_UP, State
@@ -35,6 +36,7 @@ async def open_supervisor(
     on_event: OnEvent | None = None,
     on_elicit: OnQuestion | None = None,
     on_sample: OnQuestion | None = None,
+    on_start: OnStart | None = None,
 ) -> AsyncIterator[Supervisor]:
     """Keep the servers of `config` (a path, a dict or a `Config`) running during the block.
 
@@ -49,6 +51,8 @@ async def open_supervisor(
         on_event: Called with each event of level "info" or above.
         on_elicit: Answers a server's question for the user, with MCP's result as a dict.
         on_sample: Answers a server's request for a model's completion, likewise.
+        on_start: Called with each `NewProcess`, before that gets any other call but `afterStart`.
+            An exception is a failed start.
     """
     if config is None:
         loaded = discover_config(project_dir)
@@ -63,7 +67,10 @@ async def open_supervisor(
     client = Client(runner, runner.notify, name="library")
     client.introduce(runner.capabilities)
     folder = None if project_dir is None else user_path(project_dir)
-    policy = ServerPolicy(how_to_start=None if loaded.is_one_shot else start_by_method)
+    policy = ServerPolicy(
+        how_to_start=None if loaded.is_one_shot else start_by_method,
+        on_start=for_the_core(on_start),
+    )
     async with (
         relay_events(on_event, broadcast),
         open_gateway(loaded, client, broadcast, folder, policy=policy) as gateway,

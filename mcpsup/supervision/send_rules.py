@@ -18,7 +18,7 @@ from mcpsup.supervision.caller import Client
 from mcpsup.text import quoted
 
 
-class NewProcess(Struct, frozen=True):
+class ProcessAtStart(Struct, frozen=True):
     """A process that has yet to get its first call from a client."""
 
     server: str
@@ -27,7 +27,7 @@ class NewProcess(Struct, frozen=True):
     call_tool: Callable[[str, Json, bool], Awaitable[Json]]
 
 
-OnStart = Callable[[NewProcess], Awaitable[None]]
+OnStart = Callable[[ProcessAtStart], Awaitable[None]]
 
 
 class ServerPolicy(Struct, frozen=True):

@@ -24,7 +24,7 @@ from mcpsup.supervision import call_failures, setup_calls, setup_failures
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.reply import Restored
-from mcpsup.supervision.send_rules import NewProcess, OnStart, SendRules
+from mcpsup.supervision.send_rules import OnStart, ProcessAtStart, SendRules
 from mcpsup.supervision.setup_calls import SetupCallFailed, SetupCalls
 from mcpsup.supervision.setup_log import Recipient, RememberedCall, SetupLog
 from mcpsup.transports.base import Failure
@@ -165,15 +165,20 @@ class ProcessSetup:
             self._waiting.deadline = min(self._roots_due, default=math.inf)
 
     def finish(self, failure: Failure, *, is_servers_fault: bool) -> Failure:
-        """The worker's end, without arguments, and with the setup call that it died of."""
-        mask = self._log.secrets.mask
+        """The worker's end, with the setup call that it died of, if any."""
         del self._parent  # which refers back to the worker
         if is_servers_fault and (step := self._step) is not None:
             is_given_up = isinstance(step, RememberedCall) and self._note_failure(step)
             tool = step if isinstance(step, str) else step.tool
             failure = setup_failures.died(failure, tool, is_given_up=is_given_up)
+        return failure
+
+    def masked(self, failure: Failure) -> Failure:
+        """A transport's failure, without the arguments that the server's words may hold."""
+        mask = self._log.secrets.mask
         return attrs.evolve(
             failure,
+            cause=mask(failure.cause) if self.config.url else failure.cause,
             stderr=tuple(map(mask, failure.stderr)),
             stray_stdout=tuple(map(mask, failure.stray_stdout)),
         )
@@ -273,7 +278,7 @@ class ProcessSetup:
         await self._until_roots_apply()
         try:
             with trio.move_on_after(self.config.connect_timeout):
-                await on_start(NewProcess(self.config.name, self._calls.pid, call_tool))
+                await on_start(ProcessAtStart(self.config.name, self._calls.pid, call_tool))
                 await self._calls.until_none()  # that it has left behind in other tasks
                 return None
         except Exception as error:

@@ -173,8 +173,9 @@ class SetupCalls:
 def check(tool: str, arguments: Any, result: Json) -> None:
     """Raises SetupCallFailed for a result that is an error."""
     if result.get("isError"):
-        blocks = map(codec.as_object, codec.as_list(result.get("content"), 16))
-        text = " ".join(one["text"] for one in blocks if isinstance(one.get("text"), str))
+        blocks = codec.as_list(result.get("content"), 16)
+        texts = (codec.as_scalar(codec.as_object(one).get("text")) for one in blocks)
+        text = " ".join(one for one in texts if isinstance(one, str))
         raise SetupCallFailed(tool, f"reported an error: {_said(text, arguments) or 'no text'}")
 
 

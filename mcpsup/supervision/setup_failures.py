@@ -21,7 +21,7 @@ def after_start(error: SetupCallFailed, listed: Collection[str], quote: Quote) -
     if error.tool not in listed:
         advice = suggestion(error.tool, listed, limit=1)
         remedy = f'The server lists no such tool. Correct its name in "afterStart".{advice}'
-    return _failure(error, quote(f"the afterStart call {error}"), remedy)
+    return _failure(error, "afterStart", quote, remedy)
 
 
 def remembered(error: SetupCallFailed, quote: Quote, *, is_given_up: bool) -> Failure:
@@ -30,14 +30,14 @@ def remembered(error: SetupCallFailed, quote: Quote, *, is_given_up: bool) -> Fa
         'be repeated, take it out of "restoreTools".'
     )
     remedy = _GIVEN_UP if is_given_up else f"{error.remedy} {later}".strip()
-    return _failure(error, quote(f"the restoreTools call {error}"), remedy)
+    return _failure(error, "restoreTools", quote, remedy)
 
 
 def callback(error: Exception, quote: Quote) -> Failure:
     if isinstance(error, SetupCallFailed):
         remedy = error.remedy or "Correct that call in the callback, or catch its error."
-        return _failure(error, quote(f"the on_start call {error}"), remedy)
-    cause = quote(f"the on_start callback failed: {error!r}")
+        return _failure(error, "on_start", quote, remedy)
+    cause = f"the on_start callback failed: {quote(repr(error))}"
     return Failure(cause=cause, remedy="Correct the callback, or catch that error in it.")
 
 
@@ -55,7 +55,8 @@ def died(failure: Failure, tool: str, *, is_given_up: bool) -> Failure:
     return attrs.evolve(failure, cause=cause, remedy=_GIVEN_UP if is_given_up else remedy)
 
 
-def _failure(error: SetupCallFailed, cause: str, remedy: str) -> Failure:
+def _failure(error: SetupCallFailed, source: str, quote: Quote, remedy: str) -> Failure:
+    cause = f"the {source} call {quoted(error.tool)} {quote(error.problem)}"
     if error.unanswered == "needs_auth":
         return LoginNeeded(cause=cause)
     return Failure(cause=cause, remedy=remedy)

@@ -185,7 +185,7 @@ class Worker:
         if (transport := self.transport) and transport.marker and transport.pid:
             self._context.detached.look_for(self._config.name, transport.marker, transport.pid)
         self.has_fallback |= isinstance(failure, WrongTransport) and self._verdict is None
-        failure = worker_failures.with_verdict(failure, self._verdict)
+        failure = worker_failures.with_verdict(self.setup.masked(failure), self._verdict)
         failure = self.setup.finish(failure, is_servers_fault=not self._serving.cancel_called)
         if self.ready_at is None and not self._serving.cancel_called:
             failure = worker_failures.could_not_start(failure, self._config)

@@ -20,7 +20,7 @@ def was_cancelled(bench):
 
 
 @pytest.mark.parametrize("bridge", [aio, sync])
-@pytest.mark.parametrize("name", ["Supervisor", "Toolbox"])
+@pytest.mark.parametrize("name", ["NewProcess", "Supervisor", "Toolbox"])
 def test_each_bridge_has_the_whole_api(bridge, name):
     def methods(cls):
         public = [(key, one) for key, one in inspect.getmembers(cls) if not key.startswith("_")]

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, Concatenate, Final, Generic, ParamSpec, Self, TypeVar
 
 from mcpsup.library.bridge.thread import TrioThread
+from mcpsup.library.starting import NewProcess
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.library.toolbox.toolbox import Toolbox
 from mcpsup.library.values import Tool
@@ -23,6 +24,14 @@ def with_callbacks(options: Any, cross: Callable[[Any], object]) -> Any:
     """The keyword arguments, with each callback made to run on the host's side."""
     given = [name for name in _CALLBACKS if options.get(name) is not None]
     return options | {name: cross(options[name]) for name in given}
+
+
+def with_on_start(options: Any, cross: Callable[[Any], Any], proxy: "type[ProcessProxy]") -> Any:
+    """Likewise for `on_start`, whose argument needs a proxy."""
+    if options.get("on_start") is None:
+        return options
+    crossing = cross(options["on_start"])
+    return options | {"on_start": lambda process: crossing(proxy(TrioThread.current(), process))}
 
 
 def thread_for(function: Callable[[], Awaitable[R]]) -> TrioThread[R]:
@@ -63,6 +72,12 @@ def wrapping(
         return proxy(self._thread, plain(method)(self, *args, **with_callbacks(options, cross)))
 
     return crossing
+
+
+class ProcessProxy(Proxy[NewProcess]):
+    def __init__(self, thread: TrioThread[Any], target: NewProcess) -> None:
+        super().__init__(thread, target)
+        self.server, self.pid = target.server, target.pid
 
 
 class ToolboxProxy(Proxy[Toolbox]):

@@ -18,6 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _LAST_JOBS: Final = 1
+_current: Final = trio.lowlevel.RunVar["TrioThread[Any]"]("thread")
 
 
 class TrioThread(Generic[T]):
@@ -34,6 +35,11 @@ class TrioThread(Generic[T]):
         # A daemon, since Python waits for other threads before it runs what `atexit` was given.
         threading.Thread(target=self._run, args=[open_context], name="mcpsup", daemon=True).start()
         atexit.register(self._close_at_exit)
+
+    @staticmethod
+    def current() -> "TrioThread[Any]":
+        """For code that runs on one."""
+        return _current.get()
 
     def submit(self, function: Callable[[], Awaitable[R]]) -> Future[R]:
         """Run an async function over there. Cancelling the future cancels it."""
@@ -98,11 +104,12 @@ class TrioThread(Generic[T]):
 
     async def _main(self, open_context: Callable[[], AbstractAsyncContextManager[T]]) -> None:
         self._token.set_result(trio.lowlevel.current_trio_token())
+        _current.set(self)
         async with open_plain_nursery() as jobs:
+            self._jobs = jobs  # already, since `on_start` makes calls while the context opens
             try:
                 with self._scope:
                     async with open_context() as value:
-                        self._jobs = jobs
                         settle(self.opened, value)
                         await trio.sleep_forever()
             finally:

@@ -49,7 +49,11 @@ def without_restarts(config: Config) -> Config:
     """For a single look at the servers, where the first failure is the answer."""
     servers = {
         name: attrs.evolve(
-            one, restart=attrs.evolve(one.restart, policy="never"), before_stop="", standby=False
+            one,
+            restart=attrs.evolve(one.restart, policy="never"),
+            before_stop="",
+            standby=False,
+            replicas=1,
         )
         for name, one in config.servers.items()
     }

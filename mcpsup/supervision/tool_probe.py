@@ -30,7 +30,7 @@ _NOBODY_TO_ASK: Final = "it asked a question, and a probe has nobody to ask"
 class Owner(Protocol):
     """The worker whose server is probed."""
 
-    async def until_roots_apply(self) -> None: ...
+    async def until_set_up(self) -> None: ...
 
     def quote(self, text: str) -> str: ...
 
@@ -64,7 +64,7 @@ class ToolProbe:
         while True:
             pause = min(health.interval, health.timeout) if self._misses else health.interval
             await trio.sleep_until(self._last_probe + pause)
-            await self._owner.until_roots_apply()
+            await self._owner.until_set_up()
             probe = await self._call(health.tool, config)
             if _is_no_verdict(probe):
                 continue
@@ -184,8 +184,7 @@ class ToolProbe:
         await trio.lowlevel.checkpoint_if_cancelled()
 
     def _running(self) -> int:
-        sent = self._queue.sent
-        return len(sent.running) - len(sent.held_tasks) if sent else 0
+        return self._queue.sent.load if self._queue.sent else 0
 
     def _work(self) -> set[int]:
         """The ids of the calls that the server has yet to get through. A task has no end."""

@@ -153,6 +153,10 @@ class Worker:
         if self._roots is not None and self.ready_at is not None:
             await self._roots.until_open()
 
+    async def until_set_up(self) -> None:
+        await self.until_roots_apply()
+        await self._parent.queue.until(lambda: self.setup.is_current)
+
     async def probe_with_tool(self) -> NoReturn:
         """A monitor that calls its health tool. The verdict comes as news of the worker."""
         if self.connection is not None and not self.is_ending:

@@ -174,3 +174,26 @@ async def test_each_era_has_its_replicas(revisions, autojump_clock):
                 assert (await peer.call("a__read"))["content"] == text(era)["content"]
                 await trio.sleep(1)
         assert sorted(server.eras) == ["legacy", "legacy", "modern", "modern"]
+
+
+async def test_a_replica_is_not_probed_while_it_catches_up_on_a_setup_call(autojump_clock):
+    health = {"tool": "read", "interval": 2}
+    async with supervise(server := Numbered(replicas=2, restoreTools="put", health=health)) as sup:
+        await trio.sleep(1)
+        first = await pid_of(sup, "a__put", sleep=10)
+        await trio.sleep(9)
+        calls = [one for one in server.journal if one.get("method") == "tools/call"]
+        assert [one["params"]["name"] for one in calls if one["pid"] != first][-1] == "put"
+
+
+async def test_a_broken_replica_that_is_given_up_hands_its_calls_over(autojump_clock):
+    async def call(process, request):
+        await trio.sleep(process.pid)
+        return text("gone") | {"isError": True} if process.pid == 1 else text(process.pid)
+
+    restart = {"policy": "never", "onError": "gone"}
+    server = Numbered(replicas=2, maxConcurrency=1, restart=restart, on={"tools/call": call})
+    async with supervise(server) as sup:
+        await trio.sleep(1)
+        results = await together(*(sup.call_tool("a__write") for _ in range(6)))
+        assert sorted(one.text for one in results) == [*"22222", "gone"]

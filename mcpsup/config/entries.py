@@ -155,6 +155,12 @@ class EntryReader:
                     raise BadValue(member.path, 'expected "oauth", or an object')
                 table = {"flow": "authorization_code"}
             return self.read(keys.members(table, member.path, nested, self.warn), variables)
+        if member.key.field == "watch":  # other tools have a key of this name, with other values
+            try:
+                return member.key.read(variables.expand(member.value))
+            except (Unset, ConfigError, ValueError) as error:
+                self.warn(member.path, f'ignored: {error}. It takes globs, as in ["src/**/*.py"].')
+                return ()
         confines = member.key.field in FIELDS
         try:
             return member.key.read(variables.expand(member.value))

@@ -28,6 +28,14 @@ def has_writer(path: Path) -> bool:
         return _has_writer(path, stack)
 
 
+def knows_writers(path: Path) -> bool:
+    """Whether `has_writer` can tell for this file, as long as it is not replaced."""
+    try:
+        return sys.platform == "linux" and path.stat().st_uid == os.geteuid()
+    except OSError:
+        return sys.platform == "linux"
+
+
 def _has_writer(path: Path, stack: contextlib.ExitStack) -> bool:
     """Whether the file has a writer. If not, writers are kept out until `stack` is closed."""
     if sys.platform == "linux" and os.path.isfile(path):  # noqa: PTH113

@@ -51,6 +51,13 @@ def _origin(text: str) -> str:
     return text
 
 
+def _glob(text: str) -> str:
+    from mcpsup.config import globs
+
+    globs.parse(text.removeprefix("!"))
+    return text
+
+
 _TOP_LEVEL: Final = ("startupwait", "roots", "auditlog", "resourcecache", "savedcatalog")
 _serving_options: Final = options(
     click.option(
@@ -114,9 +121,18 @@ def serve(
     multiple=True,
     help="A per-server setting, such as timeout=30s or restart.policy=never.",
 )
+@click.option(
+    "--watch",
+    type=_glob,
+    metavar="GLOB",
+    multiple=True,
+    help="Restart the server when such a file changes. Quote it: 'src/**/*.py'.",
+)
 @_serving_options
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND... | URL")
-def wrap(settings: Sequence[str], command: Sequence[str], **given: Any) -> None:
+def wrap(
+    settings: Sequence[str], watch: Sequence[str], command: Sequence[str], **given: Any
+) -> None:
     """Supervise one server, which keeps its own names and gets our whole environment.
 
     Example: mcpsup wrap -- npx -y @modelcontextprotocol/server-memory
@@ -124,10 +140,12 @@ def wrap(settings: Sequence[str], command: Sequence[str], **given: Any) -> None:
     if is_url(command[0]) and command[1:]:
         raise click.UsageError("a URL takes no arguments. Put options before it.")
     name = name_for(command[0]) if is_url(command[0]) else PurePath(command[0]).name or "server"
-    _serve(lambda: _wrap_config(name, command, settings), name, **given)
+    _serve(lambda: _wrap_config(name, command, settings, watch), name, **given)
 
 
-def _wrap_config(name: str, command: Sequence[str], settings: Sequence[str]) -> Config:
+def _wrap_config(
+    name: str, command: Sequence[str], settings: Sequence[str], watch: Sequence[str] = ()
+) -> Config:
     first, *rest = map(literal, command)  # the shell has done its expanding already
     entry: dict[str, Any] = {"url": first} if is_url(first) else {"command": first, "args": rest}
     top: dict[str, Any] = {"mcpServers": {name: entry}, "defaults": {"inheritEnv": True}}
@@ -143,6 +161,12 @@ def _wrap_config(name: str, command: Sequence[str], settings: Sequence[str]) -> 
             table[outer][inner] = value
         else:
             raise ConfigError(f"--set gives {outer} both as a whole and in parts")
+    if watch:
+        earlier = entry.get("watch", [])
+        entry["watch"] = [
+            *(earlier if isinstance(earlier, list) else [earlier]),
+            *map(literal, watch),
+        ]
     # Its names are its own here, so there is no length to keep to.
     config = load_config({**top, "maxNameLength": 10_000})
     if problem := config.servers[name].problem:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Final
 
 import trio
 
@@ -14,10 +15,12 @@ from mcpsup.transports.base import internal_failure
 
 Reread = Callable[[Config], Config]
 
+_HEAD_START: Final = 0.3  # for the servers and the host, before watchdog is imported
+
 
 async def follow_files(gateway: Gateway, read: Reread = reread) -> None:
     """Any reload, also a switch of project, may bring other files."""
-    files = None
+    files, begin = None, trio.current_time() + _HEAD_START
 
     def has_others() -> bool:
         return gateway.servers.config.files != files
@@ -27,7 +30,7 @@ async def follow_files(gateway: Gateway, read: Reread = reread) -> None:
             if files := gateway.servers.config.files:
                 reload = partial(try_reload, gateway, read)
                 nursery.start_soon(
-                    file_watcher.follow, files, reload, gateway.servers.config.read_at
+                    file_watcher.follow, files, reload, gateway.servers.config.read_at, begin
                 )
             await gateway.waits.until(has_others)
             nursery.cancel_scope.cancel()

@@ -15,6 +15,7 @@ from mcpsup.routing.lists import Lists
 from mcpsup.routing.router import Router
 from mcpsup.routing.server_commands import ServerCommands
 from mcpsup.routing.waits import Waits
+from mcpsup.routing.watched_servers import WatchedServers
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.send_rules import ServerPolicy
@@ -71,6 +72,9 @@ async def open_gateway(
             config, folder, client, launch, policy or ServerPolicy(), broadcast.publish, nursery
         )
         gateway = Gateway(dispatcher, broadcast)
+        dispatcher.changes.listen(
+            WatchedServers(gateway.servers, broadcast.publish, nursery).on_change
+        )
         await nursery.start(dispatcher.run)
         nursery.start_soon(gateway.calls.run)
         opened.send_nowait(gateway)

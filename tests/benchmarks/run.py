@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.benchmarks import (
     bridging,
     chart,
+    editing,
     embedding,
     operating,
     proxying,
@@ -34,6 +35,7 @@ ALONE = (
     *(scaling.recovery, scaling.many, scaling.tenfold, proxying.crowd),
     *(
         operating.standby,
+        editing.save,
         operating.connect,
         embedding.bridged,
         embedding.search,

@@ -14,7 +14,7 @@ from mcpsup import (
     open_supervisor,
     trust,
 )
-from mcpsup.config import file_watcher
+from mcpsup.config import file_watcher, folder_events
 from tests.support.memory import Server, names, outcome, supervise, together
 from tests.support.processes import until
 
@@ -229,7 +229,11 @@ async def test_a_server_that_is_removed_and_added_again_has_restarted(stateful, 
         assert not (await sup.call_tool("a__write")).restarted
 
 
-async def test_a_file_that_is_away_for_a_moment_is_not_taken_for_deleted(tmp_path, autojump_clock):
+async def test_a_file_that_is_away_for_a_moment_is_not_taken_for_deleted(
+    tmp_path, autojump_clock, monkeypatch
+):
+    monkeypatch.setattr(folder_events, "_MAX_WATCHES", 0)  # events would come in real time
+
     async def on_change():
         seen.append(path.exists())
 

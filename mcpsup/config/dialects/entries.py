@@ -6,9 +6,11 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Final
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.config.variables import literal
 from mcpsup.protocol.codec import Json, as_object, is_number
 from mcpsup.text import seconds
 
@@ -50,6 +52,21 @@ def apply_tools_list(entry: Json) -> None:
     if isinstance(names, list) and "*" in names:
         del entry["tools"]
     _allow_only(entry, "tools")
+
+
+def apply_dev_watch(entry: Json, workspace: Path) -> None:
+    """VS Code's globs start from the workspace, and ours from the server's `cwd`."""
+
+    def placed(one: Any) -> Any:
+        if not (isinstance(one, str) and entry.get("cwd")) or one.startswith(("/", "!/")):
+            return one
+        from mcpsup.config.globs import escape
+
+        start = literal(escape(str(workspace.absolute())))
+        return f"{'!' * one.startswith('!')}{start}/{one.removeprefix('!')}"
+
+    if given := as_object(entry.get("dev")).get("watch"):
+        entry.setdefault("watch", list(map(placed, given if isinstance(given, list) else [given])))
 
 
 def _from_ms(entry: Json, theirs: str, ours: str) -> None:

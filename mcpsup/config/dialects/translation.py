@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mcpsup.config.dialects import inputs
 from mcpsup.config.dialects.claude_projects import local_scope, project_of
-from mcpsup.config.dialects.entries import ADAPTERS, apply_tools_list
+from mcpsup.config.dialects.entries import ADAPTERS, apply_dev_watch, apply_tools_list
 from mcpsup.config.dialects.hosts import Host, dig
 from mcpsup.config.dialects.references import rewritten, with_plugin_root
 from mcpsup.config.dialects.switches import Switches
@@ -49,6 +49,8 @@ def translate(
             entry = inputs.with_defaults(entry, defaults) if defaults else entry
             if host.name == "claude-code" and document.path and document.path.name == ".mcp.json":
                 entry = with_plugin_root(entry, document.path.absolute().parent)
+            if host.name == "vscode":
+                apply_dev_watch(entry, workspace)
             if adapt := ADAPTERS.get(host.name):
                 adapt(entry, partial(_note, warn, path))
             if host.name == "zed" and not (entry.get("command") or entry.get("url")):

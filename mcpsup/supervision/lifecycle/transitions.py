@@ -48,6 +48,7 @@ from mcpsup.supervision.lifecycle.phases import (
     state_of,
 )
 from mcpsup.supervision.lifecycle.restart import STEADY, Decision, History, decide
+from mcpsup.supervision.lifecycle.source_errors import source_error
 from mcpsup.text import megabytes, printable
 from mcpsup.transports.base import Failure, LoginNeeded, SessionLost
 
@@ -205,6 +206,10 @@ def _on_worker_ended(phase: Phase, ended: on.WorkerEnded, config: ServerConfig) 
     match phase:
         case DrainingAll(then=then) | DrainingRunning(then) | Stopping(then):
             return then, [detach]
+        case Launching(attempt) if found := source_error(ended.failure, config):
+            failure, delay = found
+            report = do.ReportEnd(failure, None if delay == math.inf else delay, gave_up=True)
+            return Failed(ended.now + delay, attempt.list_only), [report, detach]
         case Launching(attempt) if ended.has_fallback:
             return Waiting(replace(attempt, is_restart=False)), [detach]
         case Launching() | Ready() if isinstance(ended.failure, LoginNeeded):

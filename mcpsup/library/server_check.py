@@ -6,6 +6,7 @@ from typing import Literal
 
 import attrs
 
+from mcpsup.config.files import user_path
 from mcpsup.config.load import ConfigSource, load_config
 from mcpsup.config.model import Config
 from mcpsup.config.values import fold
@@ -17,6 +18,7 @@ from mcpsup.library.values import Prompt, Resource, ResourceTemplate, Tool
 from mcpsup.observe.events import Event, StateChanged, Warned
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.observe.status import ServerStatus
+from mcpsup.routing import source_watch
 from mcpsup.text import quoted
 
 
@@ -54,6 +56,7 @@ def without_restarts(config: Config) -> Config:
             before_stop="",
             standby=False,
             replicas=1,
+            watch=(),
         )
         for name, one in config.servers.items()
     }
@@ -94,8 +97,11 @@ async def check(
         name: attrs.evolve(one, start="eager", idle_stop=None)
         for name, one in config.servers.items()
     }
+    folder = user_path(project_dir or config.project_dir or "")
+    warnings: dict[str | None, list[str]] = {
+        name: await source_watch.problems(one, folder) for name, one in config.servers.items()
+    }
     config = without_restarts(attrs.evolve(config, servers=eager, saved_catalog=False))
-    warnings: dict[str | None, list[str]] = {name: [] for name in config.servers}
     pending = set(config.servers)
 
     def on_event(event: Event) -> None:

@@ -43,6 +43,8 @@ def only_in_host(host: Host, written: Json) -> Iterator[str]:
     """The settings of an entry that work only while the host has that entry."""
     keys = [*_HOST_KEYS, *_HOSTS_OWN_KEYS.get(host.name, ())]
     keys += ["tools"] * isinstance(written.get("tools"), dict)
+    if as_object(written.get("dev")).keys() == {"watch"}:  # which becomes our `watch`
+        keys = [key for key in keys if key != "dev"]
     for key in filter(written.get, keys):
         yield f'only {host.title} can apply its "{key}"'
     patterns = [_EDITOR_REFERENCE] * (host.syntax == "editor")

@@ -113,7 +113,7 @@ def test_hosts_that_are_to_share_pass_the_same_usual_variables(monkeypatch, tmp_
         ("cline", {"autoApprove": ["peek"]}, '"autoApprove"', "wrapped"),
         ("claude-code", {"alwaysLoad": True}, '"alwaysLoad"', "wrapped"),
         ("codex", {"required": True}, '"required"', "moved"),
-        ("vscode", {"dev": {"watch": "*.js"}}, '"dev"', "wrapped"),
+        ("vscode", {"dev": {"watch": "*.js", "debug": {"type": "node"}}}, '"dev"', "wrapped"),
         ("vscode", {"args": ["${workspaceFolder:api}"]}, "workspace", "left"),
         ("vscode", {"args": ["${execPath}"]}, "${execPath}", "wrapped"),
         ("zed", {"remote": True}, '"remote"', "wrapped"),
@@ -189,3 +189,10 @@ def test_a_bare_project_file_still_hides_the_users_server():
     put(".mcp.json", {"a": {"command": "read-only"}})
     install()
     assert reached("claude-code") == {"a": "wrapped"}
+
+
+def test_vs_codes_watch_is_carried_over():
+    give("vscode", a={"dev": {"watch": "src/**/*.js"}})
+    assert "can apply" not in install()
+    assert reached("vscode") == {"a": "moved"}
+    assert load_config(user_file()).servers["a"].watch == ("src/**/*.js",)

@@ -66,7 +66,7 @@ def explain(
         case State.STARTING | State.RESTARTING:
             return f"the server is still {state}. Try again later.{evidence}"
         case State.FAILED if next_start == math.inf:
-            return f"the server has failed and will not be restarted.{advice}{evidence}"
+            return f"the server has failed and will not be restarted by itself.{advice}{evidence}"
         case State.FAILED:
             wait = seconds(max(0, round(next_start, 1)))
             return f"the server has failed, and will be tried again in {wait}.{advice}{evidence}"

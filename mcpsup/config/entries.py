@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-from mcpsup.config import keys, values
+from mcpsup.addresses import is_loopback, origin
+from mcpsup.config import conflicts, keys, values
 from mcpsup.config.dialects.hosts import dig
 from mcpsup.config.files import Document, KeyPath, read_env_file, read_whole_text, user_path
 from mcpsup.config.keys import BadValue, Member
@@ -29,6 +30,7 @@ from mcpsup.protocol.codec import as_object
 Settings = dict[str, Any]
 
 _RULES: Final = {fold(one) for key in keys.SERVER if key.field in FIELDS for one in key.spellings}
+_PAIR: Final = frozenset({"command", "url"})
 _SWITCHES: Final = (("disabled", True), ("enabled", False), ("stateful", True))
 
 
@@ -192,6 +194,7 @@ class EntryReader:
             denied = below.pop("deny_tools", ()) + denied
             settings |= below | {key: below.get(key, {}) | settings[key] for key in merged}
         settings["deny_tools"] = tuple(dict.fromkeys(denied))
+        self._settle_pair(path, settings, layers)
         _settle_transport(path, settings)
         _settle_auth(path, settings)
         settings.pop("env_file", None)
@@ -208,7 +211,32 @@ class EntryReader:
                     f'For milliseconds, write "{settings["timeout"]:.0f}ms".',
                 )
             settings.setdefault("max_timeout", settings["timeout"])
-        return ServerConfig(name=path[-1], file=self._file, variables=used, **settings)
+        config = ServerConfig(name=path[-1], file=self._file, variables=used, **settings)
+        conflicts.check(path, config)
+        return config
+
+    def _settle_pair(self, path: KeyPath, settings: Settings, layers: list[_Layer]) -> None:
+        """Keep a command beside a URL only if it is meant to serve that URL.
+
+        Otherwise a `type` says which of the two is used, and without one the entry is refused.
+        """
+        url, kind = settings.get("url"), settings.get("type")
+        if not (url and settings.get("command", "").strip()) or kind == "stdio":
+            return
+        given = ({one.key.field for one in layer.members} & _PAIR for layer in reversed(layers))
+        is_together, where = next(filter(None, given)) == _PAIR, origin(url)
+        if is_together and where and is_loopback(where[1]):
+            return
+        reason = (
+            'a "url" beside a "command" must be on localhost, 127.0.0.1 or [::1]'
+            if is_together
+            else 'a "command" serves a "url" only if both are in the entry, and not in "defaults"'
+        )
+        if not kind:
+            raise BadValue(path, f"{reason}. To use only one of them, remove the other.")
+        if is_together:
+            self.warn((*path, "command"), f"this is not run: {reason}.")
+        settings["command"] = ""
 
     def _env_file(self, written: str | None, path: KeyPath) -> dict[str, str]:
         if not written:
@@ -245,8 +273,6 @@ def _settle_transport(path: KeyPath, settings: Settings) -> None:
         settings.get("command", "").strip(),
         settings.get("type"),
     )
-    if url and command and not kind:
-        raise BadValue(path, 'it has both a "command" and a "url". Keep one of them.')
     if not url and not command:
         raise BadValue(path, 'it needs a "command" to run, or a "url".')
     if kind == "stdio" or not (kind or url):
@@ -259,7 +285,7 @@ def _settle_transport(path: KeyPath, settings: Settings) -> None:
     by_scheme = "ws" if url.lower().startswith("ws") else ""
     if by_scheme and kind not in ("", None, "ws"):
         raise BadValue((*path, "type"), 'a ws:// or wss:// URL needs the type "ws"')
-    settings.update(type=kind or by_scheme, command="")
+    settings.update(type=kind or by_scheme, command=settings.get("command") if command else "")
 
 
 def _settle_auth(path: KeyPath, settings: Settings) -> None:

@@ -153,7 +153,13 @@ class ServerConfig:
 
     @property
     def is_remote(self) -> bool:
-        return bool(self.url) and not self.command
+        """Whether it has no process of ours."""
+        return bool(self.url and not self.command)
+
+    @property
+    def is_local_http(self) -> bool:
+        """Whether `command` starts a process that is reached at `url`. There can be only one."""
+        return bool(self.command and self.url)
 
     @property
     def launch(self) -> tuple[object, ...]:

@@ -58,6 +58,11 @@ class WrongTransport(Failure):
     """The next launch will try another way to reach the server."""
 
 
+@attrs.frozen(kw_only=True)
+class NeverListened(Failure):
+    """A local server has not opened its port, which explains whatever else was not done."""
+
+
 class Unanswered(Exception):
     """One request will get no usable answer, though the connection goes on."""
 
@@ -65,6 +70,13 @@ class Unanswered(Exception):
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after  # the pause that the server asks for before a replay
+
+
+class BrokenOff(Unanswered):
+    """A request's own connection has ended before its answer."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("outcome_unknown", message)
 
 
 class Receiver(Protocol):

@@ -3,21 +3,29 @@
 import contextlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
-from typing import cast
+from typing import TYPE_CHECKING, cast
+
+import trio
 
 from mcpsup.auth.store import LoginStore
 from mcpsup.config.model import ServerConfig
+from mcpsup.nurseries import open_plain_nursery
 from mcpsup.platform.guardian import NamedPipe, open_guardian
 from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
 from mcpsup.transports.local.launch import NewTransport, ProcessLauncher, obstacle
 from mcpsup.transports.local.stdio import StdioTransport
 
+if TYPE_CHECKING:
+    from mcpsup.transports.local_http.launch import LocalHttpLauncher
+
 
 class _AnyLauncher:
-    """Opens the transport that a server's config asks for: in memory, local or remote."""
+    """Opens the transport that a server's config asks for: in memory, local, remote or both."""
 
-    def __init__(self, local: ProcessLauncher) -> None:
+    def __init__(self, local: ProcessLauncher, nursery: trio.Nursery) -> None:
         self._local = local
+        self._nursery = nursery
+        self._local_http: LocalHttpLauncher | None = None
         # For each URL without a type that is being tried as HTTP+SSE: what Streamable HTTP got.
         self._old_style: dict[str, str] = {}
 
@@ -29,20 +37,32 @@ class _AnyLauncher:
         if not config.url:
             return self._local(config, receiver)
         # httpx is slow to import, and most supervisors never need it.
+        if config.is_local_http:
+            from mcpsup.transports.local_http.launch import LocalHttpLauncher
+
+            self._local_http = self._local_http or LocalHttpLauncher(self._local, self._nursery)
+            return self._local_http(config, receiver, self._old_style)
         from mcpsup.transports.remote.connect import connect
 
         return connect(config, receiver, self._old_style)
 
     def obstacle(self, config: ServerConfig) -> Failure | None:
-        return None if config.url or config.in_memory else obstacle(config)
+        return None if config.in_memory or config.is_remote else obstacle(config)
 
     def login_stamp(self, config: ServerConfig) -> object:
         return LoginStore(config).stamp() if config.url else None
+
+    def close(self) -> None:
+        if self._local_http is not None:
+            self._local_http.close()
 
 
 @contextlib.asynccontextmanager
 async def open_launcher(
     stdio: NewTransport = StdioTransport, guardian_pipe: NamedPipe | None = None
 ) -> AsyncIterator[Launcher]:
-    async with open_guardian(guardian_pipe) as guardian:
-        yield _AnyLauncher(ProcessLauncher(guardian, stdio))
+    async with open_guardian(guardian_pipe) as guardian, open_plain_nursery() as nursery:
+        with contextlib.closing(
+            _AnyLauncher(ProcessLauncher(guardian, stdio), nursery)
+        ) as launcher:
+            yield launcher

@@ -65,7 +65,7 @@ def test_defaults_lie_under_an_entry_whatever_the_spelling():
         {"health": 5},
         {"allowTools": {"read": True}},
         {"allowTools": ["a"], "allowedTools": ["b"]},
-        {"url": "http://127.0.0.1:1"},
+        {"url": "http://example.com:1"},
         {"url": "ftp://me:hunter2@host"},
         {"headers": {"X-Key": "hunter2\r\nHost: other"}},
         {"auth": "hunter2"},

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from mcpsup.config.model import ServerConfig
 
-_RUNTIMES: Final = ("docker", "podman", "podman-remote", "nerdctl", "finch", "docker-compose")
+RUNTIMES: Final = ("docker", "podman", "podman-remote", "nerdctl", "finch", "docker-compose")
 _SHELLS: Final = ("sh", "bash", "dash", "zsh")
 
 # The options that take no value. Knowing them is the only way to tell where the image is.
@@ -43,7 +43,7 @@ def container_command(config: ServerConfig) -> ContainerCommand | None:
 def _find(words: tuple[str, ...]) -> ContainerCommand | None:
     for place, word in enumerate(words):
         program, rest = PurePath(word).name, words[place + 1 :]
-        if program in _RUNTIMES:
+        if program in RUNTIMES:
             return _parse(program, deque(rest))
         if program in _SHELLS and rest[1:] and rest[0].startswith("-") and "c" in rest[0]:
             with contextlib.suppress(ValueError):

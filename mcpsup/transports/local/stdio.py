@@ -105,7 +105,7 @@ class StdioTransport:
             nursery.start_soon(self._watch_exit)
             try:
                 await self._ending.wait()
-                by_itself = self._gently is None and await _within(_EXIT_GRACE, self._exited)
+                by_itself = self._gently is None and await within(_EXIT_GRACE, self._exited)
                 if not by_itself:
                     await self._tree.find_detached()
             finally:
@@ -165,11 +165,11 @@ class StdioTransport:
         """Its stdin is closed. Give it time to exit, then ask it to, and give it time again."""
         wait = self._config.stop_timeout
         if self._gently:
-            await _within(wait, self._exited)
+            await within(wait, self._exited)
         self._tree.terminate()
         # A wrapper such as sh dies at once, while the real server is still cleaning up.
         # The streams close when the last of them has gone.
-        await _within(wait, self._exited, *self._closed.values())
+        await within(wait, self._exited, *self._closed.values())
 
     def _describe(self, status: int | None, *, by_itself: bool) -> Failure:
         stderr, stray = self._output.stderr_tail, self._output.stray
@@ -192,7 +192,8 @@ class StdioTransport:
         )
 
 
-async def _within(seconds: float, *events: trio.Event) -> bool:
+async def within(seconds: float, *events: trio.Event) -> bool:
+    """Whether all the events are set in that time."""
     with trio.move_on_after(seconds):
         for event in events:
             if not event.is_set():

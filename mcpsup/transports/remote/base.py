@@ -104,13 +104,17 @@ class RemoteTransport(abc.ABC):
         return 0
 
     def stop(self, *, gently: bool) -> None:
-        self._end(STOPPED)
+        self.end(STOPPED)
+
+    @abc.abstractmethod
+    async def run(self) -> Failure: ...
 
     @abc.abstractmethod
     def _dispatch(self, outbound: OutboundMessage) -> None:
         """Have the message sent, without waiting."""
 
-    def _end(self, failure: Failure) -> None:
+    def end(self, failure: Failure) -> None:
+        """Send nothing more, and have `run` return the first failure that was given."""
         self._failure = self._failure or failure
         self._ending.set()
 

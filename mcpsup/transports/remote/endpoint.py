@@ -24,6 +24,7 @@ from mcpsup.text import printable, shorten, summary
 from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded, Unanswered
 from mcpsup.transports.redaction import Redactor
 from mcpsup.transports.remote import statuses, tls
+from mcpsup.transports.remote.guard import Guard, NoProcess
 from mcpsup.transports.remote.http_client import HttpClient
 
 POST_HEADERS: Final = {
@@ -85,7 +86,9 @@ class Endpoint:
         http: httpx.AsyncClient,
         tls: ssl.SSLContext,
         nursery: trio.Nursery,
+        guard: Guard | None = None,
     ) -> None:
+        self.guard = guard
         self.config = config
         self.http = http
         self.tls = tls
@@ -295,7 +298,11 @@ async def _wait(seconds: float, delivery: Delivery) -> None:
 
 
 @contextlib.asynccontextmanager
-async def open_endpoint(config: ServerConfig) -> AsyncIterator[Endpoint]:
+async def open_endpoint(
+    config: ServerConfig, guard: Guard | None = None
+) -> AsyncIterator[Endpoint]:
+    if guard is None and config.is_local_http:
+        guard = NoProcess()
     try:
         context = tls.client_context(config.ca_file)
     except OSError as error:
@@ -304,10 +311,10 @@ async def open_endpoint(config: ServerConfig) -> AsyncIterator[Endpoint]:
             Failure(cause=cause, remedy='Check "caFile" and SSL_CERT_FILE.')
         ) from None
     with _usable():
-        http = HttpClient(config, context)
+        http = HttpClient(config, context, guard)
     async with http, open_plain_nursery() as nursery:
         with _usable():
-            endpoint = Endpoint(config, http, context, nursery)
+            endpoint = Endpoint(config, http, context, nursery, guard)
         http.start_closing_idle_connections(nursery)
         yield endpoint
         # Shielded, so that a caller who has been cancelled meanwhile keeps the block's result.

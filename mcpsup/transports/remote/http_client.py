@@ -8,6 +8,7 @@ import trio
 
 from mcpsup.addresses import as_http
 from mcpsup.config.model import ServerConfig
+from mcpsup.transports.remote.guard import Guard, GuardedTransport, is_on_port_of
 from mcpsup.transports.remote.pool import ConnectionPool
 from mcpsup.transports.remote.proxies import proxy_for
 from mcpsup.version import __version__
@@ -20,9 +21,11 @@ _MAX_ORIGINS: Final = 64
 class HttpClient(httpx.AsyncClient):
     """An httpx client with the server's proxy, TLS settings and timeout, on `ConnectionPool`s."""
 
-    def __init__(self, config: ServerConfig, tls: ssl.SSLContext) -> None:
+    def __init__(
+        self, config: ServerConfig, tls: ssl.SSLContext, guard: Guard | None = None
+    ) -> None:
         """Raises ValueError, ImportError or httpx.InvalidURL if its proxy cannot be used."""
-        self._pools = _Pools(config, tls)
+        self._pools = _Pools(config, tls, guard)
         super().__init__(
             transport=self._pools,
             timeout=httpx.Timeout(None, connect=config.connect_timeout),
@@ -41,19 +44,25 @@ class HttpClient(httpx.AsyncClient):
 class _Pools(httpx.AsyncBaseTransport):
     """A pool for each proxy that is used. One that no request needs may be of any kind."""
 
-    def __init__(self, config: ServerConfig, tls: ssl.SSLContext) -> None:
+    def __init__(
+        self, config: ServerConfig, tls: ssl.SSLContext, guard: Guard | None = None
+    ) -> None:
         self._config = config
         self._tls = tls
+        self._guard = guard
         self._by_proxy: dict[str, ConnectionPool] = {}
         self._nursery: trio.Nursery | None = None
-        self._by_origin: dict[tuple[str, bytes], ConnectionPool] = {}
+        self._by_origin: dict[tuple[str, bytes], httpx.AsyncBaseTransport] = {}
         self._pool_for(httpx.URL(as_http(config.url)))  # a bad proxy fails the start
 
-    def _pool_for(self, url: httpx.URL) -> ConnectionPool:
+    def _pool_for(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
         if (origin := (url.scheme, url.netloc)) not in self._by_origin:
             if len(self._by_origin) >= _MAX_ORIGINS:
                 self._by_origin.clear()
-            self._by_origin[origin] = self._through(proxy_for(str(url), self._config.proxy))
+            if self._guard is not None and is_on_port_of(self._config.url, url):
+                self._by_origin[origin] = GuardedTransport(self._through(""), self._guard)
+            else:
+                self._by_origin[origin] = self._through(proxy_for(str(url), self._config.proxy))
         return self._by_origin[origin]
 
     def _through(self, proxy: str) -> ConnectionPool:

@@ -15,7 +15,14 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.headers import SESSION
 from mcpsup.protocol.messages import Response
 from mcpsup.protocol.revisions import TOOLS
-from mcpsup.transports.base import Failure, LoginNeeded, Receiver, SessionLost, Unanswered
+from mcpsup.transports.base import (
+    BrokenOff,
+    Failure,
+    LoginNeeded,
+    Receiver,
+    SessionLost,
+    Unanswered,
+)
 from mcpsup.transports.remote import statuses
 from mcpsup.transports.remote.base import STOPPED, OutboundMessage, RemoteTransport
 from mcpsup.transports.remote.endpoint import Denied, Endpoint, Unreachable
@@ -131,7 +138,7 @@ class PostingTransport(RemoteTransport):
         try:
             await self._persist(outbound)
         except Unreachable as error:
-            self._end(error.failure)
+            self.end(error.failure)
         except Unanswered as error:
             return error
         except TooLarge as error:
@@ -140,9 +147,7 @@ class PostingTransport(RemoteTransport):
             why = self.redact(reason(error))
             if outbound.method == "initialize" and self._endpoint.url.startswith("http:"):
                 why = f"{why.rstrip('.')}. If that port speaks TLS, write https:// in the URL"
-            return Unanswered(
-                "outcome_unknown", f"the connection to {self._endpoint.shown} broke: {why}"
-            )
+            return BrokenOff(f"the connection to {self._endpoint.shown} broke: {why}")
         return None
 
     async def _persist(self, outbound: OutboundMessage) -> None:

@@ -30,14 +30,14 @@ class SseTransport(PostingTransport):
         try:
             await self._read_stream()
         except Unreachable as error:
-            self._end(error.failure)
+            self.end(error.failure)
         except (Unanswered, TooLarge) as error:
-            self._end(Failure(cause=f"the stream from {self._endpoint.shown} failed: {error}"))
+            self.end(Failure(cause=f"the stream from {self._endpoint.shown} failed: {error}"))
         except BROKEN as error:
             failure = self._endpoint.failure("broke off its stream", error)
-            self._end(SessionLost(cause=failure.cause, remedy=failure.remedy))
+            self.end(SessionLost(cause=failure.cause, remedy=failure.remedy))
         else:
-            self._end(SessionLost(cause=f"{self._endpoint.shown} ended its stream"))
+            self.end(SessionLost(cause=f"{self._endpoint.shown} ended its stream"))
         for answer in self._answers.values():
             answer.set()
 

@@ -15,7 +15,7 @@ from mcpsup.protocol.codec import Json, as_object, as_scalar
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.protocol.messages import Malformed, Response
 from mcpsup.text import quoted
-from mcpsup.transports.base import Receiver, Unanswered, WrongTransport
+from mcpsup.transports.base import BrokenOff, Receiver, Unanswered, WrongTransport
 from mcpsup.transports.remote import statuses
 from mcpsup.transports.remote.base import OutboundMessage
 from mcpsup.transports.remote.endpoint import POST_HEADERS, Denied, Endpoint, Unreachable
@@ -177,9 +177,7 @@ class StreamableTransport(PostingTransport):
         backoff = 0.0
         while not outbound.answered:
             if self._modern or not position.event_id:
-                raise Unanswered(
-                    "outcome_unknown", f"{self._endpoint.shown} ended the stream without an answer"
-                )
+                raise BrokenOff(f"{self._endpoint.shown} ended the stream without an answer")
             await trio.sleep(max(position.pause, backoff))
             reached = position.event_id
             if not outbound.answered:
@@ -230,7 +228,7 @@ class StreamableTransport(PostingTransport):
             except Unreachable as error:
                 if not self._must_outlast(error.failure):
                     if has_worked:
-                        self._end(error.failure)
+                        self.end(error.failure)
                     return
             except (Unanswered, TooLarge):
                 position.note_failure(is_temporary=False)

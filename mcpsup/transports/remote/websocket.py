@@ -92,11 +92,11 @@ class WebSocketTransport(RemoteTransport):
         try:
             await self._get_in()
         except Unreachable as error:
-            self._end(error.failure)
+            self.end(error.failure)
         except Unanswered as error:
-            self._end(Failure(cause=str(error)))
+            self.end(Failure(cause=str(error)))
         except _BROKEN as error:
-            self._end(self._endpoint.failure("cannot be reached", error))
+            self.end(self._endpoint.failure("cannot be reached", error))
 
     async def _get_in(self) -> None:
         endpoint = self._endpoint
@@ -146,8 +146,8 @@ class WebSocketTransport(RemoteTransport):
         except trio_websocket.ConnectionClosed as closed:
             if closed.reason and closed.reason.code == _TOO_BIG:
                 cause = 'a message was too large, for the server or for "maxMessageSize"'
-                self._end(Failure(cause=cause))
-            self._end(SessionLost(cause=f"the connection to {self._endpoint.shown} was closed"))
+                self.end(Failure(cause=cause))
+            self.end(SessionLost(cause=f"the connection to {self._endpoint.shown} was closed"))
 
     async def _write(self, socket: trio_websocket.WebSocketConnection) -> None:
         with contextlib.suppress(trio_websocket.ConnectionClosed):
@@ -156,14 +156,31 @@ class WebSocketTransport(RemoteTransport):
                     self._queued = trio.Event()
                     self._receiver.on_drained()
                     await self._queued.wait()
+                elif not self._may_send():
+                    return
                 elif outbound := self._parcels.pop(self._queue.popleft().receipt, None):
                     await socket.send_message(outbound.body.decode())
 
-    async def _open_stream(self, url: httpx.URL) -> trio.abc.Stream:
-        proxy = proxy_for(str(url), self._endpoint.config.proxy)
-        first_hop = httpx.URL(proxy) if proxy else url
-        stream: trio.abc.Stream = await trio.open_tcp_stream(first_hop.host, _port(first_hop))
+    def _may_send(self) -> bool:
         try:
+            if self._endpoint.guard:
+                self._endpoint.guard.before_sending()
+        except OSError as error:
+            self.end(self._endpoint.failure("cannot be reached", error))
+            return False
+        return True
+
+    async def _open_stream(self, url: httpx.URL) -> trio.abc.Stream:
+        guard = self._endpoint.guard
+        proxy = "" if guard else proxy_for(str(url), self._endpoint.config.proxy)
+        first_hop = httpx.URL(proxy) if proxy else url
+        if guard:
+            await guard.before_connecting()
+        tcp = await trio.open_tcp_stream(first_hop.host, _port(first_hop))
+        stream: trio.abc.Stream = tcp
+        try:
+            if guard:
+                await guard.check_peer(tcp.socket.getpeername()[0])
             if proxy:
                 stream = self._secured(stream, first_hop)
                 await _tunnel(stream, first_hop, url)

@@ -1,0 +1,1 @@
+"""A server with a `command` and a `url`: a local process that is reached as a remote one is."""

@@ -20,7 +20,7 @@ from mcpsup.supervision.child import Child, ChildContext
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.copy_lists import Copy
-from mcpsup.supervision.eras import Eras, in_era
+from mcpsup.supervision.eras import Eras, in_era, may_have_second
 from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.pool import Pool, PoolOwner
@@ -143,7 +143,7 @@ class Children:
                 self.shared.subscriptions.take_over(pool.subscriptions)
                 self.dismiss(client, events.Retire("all"))
         second, is_relaunch = self.eras.second, config.launch != self.shared.config.launch
-        if second is not None and config.protocol == "auto" and not config.stateful:
+        if second is not None and config.protocol == "auto" and may_have_second(config):
             second.reconfigure(in_era(config, second.config.protocol), may_overlap=may_overlap)
             second = None
         self.shared.reconfigure(config, may_overlap=may_overlap)

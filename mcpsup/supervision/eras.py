@@ -41,7 +41,7 @@ class Eras:
         """For a tool that a server of both eras runs only as a modern task, as FastMCP does."""
         shared = self._shared
         self._note_modern()
-        is_possible = shared.lead.negotiator.may_speak("modern") and not shared.config.stateful
+        is_possible = shared.lead.negotiator.may_speak("modern") and may_have_second(shared.config)
         if (
             self.second is None
             and is_possible
@@ -69,6 +69,8 @@ class Eras:
                 for child in shared:
                     child.negotiator.forget_era()
             shared.reopen()
+        elif not may_have_second(shared.config):
+            shared.clients.era = opened
         elif may_start and shared.lead.takes_calls and not self._has_given_up:
             shared.clients.era = opened
             self._start_second(other)
@@ -98,6 +100,11 @@ class Eras:
 
     def try_again(self) -> None:
         self._has_given_up = False
+
+
+def may_have_second(config: ServerConfig) -> bool:
+    """A local HTTP server cannot, since its port takes only one process."""
+    return not (config.stateful or config.is_local_http)
 
 
 def in_era(config: ServerConfig, era: str) -> ServerConfig:

@@ -4,7 +4,7 @@ import attrs
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.text import count, quoted, seconds
-from mcpsup.transports.base import Failure, LoginNeeded
+from mcpsup.transports.base import Failure, LoginNeeded, NeverListened
 from mcpsup.transports.local.containers import container_command
 
 
@@ -45,6 +45,8 @@ def failed_probes(tool: str, misses: int, last: str) -> Failure:
 
 def with_verdict(failure: Failure, verdict: Failure | None) -> Failure:
     """If the worker ended its server itself, the transport has only the evidence for that."""
+    if isinstance(failure, NeverListened):
+        return failure
     if verdict is None or isinstance(verdict, LoginNeeded):
         return verdict or failure
     cause, remedy = verdict.cause, verdict.remedy
@@ -55,7 +57,7 @@ def could_not_start(failure: Failure, config: ServerConfig) -> Failure:
     advice = "Run its command in a terminal to see what it needs." if config.command else ""
     cause = f"could not start: {failure.cause}"
     remedy, container = failure.remedy or advice, container_command(config)
-    if container and not container.gets_input and failure.executable:
+    if container and not container.gets_input and failure.executable and not config.url:
         verb = container.name.split()[-1]
         remedy = f'The server got no input, since "{container.name}" lacks -i. Add it after {verb}.'
     return attrs.evolve(failure, cause=cause, remedy=remedy)

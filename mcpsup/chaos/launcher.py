@@ -2,20 +2,23 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import attrs
 import trio
 
 from mcpsup.chaos.faults import FaultTarget
 from mcpsup.chaos.history import History, ProcessRecord
-from mcpsup.chaos.local import FaultyTransport
+from mcpsup.chaos.local import FaultyHttpServer, FaultyTransport
 from mcpsup.chaos.network import FaultyProxy
 from mcpsup.chaos.received_calls import MessageRecord, RequestRecord
 from mcpsup.config.model import ServerConfig
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
 from mcpsup.transports.launcher import open_launcher
+
+if TYPE_CHECKING:
+    from mcpsup.transports.local_http.transport import LocalHttpTransport
 
 
 class FaultyLauncher:
@@ -26,7 +29,7 @@ class FaultyLauncher:
     def __init__(self, history: History) -> None:
         self._history = history
         configs = history.configs.items()
-        self._proxies = {name: FaultyProxy(config) for name, config in configs if config.url}
+        self._proxies = {name: FaultyProxy(one) for name, one in configs if one.is_remote}
         self._alive: dict[Transport, ProcessRecord] = {}
         self.groups: list[int] = []  # every process group that was started
 
@@ -72,6 +75,8 @@ class FaultyLauncher:
         """Where to inject a fault: the server's oldest process, since any other is a standby."""
         for transport, record in self._alive.items():
             if record.server == server:
+                if self._history.configs[server].is_local_http:
+                    return FaultyHttpServer(cast("LocalHttpTransport", transport).tree), record
                 is_local = isinstance(transport, FaultyTransport)
                 return cast("FaultTarget", transport if is_local else self._proxies[server]), record
         return None

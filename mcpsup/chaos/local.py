@@ -6,6 +6,8 @@ import trio
 
 from mcpsup.chaos.faults import JUNK
 from mcpsup.platform import process_groups
+from mcpsup.platform.process import Process
+from mcpsup.platform.process_tree import ProcessTree
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.transports.local.stdio import StdioTransport
 
@@ -43,18 +45,8 @@ class FaultyTransport(StdioTransport):
     async def inject(self, fault: str, seconds: float) -> None:
         leader = self._tree.leader
         match fault:
-            case "kill":
-                leader.kill_group()
-            case "freeze":
-                leader.suspend_group()
-                with trio.move_on_after(seconds):
-                    await process_groups.until_suspended(leader.pid)
-            case "delay":
-                leader.suspend_group()
-                try:
-                    await trio.sleep(seconds)
-                finally:
-                    leader.resume_group()
+            case "kill" | "freeze" | "delay":
+                await _signal(leader, fault, seconds)
             case "cut":
                 self._splitter.broken.set()
                 self._ending.set()
@@ -66,3 +58,29 @@ class FaultyTransport(StdioTransport):
             case "pollute":
                 for line in JUNK:
                     self._deliver_line(line)
+
+
+class FaultyHttpServer:
+    """A local server on HTTP. It has no stream of ours to cut or tear, so those faults kill it."""
+
+    def __init__(self, tree: ProcessTree) -> None:
+        self._leader = tree.leader
+
+    async def inject(self, fault: str, seconds: float) -> None:
+        await _signal(self._leader, "kill" if fault in ("cut", "tear") else fault, seconds)
+
+
+async def _signal(leader: Process, fault: str, seconds: float) -> None:
+    match fault:
+        case "kill":
+            leader.kill_group()
+        case "freeze":
+            leader.suspend_group()
+            with trio.move_on_after(seconds):
+                await process_groups.until_suspended(leader.pid)
+        case "delay":
+            leader.suspend_group()
+            try:
+                await trio.sleep(seconds)
+            finally:
+                leader.resume_group()

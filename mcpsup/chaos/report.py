@@ -47,7 +47,7 @@ def _notes(name: str, history: History) -> Iterator[str]:
     """What breaks no rule, but should not be taken for a clean run."""
     ends = sum(isinstance(one, ServerEnded) and one.server == name for _, one in history.events)
     fatal = sum(one.server == name and one.kind in FATAL for one in history.faults)
-    if ends > fatal and not history.configs[name].url:
+    if ends > fatal and not history.configs[name].is_remote:
         yield f"{name} ended {count(ends - fatal, 'time')} by itself, not by a fault"
     answers = {one.outcomes[0] for one in history.calls if one.server == name and one.is_answered}
     if answers and "ok" not in answers:

@@ -75,7 +75,7 @@ async def _record(
         history.events.append((trio.current_time(), event))
         if isinstance(event, ServerHung) and (found := launcher.target_of(str(event.server))):
             # A stall of the network outlasts a connection, and so may end the next one too.
-            found[1].was_found_hung = not history.configs[found[1].server].url
+            found[1].was_found_hung = not history.configs[found[1].server].is_remote
         show(event)
 
 
@@ -189,7 +189,7 @@ class _Run:
         target, record = found
         if kind in ("freeze", "delay", "cut", "tear"):
             record.stalled = trio.current_time()
-            record.is_frozen = kind == "freeze" and not self.history.configs[server].url
+            record.is_frozen = kind == "freeze" and not self.history.configs[server].is_remote
         self.history.faults.append(fault := Fault(trio.current_time(), server, kind))
         self.show(fault)
         await target.inject(kind, length)

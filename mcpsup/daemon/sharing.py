@@ -87,8 +87,10 @@ def _is_a_hosts_file(config: Config) -> bool:
 def _is_same(server: ServerConfig, one: Origin, other: Origin, differing: set[str]) -> bool:
     if server.problem:  # as broken for one client as for the other
         return True
+    if server.url and any(map(_NETWORK.fullmatch, differing)):
+        return False
     if not server.command:
-        return not any(map(_NETWORK.fullmatch, differing))
+        return True
     if _folder(server, one) != _folder(server, other):
         return False
     differing = differing - server.env.keys()

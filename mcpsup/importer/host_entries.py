@@ -154,6 +154,8 @@ def why_not_wrappable(entry: Json, server: ServerConfig, unknown_keys: Sequence[
     """What would leak or break under `wrap`, if anything."""
     if entry.get("experimental_environment") or entry.get("environment_id"):
         return "it runs on another machine"
+    if server.is_local_http:
+        return "wrap takes a command or a URL, and it has both"
     if server.command:
         is_line = len(server.args) > len(command_line(entry)) - 1
         return "its command holds its arguments" if is_line else None

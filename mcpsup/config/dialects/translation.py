@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mcpsup.config.dialects import inputs
 from mcpsup.config.dialects.claude_projects import local_scope, project_of
-from mcpsup.config.dialects.entries import ADAPTERS, apply_dev_watch, apply_tools_list
+from mcpsup.config.dialects.entries import ADAPTERS, Note, apply_dev_watch, apply_tools_list
 from mcpsup.config.dialects.hosts import Host, dig
 from mcpsup.config.dialects.references import rewritten, with_plugin_root
 from mcpsup.config.dialects.switches import Switches
@@ -51,8 +51,10 @@ def translate(
                 entry = with_plugin_root(entry, document.path.absolute().parent)
             if host.name == "vscode":
                 apply_dev_watch(entry, workspace)
+            kind = entry.get("type")
             if adapt := ADAPTERS.get(host.name):
                 adapt(entry, partial(_note, warn, path))
+            _keep_what_the_host_uses(entry, entry.get("type") or kind, partial(_note, warn, path))
             if host.name == "zed" and not (entry.get("command") or entry.get("url")):
                 warn(path, "this is a Zed extension, which only Zed can run. It is left out.")
                 continue
@@ -71,6 +73,13 @@ def own_arguments(entry: Any, commands: Collection[str] = ("serve", "connect")) 
         if is_us and "".join(texts[index + 1 : index + 2]) in commands:
             return texts[index + 2 :]
     return None
+
+
+def _keep_what_the_host_uses(entry: dict[str, Any], kind: Any, note: Note) -> None:
+    """No host runs the command of an entry whose type is remote, so that stays unused here too."""
+    if kind and entry.get("command") and entry.get("url"):
+        del entry[unused := "url" if str(kind).lower() in ("stdio", "local") else "command"]
+        note(unused, 'with this "type" it is not used. Without one, the command serves the URL.')
 
 
 def _note(warn: Warn, path: KeyPath, key: str, text: str) -> None:

@@ -89,6 +89,7 @@ def _rows(report: Report) -> Iterator[tuple[str, Sequence[str | None]]]:
     if report.verdict == "ok":
         identity = (str(status.identity.get(key, "")) for key in ("name", "version"))
         yield "identity", [shorten(" ".join(identity).strip(), 200)]
+        yield "fallback", [status.fallback and f"as resolved at {status.fallback}"]
         yield "revision", [status.revision]
         yield "started in", [seconds(status.start_duration or 0)]
         yield "capabilities", [", ".join(status.capabilities)]
@@ -134,6 +135,7 @@ def _as_json(report: Report) -> dict[str, Any]:
         "capabilities": status.capabilities,
         "instructions": status.instructions,
         "start_duration": status.start_duration,
+        "fallback": status.fallback,
         "tools": [tool.name for tool in report.tools],
         "starting_tools": report.starting_tools,
         "prompts": [prompt.name for prompt in report.prompts],

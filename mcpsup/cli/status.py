@@ -127,6 +127,9 @@ def _failures(report: Json) -> Iterable[Text]:
         if pids := ", ".join(map(str, server.get("detached_pids", ()))):
             yield Text("\n" + printable(f"{name}: detached descendants outlived it: {pids}"))
             yield Text('  To end these with the server, set "killMode": "tree".')
+        if date := server.get("fallback"):
+            yield Text("\n" + printable(f"{name}: fallback: it runs as resolved at {date}"))
+            yield Text(printable(f"  To try its newest release again: mcpsup restart {name}"))
         if failure := server["last_failure"]:
             yield Text("\n" + printable(f"{name}: last failure: {failure['cause']}"))
             if server["state"] not in ("ready", "idle"):

@@ -37,6 +37,7 @@ class ServerStatus:
     latency: float | None  # the median of the last 100, in seconds
     stray_stdout: tuple[str, ...]
     last_failure: Failure | None
+    fallback: str | None = None  # the time as of which its packages are resolved, in ISO 8601
 
 
 def start_by_command(server: str) -> str:

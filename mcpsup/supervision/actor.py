@@ -11,6 +11,7 @@ from msgspec import Struct
 from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error
+from mcpsup.observe.events import Warned
 from mcpsup.observe.states import COMING_UP, OFF, State
 from mcpsup.observe.stats import CallStats
 from mcpsup.observe.status import ServerStatus
@@ -23,6 +24,7 @@ from mcpsup.supervision.children import Children, News
 from mcpsup.supervision.concurrency_limit import ConcurrencyLimit
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.copy_lists import Copy
+from mcpsup.supervision.fallback import ReleaseFallback
 from mcpsup.supervision.lifecycle import events, phases
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.mailbox import Mailbox
@@ -85,11 +87,15 @@ class Actor:
         self._mailbox = Mailbox[_Mail]()
         self._to_spawn: list[Callable[[], Awaitable[None]]] = []
         self._roots_history = RootsHistory()
+        self._fallback = ReleaseFallback(
+            lambda text: context.emit(Warned(server=config.name, message=text))
+        )
         services = ChildContext(
             self._mailbox.send,
             self._to_spawn.append,
             self.stats,
             self._roots_history,
+            self._fallback,
             predecessors,
             ConcurrencyLimit(),
             SetupLog(),
@@ -133,6 +139,8 @@ class Actor:
                     if mail.request.kind and (lists := child.refresher):
                         lists.use(mail.request.kind, fresh_for=_FRESH_FOR_CALLS)
             elif isinstance(mail, events.Command):
+                if isinstance(mail, events.Restart | events.Stop):
+                    self._fallback.try_newest()
                 self._children.step(mail)
             elif isinstance(mail, messages.ClientUpdate):
                 client_changes.apply(mail, self._children)
@@ -304,6 +312,9 @@ class Actor:
         replicas, *others = (pool.members for pool in self._children.pools)
         worker, info = shared.worker, self.server_info
         ready_at = worker.ready_at if worker else None
+        pin = self._fallback.pin(
+            shared.config, [one.worker.start for one in replicas if one.worker]
+        )
         return ServerStatus(
             name=self.name,
             state=shared.state,
@@ -325,7 +336,8 @@ class Actor:
             failed_calls=self.stats.failures,
             latency=self.stats.latency,
             stray_stdout=worker.stray_stdout if worker else (),
-            last_failure=self.last_failure,
+            last_failure=self.last_failure or (pin.failure if pin else None),
+            fallback=pin.resolution.date if pin else None,
         )
 
 

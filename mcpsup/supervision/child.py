@@ -27,6 +27,7 @@ from mcpsup.supervision.client_delivery import ClientDelivery
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.concurrency_limit import ConcurrencyLimit
 from mcpsup.supervision.context import Context
+from mcpsup.supervision.fallback import ChildStarts, ReleaseFallback
 from mcpsup.supervision.lifecycle import actions, events, phases, transitions
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.roots_gate import RootsHistory
@@ -52,6 +53,7 @@ class ChildContext(Struct, frozen=True):
     spawn: Callable[[Callable[[], Awaitable[None]]], None]  # a task in its nursery
     stats: CallStats
     roots_history: RootsHistory
+    fallback: ReleaseFallback
     predecessors: Sequence[trio.Event]  # the ends of the actors that it must not run beside
     limit: ConcurrencyLimit  # for all sessions of a remote server
     setup_log: SetupLog  # shared by the children that serve the same clients
@@ -117,6 +119,7 @@ class Child:
             clients,
             parent.roots_history,
             parent.setup_log,
+            ChildStarts(parent.fallback),
         )
         self.negotiator = self._new_negotiator()
         self._notifications = UnknownNotifications()
@@ -282,6 +285,8 @@ class Child:
     def _on_ended(self, worker: Worker, failure: Failure) -> None:
         self.worker, now = None, trio.current_time()
         self.subscriptions.detach(worker.connection)
+        if worker.start.changes_release:  # a broken one has taught nothing about eras
+            self.negotiator = self._new_negotiator()
         if worker.ready_at is None and isinstance(self.phase, phases.Launching):
             self._owner.on_start(self, failure)
         self.step(

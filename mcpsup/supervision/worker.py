@@ -23,6 +23,7 @@ from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.caller import Question
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
+from mcpsup.supervision.fallback import ChildStarts, WorkerStart
 from mcpsup.supervision.health import HealthMonitor, Work, no_work
 from mcpsup.supervision.held_lists import HeldLists
 from mcpsup.supervision.input_request import InputRequest
@@ -58,6 +59,7 @@ class WorkerContext(Struct, frozen=True):
     clients: ClientRegistry  # to read
     roots_history: RootsHistory
     setup_log: SetupLog
+    starts: ChildStarts
 
 
 class Worker:
@@ -87,6 +89,8 @@ class Worker:
         self._roots: RootsGate | None = None  # from its handshake on
         self._probe: ToolProbe | None = None  # once it serves with a health tool
         self._takes_calls = False
+        self._has_listed = False
+        self.start = WorkerStart(config, parent.starts)
         self._is_ready = trio.Event()
         self._lists = HeldLists(parent.publish)
         self.setup = ProcessSetup(config, self._setup_context())
@@ -99,7 +103,7 @@ class Worker:
         self.server_info: ServerInfo | None = None
         self.refresher: ListRefresher | None = None
         self.is_ending = False
-        self.has_fallback = False  # it has failed, but another era or transport may work
+        self.has_fallback = False  # it has failed, but another era, transport or release may work
 
     # What the actor can tell it.
 
@@ -193,14 +197,26 @@ class Worker:
         failure = self.setup.finish(failure, is_servers_fault=not self._serving.cancel_called)
         if self.ready_at is None and not self._serving.cancel_called:
             failure = worker_failures.could_not_start(failure, self._config)
+            failure = await self._consider_release(failure)
+        self.start.on_end()
         self.refresher = self._roots = self._probe = None  # they refer back to it
         connection.release()
         self._report(messages.Ended(failure))
 
+    async def _consider_release(self, failure: Failure) -> Failure:
+        if self.has_fallback:
+            self.start.repeat()
+        elif self._on_duty.is_set():
+            has_run = bool(self.profile or failure.signal) or failure.exit_status is not None
+            is_in_server = has_run and not self._has_listed
+            failure = await self.start.on_failure(failure, is_in_server=is_in_server)
+            self.has_fallback = self.start.is_retried
+        return failure
+
     async def _live(self, connection: Connection) -> Failure:
         try:
             async with (
-                self._context.launch(self._config, connection) as transport,
+                self.start.launch(self._context.launch, connection) as transport,
                 trio.open_nursery() as nursery,
             ):
                 self.transport = transport
@@ -278,6 +294,7 @@ class Worker:
             )
             if failed := await self.refresher.start(nursery):
                 return self._refusal(str(failed.error), needs_auth=failed.needs_auth)
+            self._has_listed = True
             self._report(messages.Listed(connection, restored := trio.Event()))
             with trio.move_on_after(_RESTORE_WAIT):
                 await restored.wait()
@@ -295,6 +312,7 @@ class Worker:
             if not self.setup.is_current:
                 await self.setup.until_started()
                 await self._list_again()
+            await self.start.on_ready(self.pid)
             await self._lists.release()
             await trio.lowlevel.checkpoint_if_cancelled()
             self.ready_at, self._takes_calls = trio.current_time(), True

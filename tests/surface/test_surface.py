@@ -11,6 +11,7 @@ from mcpsup.config import trust_store
 from mcpsup.control import log_file
 from mcpsup.importer import installation
 from mcpsup.sidecar.http.session_ids import SignedSessionId, signing_key
+from mcpsup.supervision import good_starts
 from tests.support.installs import record_of
 from tests.surface.describe import PATH, describe
 
@@ -71,6 +72,12 @@ async def test_a_saved_catalog_opens(tmp_path):
     async with open_supervisor({"mcpServers": {"notes": entry}}) as sup:
         assert [tool.name for tool in await sup.list_tools()] == ["notes__search"]
         assert sup.status()["notes"].instructions == "Search first."
+
+
+def test_a_record_of_good_starts_opens(tmp_path):
+    place("starts.json", tmp_path / "home/starts/9367f74d77fe53bf4350f4afd06f5536.json")
+    config = load_config({"mcpServers": {"git": {"command": "uvx", "args": ["mcp-server-git"]}}})
+    assert good_starts.load(config.servers["git"]) == [1798567200.25, 1798480800.5]
 
 
 async def test_the_key_and_a_session_id_open(tmp_path):

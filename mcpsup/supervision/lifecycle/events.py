@@ -95,7 +95,7 @@ class WorkerEnded(Struct, frozen=True, kw_only=True):
     now: float
     uptime: float | None = None  # None if it never became ready
     served: bool = False  # it answered a call
-    has_fallback: bool = False  # the next launch will try another era or transport
+    has_fallback: bool = False  # the next launch will try another era, transport or release
     has_standby: bool = False
     login_stamp: object = None
     chance: float = 0  # for the backoff's jitter

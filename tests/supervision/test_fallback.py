@@ -13,6 +13,7 @@ from mcpsup import load_config
 from mcpsup.observe.events import ServerEnded, Warned
 from mcpsup.supervision import fallback, good_starts
 from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded
+from mcpsup.transports.local import installations
 from tests.support.memory import Server, supervise
 
 
@@ -42,6 +43,8 @@ def world(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
+    # The pids of servers in memory are made up, and must not be looked for on this machine.
+    monkeypatch.setattr(installations, "search_paths", lambda pid: [])
     monkeypatch.setattr(fallback, "time", world := World())
     return world
 

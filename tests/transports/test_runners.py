@@ -86,7 +86,7 @@ def test_a_date_is_found_in_files(line, file, text, is_dated, tmp_path):
 
 def test_an_installation_that_npx_has_updated_gives_both_its_times(tmp_path, monkeypatch):
     modules = tmp_path / "_npx/0123/node_modules"
-    times = {"@scope/part": 1.6e9, "tool": 1.7e9, ".package-lock.json": 1.7e9}
+    times = {"@scope/part": 1.6e9, "tool": 1.7e9, ".package-lock.json": 1.75e9}
     for name, time in times.items():
         (modules / name).mkdir(parents=True)
         os.utime(modules / name, (time, time))

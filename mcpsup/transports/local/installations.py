@@ -15,7 +15,7 @@ from mcpsup.platform.search_paths import search_paths
 from mcpsup.transports.local import environment
 
 _PLAUSIBLE: Final = 1.5e9  # reproducible images give their files a time around 1970
-_ONE_INSTALL: Final = 600
+_ONE_INSTALL: Final = 60
 
 
 def install_times(config: ServerConfig, pid: int) -> list[float]:
@@ -34,7 +34,7 @@ def _times_of(folder: Path) -> list[float]:
     if folder.parent.parent.name != "_npx":
         return []
     # npx updates the package in place, and its dependencies stay as old as the first installation.
-    latest = (folder / ".package-lock.json").stat().st_mtime
-    packages = [*folder.glob("[!.@]*"), *folder.glob("@*/*")]
-    first = min(one.stat().st_mtime for one in packages)
+    # It may rewrite its lock files without installing anything, so those tell nothing.
+    times = [one.stat().st_mtime for one in (*folder.glob("[!.@]*"), *folder.glob("@*/*"))]
+    latest, first = max(times), min(times)
     return [latest, first] if latest - first > _ONE_INSTALL else [latest]

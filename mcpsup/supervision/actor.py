@@ -139,9 +139,7 @@ class Actor:
                     if mail.request.kind and (lists := child.refresher):
                         lists.use(mail.request.kind, fresh_for=_FRESH_FOR_CALLS)
             elif isinstance(mail, events.Command):
-                if isinstance(mail, events.Restart | events.Stop):
-                    self._fallback.try_newest()
-                self._children.step(mail)
+                self._on_command(mail)
             elif isinstance(mail, messages.ClientUpdate):
                 client_changes.apply(mail, self._children)
             else:
@@ -154,6 +152,11 @@ class Actor:
                 error = Error(str(failure))
             if isinstance(mail, messages.Submit):
                 mail.reply.set(error)
+
+    def _on_command(self, command: events.Command) -> None:
+        if isinstance(command, events.Restart | events.Stop):
+            self._fallback.try_newest()
+        self._children.step(command)
 
     def _on_update(self, update: messages.Update) -> None:
         children = self._children

@@ -84,10 +84,11 @@ class ReleaseFallback:
             self._entry = _Entry(config.launch)
         return self._entry
 
-    def pin(self, config: ServerConfig) -> Pin | None:
+    def pin(self, config: ServerConfig, serving: "list[WorkerStart]") -> Pin | None:
         """That of a process that serves, or else the one that the next process will have."""
-        if self.running:
-            return next(reversed(self.running.values()))
+        for start in serving:
+            if start in self.running:
+                return self.running[start]
         entry = self._entry if config.restart.fallback else None
         return entry.pin if entry and entry.launch == config.launch else None
 

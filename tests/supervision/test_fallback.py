@@ -14,7 +14,7 @@ from mcpsup.observe.events import ServerEnded, Warned
 from mcpsup.supervision import fallback, good_starts
 from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded
 from mcpsup.transports.local import installations
-from tests.support.memory import Server, supervise
+from tests.support.memory import Server, outcome, refuse, supervise
 
 
 @pytest.fixture(autouse=True)
@@ -140,6 +140,37 @@ async def test_a_standby_has_the_same_release(autojump_clock):
     async with supervise(server := Released(newest_is_broken, standby=True)) as sup:
         await trio.sleep(30)
         assert server.dates[2:] == [FIRST, FIRST] and sup.status()["a"].standby_pid
+
+
+async def test_replicas_fall_back_together(autojump_clock):
+    await start_once()
+    async with supervise(server := Released(newest_is_broken, replicas=3)) as sup:
+        await trio.sleep(10)
+        assert len(server.alive) == 3 and sup.status()["a"].fallback == FIRST
+        assert warnings(sup).count("As a fallback") == 1
+
+
+async def test_an_overlapping_restart_falls_back_and_returns(autojump_clock):
+    async with supervise(server := Released(restart={"overlap": True})) as sup:
+        server.fails = newest_is_broken
+        await sup.restart("a")
+        assert sup.status()["a"].fallback == FIRST
+        server.fails = lambda date: exits()
+        await outcome(sup.restart("a"))  # the old process stays
+        assert (sup.status()["a"].state, sup.status()["a"].fallback) == ("ready", FIRST)
+        server.fails = lambda date: None
+        await sup.restart("a")
+        assert sup.status()["a"].fallback is None
+
+
+async def test_a_failed_setup_is_no_good_start_and_no_bad_release(world, tmp_path, autojump_clock):
+    await start_once()
+    before, world.now = records(tmp_path), world.now + 100
+    server = Released(afterStart=[{"tool": "write"}], on={"tools/call": refuse(-32000, "password")})
+    async with supervise(server) as sup:
+        await trio.sleep(20)
+        assert set(server.dates) == {None} and "password" in sup.status()["a"].last_failure.cause
+    assert records(tmp_path) == before
 
 
 async def test_the_last_good_start_goes_first_and_an_early_one_is_kept(world, autojump_clock):

@@ -101,9 +101,10 @@ class CallQueue:
     @property
     def has_room(self) -> bool:
         """Whether it could send a call now."""
-        sent, limit = self.sent, self._config.max_concurrency
-        is_free = sent is not None and sent.load < limit and not sent.connection.transport.backlog
-        return is_free and self._accepts_calls()
+        if (sent := self.sent) is None or sent.load >= self._config.max_concurrency:
+            return False
+        # In this order, since a worker whose end is still in the mailbox has no transport.
+        return self._accepts_calls() and not sent.connection.transport.backlog
 
     @property
     def busyness(self) -> int:

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from mcpsup import ServerError, State
+from mcpsup import ServerEnded, ServerError, State
 from tests.support.eras import BothEras
 from tests.support.memory import (
     MODERN,
@@ -80,6 +80,16 @@ async def test_the_calls_of_a_replica_that_is_given_up_go_to_the_others(autojump
         assert sup.status()["a"].state is State.FAILED
         await sup.start("a")
         assert len(server.alive) == 2
+
+
+async def test_replicas_may_crash_together(autojump_clock):
+    async with supervise(server := Numbered(replicas=8)) as sup:
+        await trio.sleep(1)
+        crash = after(1, lambda: [process.exit() for process in server.processes])
+        *pids, _ = await together(*(pid_of(sup, "a__read", sleep=2) for _ in range(8)), crash)
+        assert min(pids) > 8
+        causes = [one.failure.cause for one in sup.seen(ServerEnded)]
+        assert causes == ["it exited with status 1"] * 8
 
 
 async def test_bad_input_is_not_ill_health(autojump_clock):

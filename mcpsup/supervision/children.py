@@ -252,7 +252,7 @@ class Children:
             self._move_calls(pool)
         is_new = pool.lead.start_duration is None or pool.lead.negotiator.era is None
         if pool is self.eras.second and failure is not None and is_new:
-            self._dismiss_second(events.Retire("none"))
+            self._dismiss_second(events.Retire("running"))  # its other replicas may have calls
             if not child.negotiator.was_refused:
                 era = pool.config.protocol
                 message = f"it is not served in the {era} era, since a second copy {failure.cause}"

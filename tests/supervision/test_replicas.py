@@ -9,6 +9,7 @@ from tests.support.memory import (
     MODERN,
     Numbered,
     after,
+    config_of,
     outcome,
     pid_of,
     refuse,
@@ -207,3 +208,19 @@ async def test_a_broken_replica_that_is_given_up_hands_its_calls_over(autojump_c
         await trio.sleep(1)
         results = await together(*(sup.call_tool("a__write") for _ in range(6)))
         assert sorted(one.text for one in results) == [*"22222", "gone"]
+
+
+async def test_running_calls_finish_when_their_eras_replicas_are_given_up(autojump_clock):
+    async with share(server := BothEras(replicas=2)) as join:
+        peers = [await join(revision) for revision in (LEGACY, MODERN)]
+        for peer in peers:
+            await peer.call("a__read")
+        await trio.sleep(1)
+        slow = {"name": "a__write", "arguments": {"sleep": 5}}
+        calls = [await peer.start("tools/call", **slow) for peer in peers]
+        await trio.sleep(1)
+        server.failing_starts = 99
+        config = config_of({"a": server}, {"a": server.settings | {"args": ["new"]}})
+        await peer.gateway.commands.reload(lambda old: (config, None), wait=False)
+        for peer, id in zip(peers, calls, strict=True):
+            assert not (await peer.expect(id=id))["result"].get("isError")

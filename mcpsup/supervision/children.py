@@ -213,7 +213,10 @@ class Children:
             self._make_room()
         clients = ClientRegistry(config.name, client, [client], self._roots)
         clients.is_session = not config.stateful
-        services, role = replace(self._services, setup_log=SetupLog()), f"for {client.name}"
+        log = (
+            SetupLog() if config.stateful else self._services.setup_log.branch(client.conversation)
+        )
+        services, role = replace(self._services, setup_log=log), f"for {client.name}"
         pool = Pool(config, self._context, services, self._owner, clients, role=role)
         self._own[client] = pool
         pool.step(events.Start())

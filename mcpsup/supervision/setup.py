@@ -6,6 +6,7 @@ another worker adds a call to that log, this one is behind, and takes no calls u
 
 import contextlib
 import math
+import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Final
 
@@ -219,6 +220,7 @@ class ProcessSetup:
             exchange.sent_at,
             trio.current_time() - exchange.sent_at,
             call.reply.asked or "requestState" in call.route.params,
+            weakref.ref(call.request.client.conversation),
         )
         self._applied = {one for one in self._applied if one.tool != remembered.tool}
         self._applied.intersection_update(self._log.calls)

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.supervision.caller import Conversation
@@ -74,6 +75,7 @@ class RememberedCall(Struct, eq=False):
     sent_at: float
     duration: float
     asked: bool  # the server asked its caller a question
+    caller: weakref.ref[Conversation]
     failures: int = 0  # in a row
     loss: Loss | None = None  # if it was given up against the user's will
 
@@ -94,6 +96,21 @@ class SetupLog:
         self.secrets = SetupSecrets(lambda: [one.arguments for one in self.calls if one.arguments])
         self._users = weakref.WeakSet[Conversation]()
         self._followers: dict[Callable[[], None], None] = {}
+        self._branches = weakref.WeakKeyDictionary[Conversation, SetupLog]()
+
+    def branch(self, client: Conversation) -> "SetupLog":
+        """For a client that gets a session of its own, and may have relied on this log so far.
+
+        So it is when a remote server that kept no sessions begins to, or is met in its other era.
+        The client keeps its own calls, and is told that it has lost the others'.
+        """
+        log = self._branches[client] = SetupLog()
+        if client in self._users:
+            log._users.add(client)
+            log.calls = [replace(one) for one in self.calls]
+            for call in (one for one in log.calls if one.arguments and one.caller() is not client):
+                log._lose(call, "another client made it, and each now has a session of its own")
+        return log
 
     def follow(self, on_record: Callable[[], None]) -> None:
         self._followers[on_record] = None
@@ -107,6 +124,8 @@ class SetupLog:
 
     def record(self, call: RememberedCall) -> None:
         """It replaces any earlier call of its tool. Past a limit, the oldest calls give way."""
+        if (caller := call.caller()) and (branch := self._branches.get(caller)):
+            branch.record(replace(call))  # it was made before its caller had a session
         self.calls = [one for one in self.calls if one.tool != call.tool]
         bisect.insort(self.calls, call, key=lambda one: one.sent_at)
         if len(call.arguments or b"") > MAX_BYTES:

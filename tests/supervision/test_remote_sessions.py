@@ -123,3 +123,34 @@ async def test_past_the_limit_an_idle_session_makes_way(monkeypatch, autojump_cl
         await trio.sleep(9)
         first, notice = (await idle.call("a__count"))["content"]
         assert first["text"] == "1" and "restarted" in notice["text"]
+
+
+@pytest.mark.parametrize("seconds", [0, 5])
+async def test_a_clients_setup_follows_it_into_its_first_session(
+    seconds, monkeypatch, autojump_clock
+):
+    monkeypatch.setattr(Process, "has_session", False)
+    async with share(server := Remote(restoreTools="enable", restart={"overlap": True})) as join:
+        one, newcomer = await join(), await join()
+        arguments = {"name": "more", "sleep": seconds}
+        login = await one.start("tools/call", name="a__enable", arguments=arguments)
+        await trio.sleep(1)
+        monkeypatch.setattr(Process, "has_session", True)
+        await one.gateway.commands.restart("a")
+        await said(one), await said(newcomer)
+        await one.expect(id=login)
+        await said(one), await said(newcomer)
+        *_, its_own, other = server.calls("count")
+        logins = {call["pid"] for call in server.calls("enable")}
+        assert its_own["pid"] in logins and other["pid"] not in logins
+
+
+async def test_another_clients_setup_does_not_follow_it(monkeypatch, autojump_clock):
+    monkeypatch.setattr(Process, "has_session", False)
+    async with share(server := Remote(restoreTools="enable")) as join:
+        one, other = await join(), await join()
+        await said(one, "enable", name="more"), await said(other)
+        monkeypatch.setattr(Process, "has_session", True)
+        await one.gateway.commands.restart("a")
+        assert '"enable"' in await said(other) and await said(other) == "1"
+        assert server.calls("count")[-1]["pid"] not in {it["pid"] for it in server.calls("enable")}

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Final
 
 import trio
@@ -186,7 +186,7 @@ class Actor:
     def states(self) -> set[State]:
         """Those of all its children. One that has been replaced is stopping."""
         leaving = any(pool.leaving for pool in self._children.pools)
-        return {child.state for child in self._children} | ({State.STOPPING} if leaving else set())
+        return _states(self._children) | ({State.STOPPING} if leaving else set())
 
     @property
     def failed_replacement(self) -> Failure | None:
@@ -219,7 +219,7 @@ class Actor:
             return self.ended.is_set()
         if self._shared.config.is_off:
             return self.state in OFF
-        states = {child.state for child in self._children.shared}
+        states = _states(self._children.shared)
         return states.isdisjoint(COMING_UP) and State.STOPPING not in states
 
     @property
@@ -342,6 +342,11 @@ class Actor:
             last_failure=self.last_failure or (pin.failure if pin else None),
             fallback=pin.resolution.date if pin else None,
         )
+
+
+def _states(children: Iterable[Child]) -> set[State]:
+    """Nobody waits for the tries that follow a cooldown."""
+    return {State.FAILED if child.was_given_up else child.state for child in children}
 
 
 def _pids(children: list[Child]) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Closed, Error
 from mcpsup.observe import events as seen
 from mcpsup.observe import states
-from mcpsup.observe.states import RUNNING, TAKES_CALLS, State
+from mcpsup.observe.states import COMING_UP, RUNNING, TAKES_CALLS, State
 from mcpsup.observe.stats import CallStats
 from mcpsup.observe.status import explain
 from mcpsup.protocol.codec import Json
@@ -101,6 +101,7 @@ class Child:
         self.known = known  # from its latest start, or from a saved catalog
         self.start_duration: float | None = None  # of its latest start
         self.last_failure: Failure | None = None
+        self.was_given_up = False  # it has failed, and only tries again after each cooldown
         self.has_session = True  # as far as is known, its server keeps one for its connection
         self.role: str | None = None  # for the log, unless it is the server's only child
         self.is_announced = True  # its changes of state are events
@@ -331,6 +332,9 @@ class Child:
         was_ending = phases.goal(old) is not old
         self.phase, to_do = transitions.step(old, event, self.config, prior)
         self.state = phases.state_of(self.phase)
+        is_fresh = isinstance(event, events.Start | events.Restart | events.Configured)
+        is_retrying = self.was_given_up and self.state in COMING_UP and not is_fresh
+        self.was_given_up = is_retrying or self.state is State.FAILED
         for action in to_do:
             self._tell(action) if isinstance(action, actions.Report) else self._perform(action)
         if isinstance(event, events.WorkerEnded | events.Broken) and not (

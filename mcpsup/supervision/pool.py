@@ -209,7 +209,10 @@ class Pool:
         def rank(child: Child) -> int:
             return _RANKS.index(child.state) if child.state in _RANKS else len(_RANKS)
 
-        self.lead = min(self.members, key=rank)
+        # Replicas that keep failing do so out of step, and some are always on their next try.
+        is_hopeless = all(child.was_given_up for child in self.members)
+        failed = [child for child in self.members if is_hopeless and child.state is State.FAILED]
+        self.lead = min(failed or self.members, key=rank)
 
     # What its children tell it.
 

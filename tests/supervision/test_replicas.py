@@ -224,3 +224,15 @@ async def test_running_calls_finish_when_their_eras_replicas_are_given_up(autoju
         await peer.gateway.commands.reload(lambda old: (config, None), wait=False)
         for peer, id in zip(peers, calls, strict=True):
             assert not (await peer.expect(id=id))["result"].get("isError")
+
+
+async def test_a_restart_fails_once_each_replica_has_been_given_up(autojump_clock):
+    """They fail at different times, and so some are always on their next try."""
+    restart = {"maxRestarts": 3, "cooldown": 1, "backoff": 1}
+    async with supervise(server := Numbered(replicas=2, restart=restart)) as sup:
+        await trio.sleep(1)
+        busy = pid_of(sup, sleep=6)
+        server.failing_starts, server.start_delay = 10**6, 2
+        with trio.fail_after(60):
+            _, failure = await together(busy, sup.restart("a"), apart=0.1)
+        assert "status 1" in str(failure) and sup.status()["a"].state is State.FAILED

@@ -102,7 +102,6 @@ class Child:
         self.start_duration: float | None = None  # of its latest start
         self.last_failure: Failure | None = None
         self.was_given_up = False  # it has failed, and only tries again after each cooldown
-        self.has_session = True  # as far as is known, its server keeps one for its connection
         self.role: str | None = None  # for the log, unless it is the server's only child
         self.is_announced = True  # its changes of state are events
         self.on_handled: Callable[[Child, messages.ChildMessage], None] | None = None
@@ -135,6 +134,13 @@ class Child:
     def server_info(self) -> ServerInfo | None:
         """What its server said of itself in the latest handshake."""
         return (self.worker and self.worker.server_info) or self.known
+
+    @property
+    def has_session(self) -> bool:
+        """Whether its server keeps one for the connection that has just become ready."""
+        worker = self.worker
+        assert worker and worker.transport and worker.connection
+        return worker.transport.has_session and not worker.connection.modern
 
     @property
     def refresher(self) -> ListRefresher | None:
@@ -370,7 +376,6 @@ class Child:
     def _attach(self, worker: Worker, connection: Connection) -> None:
         self.known = worker.server_info
         self.start_duration = trio.current_time() - worker.launched
-        self.has_session = connection.transport.has_session and not connection.modern
         is_shared = self._context.sole_client is None and not self.config.stateful
         self._shares_limit = is_shared and self.config.is_remote
         self._notifications.flush(connection)

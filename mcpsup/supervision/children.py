@@ -23,6 +23,7 @@ from mcpsup.supervision.copy_lists import Copy
 from mcpsup.supervision.eras import Eras, in_era, may_have_second
 from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.list_refresher import Refresh
+from mcpsup.supervision.messages import Submit
 from mcpsup.supervision.pool import Pool, PoolOwner
 from mcpsup.supervision.request import CallRequest
 from mcpsup.supervision.setup_log import SetupLog
@@ -61,7 +62,9 @@ class Children:
         self._services = services
         self._news = news
         self._roots = roots
-        self._owner = PoolOwner(self._on_change, self._on_start, self._modern_pool, self._publish)
+        self._owner = PoolOwner(
+            self._on_change, self._on_start, self._resubmit, self._modern_pool, self._publish
+        )
         self._own: dict[Client, Pool] = {}
         self._leaving: dict[Pool, None] = {}
         self.shared = Pool(
@@ -122,7 +125,7 @@ class Children:
         if own is not None:
             return own
         usual = self.eras.pool_for(era or client.era)
-        has_session = config.is_remote and usual.lead.has_session and not client.anonymous
+        has_session = config.is_remote and usual.has_session and not client.anonymous
         return self._start_own(client) if config.stateful or has_session else usual
 
     def step(self, command: events.Command) -> None:
@@ -192,10 +195,13 @@ class Children:
         """Those that wait for it, and are now another's to serve."""
         pool_for = self.eras.pool_for
         for submit in source.hand_over(lambda request: pool_for(request.era) is not source):
-            try:
-                self.choose(submit.request).admit(submit)
-            except CallFailed as refusal:
-                submit.reply.set(refusal)
+            self._resubmit(submit)
+
+    def _resubmit(self, submit: Submit) -> None:
+        try:
+            self.choose(submit.request).admit(submit)
+        except CallFailed as refusal:
+            submit.reply.set(refusal)
 
     # New pools.
 

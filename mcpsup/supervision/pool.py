@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Final
 
 from msgspec import Struct
@@ -33,6 +34,7 @@ class PoolOwner(Struct, frozen=True):
     on_change: Callable[["Pool"], None]  # of any child's phase
     # A member's start has come to an end, good or bad, and its waiting calls may yet be moved.
     on_start: Callable[["Pool", Child, Failure | None], None]
+    resubmit: Callable[[messages.Submit], None]  # a waiting call that may now be another pool's
     retry_as_modern: Callable[["Pool"], "Pool | None"]  # gives the pool for that
     publish: Callable[["Pool", Refresh], None]
 
@@ -57,6 +59,7 @@ class Pool:
         self.config = config  # as it is wanted. A member keeps the old until its successor is up.
         self.clients = clients
         self.subscriptions = Subscriptions(config.name, clients)
+        self.has_session = True  # as far as is known, its server keeps one for each connection
         self._context = context
         self._services = services
         self._owner = owner
@@ -226,6 +229,7 @@ class Pool:
         self._owner.on_change(self)
 
     def _take_over(self, old: Child, new: Child) -> None:
+        self._note_session(new)
         self.members[self.members.index(old)] = new
         self._choose_lead()
         self._name_members()
@@ -238,9 +242,19 @@ class Pool:
             return
         if failure is None and self.lead.state is not State.READY:
             self.lead = child
+        if failure is None:
+            self._note_session(child)
         self._owner.on_start(self, child, failure)
         if failure is None and child.negotiator.era != self.lead.negotiator.era:
             child.reopen()
+
+    def _note_session(self, child: Child) -> None:
+        """Calls that began to wait when the server kept no sessions must not now share one."""
+        had_session, self.has_session = self.has_session, child.has_session
+        if self.has_session and not had_session:
+            waiting = [one.queue.hand_over(lambda call: call.task is None) for one in self.members]
+            for submit in sorted(chain(*waiting), key=lambda one: one.request.created):
+                self._owner.resubmit(submit)
 
     def _on_crash(self, child: Child) -> None:
         if child in self.members:

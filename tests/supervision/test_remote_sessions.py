@@ -154,3 +154,20 @@ async def test_another_clients_setup_does_not_follow_it(monkeypatch, autojump_cl
         await one.gateway.commands.restart("a")
         assert '"enable"' in await said(other) and await said(other) == "1"
         assert server.calls("count")[-1]["pid"] not in {it["pid"] for it in server.calls("enable")}
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+async def test_calls_that_wait_when_sessions_begin_get_their_own(
+    overlap, monkeypatch, autojump_clock
+):
+    monkeypatch.setattr(Process, "has_session", False)
+    async with share(server := Remote(maxConcurrency=1, restart={"overlap": overlap})) as join:
+        peers = [await join() for _ in range(3)]
+        slow = {"name": "a__count", "arguments": {"sleep": 5}}
+        calls = [await peer.start("tools/call", **slow) for peer in peers]
+        await trio.sleep(1)
+        monkeypatch.setattr(Process, "has_session", True)
+        await peers[0].gateway.commands.restart("a")
+        for peer, id in zip(peers, calls, strict=True):
+            await peer.expect(id=id)
+        assert len({call["pid"] for call in server.calls("count")}) == 3

@@ -8,7 +8,7 @@ from functools import partial
 
 import attrs
 import trio
-from msgspec import Struct
+from msgspec import Struct, field
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.handshake import ServerInfo
@@ -31,6 +31,7 @@ from mcpsup.supervision.fallback import ChildStarts, ReleaseFallback
 from mcpsup.supervision.lifecycle import actions, events, phases, transitions
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.roots_gate import RootsHistory
+from mcpsup.supervision.session_work import SessionWork
 from mcpsup.supervision.setup_log import SetupLog
 from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
@@ -57,6 +58,7 @@ class ChildContext(Struct, frozen=True):
     predecessors: Sequence[trio.Event]  # the ends of the actors that it must not run beside
     limit: ConcurrencyLimit  # for all sessions of a remote server
     setup_log: SetupLog  # shared by the children that serve the same clients
+    sessions: SessionWork = field(default_factory=SessionWork)
 
 
 class ChildOwner(Struct, frozen=True):
@@ -120,6 +122,7 @@ class Child:
             parent.roots_history,
             parent.setup_log,
             ChildStarts(parent.fallback),
+            parent.sessions,
         )
         self.negotiator = self._new_negotiator()
         self._notifications = UnknownNotifications()

@@ -3,7 +3,7 @@
 Any message proves life. After `interval` without one, or as soon as it leaves a call unread, the
 server is probed, one probe at a time. The last probe is a listing, since some servers ignore
 `ping`. If all are missed, the server is hung unless it has read a call that it has not answered:
-then it has until that call's deadline.
+then it has until that call's deadline. That call may be in another session of the server.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ import trio
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange, ignore
 from mcpsup.config.model import HealthConfig
+from mcpsup.supervision.session_work import Calls
 
 # A wait is cut into slices, and one that takes twice its time shows that we stood still.
 _SLICES: Final = 4
@@ -57,6 +58,31 @@ async def is_set_within(event: trio.Event, seconds: float, timeout: float) -> bo
     return False
 
 
+async def is_set_after(
+    event: trio.Event, calls: Calls, elsewhere: Callable[[], Calls], timeout: float
+) -> bool:
+    """Wait out these calls of other sessions, or else the ones that are at work now.
+
+    If they end in time, there is a whole timeout for the answer. Calls that came meanwhile may have
+    overtaken it, and are waited out too, but only once: a stream of calls puts off no verdict.
+    """
+    for _ in range(2):
+        if not (calls := calls or elsewhere()):
+            break
+        due = max(calls.values())
+        while left := [deadline for call, deadline in elsewhere().items() if call in calls]:
+            if (wait := (due := max(left)) - trio.current_time()) <= 0:
+                break
+            if await is_set_within(event, min(wait, timeout), timeout):
+                return True
+        if due <= trio.current_time():
+            break
+        if await is_set_within(event, timeout, timeout):
+            return True
+        calls = {}
+    return event.is_set()
+
+
 class HealthMonitor:
     """Probes one connection whenever it is silent, and returns when the server is hung."""
 
@@ -66,6 +92,7 @@ class HealthMonitor:
         connection: Connection,
         listing: str,
         work: Work,
+        elsewhere: Callable[[], Calls],
         call_sits_unread: Callable[[float], Awaitable[None]],
         on_miss: Callable[[str], None],
     ) -> None:
@@ -73,6 +100,7 @@ class HealthMonitor:
         self._connection = connection
         self._listing = listing
         self._work = work
+        self._elsewhere = elsewhere
         self._call_sits_unread = call_sits_unread
         self._on_miss = on_miss
 
@@ -93,6 +121,7 @@ class HealthMonitor:
         connection, timeout = self._connection, self._config.timeout
         heard = connection.listen_for_life()
         ids = []
+        others: Calls = {}
         with contextlib.ExitStack() as sent:
             for method in probes(self._config, connection.probe_method, self._listing):
                 probe = Exchange(method, {}, ignore)
@@ -102,11 +131,12 @@ class HealthMonitor:
                 if await is_set_within(heard, timeout, timeout):
                     return True
                 self._on_miss(method)
+                others = others or self._elsewhere()
             calls = blocking_calls(self._work(), ids[0])
             while (left := self._last_deadline(calls) - trio.current_time()) > 0:
                 if await is_set_within(heard, min(left, timeout), timeout):
                     return True
-        return False
+            return bool(others) and await is_set_after(heard, others, self._elsewhere, timeout)
 
     def _last_deadline(self, ids: list[int]) -> float:
         work = self._work()

@@ -20,7 +20,8 @@ from mcpsup.protocol import methods
 from mcpsup.protocol.messages import INTERNAL_ERROR
 from mcpsup.supervision import error_matching, worker_failures
 from mcpsup.supervision.call_queue import CallQueue
-from mcpsup.supervision.health import is_set_within
+from mcpsup.supervision.health import is_set_after, is_set_within
+from mcpsup.supervision.session_work import Calls
 from mcpsup.text import seconds, summary
 from mcpsup.transports.base import Failure, Unanswered
 
@@ -37,6 +38,8 @@ class Owner(Protocol):
     def on_miss(self, method: str) -> None: ...
 
     def on_drained(self) -> None: ...
+
+    def calls_elsewhere(self) -> Calls: ...
 
 
 class ToolProbe:
@@ -133,7 +136,11 @@ class ToolProbe:
             self._exchange, self._ended, self._may_have_logged = probe, ended, False
             self._last_probe = trio.current_time()
             connection.start(probe)
-            if not await self._is_answered_in_time(probe):
+            others = (elsewhere := self._owner.calls_elsewhere)()
+            if not (
+                await self._is_answered_in_time(probe)
+                or await is_set_after(ended, others, elsewhere, self._timeout)
+            ):
                 await self._until_heard_from(probe)
         except TypeError:
             probe.fail(Unanswered("bad_reply", "its arguments are not JSON"))

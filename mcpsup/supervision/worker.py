@@ -30,6 +30,7 @@ from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.lifecycle.events import Broken, Outdated
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.roots_gate import RootsGate, RootsHistory
+from mcpsup.supervision.session_work import Calls, SessionWork
 from mcpsup.supervision.setup import ProcessSetup, SetupContext
 from mcpsup.supervision.setup_log import SetupLog
 from mcpsup.supervision.tool_probe import ToolProbe
@@ -60,6 +61,7 @@ class WorkerContext(Struct, frozen=True):
     roots_history: RootsHistory
     setup_log: SetupLog
     starts: ChildStarts
+    sessions: SessionWork
 
 
 class Worker:
@@ -132,6 +134,8 @@ class Worker:
             self._report_broken(failure, has_worked=True)
 
     def stop(self) -> None:
+        if self.connection is not None:
+            self._parent.sessions.note_leaving(self.connection)
         self._serving.cancel()
         self._leave_duty()
 
@@ -151,6 +155,12 @@ class Worker:
             return False
         has_roots = self._roots is not None and not self._roots.is_closed()
         return self._takes_calls and has_roots and self.setup.is_current
+
+    def calls_elsewhere(self) -> Calls:
+        """Those that other sessions have sent to its server."""
+        if self.connection is None or not self._config.url:
+            return {}
+        return self._parent.sessions.beside(self.connection)
 
     async def until_roots_apply(self) -> None:
         """A process that is yet to be ready gets no call before it has them, either."""
@@ -308,7 +318,11 @@ class Worker:
             nursery.cancel_scope.cancel()
 
         nursery.start_soon(self._keep_roots)
-        with self.setup.following(connection, nursery, on_setup_failure):
+        work = no_work if self._context.policy.times_own_calls else self._calls_at_work
+        with (
+            self._parent.sessions.showing(connection, work if self._config.url else no_work),
+            self.setup.following(connection, nursery, on_setup_failure),
+        ):
             if not self.setup.is_current:
                 await self.setup.until_started()
                 await self._list_again()
@@ -318,7 +332,6 @@ class Worker:
             self.ready_at, self._takes_calls = trio.current_time(), True
             self._report(messages.BecameReady())
             self._is_ready.set()
-            work = no_work if self._context.policy.times_own_calls else self._calls_at_work
             while (silence := await self._watch(connection, work)) is None:
                 pass
         self._context.emit(ServerHung(server=self._config.name, silence=silence))
@@ -349,7 +362,13 @@ class Worker:
         with trio.CancelScope() as self._watching:
             unread = UnreadCalls(self._parent.queue, connection, work)
             watch = HealthMonitor(
-                self._config.health, connection, listing, work, unread.until_stuck, self.on_miss
+                self._config.health,
+                connection,
+                listing,
+                work,
+                self.calls_elsewhere,
+                unread.until_stuck,
+                self.on_miss,
             )
             return await watch.until_hung()
         return None

@@ -171,3 +171,39 @@ async def test_calls_that_wait_when_sessions_begin_get_their_own(
         for peer, id in zip(peers, calls, strict=True):
             await peer.expect(id=id)
         assert len({call["pid"] for call in server.calls("count")}) == 3
+
+
+class SingleThreaded(Remote):
+    """A call with `blocks` holds up the answers in all sessions."""
+
+    async def _call(self, process, params):
+        if seconds := params["arguments"].get("blocks"):
+            for session in self.processes:
+                session.delay(seconds)
+        return await super()._call(process, params)
+
+
+@pytest.mark.parametrize("health", [{}, {"tool": {"tool": "roots"}, "failures": 1}])
+@pytest.mark.parametrize("leaves", [False, True])
+async def test_a_call_that_blocks_the_server_costs_no_other_session(health, leaves, autojump_clock):
+    async with share(server := SingleThreaded(health=health), roots=["file:///a"]) as join:
+        busy, other = await join(), await join()
+        await said(busy), await said(other)
+        await busy.start("tools/call", name="a__count", arguments={"blocks": 100})
+        await trio.sleep(1)
+        if leaves:
+            busy.session.close()
+        await trio.sleep(200)
+        assert len(server.processes) == 3 and len(server.alive) == 3 - leaves
+
+
+@pytest.mark.parametrize("health", [{}, {"tool": {"tool": "count"}}])
+async def test_other_sessions_calls_do_not_spare_a_dead_one_for_ever(health, autojump_clock):
+    async with share(server := Remote(health=health, timeout=30)) as join:
+        busy, other = await join(), await join()
+        await said(busy), await said(other)
+        (dead := server.process).deaf = True
+        for _ in range(30):
+            await busy.start("tools/call", name="a__count", arguments={"sleep": 20})
+            await trio.sleep(5)
+        assert not dead.is_alive and len(server.processes) == 4

@@ -60,7 +60,11 @@ class RepeatableItems:
     def policy(self) -> ServerPolicy:
         """How `connect` treats the daemon, which does its own routing and times its own calls."""
         return ServerPolicy(
-            self._allows, passes_unknown_names=True, times_own_calls=True, has_both_eras=True
+            self._allows,
+            passes_unknown_names=True,
+            times_own_calls=True,
+            has_both_eras=True,
+            keeps_keys=True,
         )
 
     def learn(self, method: str, result: Any) -> None:

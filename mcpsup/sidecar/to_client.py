@@ -60,6 +60,8 @@ class ToClient:
             self._early.append(message)
 
     async def ask(self, question: Question, calls: Sequence[Reply]) -> Json:
+        if self._client.is_gone:
+            raise ServerError(messages.INTERNAL_ERROR, "the client has gone")
         self.client_run_tasks.check(question)
         return self.client_run_tasks.on_answer(question, await self._ask(question, calls))
 

@@ -154,6 +154,10 @@ class CallQueue:
                 self._release(message.call, message.reason)
             case Overdue() if self._is_in_time(message.call):
                 self._set_timer(message.call)
+            case Overdue(call) if self._outlives_deadline(call):
+                self._context.deadlines.discard(call.timer)
+                due = min(trio.current_time() + self._config.timeout, call.timeout.limit)
+                call.timer = self._context.deadlines.add(due, self._post, message)
             case Overdue():
                 self._release(message.call, "timed out")
         self._send_waiting()
@@ -317,6 +321,15 @@ class CallQueue:
             else:
                 call.timeout.extend(self._progress.ahead_of(math.inf, is_read=False))
         return call.timeout.deadline > now
+
+    def _outlives_deadline(self, call: Call) -> bool:
+        """The deadline itself stays, so such a call is no further excuse for a silent server."""
+        exchange = self.sent.running.get(call) if self.sent else None
+        # Nor does it hold up a drain, and the calls behind that, for all of `maxTimeout`.
+        drain_due = self._tasks_due - self._config.max_timeout + self._config.timeout
+        limit = call.timeout.limit
+        has_time = limit < math.inf and trio.current_time() < min(limit, drain_due)
+        return bool(exchange and not exchange.is_done and has_time and call.reply.report_overdue())
 
     def _release(self, call: Call, reason: str) -> None:
         """Let go of a call that was cancelled or is overdue."""

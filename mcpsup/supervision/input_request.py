@@ -37,5 +37,7 @@ class InputRequest:
             raise client
         with self._scope:
             await trio.lowlevel.checkpoint_if_cancelled()
+            if len(self.calls) == 1 and (ask := self.calls[0].reply.asker):
+                return await ask(self.question)
             return await client.ask(self.question, [call.reply for call in self.calls])
         raise ServerError(INTERNAL_ERROR, "the call that this question was for has been cancelled")

@@ -1,7 +1,7 @@
 """The one-shot slot in which a caller gets the outcome of its request."""
 
-from collections.abc import Callable
-from typing import Final
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Final
 
 import trio
 from msgspec import Struct
@@ -54,6 +54,7 @@ class Reply:
         "restarted",
         "restored",
         "route",
+        "shares_attempt",
     )
 
     def __init__(self, on_done: Callable[[], None] | None = None) -> None:
@@ -67,6 +68,7 @@ class Reply:
         self.asked = False  # the server asked for input, on which the result may depend
         self.restarted = False  # the caller must be told that the server has restarted
         self.restored = _NOTHING_RESTORED  # and what it is told of the new process
+        self.shares_attempt = False  # an earlier request with its idempotency key was sent
 
     @property
     def is_done(self) -> bool:
@@ -140,6 +142,20 @@ class Reply:
 
     def note_restored(self, restored: Restored) -> None:
         self.restored = restored
+
+    @property
+    def callers(self) -> Sequence["Reply"]:
+        """The replies on which callers wait for this call. A keyed call has any number."""
+        return (self,)
+
+    @property
+    def asker(self) -> Callable[[Any], Awaitable[Json]] | None:
+        """What takes a `Question` for this call, if not the client that made it."""
+        return None
+
+    def report_overdue(self) -> bool:
+        """It has been sent, and its deadline has come. True if it is to go on all the same."""
+        return False
 
     def report_progress(self, progress: Json) -> None:
         if self._on_progress is not None:

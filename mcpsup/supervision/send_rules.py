@@ -44,6 +44,8 @@ class ServerPolicy(Struct, frozen=True):
     on_start: OnStart | None = None
     # Says how the user can start the server of that name, if there is a way.
     how_to_start: Callable[[str], str] | None = None
+    # Whether idempotency keys are left to the server.
+    keeps_keys: bool = False
 
 
 @attrs.frozen

@@ -41,7 +41,7 @@ from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.caller import Client, Conversation
 from mcpsup.supervision.own_roots import as_roots
 from mcpsup.supervision.reply import Reply
-from mcpsup.supervision.request import CallRequest, check_timeout
+from mcpsup.supervision.request import CallRequest, check_timeout, meta_with_key
 
 Listed = TypeVar("Listed", Tool, Prompt, Resource, ResourceTemplate)
 
@@ -150,8 +150,13 @@ class Supervisor:
         timeout: float | None = None,
         on_progress: OnProgress | None = None,
         meta: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
     ) -> ToolResult:
-        """Call a tool. `timeout` replaces the server's setting, and progress renews it likewise."""
+        """Call a tool. `timeout` replaces the server's setting, and progress renews it likewise.
+
+        Calls with the same `idempotency_key` run once, and all get that outcome.
+        """
+        meta = meta_with_key(meta, idempotency_key)
         params = {"name": _text(name), "arguments": _mapping(arguments)}
         request, reply = self._request("tools/call", params, server, timeout, meta), Reply()
         raw = await callbacks.call_with_progress(self._gateway, request, reply, on_progress)

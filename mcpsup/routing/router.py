@@ -1,7 +1,8 @@
 """Sending requests to actors, and finishing their outcomes."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -10,7 +11,7 @@ from mcpsup.errors import Closed, ServerError
 from mcpsup.observe.events import CallEnded
 from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import methods
-from mcpsup.protocol.codec import Json, plain
+from mcpsup.protocol.codec import Json, as_scalar, plain
 from mcpsup.routing import middleware
 from mcpsup.routing.client_updates import ClientUpdates
 from mcpsup.routing.resolver import Resolver
@@ -19,7 +20,10 @@ from mcpsup.supervision import call_failures
 from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.messages import Submit
 from mcpsup.supervision.reply import Outcome, Reply, Route
-from mcpsup.supervision.request import CallRequest
+from mcpsup.supervision.request import IDEMPOTENCY_KEY, CallRequest
+
+if TYPE_CHECKING:
+    from mcpsup.routing.idempotency.keyed_calls import KeyedCalls
 
 
 class Router:
@@ -85,11 +89,15 @@ class Router:
                 outcome = step.after(request, reply.route, reply, outcome)
         return outcome
 
-    def record(self, request: CallRequest, reply: Reply) -> None:
-        """Put a call that has ended in the statistics, the events and the audit log."""
+    def record(self, request: CallRequest, reply: Reply, *, is_late: bool = False) -> None:
+        """Put a call that has ended in the statistics, the events and the audit log.
+
+        A keyed call `is_late` if it has outlived its caller, with whom it was counted.
+        """
         server = reply.route.server if reply.route else request.server
         verdict, duration = reply.verdict, trio.current_time() - request.created
-        if not request.is_probe and (actor := self._table.actors.get(server or "")):
+        is_counted = not (request.is_probe or reply.shares_attempt or is_late)
+        if is_counted and (actor := self._table.actors.get(server or "")):
             actor.stats.count(verdict, duration)
         if verdict != "ok" or self._broadcast.has_debug_readers or self._audit.is_on:
             event = CallEnded(
@@ -139,7 +147,22 @@ class Router:
             route = passed
         reply.note_route(route)
         self.clients.note_call(request, actor)
-        actor.send(Submit(request, route, reply))
+        if "_meta" in params and self._is_keyed(request):
+            self._keyed_calls.submit(Submit(request, route, reply), actor)
+        else:
+            actor.send(Submit(request, route, reply))
+
+    def _is_keyed(self, request: CallRequest) -> bool:
+        has_key = as_scalar(request.params["_meta"].get(IDEMPOTENCY_KEY)) is not None
+        is_ours = not self._dispatcher.context.policy.keeps_keys
+        return has_key and is_ours and request.method == "tools/call"
+
+    @cached_property
+    def _keyed_calls(self) -> "KeyedCalls":
+        from mcpsup.routing.idempotency.keyed_calls import KeyedCalls
+
+        deadlines = self._dispatcher.context.deadlines
+        return KeyedCalls(self._table, deadlines, partial(self.record, is_late=True))
 
 
 def _opened(outcome: Outcome, reply: Reply) -> Outcome:

@@ -131,8 +131,9 @@ class PendingCalls:
             self._abandon(pending, reason)
 
     def refuse_unsent(self) -> None:
-        for reply in [reply for reply in self._pending_calls if not reply.attempts]:
-            reply.cancel(outcome=Closed)
+        for reply in list(self._pending_calls):
+            if not (reply.attempts or reply.shares_attempt):
+                reply.cancel(outcome=Closed)
 
     def request_of(self, calls: Sequence[Reply]) -> InboundRequest | None:
         """The request that a question about these calls belongs to."""
@@ -162,7 +163,8 @@ class PendingCalls:
         return await pending.questions.ask(question)
 
     def _among(self, calls: Sequence[Reply]) -> list[_PendingCall]:
-        return [self._pending_calls[call] for call in calls if call in self._pending_calls]
+        own = self._pending_calls
+        return [own[reply] for call in calls for reply in call.callers if reply in own]
 
     def _on_task(self, pending: _PendingCall, server_task: ServerTask) -> None:
         """If the call is parked, the next news of its task will do."""
@@ -222,7 +224,7 @@ class PendingCalls:
         info = servers.server_info(route.server, "legacy") if route else None
         is_modern = info is not None and info.revision == revisions.MODERN
         return isinstance(pending.outcome, CallFailed) or (
-            isinstance(pending.outcome, dict) and is_modern
+            isinstance(pending.outcome, dict) and (is_modern or pending.reply.shares_attempt)
         )
 
     def _abandon(self, pending: _PendingCall, reason: str) -> None:

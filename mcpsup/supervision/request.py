@@ -1,5 +1,8 @@
 """What a caller asks for, which never changes on its way to a server."""
 
+from collections.abc import Mapping
+from typing import Any, Final
+
 import attrs
 import trio
 
@@ -8,6 +11,9 @@ from mcpsup.protocol import methods
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import Era, Kind
 from mcpsup.supervision.caller import Client, Conversation
+
+IDEMPOTENCY_KEY: Final = "mcpsup/idempotencyKey"  # in `_meta`
+MAX_KEY_LENGTH: Final = 256
 
 
 @attrs.frozen(eq=False)
@@ -54,3 +60,23 @@ class CallRequest:
 def check_timeout(timeout: float | None) -> None:
     if timeout is not None and not timeout > 0:
         raise ValueError("timeout must be above zero")
+
+
+def check_key(key: object) -> str:
+    if not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH):
+        raise ValueError(f"an idempotency key must be a string of 1 to {MAX_KEY_LENGTH} characters")
+    return key
+
+
+def meta_with_key(meta: Mapping[str, Any] | None, key: str | None) -> Json:
+    """The `_meta` of a library call. Raises TypeError or ValueError if either is unusable."""
+    if not isinstance(meta, Mapping | None):
+        raise TypeError(f"meta must be a dict, not {type(meta).__name__}")
+    merged = dict(meta or {})
+    if key is not None:
+        if merged.get(IDEMPOTENCY_KEY) not in (None, key):
+            raise ValueError("idempotency_key and meta give different keys")
+        merged[IDEMPOTENCY_KEY] = key
+    if merged.get(IDEMPOTENCY_KEY) is not None:
+        check_key(merged[IDEMPOTENCY_KEY])
+    return merged

@@ -19,14 +19,14 @@ from mcpsup.library.toolbox.spill import Spill
 from mcpsup.library.values import PromptResult, Tool, ToolResult
 from mcpsup.observe.states import AVAILABLE
 from mcpsup.protocol import translate
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, check_writable
 from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import RESOURCES
 from mcpsup.protocol.translate import error_result
 from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.caller import Client, Conversation
 from mcpsup.supervision.reply import Reply, Withdrawn
-from mcpsup.supervision.request import CallRequest, check_timeout
+from mcpsup.supervision.request import CallRequest, check_timeout, meta_with_key
 from mcpsup.text import quoted, suggestion, summary
 
 Approve = Callable[[Tool, dict[str, Any]], bool | Awaitable[bool]]
@@ -112,12 +112,18 @@ class Toolbox:
         *,
         timeout: float | None = None,
         on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
     ) -> Outcome:
-        """Make a model's tool call. Every failure is an outcome, but for a closed supervisor."""
+        """Make a model's tool call. Every failure is an outcome, but for a closed supervisor.
+
+        Calls with the same `idempotency_key` run once, and all get that outcome.
+        """
         self._gateway.servers.check_open()
         limit = self._options.max_chars
         try:
             check_timeout(timeout)
+            check_writable(meta := meta_with_key(meta, idempotency_key))
             offer = await self._find(str(name), timeout)
             if self._options.approve is not None and offer.kind == "tool":
                 # What `approve` is shown must be the word of the process that will run the call.
@@ -126,7 +132,7 @@ class Toolbox:
             given = self._read(offer, arguments)
             limit = self._servers_limit(offer, given) or limit
             await self._approve(offer, given)
-            result = await self._call(offer, given, timeout, on_progress)
+            result = await self._call(offer, given, meta, timeout, on_progress)
         except (ValueError, TypeError) as error:
             return await self._fail(Error(f"the call did not run: {error}"), limit)
         except Error as error:
@@ -225,14 +231,19 @@ class Toolbox:
         self._gateway.calls.record(request, reply)
 
     async def _call(
-        self, offer: Offer, arguments: Json, timeout: float | None, on_progress: OnProgress | None
+        self,
+        offer: Offer,
+        arguments: Json,
+        meta: Json,
+        timeout: float | None,
+        on_progress: OnProgress | None,
     ) -> ToolResult:
         if offer.kind == "tool":
-            request, reply = self._request("tools/call", offer, arguments, timeout), Reply()
+            request, reply = self._request("tools/call", offer, arguments, meta, timeout), Reply()
             return ToolResult._of(await self._send(request, reply, on_progress), reply)
         if offer.kind == "prompt":
             request = self._request(
-                "prompts/get", offer, offers.prompt_arguments(arguments), timeout
+                "prompts/get", offer, offers.prompt_arguments(arguments), meta, timeout
             )
             prompt = PromptResult(await self._send(request, Reply(), on_progress))
             turns = [(text_block(f"[{one['role']}]"), one["content"]) for one in prompt.messages]
@@ -250,13 +261,13 @@ class Toolbox:
         return result
 
     def _request(
-        self, method: str, offer: Offer, arguments: Json, timeout: float | None
+        self, method: str, offer: Offer, arguments: Json, meta: Json, timeout: float | None
     ) -> CallRequest:
         is_approved = offer.kind == "tool" and self._options.approve is not None
         return CallRequest(
             self._client,
             method,
-            {"name": offer.target, "arguments": arguments},
+            {"name": offer.target, "arguments": arguments} | ({"_meta": meta} if meta else {}),
             timeout=timeout,
             conversation=self._conversation,
             approved_hints=offer.hints if is_approved else None,

@@ -349,9 +349,8 @@ class CallQueue:
         if not request.is_probe:
             sent.abandon(call, exchange)
         waited, timeout = trio.current_time() - request.created, call.timeout
-        key = (
-            "maxTimeout" if timeout.deadline >= timeout.limit and not request.timeout else "timeout"
-        )
+        is_at_limit = max(timeout.deadline, trio.current_time()) >= timeout.limit
+        key = "maxTimeout" if is_at_limit and not request.timeout else "timeout"
         self._end(call, call_failures.timed_out(self._config.name, waited, key))
 
     # Calls that get no answer.

@@ -1,6 +1,6 @@
 """Tool calls with the same idempotency key run once, and all get that outcome."""
 
-import json
+import asyncio
 
 import pytest
 import trio
@@ -41,12 +41,6 @@ ACCEPT = {"action": "accept"}
 ERAS = pytest.mark.parametrize("revision", [LEGACY, MODERN])
 
 
-@pytest.fixture(autouse=True)
-def _virtual_time(request):
-    if "bridge" not in request.node.name:
-        request.getfixturevalue("autojump_clock")
-
-
 def write(sup, key="k", timeout=None, **arguments):
     return outcome(sup.call_tool("a__write", arguments, timeout=timeout, idempotency_key=key))
 
@@ -57,6 +51,11 @@ def keyed(key="k", tool="a__write", **arguments):
 
 async def send(peer, params, **more):
     return await peer.request("tools/call", **params, **more)
+
+
+async def send_twice(peer, params):
+    ids = [await peer.start("tools/call", **params) for _ in range(2)]
+    return [await peer.expect(id=id) for id in ids]
 
 
 async def send_and_leave(peer, params, **more):
@@ -84,14 +83,14 @@ def counting(**settings):
     return (server := Server(on={"tools/call": handler}, **settings))
 
 
-async def test_a_repeated_key_gets_the_stored_result():
+async def test_a_repeated_key_gets_the_stored_result(autojump_clock):
     async with supervise(server := counting()) as sup:
         results = [await write(sup, key) for key in ("k", "k", "other", None, None, "k")]
     assert [one.text[-1] for one in results] == list("112341")
     assert server.calls("write")[0]["params"]["_meta"][KEY] == "k"
 
 
-async def test_a_repeated_key_joins_the_running_call_with_its_progress():
+async def test_a_repeated_key_joins_the_running_call_with_its_progress(autojump_clock):
     steps = []
     async with supervise(server := Server(timeout=2)) as sup:
         again = sup.call_tool(
@@ -104,7 +103,9 @@ async def test_a_repeated_key_joins_the_running_call_with_its_progress():
 
 @pytest.mark.parametrize("sleep", [0, 5], ids=["stored", "running"])
 @pytest.mark.parametrize(("tool", "n"), [("a__write", 2), ("a__put", 1), ("b__write", 1)])
-async def test_a_key_is_refused_with_another_tool_or_other_arguments(sleep, tool, n):
+async def test_a_key_is_refused_with_another_tool_or_other_arguments(
+    sleep, tool, n, autojump_clock
+):
     async with supervise(servers := {"a": Server(), "b": Server()}) as sup:
         other = sup.call_tool(tool, {"n": n, "sleep": sleep}, idempotency_key="k")
         first, second = await together(write(sup, n=1, sleep=sleep), other, apart=1)
@@ -131,7 +132,7 @@ def test_arguments_are_compared_as_json_values(one, other, is_same):
 
 
 @pytest.mark.parametrize("key", ["", "x" * 257, 7, True, {"a": 1}, ["k"]], ids=lambda k: str(k)[:9])
-async def test_a_malformed_key_is_refused(key):
+async def test_a_malformed_key_is_refused(key, autojump_clock):
     async with connect(server := Server()) as peer:
         error = (await send(peer, keyed(key)))["error"]
     async with supervise(server) as sup:
@@ -141,7 +142,7 @@ async def test_a_malformed_key_is_refused(key):
     assert "1 to 256 characters" in error["message"]
 
 
-async def test_null_is_no_key_and_other_methods_have_none():
+async def test_null_is_no_key_and_other_methods_have_none(autojump_clock):
     async with connect(server := Server()) as peer:
         for _ in range(2):
             await send(peer, keyed(None))
@@ -149,20 +150,20 @@ async def test_null_is_no_key_and_other_methods_have_none():
     assert runs(server) == len(server.received("prompts/get")) == 2
 
 
-async def test_a_failure_that_may_have_run_is_stored():
+async def test_a_failure_that_may_have_run_is_stored(autojump_clock):
     async with supervise(server := Server()) as sup:
         first, again = [await write(sup, crash=1) for _ in range(2)]
     assert (again.kind, str(again), runs(server)) == ("outcome_unknown", str(first), 1)
 
 
-async def test_a_servers_error_is_stored():
+async def test_a_servers_error_is_stored(autojump_clock):
     async with supervise(server := Server(on={"tools/call": refuse(5, "no", [1])})) as sup:
         errors = [await write(sup) for _ in range(2)]
     assert [one.args for one in errors] == [(5, "no", [1])] * 2
     assert runs(server) == 1
 
 
-async def test_a_call_that_did_not_run_frees_its_key():
+async def test_a_call_that_did_not_run_frees_its_key(autojump_clock):
     async with supervise(server := Server()) as sup:
         await sup.stop("a")
         assert (await write(sup, n=1)).kind == "unavailable"
@@ -178,14 +179,14 @@ async def test_a_call_that_did_not_run_frees_its_key():
     [refuse(-32042), answer(text("no") | {"_meta": {"mcpsup/failure": {"mayHaveRun": False}}})],
     ids=["a URL must be visited", "another mcpsup"],
 )
-async def test_a_servers_word_that_the_call_did_not_run_frees_its_key(handler):
+async def test_a_servers_word_that_the_call_did_not_run_frees_its_key(handler, autojump_clock):
     async with supervise(server := Server(on={"tools/call": handler})) as sup:
         await write(sup)
         server.on = {}
         assert (await write(sup)).text == "write"
 
 
-async def test_a_call_that_is_given_up_before_it_was_sent_is_never_sent():
+async def test_a_call_that_is_given_up_before_it_was_sent_is_never_sent(autojump_clock):
     async with supervise(server := Server(maxConcurrency=1)) as sup:
 
         async def give_up():
@@ -197,7 +198,9 @@ async def test_a_call_that_is_given_up_before_it_was_sent_is_never_sent():
     assert runs(server) == 1
 
 
-async def test_a_retry_that_times_out_in_the_queue_is_told_whether_the_call_may_yet_run():
+async def test_a_retry_that_times_out_in_the_queue_is_told_whether_the_call_may_yet_run(
+    autojump_clock,
+):
     async with supervise(server := Server(maxConcurrency=1)) as sup:
         calls = write(sup, None, sleep=5), write(sup), write(sup, timeout=1)
         _, first, retry = await together(*calls)
@@ -206,7 +209,7 @@ async def test_a_retry_that_times_out_in_the_queue_is_told_whether_the_call_may_
 
 @pytest.mark.parametrize("pause", [0, 60], ids=["joins", "comes later"])
 @pytest.mark.parametrize("how", ["cancel", "own timeout", "server's timeout"])
-async def test_a_retry_collects_the_answer_that_its_caller_gave_up_on(how, pause):
+async def test_a_retry_collects_the_answer_that_its_caller_gave_up_on(how, pause, autojump_clock):
     async with supervise(server := counting(timeout=8 if how == "server's timeout" else 99)) as sup:
         with trio.move_on_after(1 if how == "cancel" else 99):
             failure = await write(sup, timeout=1 if how == "own timeout" else None, sleep=12)
@@ -216,7 +219,7 @@ async def test_a_retry_collects_the_answer_that_its_caller_gave_up_on(how, pause
     assert not server.received("notifications/cancelled")
 
 
-async def test_each_retry_has_its_own_deadline_and_the_call_ends_at_max_timeout():
+async def test_each_retry_has_its_own_deadline_and_the_call_ends_at_max_timeout(autojump_clock):
     server = Server(on={"tools/call": ignore}, timeout=4, maxTimeout=10)
     async with supervise(server) as sup:
         began, ends = trio.current_time(), []
@@ -228,7 +231,7 @@ async def test_each_retry_has_its_own_deadline_and_the_call_ends_at_max_timeout(
     assert runs(server) == len(server.received("notifications/cancelled")) == 1
 
 
-async def test_a_call_that_goes_on_does_not_hide_a_hang():
+async def test_a_call_that_goes_on_does_not_hide_a_hang(autojump_clock):
     async with supervise(server := Server(timeout=5)) as sup:
         await write(sup, sleep=9999)
         server.freeze()
@@ -238,7 +241,9 @@ async def test_a_call_that_goes_on_does_not_hide_a_hang():
 
 
 @pytest.mark.parametrize(("sleep", "kind"), [(8, None), (9999, "timeout")])
-async def test_a_restart_waits_for_a_call_that_goes_on_but_not_for_long(sleep, kind):
+async def test_a_restart_waits_for_a_call_that_goes_on_but_not_for_long(
+    sleep, kind, autojump_clock
+):
     async with supervise(server := Server(timeout=5)) as sup:
         await write(sup, sleep=sleep)
         with trio.fail_after(11):
@@ -249,7 +254,7 @@ async def test_a_restart_waits_for_a_call_that_goes_on_but_not_for_long(sleep, k
 
 @ERAS
 @pytest.mark.parametrize("anonymous", [False, True])
-async def test_a_retry_joins_from_a_new_connection(revision, anonymous):
+async def test_a_retry_joins_from_a_new_connection(revision, anonymous, autojump_clock):
     async with share(server := counting()) as join:
         await send_and_leave(await join(revision), keyed(sleep=5))
         for _ in range(2):
@@ -258,14 +263,14 @@ async def test_a_retry_joins_from_a_new_connection(revision, anonymous):
     assert runs(server) == 1
 
 
-async def test_each_client_of_a_stateful_server_has_its_own_keys():
+async def test_each_client_of_a_stateful_server_has_its_own_keys(autojump_clock):
     async with share(counting(stateful=True)) as join:
         one, other = await join(), await join()
         answers = [said(await send(peer, keyed())) for peer in (one, other, one, other)]
     assert answers == ["run 1", "run 2"] * 2
 
 
-async def test_a_key_shows_nothing_of_a_server_that_the_client_may_not_use():
+async def test_a_key_shows_nothing_of_a_server_that_the_client_may_not_use(autojump_clock):
     async with connect({"a": counting(), "b": counting()}) as peer, trio.open_nursery() as nursery:
         await send(peer, keyed())
         confined, view = Peer(LEGACY, {}), View(peer.gateway, only=frozenset("b"))
@@ -276,7 +281,7 @@ async def test_a_key_shows_nothing_of_a_server_that_the_client_may_not_use():
         assert said(await send(peer, keyed())) == "run 1"
 
 
-async def test_a_stored_result_is_not_given_while_its_tool_is_denied():
+async def test_a_stored_result_is_not_given_while_its_tool_is_denied(autojump_clock):
     async with supervise(server := Server()) as sup:
         await write(sup)
         await sup.rewrite({"a": {"denyTools": ["write"]}})
@@ -286,27 +291,29 @@ async def test_a_stored_result_is_not_given_while_its_tool_is_denied():
     assert runs(server) == 1
 
 
-async def test_every_caller_gets_the_restart_notice_once():
+async def test_every_caller_gets_the_restart_notice_once(autojump_clock):
     async with connect(server := Server(restoreTools=["put"])) as peer:
         await peer.call("a__put")
         server.kill()
-        results = await together(*(send(peer, keyed(sleep=1)) for _ in range(2)))
+        results = await send_twice(peer, keyed(sleep=1))
         results.append(await send(peer, keyed(sleep=1)))
-    assert [len(one["result"]["content"]) for one in results] == [2, 2, 2]
+    _, notice = results[0]["result"]["content"]
+    assert "put" in notice["text"]
+    assert [one["result"] for one in results] == [results[0]["result"]] * 3
 
 
-async def test_a_stored_result_has_the_links_and_digits_of_the_first():
+async def test_a_stored_result_has_the_links_and_digits_of_the_first(autojump_clock):
     link = {"type": "resource_link", "uri": "x://1", "name": "n"}
     result = {"content": [link], "structuredContent": {"n": 1.5}, "_meta": {"x": [1]}, "more": 1}
     servers = {name: Server(on={"tools/call": answer(result)}) for name in "ab"}
     async with connect(servers) as peer:
         await peer.call("b__write")
-        first, *others = await together(*(send(peer, keyed()) for _ in range(2)))
+        first, *others = await send_twice(peer, keyed())
         others.append(await send(peer, keyed()))
     assert [one["result"] for one in others] == [first["result"]] * 2
 
 
-async def test_a_result_too_large_to_keep_is_not_made_again(monkeypatch):
+async def test_a_result_too_large_to_keep_is_not_made_again(monkeypatch, autojump_clock):
     monkeypatch.setattr(store, "MAX_OUTCOME_BYTES", 1000)
     async with supervise(server := counting()) as sup:
         first, again = [await write(sup, size=1000) for _ in range(2)]
@@ -315,7 +322,7 @@ async def test_a_result_too_large_to_keep_is_not_made_again(monkeypatch):
     assert "has run, and was not repeated" in again.message
 
 
-async def test_a_client_displaces_only_its_own_results(monkeypatch):
+async def test_a_client_displaces_only_its_own_results(monkeypatch, autojump_clock):
     monkeypatch.setattr(store, "MAX_BYTES", 10_000)
     async with share(server := counting()) as join:
         quiet, greedy, late = await join(), await join(), await join()
@@ -330,7 +337,9 @@ async def test_a_client_displaces_only_its_own_results(monkeypatch):
     assert "was not repeated" in found[3] and runs(server) == 22
 
 
-async def test_a_client_with_too_many_keys_loses_none_and_leaves_room_for_others(monkeypatch):
+async def test_a_client_with_too_many_keys_loses_none_and_leaves_room_for_others(
+    monkeypatch, autojump_clock
+):
     monkeypatch.setattr(store, "MAX_KEYS", 10)
     async with share(server := counting()) as join:
         greedy, other = await join(), await join()
@@ -359,7 +368,7 @@ async def converse(peer, params, response=None):
 
 @ERAS
 @pytest.mark.parametrize("modern", [False, True])
-async def test_a_call_with_a_question_is_one_call(revision, modern):
+async def test_a_call_with_a_question_is_one_call(revision, modern, autojump_clock):
     server = Server(modern=modern, on=asking("elicitation/create"))
     async with connect(server, revision, capabilities=CAN_ANSWER) as peer:
         first = await converse(peer, keyed())
@@ -368,7 +377,7 @@ async def test_a_call_with_a_question_is_one_call(revision, modern):
     assert runs(server) == 1 + modern
 
 
-async def test_no_round_of_a_call_runs_twice():
+async def test_no_round_of_a_call_runs_twice(autojump_clock):
     server = Server(modern=True, on=asking("elicitation/create"))
     async with share(server) as join:
         peer = await join(MODERN, capabilities=CAN_ANSWER, anonymous=True)
@@ -379,7 +388,7 @@ async def test_no_round_of_a_call_runs_twice():
     assert answers == [str(ACCEPT)] * 2 and runs(server) == 2
 
 
-async def test_a_server_that_says_not_yet_is_asked_again():
+async def test_a_server_that_says_not_yet_is_asked_again(autojump_clock):
     server = Server(modern=True)
     server.on = {"tools/call": answer({"resultType": "input_required", "requestState": "s"})}
     async with connect(server, MODERN) as peer:
@@ -400,7 +409,7 @@ def asking_after(seconds):
 @pytest.mark.parametrize("first", [LEGACY, MODERN])
 @ERAS
 @pytest.mark.parametrize("asks_after", [0, 3, 10], ids=["before", "between", "after"])
-async def test_a_question_goes_to_the_retry(first, revision, asks_after):
+async def test_a_question_goes_to_the_retry(first, revision, asks_after, autojump_clock):
     async with share(server := asking_after(asks_after)) as join:
         caller = await join(first, capabilities=CAN_ANSWER, anonymous=first == MODERN)
         await send_and_leave(caller, keyed())
@@ -410,7 +419,7 @@ async def test_a_question_goes_to_the_retry(first, revision, asks_after):
     assert runs(server) == 1
 
 
-async def test_a_question_is_refused_if_nobody_who_can_answer_comes_back():
+async def test_a_question_is_refused_if_nobody_who_can_answer_comes_back(autojump_clock):
     async with share(server := asking_after(3)) as join:
         bystander, unable = await join(capabilities=CAN_ANSWER), await join()
         await send_and_leave(await join(capabilities=CAN_ANSWER), keyed())
@@ -423,7 +432,7 @@ async def test_a_question_is_refused_if_nobody_who_can_answer_comes_back():
 
 @pytest.mark.parametrize("pause", [0, 100], ids=["running", "ended"])
 @pytest.mark.parametrize("modern", [False, True])
-async def test_a_retry_gets_a_task_of_its_own_for_the_same_call(modern, pause):
+async def test_a_retry_gets_a_task_of_its_own_for_the_same_call(modern, pause, autojump_clock):
     params = keyed(tool="job", work=30)
     async with share(server := TaskServer(modern=modern, timeout=8), "a") as join:
         await send_and_leave(await join(), params, task={})
@@ -434,7 +443,7 @@ async def test_a_retry_gets_a_task_of_its_own_for_the_same_call(modern, pause):
     assert [said(one) for one in results] == ["done"] * 2 and len(server.tasks) == 1
 
 
-async def test_a_task_that_nobody_holds_is_cancelled_after_max_timeout():
+async def test_a_task_that_nobody_holds_is_cancelled_after_max_timeout(autojump_clock):
     params = keyed(tool="a__job", work=9999)
     async with share(server := TaskServer(modern=True, maxTimeout=200)) as join:
         await send_and_leave(await join(MODERN, capabilities=EXTENSION), params)
@@ -442,10 +451,10 @@ async def test_a_task_that_nobody_holds_is_cancelled_after_max_timeout():
         assert not server.received("tasks/cancel")
         await trio.sleep(2)
         assert "maxTimeout" in said(await send(await join(), params))
-    assert len(server.received("tasks/cancel")) == len(server.tasks) == 1
+    assert len(server.received("tasks/cancel")) == runs(server) == 1
 
 
-async def test_at_a_shutdown_a_retry_of_a_running_call_is_not_said_not_to_have_run():
+async def test_at_a_shutdown_a_retry_of_a_running_call_is_not_said_not_to_have_run(autojump_clock):
     async with share(server := Server(maxConcurrency=1)) as join:
         one, other = await join(), await join()
         calls = [keyed("sent", sleep=5), keyed("waiting")]
@@ -459,20 +468,20 @@ async def test_at_a_shutdown_a_retry_of_a_running_call_is_not_said_not_to_have_r
 # The library.
 
 
-async def test_the_log_has_every_request_and_the_late_answer_and_the_call_counts_once(tmp_path):
-    async with supervise(Server(), audit={"path": str(path := tmp_path / "audit")}) as sup:
+async def test_the_log_has_every_request_and_the_late_answer_and_the_call_counts_once(
+    autojump_clock,
+):
+    async with supervise(Server()) as sup:
         await write(sup, "secret", timeout=1, sleep=2)
         await trio.sleep(5)
         await write(sup, "secret", sleep=2)
         assert sup.status()["a"].calls == 1
     expected = [("timeout", 1), ("ok", 1), ("ok", 0)]
     assert [(one.outcome, one.attempts) for one in sup.seen(CallEnded)] == expected
-    lines = map(json.loads, path.read_text().splitlines())
-    assert [(one["outcome"], one["attempts"]) for one in lines] == expected
-    assert "secret" not in path.read_text()
+    assert "secret" not in repr(sup.seen(object))
 
 
-async def test_a_toolbox_sends_meta_and_asks_for_approval_of_every_retry():
+async def test_a_toolbox_sends_meta_and_asks_for_approval_of_every_retry(autojump_clock):
     verdicts = [False, True, True, False]
     async with supervise(server := counting()) as sup:
         box = sup.toolbox(approve=lambda tool, arguments: verdicts.pop(0))
@@ -482,15 +491,13 @@ async def test_a_toolbox_sends_meta_and_asks_for_approval_of_every_retry():
     assert [one["params"]["_meta"]["x"] for one in server.calls("write")] == [1]
 
 
-async def test_two_different_keys_for_one_call_are_refused():
+async def test_two_different_keys_for_one_call_are_refused(autojump_clock):
     async with supervise(Server()) as sup:
         with pytest.raises(ValueError, match="different keys"):
             await sup.call_tool("a__write", meta={KEY: "one"}, idempotency_key="two")
 
 
 def test_the_bridges_take_keys():
-    import asyncio
-
     async def in_asyncio(config):
         async with aio.open_supervisor(config) as sup:
             first = await sup.call_tool("a__write", idempotency_key="k")

@@ -7,6 +7,7 @@ from typing import Final
 import attrs
 
 from mcpsup.chaos.history import CallRecord, History, ProcessRecord
+from mcpsup.chaos.key_checker import broken_promises
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.events import CallEnded, CallResent, ServerEnded, StateChanged, Warned
 from mcpsup.observe.states import COMING_UP, TRANSITIONS, State
@@ -31,7 +32,11 @@ def check(history: History) -> list[Violation]:
     processes = {record.number: record for record in history.processes}
     violations = []
     for call in history.calls:
-        found = [*_ending(call, history), *_effects(call, history, processes)]
+        found = [one for request in call.requests or [call] for one in _ending(request, history)]
+        found += _effects(call, history, processes)
+        if call.requests:
+            effects = history.effects.get(call.number, [])
+            found += [("keys", what) for what in broken_promises(call, effects)]
         violations += [
             Violation(rule, call.server, f"call {call.number} {what}") for rule, what in found
         ]

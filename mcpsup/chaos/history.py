@@ -26,6 +26,8 @@ class CallRecord:
     # If its answer says so: which call that was for, and which process gave it.
     answer_for: int | None = None
     answer_by: int | None = None
+    # If it has an idempotency key: the requests with that key, which have the outcomes.
+    requests: list["CallRecord"] = attrs.Factory(list)
 
     def end(self, outcome: str, now: float) -> None:
         self.ended, self.outcomes = min(self.ended, now), (*self.outcomes, outcome)

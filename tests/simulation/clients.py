@@ -48,7 +48,7 @@ class SimulatedClient:
         if self.revision == MODERN:
             able = CAPABILITIES | (EXTENSION if params.keys() & {"task", "taskId"} else {})
             envelope = {META + "protocolVersion": MODERN, META + "clientCapabilities": able}
-            params = {**params, "_meta": envelope}
+            params = {**params, "_meta": envelope | params.get("_meta", {})}
         self.waiting[id], answers = trio.open_memory_channel(2)
         if record:
             self.records[id] = record

@@ -15,6 +15,7 @@ from mcpsup.routing.gateway import open_gateway
 from mcpsup.sidecar.client_view import View
 from mcpsup.supervision.caller import Client
 from tests.simulation.clients import SimulatedClient
+from tests.simulation.retries import Retries
 from tests.simulation.servers import SimulatedServer
 from tests.support.memory import MODERN, tool
 
@@ -59,6 +60,7 @@ class World:
             self.servers[name] = SimulatedServer(name, self, **settings)
         configs = dict(self.config().servers)
         self.history = History(configs=configs, slack=1e-6)
+        self.retries = Retries(self, seed)
 
     def config(self):
         return testing.config(
@@ -80,6 +82,7 @@ class World:
                 self.clients = [SimulatedClient(self, sole or Client(), is_rough=bool(sole))]
                 self.clients += [SimulatedClient(self, one, is_rough=True) for one in others]
                 await self.weather_the_storm()
+                await self.retries.retry_all()
                 await self.expect_convergence()
                 for client in self.clients:
                     client.session.close()
@@ -131,6 +134,7 @@ class World:
                 nursery.start_soon(live, client)
             if len(self.clients) > 1 and self.chance.random() < 0.5:
                 nursery.start_soon(visit)
+            nursery.start_soon(self.retries.keep_busy, STORM)
             while self.troubles and trio.current_time() < STORM:
                 await trio.sleep(self.chance.choice([0, 0.1, 1, 3, 5]))
                 server = self.servers[self.chance.choice("ab")]

@@ -236,7 +236,8 @@ def judge(record, answer):
 
 def outcome_of(answer):
     """Of a response, or of a modern task that has ended."""
-    if answer.get("status") == "cancelled":
+    is_withdrawn = answer.get("error", {}).get("message") == "it was cancelled"  # a legacy task
+    if answer.get("status") == "cancelled" or is_withdrawn:
         return "cancelled"
     if kind := answer.get("error", {}).get("data", {}).get("kind"):
         return kind

@@ -98,3 +98,8 @@ def with_subject(method: str, params: Json, kind: Kind, name: str) -> Json:
     if method == "completion/complete":
         return {**params, "ref": {**params["ref"], kind.key: name}}
     return {**params, kind.key: name}
+
+
+def is_private(notification: str) -> bool:
+    """Whether it may hold the data of whoever caused it."""
+    return notification == "notifications/message" or is_unknown(notification)

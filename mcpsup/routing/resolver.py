@@ -173,9 +173,10 @@ class Resolver:
         is_helped = kind is not RESOURCES and (
             catalog.count(kind) <= _SMALL_CATALOG or self._suggestions.take(trio.current_time())
         )
+        entries = catalog.entries(kind, request.server) if is_helped else []
         names = (
             entry.own if request.server else entry.exposed
-            for entry in (catalog.entries(kind, request.server) if is_helped else [])
+            for entry in self._table.as_listed(kind, entries, request.era, request.client)
             if request.client.sees(entry.server) and not apps.is_app_only(entry.item)
         )
         message = f"Unknown {kind.noun} {quoted(target)}.{suggestion(target, names)}"

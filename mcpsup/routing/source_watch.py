@@ -63,13 +63,18 @@ class SourceWatch:
         self._put_off: dict[str, float] = {}  # files, each with the time of its restart
         self._restless: set[str] = set()  # the files whose latest change restarted nothing
         self._said: set[str] = set()
-        self._was_starting = self._actor.state in COMING_UP
+        self._was_starting = self._is_starting
         self._start_ended = -math.inf
 
     def on_server_change(self) -> None:
         if self._was_starting:
             self._start_ended = time.time() - _FILE_CLOCK_LAG
-        self._was_starting = self._actor.state in COMING_UP
+        self._was_starting = self._is_starting
+
+    @property
+    def _is_starting(self) -> bool:
+        """Also if it is a replacement that starts."""
+        return not self._actor.states.isdisjoint(COMING_UP)
 
     def stop(self) -> None:
         self._scope.cancel()
@@ -128,7 +133,7 @@ class SourceWatch:
         return scan
 
     def _on_changes(self, old: dict[str, Stamp], new: dict[str, Stamp]) -> None:
-        is_starting = self._actor.state in COMING_UP and self._actor.status().pid is not None
+        is_starting = self._is_starting and self._actor.status().pid is not None
         start_ended, causes = math.inf if is_starting else self._start_ended, []
         changed = _differing(old, new)
         # Files that come and go count as one for each folder, since a server may name each anew.

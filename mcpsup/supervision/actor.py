@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
 import trio
@@ -168,8 +168,8 @@ class Actor:
             case messages.SetRoots(roots):
                 children.set_roots(roots)
             case messages.FiltersChanged():
-                for child in list(children):
-                    child.refuse_forbidden()
+                for pool in children.pools:
+                    pool.refuse_forbidden()
 
     @property
     def _shared(self) -> Child:
@@ -185,8 +185,7 @@ class Actor:
     @property
     def states(self) -> set[State]:
         """Those of all its children. One that has been replaced is stopping."""
-        leaving = any(pool.leaving for pool in self._children.pools)
-        return _states(self._children) | ({State.STOPPING} if leaving else set())
+        return self._children.states
 
     @property
     def failed_replacement(self) -> Failure | None:
@@ -219,8 +218,10 @@ class Actor:
             return self.ended.is_set()
         if self._shared.config.is_off:
             return self.state in OFF
-        states = _states(self._children.shared)
-        return states.isdisjoint(COMING_UP) and State.STOPPING not in states
+        pool = self._children.shared
+        return pool.states.isdisjoint(COMING_UP) and all(
+            child.state is not State.STOPPING for child in pool.members
+        )
 
     @property
     def has_mail(self) -> bool:
@@ -342,11 +343,6 @@ class Actor:
             last_failure=self.last_failure or (pin.failure if pin else None),
             fallback=pin.resolution.date if pin else None,
         )
-
-
-def _states(children: Iterable[Child]) -> set[State]:
-    """Nobody waits for the tries that follow a cooldown."""
-    return {State.FAILED if child.was_given_up else child.state for child in children}
 
 
 def _pids(children: list[Child]) -> tuple[int, ...]:

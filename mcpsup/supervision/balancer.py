@@ -49,7 +49,7 @@ class Balancer:
             return
         with self._held():
             while waiting := self._oldest_movable():
-                free = (one for one in self._replicas if _is_open(one) and not one.queue.waiting)
+                free = (one for one in self._ready() if not one.queue.waiting)
                 taker = min((one for one in free if one.queue.has_room), key=_load, default=None)
                 if taker is None:
                     return
@@ -62,7 +62,7 @@ class Balancer:
             return
         with self._held():
             if any(one is not child for one in self._taking_calls()):
-                for submit in child.queue.hand_over(lambda call: call.task is None):
+                for submit in child.queue.hand_over(lambda call: is_leaving or call.task is None):
                     others = (one for one in self._taking_calls() if one is not child)
                     (self._least_busy() or min(others, key=_load)).admit(submit)
 
@@ -82,8 +82,16 @@ class Balancer:
 
     def _least_busy(self) -> Child | None:
         """Of those that can send now, or else of those that are ready."""
-        ready = [one for one in self._replicas if isinstance(one.phase, phases.Ready)]
+        ready = self._ready()
         return min([one for one in ready if one.queue.has_room] or ready, key=_load, default=None)
+
+    def _ready(self) -> list[Child]:
+        """Without those that lack a setup call which another has, as after a one-time code."""
+        lacking = {
+            one: one.worker.setup.lacking for one in self._replicas if _is_open(one) and one.worker
+        }
+        least = min(lacking.values(), default=0)
+        return [one for one, count in lacking.items() if count == least]
 
     def _taking_calls(self) -> list[Child]:
         return [one for one in self._replicas if one.takes_calls]

@@ -72,7 +72,7 @@ class CallQueue:
         self._tasks_due = math.inf
         self._generation = 0  # how many workers have been attached
         self._notices = RestartNotices(config.name)
-        self._progress = BacklogProgress()
+        self.progress = BacklogProgress()  # its own, unless it is one of a server's sessions
         self._watchers = trio.lowlevel.ParkingLot()
         self.sent: SentCalls | None = None  # while a worker is attached
         self.last_used = trio.current_time()
@@ -264,7 +264,7 @@ class CallQueue:
 
     def _on_progress(self, report: Progressed) -> None:
         call = report.call
-        self._progress.note_report(trio.current_time())
+        self.progress.note_report(trio.current_time())
         call.timeout.renew()  # the timer looks again when the old deadline comes
         if call.note_progress(as_number(report.progress["progress"]) or 0, report.request_id):
             call.reply.report_progress(report.progress)
@@ -319,7 +319,7 @@ class CallQueue:
             if self.sent is not None and (exchange := self.sent.running.get(call)):
                 call.timeout.extend(self.sent.last_progress(exchange))
             else:
-                call.timeout.extend(self._progress.ahead_of(math.inf, is_read=False))
+                call.timeout.extend(self.progress.ahead_of(math.inf, is_read=False))
         return call.timeout.deadline > now
 
     def _outlives_deadline(self, call: Call) -> bool:
@@ -430,13 +430,13 @@ class CallQueue:
         """Begin to send. Calls wait while `accepts_calls()` is false, until an `Unblocked`."""
         self.sent = SentCalls(
             connection,
-            self._progress,
+            self.progress,
             is_remote=bool(self._config.url),
             times_own_calls=self._context.policy.times_own_calls,
         )
         self._accepts_calls, self._setup = accepts_calls, setup
         self._inspect_answer = inspect_answer
-        self._progress.note_new_process()
+        self.progress.note_new_process()
         self._generation += 1
         self.served, self.last_used = False, trio.current_time()
         self._send_waiting()

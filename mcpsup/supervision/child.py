@@ -67,7 +67,8 @@ class ChildOwner(Struct, frozen=True):
     on_change: Callable[["Child"], None]  # of the phase
     # Its start has come to an end, good or bad, and its waiting calls may yet be moved.
     on_start: Callable[["Child", Failure | None], None]
-    on_crash: Callable[["Child"], None]  # it is given up, and its waiting calls may yet be moved
+    # It gets no other worker, by plan or not, and its waiting calls may yet be moved.
+    on_crash: Callable[["Child", bool], None]
     on_too_large: Callable[["Child", str], None]  # it wants a successor, for this cause
     modern_taker: Callable[[], Callable[[messages.Submit], None] | None]
     publish: Callable[["Child", Refresh], None]
@@ -274,7 +275,7 @@ class Child:
             case messages.AnsweredLate() if self.queue.sent is not None:
                 self.queue.sent.note_late_answer(news, self.config.timeout)
             case messages.Listed():
-                self.subscriptions.restore(news.connection, news.restored)
+                self.subscriptions.restore(news.connection, news.restored, is_final=news.is_final)
             case messages.BecameReady():
                 self._owner.on_start(self, None)
                 self.step(events.WorkerReady())
@@ -346,10 +347,8 @@ class Child:
         self.was_given_up = is_retrying or self.state is State.FAILED
         for action in to_do:
             self._tell(action) if isinstance(action, actions.Report) else self._perform(action)
-        if isinstance(event, events.WorkerEnded | events.Broken) and not (
-            was_ending or self.takes_calls
-        ):
-            self._owner.on_crash(self)
+        if isinstance(event, events.WorkerEnded | events.Broken) and not self.takes_calls:
+            self._owner.on_crash(self, was_ending)
         if self.phase != old:
             self._on_new_phase(previous)
 
@@ -381,6 +380,8 @@ class Child:
         self.start_duration = trio.current_time() - worker.launched
         is_shared = self._context.sole_client is None and not self.config.stateful
         self._shares_limit = is_shared and self.config.is_remote
+        if self._shares_limit:
+            self.queue.progress = self._parent.limit.progress
         self._notifications.flush(connection)
         within_limit = partial(self._accepts_within_limit, worker)
         accepts_calls = within_limit if self._shares_limit else worker.accepts_calls

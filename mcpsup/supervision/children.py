@@ -1,5 +1,6 @@
 """Which pool serves a call: the one that all share, one for an era, or a client's own."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Final
 
@@ -12,6 +13,7 @@ from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed
 from mcpsup.observe.events import Warned
+from mcpsup.observe.states import State
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import Era
 from mcpsup.supervision import call_failures
@@ -67,6 +69,8 @@ class Children:
         )
         self._own: dict[Client, Pool] = {}
         self._leaving: dict[Pool, None] = {}
+        self._states: dict[Pool, set[State]] = {}
+        self._state_counts = Counter[State]()
         self.shared = Pool(
             config, context, services, self._owner, self._clients(config), known=known
         )
@@ -87,6 +91,11 @@ class Children:
     def size(self) -> int:
         """How many there are, with those on their way out. A client's own pool counts as one."""
         return sum(pool.size for pool in self._shared_pools) + len(self._own) + len(self._leaving)
+
+    @property
+    def states(self) -> set[State]:
+        """Those of them all. One that is on its way out is stopping."""
+        return set(+self._state_counts)
 
     @property
     def are_retired(self) -> bool:
@@ -120,10 +129,10 @@ class Children:
             raise call_failures.did_not_run(config.name, why)
         if (own := self._own.get(client)) is None and not config.stateful:
             self.eras.meet(era := era or client.era, is_call=True)
+        if own is not None and (shared.lead.takes_calls or own.lead.state is State.READY):
+            return own
         if not shared.lead.takes_calls:
             return shared
-        if own is not None:
-            return own
         usual = self.eras.pool_for(era or client.era)
         has_session = config.is_remote and usual.has_session and not client.anonymous
         return self._start_own(client) if config.stateful or has_session else usual
@@ -137,6 +146,9 @@ class Children:
             self.eras.try_again()
             for pool in self.pools:
                 pool.step(command)
+            is_cut = isinstance(command, events.Stop) and not command.drain
+            for pool in list(self._leaving) if is_cut else ():
+                pool.step(events.Retire("none"))
 
     def reconfigure(self, config: ServerConfig, *, may_overlap: bool) -> None:
         for client, pool in list(self._own.items()):
@@ -214,7 +226,7 @@ class Children:
         return Pool(config, self._context, self._services, self._owner, clients, role=role)
 
     def _start_own(self, client: Client) -> Pool:
-        config = _for_one_client(self.shared.config)
+        config = _for_one_client(self.shared.working_config)
         if len(self._own) >= (MAX_COPIES if config.stateful else MAX_SESSIONS):
             self._make_room()
         clients = ClientRegistry(config.name, client, [client], self._roots)
@@ -226,6 +238,7 @@ class Children:
         pool = Pool(config, self._context, services, self._owner, clients, role=role)
         self._own[client] = pool
         pool.step(events.Start())
+        pool.config = _for_one_client(self.shared.config)
         if self.shared.lead.start_duration is None:  # or a saved catalog would stay as it is
             self.shared.step(events.Wake(list_only=True))
         return pool
@@ -250,8 +263,12 @@ class Children:
     # What the pools report.
 
     def _on_change(self, pool: Pool) -> None:
+        self._state_counts.subtract(self._states.pop(pool, ()))
         if pool.is_retired:
             self._leaving.pop(pool, None)
+        else:
+            self._states[pool] = {State.STOPPING} if pool in self._leaving else pool.states
+            self._state_counts.update(self._states[pool])
         self._news.on_change()
 
     def _on_start(self, pool: Pool, child: Child, failure: Failure | None) -> None:

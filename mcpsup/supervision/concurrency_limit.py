@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from mcpsup.supervision.backlog_progress import BacklogProgress
 from mcpsup.supervision.call_queue import CallQueue
 
 
@@ -11,6 +12,9 @@ class ConcurrencyLimit:
     def __init__(self) -> None:
         self._loads: dict[CallQueue, int] = {}
         self._total = 0
+        self.progress = (
+            BacklogProgress()
+        )  # an answer in one session renews the calls behind it in all
         self._line: dict[CallQueue, Callable[[], None]] = {}
         self._turn: CallQueue | None = None
 

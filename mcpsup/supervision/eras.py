@@ -76,8 +76,9 @@ class Eras:
             self._start_second(other)
 
     def _start_second(self, era: Era) -> None:
-        self.second = self._new(in_era(self._shared.config, era))
+        self.second = self._new(in_era(self._shared.working_config, era))
         self.second.step(events.Start())
+        self.second.config = in_era(self._shared.config, era)
 
     def drop_second(self) -> Pool | None:
         """No other is started until `try_again`, nor ever if the server has refused its era."""

@@ -143,6 +143,7 @@ class Listed(Struct, frozen=True):
 
     connection: Connection
     restored: trio.Event
+    is_final: bool  # or it is asked again after its setup, since a subscription may need a login
 
 
 class BecameReady(Struct, frozen=True):

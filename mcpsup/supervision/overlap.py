@@ -1,7 +1,8 @@
-"""`restart.overlap`: a child is replaced by one that has come up beside it, or not at all."""
+"""`restart.overlap`: children are replaced by ones that have come up beside them, or not at all."""
 
 import math
 from collections.abc import Callable
+from typing import Final
 
 import attrs
 import trio
@@ -17,6 +18,8 @@ from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.transports.base import Failure
 
+_FIRST_PROBE: Final = 0.2  # in place of `health.interval`
+
 
 class _Replacement(Struct):
     """A successor's start. Until it has taken over, no call or list of its own is used."""
@@ -28,7 +31,7 @@ class _Replacement(Struct):
 
 
 class Overlap:
-    """Keeps the successors of one pool's members."""
+    """Keeps the successors of one pool's members. They take over together, or none does."""
 
     def __init__(
         self,
@@ -53,7 +56,8 @@ class Overlap:
         elif old.negotiator.may_speak("modern"):
             new.negotiator.note_modern()
         self.successors[new], self.failure = _Replacement(old, config, drain), None
-        new.step(events.Start())
+        stays_lazy = old.state is State.IDLE and config.start == "lazy"
+        new.step(events.Configured() if stays_lazy else events.Start())
 
     def begin_for_memory(self, old: Child, cause: str) -> None:
         """After one that has failed, the next waits for the cooldown."""
@@ -77,22 +81,26 @@ class Overlap:
             del self.successors[new]
             self._let_go(new, events.Retire("none"))
 
+    def cancel_all(self) -> None:
+        successors, self.successors = self.successors, {}
+        for new in successors:
+            self._let_go(new, events.Retire("none"))
+
     def hold(self, new: Child, refresh: Refresh) -> None:
         if new in self.successors and refresh.items is not None:
             self.successors[new].lists[refresh.kind] = refresh
 
-    def on_change(self, new: Child) -> Child | None:
-        """Returns the child whose place this one is now ready to take."""
-        if (replacement := self.successors.get(new)) is None or new.state is State.STARTING:
-            return None
-        old = replacement.old
-        if new.state is State.READY:
-            return old
-        self.failure = old.last_failure = new.last_failure
-        self._memory_retry_at = trio.current_time() + old.config.restart.cooldown
-        self._warn(old, "its replacement did not come up, so it goes on as it was")
-        self.cancel(old)
-        return None
+    def review(self) -> list[tuple[Child, Child]]:
+        """Returns each old child with its successor, once all are ready to take over."""
+        if failed := next((one for one in self.successors if _has_failed(one)), None):
+            old = self.successors[failed].old
+            self.failure = old.last_failure = failed.last_failure
+            self._memory_retry_at = trio.current_time() + old.config.restart.cooldown
+            self._warn(old, "its replacement did not come up, so it goes on as it was")
+            self.cancel_all()
+        if not all(map(_has_proved_itself, self.successors)):
+            return []
+        return [(one.old, new) for new, one in self.successors.items()]
 
     def take_over(self, old: Child, new: Child, publish: Callable[[Refresh], None]) -> None:
         replacement = self.successors.pop(new)
@@ -113,5 +121,25 @@ class Overlap:
 
 
 def _on_trial(config: ServerConfig) -> ServerConfig:
-    """It gets one start."""
-    return attrs.evolve(config, standby=False, restart=attrs.evolve(config.restart, policy="never"))
+    """It gets one start, and its health tool is called at once."""
+    health = config.health
+    return attrs.evolve(
+        config,
+        standby=False,
+        idle_stop=None,
+        max_memory=None,
+        restart=attrs.evolve(config.restart, policy="never"),
+        health=attrs.evolve(health, interval=_FIRST_PROBE) if health.tool else health,
+    )
+
+
+def _has_failed(new: Child) -> bool:
+    is_unstarted = new.state is State.STOPPED and new.last_failure is None
+    return not is_unstarted and new.state not in (State.STARTING, State.READY, State.RESTARTING)
+
+
+def _has_proved_itself(new: Child) -> bool:
+    """A client that gives its roots only with a call would keep it waiting for ever."""
+    if new.state is not State.READY or new.worker is None:
+        return False
+    return new.clients.asks_roots_in_calls or new.worker.is_known_to_work

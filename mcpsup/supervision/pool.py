@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import ServerConfig
-from mcpsup.observe.states import RUNNING, State
+from mcpsup.observe.states import RUNNING, TAKES_CALLS, State
 from mcpsup.supervision import messages
 from mcpsup.supervision.balancer import Balancer
 from mcpsup.supervision.child import Child, ChildContext, ChildOwner
@@ -65,6 +65,7 @@ class Pool:
         self._owner = owner
         self._role = role
         self._leaving: dict[Child, None] = {}
+        self._is_changing = False
         self.members = [self._new_child(config, known) for _ in range(config.replicas)]
         self.lead = self.members[0]  # gives the pool its state
         self._balancer = Balancer(self.members)
@@ -89,6 +90,19 @@ class Pool:
             return False
         return all(isinstance(child.phase, phases.Retired) for child in self)
 
+    @property
+    def states(self) -> set[State]:
+        """Those of its children. One that has been replaced is stopping."""
+        # Nobody waits for the tries that follow a cooldown.
+        states = {State.FAILED if child.was_given_up else child.state for child in self.members}
+        states |= {State.STARTING} if self.overlap.successors else set()
+        return states | ({State.STOPPING} if self._leaving else set())
+
+    @property
+    def working_config(self) -> ServerConfig:
+        """The wanted one, unless that has failed to replace another."""
+        return self.lead.config if self.overlap.failure else self.config
+
     def choose(self, request: CallRequest) -> Child:
         return self.lead if len(self.members) == 1 else self._balancer.choose(request) or self.lead
 
@@ -106,6 +120,9 @@ class Pool:
     def step(self, event: events.Command | events.Configured) -> None:
         is_for_lists = isinstance(event, events.Wake) and event.list_only
         with self._together():
+            if isinstance(event, events.Restart) and self._can_overlap():
+                self._replace_all(drain=event.drain)
+                return
             for child in [self.lead] if is_for_lists else list(self.members):
                 self._step(child, event)
             if isinstance(event, events.Stop | events.Retire):
@@ -115,15 +132,21 @@ class Pool:
         self.config = config
         with self._together():
             self._shrink()
-            for child in list(self.members):
-                is_upgrade = may_overlap and config.launch != child.config.launch
-                if is_upgrade and self._can_overlap(child):
-                    self.overlap.begin(child, config, drain=True)
-                    child.refuse_forbidden()
-                else:
+            is_upgrade = any(config.launch != child.config.launch for child in self.members)
+            if is_upgrade and may_overlap and self._can_overlap():
+                self._grow()
+                self._replace_all(drain=True)
+            else:
+                self.overlap.failure = None
+                for child in list(self.members):
                     self.overlap.reconfigure(child, config)
-            self._grow()
+                self._grow()
+            self.refuse_forbidden()
         self._name_members()
+
+    def refuse_forbidden(self) -> None:
+        for child in (*self.members, *self._leaving):
+            child.refuse_forbidden()
 
     def reopen(self) -> None:
         with self._together():
@@ -133,30 +156,41 @@ class Pool:
     @contextlib.contextmanager
     def _together(self) -> Iterator[None]:
         """No call must slip past a change, to a member that has yet to hear of it."""
-        with self._balancer.paused():
-            yield
-        self._owner.on_change(self)
+        was_changing, self._is_changing = self._is_changing, True
+        try:
+            with self._balancer.paused():
+                yield
+        finally:
+            self._is_changing = was_changing
+        self._review()
 
     def _step(self, child: Child, event: events.Command | events.Configured) -> None:
-        if isinstance(event, events.Restart) and self._can_overlap(child):
-            self.overlap.begin(child, self.config, drain=event.drain)
-            return
         is_start = isinstance(event, events.Restart) or (
-            isinstance(event, events.Start) and child.state not in RUNNING
+            isinstance(event, events.Start) and self.lead.state not in TAKES_CALLS
         )
         if is_start or isinstance(event, events.Stop | events.Retire):
-            self.overlap.cancel(child)
-        if is_start and child.config is not self.config:  # no process is left to keep the old for
-            child.reconfigure(self.config)
+            self.overlap.cancel_all()
+            self.overlap.failure = None
+        if is_start and child.config != self.config:  # no process is left to keep the old for
+            for member in list(self.members):
+                member.reconfigure(self.config)
         child.step(event)
-        if isinstance(event, events.Stop) and child.config is not self.config:
+        if isinstance(event, events.Stop) and child.config != self.config:
             child.reconfigure(self.config)
 
-    def _can_overlap(self, child: Child) -> bool:
-        config = self.config
-        is_same_kind = config.stateful == child.config.stateful
+    def _can_overlap(self) -> bool:
+        """Whether a launch that works is to be kept until its replacement is up."""
+        config, lead = self.config, self.lead
         is_wanted = config.restart.overlap and not (config.is_off or config.problem)
-        return is_wanted and is_same_kind and isinstance(child.phase, phases.Ready)
+        is_resting = isinstance(lead.phase, phases.Idle) and lead.start_duration is not None
+        is_upgrade = config.launch != lead.config.launch
+        works = isinstance(lead.phase, phases.Ready) or (is_resting and is_upgrade)
+        return is_wanted and works and config.stateful == lead.config.stateful
+
+    def _replace_all(self, *, drain: bool) -> None:
+        self.overlap.cancel_all()
+        for child in self.members:
+            self.overlap.begin(child, self.config, drain=drain)
 
     def _end_leaving(self, command: events.Stop | events.Retire) -> None:
         """Those that are finishing their calls are cut off too."""
@@ -168,7 +202,8 @@ class Pool:
 
     def _shrink(self) -> None:
         while len(self.members) > self.config.replicas:
-            self.overlap.cancel(child := self.members.pop())
+            self.members.remove(child := max(reversed(self.members), key=_rank))
+            self.overlap.cancel(child)
             self._choose_lead()
             self._balancer.rescue(child, is_leaving=True)
             self._let_go(child, events.Retire("running" if child.queue.waiting == 0 else "all"))
@@ -199,43 +234,62 @@ class Pool:
             self._modern_taker,
             self._publish,
         )
-        return Child(
+        child = Child(
             config, self._context, self._services, owner, self.clients, self.subscriptions, known
         )
+        child.on_handled = self._on_successors_news  # until it is a member
+        return child
 
     def _let_go(self, child: Child, retire: events.Retire) -> None:
         self._leaving[child] = None
+        child.on_handled = self._on_leavers_news
         child.step(retire)
         self._on_change(child)
 
     def _choose_lead(self) -> None:
-        def rank(child: Child) -> int:
-            return _RANKS.index(child.state) if child.state in _RANKS else len(_RANKS)
-
         # Replicas that keep failing do so out of step, and some are always on their next try.
         is_hopeless = all(child.was_given_up for child in self.members)
         failed = [child for child in self.members if is_hopeless and child.state is State.FAILED]
-        self.lead = min(failed or self.members, key=rank)
+        self.lead = min(failed or self.members, key=_rank)
 
     # What its children tell it.
 
     def _on_change(self, child: Child) -> None:
         if isinstance(child.phase, phases.Retired):
             self._leaving.pop(child, None)
-        if (old := self.overlap.on_change(child)) is not None:
-            self._take_over(old, child)
+        self._review()
+
+    def _on_successors_news(self, child: Child, message: messages.ChildMessage) -> None:
+        if isinstance(message, messages.FromWorker):
+            self._review()
+
+    def _on_leavers_news(self, child: Child, message: messages.ChildMessage) -> None:
+        """It sends nothing more, so a call that is to be sent again goes to a member."""
+        if child.queue.waiting:
+            self._balancer.rescue(child, is_leaving=True)
+
+    def _review(self) -> None:
+        if self.overlap.successors and not self._is_changing:
+            self._is_changing = True
+            try:
+                with self._balancer.paused():
+                    self._take_over(self.overlap.review())
+            finally:
+                self._is_changing = False
         self._choose_lead()
         self._balancer.balance()
         self._owner.on_change(self)
 
-    def _take_over(self, old: Child, new: Child) -> None:
-        self._note_session(new)
-        self.members[self.members.index(old)] = new
-        self._choose_lead()
-        self._name_members()
-        self._services.stats.restarts += 1
-        self.overlap.take_over(old, new, partial(self._owner.publish, self))
-        self._owner.on_start(self, new, None)
+    def _take_over(self, pairs: list[tuple[Child, Child]]) -> None:
+        for old, new in pairs:
+            self._note_session(new)
+            self.members[self.members.index(old)] = new
+            self._choose_lead()
+            self._name_members()
+            self._services.stats.restarts += 1
+            self.overlap.take_over(old, new, partial(self._owner.publish, self))
+        if pairs:
+            self._owner.on_start(self, self.lead, None)
 
     def _on_start(self, child: Child, failure: Failure | None) -> None:
         if child not in self.members:
@@ -256,8 +310,10 @@ class Pool:
             for submit in sorted(chain(*waiting), key=lambda one: one.request.created):
                 self._owner.resubmit(submit)
 
-    def _on_crash(self, child: Child) -> None:
-        if child in self.members:
+    def _on_crash(self, child: Child, was_ending: bool) -> None:
+        if child in self._leaving:
+            self._balancer.rescue(child, is_leaving=True)
+        elif child in self.members and not was_ending:
             self._balancer.rescue(child)
 
     def _on_too_large(self, child: Child, cause: str) -> None:
@@ -274,3 +330,7 @@ class Pool:
         else:
             self.overlap.hold(child, replace(refresh))
             refresh.done.set()
+
+
+def _rank(child: Child) -> int:
+    return _RANKS.index(child.state) if child.state in _RANKS else len(_RANKS)

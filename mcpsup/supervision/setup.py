@@ -8,6 +8,7 @@ import contextlib
 import math
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Any, Final
 
 import attrs
@@ -60,7 +61,7 @@ class ProcessSetup:
 
     def __init__(self, config: ServerConfig, parent: SetupContext) -> None:
         self.config = config
-        self._calls = SetupCalls(parent.running)
+        self._calls = SetupCalls(partial(_plain_calls, parent.running))
         self._parent = parent
         self._log = parent.log
         self._rules = parent.rules
@@ -89,6 +90,11 @@ class ProcessSetup:
         tools = [*self._first_tools, *(one.tool for one in calls if one in self._applied)]
         missing = [one.tool for one in calls if one not in self._applied]
         return Restored(tuple(dict.fromkeys(tools)), tuple(missing))
+
+    @property
+    def lacking(self) -> int:
+        """How many remembered calls it has not had."""
+        return sum(one not in self._applied for one in self._log.calls)
 
     def restored_before(self, call: Call, exchange: Exchange) -> Restored:
         """For the notice in this call's result. A setup call that succeeds makes up for its own."""
@@ -141,6 +147,11 @@ class ProcessSetup:
 
     def has_caused(self, about: Exchange | None) -> bool:
         return self._calls.is_own(about)
+
+    def may_tell_of_a_client(self, about: Exchange | None) -> bool:
+        """Whether a notification may be about one client's call that is repeated for several."""
+        is_repeating = isinstance(self._step, RememberedCall) and self._parent.clients.sole is None
+        return is_repeating and (about is None or self.has_caused(about))
 
     def fails_for_question(self, method: str, about: Exchange | None) -> bool:
         """Whether a setup call has asked this, and so has failed."""
@@ -213,6 +224,9 @@ class ProcessSetup:
     def note_result(self, call: Call, exchange: Exchange) -> None:
         if exchange.result.get("isError") or not self._is_setup(call):
             return
+        unapplied = (one for one in self._log.calls if one not in self._applied)
+        if any(one.tool == call.route.name and one.sent_at > exchange.sent_at for one in unapplied):
+            return  # a later call has ended first, on another process, and this one is to follow it
         remembered = RememberedCall(
             call.route.name,
             codec.encode(call.route.params.get("arguments") or {}),
@@ -321,10 +335,11 @@ class ProcessSetup:
     def _is_free(self) -> bool:
         """A client's setup call must end first, or nobody could tell which of the two came last.
 
-        A question could not be told from that of another client's call, either.
+        Its questions and logs could not be told from those of another client's call, either.
         """
         running, call = self._parent.running(), self._next()
-        is_full = sum(one.task is None for one in running) >= self.config.max_concurrency
+        limit = self.config.max_concurrency if self._parent.clients.sole else 1
+        is_full = sum(one.task is None for one in running) >= limit
         return not running or not (
             is_full or (call and call.asked) or any(map(self._is_setup, running))
         )
@@ -355,3 +370,8 @@ class ProcessSetup:
             raise
         self._step = None
         return result
+
+
+def _plain_calls(running: Callable[[], list[Call]]) -> list[Call]:
+    """A task's messages name it."""
+    return [one for one in running() if one.task is None]

@@ -28,7 +28,8 @@ class Subscriptions:
         self._by_client: dict[Client, dict[str, set[str]]] = {}  # the same, the other way round
         self._requests: Counter[tuple[str, Client]] = Counter()  # that have not failed
         self._forwarded_listens = ForwardedListens()
-        self._connections: dict[Connection, None] = {}  # one for each replica or successor
+        # One for each replica or successor, with the URIs that it got back before its setup.
+        self._connections: dict[Connection, set[str]] = {}
         self._listening: Connection | None = None  # the one that has the forwarded listens
 
     @property
@@ -99,23 +100,26 @@ class Subscriptions:
         for connection in self._open() if levels else ():
             connection.subscriptions.set_level(min(levels, key=severity))
 
-    def restore(self, connection: Connection, restored: trio.Event) -> None:
+    def restore(self, connection: Connection, restored: trio.Event, *, is_final: bool) -> None:
         """Tell a new worker's server of them all, and set `restored` when it has answered."""
-        unanswered = set(self._subscribers)
+        done = self._connections.get(connection, set())
+        unanswered = self._subscribers.keys() - done
 
         def on_done(exchange: Exchange) -> None:
             unanswered.discard(uri := exchange.params["uri"])
-            if exchange.error is not None:
+            if exchange.error is None:
+                done.add(uri)
+            elif is_final:
                 connection.warn(f"could not subscribe to {uri} again: {exchange.error}")
             if not unanswered:
                 restored.set()
 
         if connection.is_closed:
             return
-        self._connections[connection] = None
+        self._connections[connection] = set() if is_final else done
         self.update_log_level()
         self._keep_listening()
-        for uri in self._subscribers:
+        for uri in [one for one in self._subscribers if one in unanswered]:
             connection.start(Exchange("resources/subscribe", {"uri": uri}, on_done))
         if not unanswered:
             restored.set()

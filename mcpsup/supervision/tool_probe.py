@@ -72,7 +72,9 @@ class ToolProbe:
             if _is_no_verdict(probe):
                 continue
             if probe.is_done and probe.error is None and not error_matching.is_error_result(probe):
-                self._misses, self.has_passed = 0, True
+                self._misses, had_passed, self.has_passed = 0, self.has_passed, True
+                if not had_passed:  # a successor's takeover waits for that
+                    self._owner.on_drained()
                 continue
             self._misses += 1
             self._owner.on_miss(probe.method)
@@ -90,8 +92,7 @@ class ToolProbe:
 
     def withholds(self, method: str, about: Exchange | None) -> bool:
         """Whether a notification may be the probe's own, so that no client is to get it."""
-        is_private = method == "notifications/message" or methods.is_unknown(method)
-        if not is_private or not self._may_concern(about):
+        if not methods.is_private(method) or not self._may_concern(about):
             return False
         self._may_have_logged = True
         if about is not None or not self._has_callers():

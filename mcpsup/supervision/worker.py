@@ -14,6 +14,7 @@ from mcpsup.client.negotiator import ClientProfile, VersionNegotiator
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ServerError
 from mcpsup.observe.events import ProbeMissed, ServerHung, ServerOutput, Warned
+from mcpsup.protocol import methods
 from mcpsup.protocol.codec import Json, as_text
 from mcpsup.protocol.messages import INTERNAL_ERROR
 from mcpsup.protocol.revisions import KINDS, QUESTIONS, RESOURCES, TOOLS
@@ -149,6 +150,12 @@ class Worker:
     def stray_stdout(self) -> tuple[str, ...]:
         lines = self.transport.stray_stdout if self.transport else ()
         return tuple(map(self._parent.setup_log.secrets.mask, lines))
+
+    @property
+    def is_known_to_work(self) -> bool:
+        """It is set up, and its health tool, if it has one, has answered."""
+        has_passed = self._probe is not None and self._probe.has_passed
+        return self.setup.is_current and (has_passed or self._config.health.tool is None)
 
     def accepts_calls(self) -> bool:
         if self._probe is not None and self._probe.has_last_slot():
@@ -305,14 +312,20 @@ class Worker:
             if failed := await self.refresher.start(nursery):
                 return self._refusal(str(failed.error), needs_auth=failed.needs_auth)
             self._has_listed = True
-            self._report(messages.Listed(connection, restored := trio.Event()))
-            with trio.move_on_after(_RESTORE_WAIT):
-                await restored.wait()
+            await self._restore_subscriptions(connection, is_final=not self.setup.has_work)
             return None
         return worker_failures.too_slow("the first listing", self._config)
 
+    async def _restore_subscriptions(self, connection: Connection, *, is_final: bool) -> None:
+        self._report(messages.Listed(connection, restored := trio.Event(), is_final))
+        with trio.move_on_after(_RESTORE_WAIT):
+            await restored.wait()
+
     async def _work(self, connection: Connection, nursery: trio.Nursery) -> Failure:
         def on_setup_failure(failure: Failure) -> None:
+            if self.ready_at is not None and not isinstance(failure, LoginNeeded):
+                self._report_broken(failure, has_worked=True)  # its running calls may finish
+                return
             self._verdict = failure
             self._leave_duty()
             nursery.cancel_scope.cancel()
@@ -326,6 +339,7 @@ class Worker:
             if not self.setup.is_current:
                 await self.setup.until_started()
                 await self._list_again()
+                await self._restore_subscriptions(connection, is_final=True)
             await self.start.on_ready(self.pid)
             await self._lists.release()
             await trio.lowlevel.checkpoint_if_cancelled()
@@ -483,6 +497,8 @@ class Worker:
             self._context.cache.forget(self._config.name, str(params.get("uri")))
         elif method == RESOURCES.changed:
             self._context.cache.forget(self._config.name)
+        elif methods.is_private(method) and self.setup.may_tell_of_a_client(about):
+            return
         elif method == "notifications/message" and self.setup.work():
             params = self._without_arguments(params)
         if self.refresher is not None:

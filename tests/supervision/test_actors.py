@@ -15,6 +15,7 @@ from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.catalog_store import CatalogStore
 from mcpsup.supervision.child import Child
+from mcpsup.supervision.pool import Pool
 from mcpsup.supervision.server_set import ServerSet
 from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
@@ -23,7 +24,8 @@ from tests.simulation.world import simulate
 from tests.support.memory import Server, after, names, outcome, supervise, together, tool
 
 CHANGES = {
-    Child: "admit reconfigure handle step set_roots",
+    Child: "admit reconfigure handle step",
+    Pool: "step reconfigure choose",
     CallQueue: "admit handle attach pause detach open_question close_question refuse_waiting",
     Subscriptions: "subscribe unsubscribe restore detach",
     Standby: "keep take drop on_ended",

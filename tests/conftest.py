@@ -1,12 +1,14 @@
 import gc
 import inspect
 import os
+import random
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from hypothesis import is_hypothesis_test
+from trio._core import _run as scheduler
 
 from mcpsup.control import sockets
 from tests.support.processes import Bench
@@ -80,6 +82,16 @@ def own_state(tmp_path, monkeypatch):
     spare_socket_folder = sockets.folders()[-1]
     yield
     shutil.rmtree(spare_socket_folder, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def seeded_order(monkeypatch):
+    """trio runs tasks in a random order. With a seed, a test that fails in one order fails again."""
+    seed = os.environ.get("ORDER_SEED", "0")
+    monkeypatch.setattr(scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
+    test = os.environ["PYTEST_CURRENT_TEST"]
+    scheduler._r.seed(f"{seed} {test}")
+    random.seed(f"{seed} {test}")  # for the backoff's jitter
 
 
 @pytest.fixture

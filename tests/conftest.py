@@ -86,7 +86,7 @@ def own_state(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def seeded_order(monkeypatch):
-    """trio runs tasks in a random order. With a seed, a test that fails in one order fails again."""
+    """trio runs tasks in a random order. With a seed, a failure can be repeated."""
     seed = os.environ.get("ORDER_SEED", "0")
     monkeypatch.setattr(scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
     test = os.environ["PYTEST_CURRENT_TEST"]

@@ -21,6 +21,8 @@ _LAYERS: Final = 4
 _SHORTEST: Final = 4  # less than this is in too much innocent text
 _LONG_PART: Final = 12  # this much of a secret's start or end is masked wherever it stands
 _SHORTEST_BASE64: Final = 8
+_LONG_TOKEN: Final = 32  # one this long may be wrapped over three lines
+_BLOCK: Final = 8  # twice this much of its middle is masked
 
 _ESCAPE: Final = re.compile(
     r"""\x1b\[[0-?]{0,64}[@-~]|[\x00-\x1f\x7f-\x9f\u200b\u2028\u2029]"""  # colours and controls
@@ -34,6 +36,7 @@ _CONTROLS: Final = dict(zip("bfnrtv", "\b\f\n\r\t\v", strict=True))
 # A cut may fall within an escape, and leave a piece of it before the dots.
 _CUT_AFTER: Final = re.compile(r"(?:[\\%][0-9a-fA-Fxu]{0,4})? ?(?:\.\.\.|…)")
 _BASE64: Final = string.ascii_letters + string.digits + "+/_-"
+_TOKEN: Final = re.compile(r"[\w+=.~-][\w+/=.~-]{15,}", re.ASCII)
 _REST_OF_BASE64: Final = re.compile(r"[\w+/-]*={0,2}", re.ASCII)
 # What is a credential by its place, also if we were never told it.
 _CREDENTIAL: Final = re.compile(
@@ -46,8 +49,8 @@ _CREDENTIAL: Final = re.compile(
 class Masker:
     """Replaces secrets in text with MASK, and leaves all else as it was.
 
-    A secret is also masked where only its start or its end is left. A `possible` secret is a value
-    that may well be a setting, such as an address, so it is masked only where it is whole.
+    A secret is also masked where only its start or its end is left, or a token's middle. A
+    `possible` secret may well be a setting, such as an address, so it is masked only when whole.
     """
 
     def __init__(
@@ -57,6 +60,12 @@ class Masker:
         self._in_part = _spellings(certain, shortest)
         self._whole = self._in_part | _spellings(possible, shortest)
         self._in_base64 = {core for secret in certain for core in _base64_cores(secret)}
+        self._blocks = {
+            token[start : start + _BLOCK]: (token, start)
+            for token in certain
+            if len(token) >= _LONG_TOKEN and _TOKEN.fullmatch(token)
+            for start in range(0, len(token) - _BLOCK + 1, _BLOCK)
+        }
 
     def __call__(self, text: str) -> str:
         pieces, done = [], 0
@@ -69,6 +78,7 @@ class Masker:
     def _spans(self, text: str, layers: int) -> list[Span]:
         spans = [found.span(found.lastindex or 0) for found in _CREDENTIAL.finditer(text)]
         spans += [*self._find_spellings(text.replace("+", " ")), *self._find_base64(text)]
+        spans += self._find_middles(text) if self._blocks else ()
         if layers and (decoded := _decode(text)) != text:
             spans += _trace_back(text, self._spans(decoded, layers - 1))
         return spans
@@ -82,6 +92,21 @@ class Masker:
         for secret in self._in_part:
             if len(secret) > least:
                 yield from _find_parts(text, secret, least)
+
+    def _find_middles(self, text: str) -> Iterator[Span]:
+        """A logger may wrap a long token, and put other text between its lines."""
+        for run in _TOKEN.finditer(text):
+            place = done = run.start()
+            while place <= run.end() - _BLOCK:
+                token, offset = self._blocks.get(text[place : place + _BLOCK], ("", 0))
+                if not token:
+                    place += 1
+                    continue
+                before = text[max(done - 1, place - offset, 0) : place]
+                start = place - _common(before[::-1], token[:offset][::-1])
+                done = place = place + _common(text[place : place + len(token)], token[offset:])
+                if done - start >= 2 * _BLOCK:
+                    yield start, done
 
     def _find_base64(self, text: str) -> Iterator[Span]:
         """The whole run of base64 around a secret, since its edges hold some of the secret too."""

@@ -89,7 +89,8 @@ def _patterns(config: ServerConfig) -> dict[str, tuple[str, ...]]:
 def _unlisted(config: ServerConfig, tools: dict[str, Json]) -> Iterator[str]:
     """Of the calls that mcpsup makes by itself. A server may take tools that it does not list."""
     probes = [config.health.tool] if config.health.tool else []
-    for key, calls in {"afterStart": config.after_start, "health.tool": probes}.items():
+    first = [call for call in config.after_start if call.key == "afterStart"]
+    for key, calls in {"afterStart": first, "health.tool": probes}.items():
         names = dict.fromkeys(call.tool for call in calls if call.tool not in tools)
         for number, name in enumerate(names):
             advice = suggestion(name, tools, limit=1) if number < _MAX_SUGGESTIONS else ""

@@ -132,7 +132,7 @@ def _failures(report: Json) -> Iterable[Text]:
             yield Text(printable(f"  To try its newest release again: mcpsup restart {name}"))
         if failure := server["last_failure"]:
             yield Text("\n" + printable(f"{name}: last failure: {failure['cause']}"))
-            if server["state"] not in ("ready", "idle"):
+            if server["state"] not in ("ready", "idle") or server.get("is_outdated"):
                 evidence = [
                     *(f"stderr: {line}" for line in failure["stderr"][-3:]),
                     failure["remedy"],

@@ -200,4 +200,16 @@ def members(
                 yield Member(key, (*path, name), value)
         elif fold(name) not in _IGNORED:
             spellings = [spelling for key in keys for spelling in key.spellings]
-            warn((*path, name), f"unknown key, ignored.{suggestion(name, spellings, limit=1)}")
+            advice = _right_place(name, keys) or suggestion(name, spellings, limit=1)
+            warn((*path, name), f"unknown key, ignored.{advice}")
+
+
+def _right_place(name: str, keys: tuple[Key, ...]) -> str:
+    """For a key that belongs one level deeper."""
+    if keys is HEALTH and fold(name) == "arguments":
+        return ' Write "tool": {"tool": "NAME", "arguments": {...}}.'
+    for outer, inner in (("restart", RESTART), ("health", HEALTH)) if keys is SERVER else ():
+        for spelling in (key.spellings[0] for key in inner):
+            if fold(name) in (fold(spelling), fold(f"{outer}.{spelling}")):
+                return f' Write "{outer}": {{"{spelling}": ...}}.'
+    return ""

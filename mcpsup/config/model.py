@@ -16,6 +16,7 @@ class ToolCall(Struct, frozen=True):
 
     tool: str
     arguments: Mapping[str, Any] = {}
+    key: str = "afterStart"  # by which a failure names it among the setup calls
 
     def __repr__(self) -> str:
         return f"ToolCall({self.tool!r})"  # the arguments may be passwords

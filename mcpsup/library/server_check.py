@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Literal
 
 import attrs
+from msgspec.structs import replace
 
 from mcpsup.config.files import user_path
 from mcpsup.config.load import ConfigSource, load_config
-from mcpsup.config.model import Config
+from mcpsup.config.model import Config, ServerConfig
 from mcpsup.config.values import fold
 from mcpsup.config.variables import as_data
 from mcpsup.errors import ConfigError
@@ -94,7 +95,7 @@ async def check(
 ) -> dict[str, Report]:
     """`on_done` is told of each server as its start ends."""
     eager = {
-        name: attrs.evolve(one, start="eager", idle_stop=None)
+        name: attrs.evolve(_probed_once(one), start="eager", idle_stop=None)
         for name, one in config.servers.items()
     }
     folder = user_path(project_dir or config.project_dir or "")
@@ -118,6 +119,14 @@ async def check(
     ) as sup:
         await sup.wait_ready()
         return await _reports(sup, config, warnings)
+
+
+def _probed_once(config: ServerConfig) -> ServerConfig:
+    """Its health tool is called as the last step of its start."""
+    if (probe := config.health.tool) is None:
+        return config
+    calls = (*config.after_start, replace(probe, key="health.tool"))
+    return attrs.evolve(config, after_start=calls, health=attrs.evolve(config.health, tool=None))
 
 
 async def _reports(

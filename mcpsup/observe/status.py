@@ -20,6 +20,7 @@ class ServerStatus:
     state: State
     pid: int | None
     standby_pid: int | None  # once its handshake is done
+    is_outdated: bool = False  # its latest replacement has failed, and the old process serves
     replica_pids: tuple[int, ...] = ()  # of all its `replicas` that have a process
     client_pids: tuple[int, ...] = ()  # of a stateful server, those that each serve one client
     detached_pids: tuple[int, ...] = ()  # that left an earlier process's group, and still run

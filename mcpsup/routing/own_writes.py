@@ -2,8 +2,9 @@
 
 The system does not say who wrote a file, so this goes by time. A change is an *echo* if it comes
 during a start, or soon after one or after the file's last change. Someone who saves often makes
-echoes too, so a run of them at first only puts the restart off until the file is quiet. If the
-file changes again after each of those restarts, it is the server's, and its echoes are ignored.
+echoes too, so a run of them at first only puts the restart off until the file is quiet. Each
+such restart doubles the next one's wait, so a loop dies down and no save is lost. Only a file that
+has never changed outside a start is sure to be the server's, and its echoes are ignored.
 """
 
 import math
@@ -14,7 +15,7 @@ from msgspec import Struct
 QUIET: Final = 3
 # How many echoes in a row restart it at once, and how many restarts are put off after that.
 _IF_ONLY_IN_STARTS: Final = 2, 1
-_OTHERWISE: Final = 12, 3
+_OTHERWISE: Final = 12, math.inf
 _REMEMBERED: Final = 50_000
 
 Verdict = Literal["restart", "put off", "ignore"]
@@ -48,6 +49,10 @@ class OwnWrites:
         if file.echoes <= at_once:
             return "restart"
         return "put off" if file.late_restarts < late else "ignore"
+
+    def pause(self, name: str) -> float:
+        """For how long a restart is put off."""
+        return QUIET * 2.0 ** min(self._files[name].late_restarts, 30)
 
     def note_late_restart(self, name: str) -> None:
         if file := self._files.get(name):

@@ -16,7 +16,7 @@ from mcpsup.config.globs import Globs, Scan, Stamp
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.events import Event, Warned
 from mcpsup.observe.states import COMING_UP, State
-from mcpsup.routing.own_writes import QUIET, OwnWrites
+from mcpsup.routing.own_writes import OwnWrites
 from mcpsup.supervision.lifecycle import events as lifecycle
 from mcpsup.supervision.table import ServerTable
 from mcpsup.text import count, printable
@@ -148,7 +148,7 @@ class SourceWatch:
                     self._put_off.pop(name, None)
                     causes.append(path)
                 case "put off":
-                    self._put_off[name] = trio.current_time() + QUIET
+                    self._put_off[name] = trio.current_time() + self._own_writes.pause(name)
                     self._warn_of_own(name, "the restart waits until it is quiet")
                 case "ignore":
                     self._warn_of_own(name, "a change soon after a start no longer restarts it")

@@ -324,6 +324,7 @@ class Actor:
             state=shared.state,
             pid=worker.pid if worker else None,
             standby_pid=shared.standby.pid,
+            is_outdated=self.failed_replacement is not None,
             replica_pids=_pids(replicas) if len(replicas) > 1 else (),
             client_pids=_pids([child for members in others for child in members]),
             detached_pids=self._context.detached.pids(self.name),

@@ -34,5 +34,12 @@ def matching_pattern(patterns: tuple[str, ...], exchange: Exchange) -> str | Non
         return None
     texts = [text.strip() for text in error_texts(exchange)]
     texts += ["\n".join(texts)] if len(texts) > 1 else []
-    # fnmatch never backtracks past a "*", so the cost is linear in the text.
-    return next((one for one in patterns if any(fnmatchcase(text, one) for text in texts)), None)
+    return next((one for one in patterns if any(_matches(one, text) for text in texts)), None)
+
+
+def _matches(pattern: str, text: str) -> bool:
+    """SDKs put words of their own in front of an error, so plain text may stand anywhere.
+
+    fnmatch never backtracks past a "*", so the cost is linear in the text.
+    """
+    return fnmatchcase(text, pattern if {"*", "?"} & set(pattern) else f"*{pattern}*")

@@ -43,6 +43,7 @@ class Overlap:
         self._new_child = new_child
         self._let_go = let_go
         self._memory_retry_at = -math.inf
+        self._shown: Failure | None = None  # in the status, until a replacement succeeds
         self.successors: dict[Child, _Replacement] = {}
         self.failure: Failure | None = None  # of the latest replacement
 
@@ -94,7 +95,9 @@ class Overlap:
         """Returns each old child with its successor, once all are ready to take over."""
         if failed := next((one for one in self.successors if _has_failed(one)), None):
             old = self.successors[failed].old
-            self.failure = old.last_failure = failed.last_failure
+            self.failure = failure = failed.last_failure or Failure(cause="was not used in time")
+            cause = f"its replacement {failure.cause}, so it goes on as it was"
+            self._shown = old.last_failure = attrs.evolve(failure, cause=cause)
             self._memory_retry_at = trio.current_time() + old.config.restart.cooldown
             self._warn(old, "its replacement did not come up, so it goes on as it was")
             self.cancel_all()
@@ -109,6 +112,8 @@ class Overlap:
         self._context.cache.forget(old.config.name)
         new.reconfigure(replacement.config)
         new.succeed(old)
+        if new.last_failure is self._shown:
+            new.last_failure = None
         for submit in old.queue.hand_over(lambda call: True):
             new.admit(submit)
         self._let_go(old, events.Retire("running" if replacement.drain else "none"))

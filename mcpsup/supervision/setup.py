@@ -279,7 +279,7 @@ class ProcessSetup:
                 await self._call_first(call.tool, call.arguments, check=True)
         except SetupCallFailed as error:
             return setup_failures.after_start(
-                error, self._parent.listed_tools(), self._parent.quote
+                error, call.key, self._parent.listed_tools(), self._parent.quote
             )
         return await self._run_callback(self._parent.on_start) if self._parent.on_start else None
 

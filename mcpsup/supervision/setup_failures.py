@@ -16,12 +16,12 @@ Quote = Callable[[str], str]  # makes a server's words fit for a log
 _GIVEN_UP: Final = "That call is now given up. Call the tool again once the server is ready."
 
 
-def after_start(error: SetupCallFailed, listed: Collection[str], quote: Quote) -> Failure:
-    remedy = error.remedy or 'Correct its arguments in "afterStart", or take it out.'
+def after_start(error: SetupCallFailed, key: str, listed: Collection[str], quote: Quote) -> Failure:
+    remedy = error.remedy or f'Correct its arguments in "{key}", or take it out.'
     if error.tool not in listed:
         advice = suggestion(error.tool, listed, limit=1)
-        remedy = f'The server lists no such tool. Correct its name in "afterStart".{advice}'
-    return _failure(error, "afterStart", quote, remedy)
+        remedy = f'The server lists no such tool. Correct its name in "{key}".{advice}'
+    return _failure(error, key, quote, remedy)
 
 
 def remembered(error: SetupCallFailed, quote: Quote, *, is_given_up: bool) -> Failure:

@@ -75,3 +75,9 @@ def test_a_command_that_its_host_would_not_run_is_not_run(dialect, data):
     config = load_config(data, dialect=dialect)
     assert (config.servers["a"].command, config.servers["a"].url) == ("", LOCAL)
     assert "not used" in config.warnings[0]
+
+
+@pytest.mark.parametrize("key", ["overlap", "restart.overlap", "onError"])
+def test_a_key_of_restart_that_stands_beside_it_is_pointed_there(key):
+    [warning] = load_config({"mcpServers": {"a": {"command": "x", key: True}}}).warnings
+    assert 'Write "restart": {' in warning

@@ -85,6 +85,13 @@ async def test_results_and_callers_mistakes_restart_nothing(handler, autojump_cl
     assert server.ran_on("write") == [1] * 20
 
 
+async def test_plain_text_is_found_anywhere_in_an_error(autojump_clock):
+    async with supervise(server := Server(restart={"onError": "has been closed"})) as sup:
+        server.spoil(closed)
+        await sup.call_tool("a__write")
+        assert not (await sup.call_tool("a__write")).is_error
+
+
 async def test_a_pattern_with_many_stars_does_not_backtrack(autojump_clock):
     server = Server(restart={"onError": ["*a*a*a*a*a*a*a*a*b"]})
     async with supervise(server) as sup:

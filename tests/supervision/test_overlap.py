@@ -71,7 +71,7 @@ async def test_a_version_that_does_not_come_up_never_takes_over(autojump_clock):
     async with supervise(server := Versions()) as sup:
         await sup.rewrite({"a": OVERLAP | {"args": ["bad"], "denyTools": "put"}})
         assert set(await keep_calling(sup, 100)) == {1} and "a__put" not in await names(sup)
-        assert "status 1" in sup.status()["a"].last_failure.cause
+        assert "status 1" in sup.status()["a"].last_failure.cause and sup.status()["a"].is_outdated
         assert "goes on as it was" in sup.seen(Warned)[-1].message
         server.processes[0].exit()
         assert await pid_of(sup) == 3
@@ -80,6 +80,7 @@ async def test_a_version_that_does_not_come_up_never_takes_over(autojump_clock):
         assert await pid_of(sup) == 3
         await sup.rewrite({"a": NEW})
         assert await pid_of(sup) == 5
+        assert (sup.status()["a"].last_failure, sup.status()["a"].is_outdated) == (None, False)
         assert server.args == [(), ("bad",), (), ("bad",), ("new",)]
 
 

@@ -3,7 +3,16 @@
 import pytest
 import trio
 
-from mcpsup import Event, LogMessage, ServerEnded, ServerError, State, Warned, open_supervisor
+from mcpsup import (
+    Event,
+    LogMessage,
+    ServerEnded,
+    ServerError,
+    State,
+    Warned,
+    check_server,
+    open_supervisor,
+)
 from mcpsup.supervision import setup_log
 from mcpsup.supervision.catalog_store import file_of
 from tests.supervision.test_roots import HAS_ROOTS, Files
@@ -457,3 +466,11 @@ def test_a_changed_after_start_is_another_launch_with_the_same_saved_catalog():
     )
     assert one.launch != other.launch and file_of(one) == file_of(other)
     assert "hunter2" not in repr((other, other.launch))
+
+
+async def test_check_fails_a_server_whose_health_tool_does_not_succeed(bench):
+    report = await check_server(bench.entry(health={"tool": "ech"}))
+    failure = report.status.last_failure
+    assert not report.ok and 'the health.tool call "ech"' in failure.cause
+    assert 'Did you mean "echo"?' in failure.remedy
+    assert (await check_server(bench.entry(health={"tool": "pid"}))).ok

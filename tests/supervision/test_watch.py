@@ -142,12 +142,21 @@ async def test_a_reload_changes_what_is_watched_without_a_restart(source):
         assert not said(sup, "server.py changed")
 
 
-@pytest.mark.parametrize("after_start", [-0.5, 1], ids=["in its start", "soon after it"])
-def test_a_file_that_each_start_writes_ends_in_no_loop(after_start):
+def test_a_file_written_after_each_start_is_put_off_ever_longer_and_never_ignored():
+    writes, now, pauses = OwnWrites(), 0, []
+    for _ in range(20):
+        now += 10
+        if (verdict := writes.judge("state", now + 1, now)) != "restart":
+            pauses.append((verdict, writes.pause("state")))
+            writes.note_late_restart("state")
+    assert pauses == [("put off", QUIET * 2**number) for number in range(8)]
+
+
+def test_a_file_that_each_start_writes_ends_in_no_loop():
     writes, now = OwnWrites(), 0
     for _ in range(20):
         now += 10
-        verdict = writes.judge("state", now + after_start, now)
+        verdict = writes.judge("state", now - 0.5, now)
         if verdict == "ignore":
             break
         if verdict == "put off":

@@ -23,8 +23,11 @@ class SetupSecrets:
         self._remembered = remembered
         self._recent: dict[str, None] = {}
         self._masker: Masker | None = None
+        self.also_in: SetupSecrets | None = None  # which is to mask what is sent, too
 
     def note_sent(self, arguments: Any) -> None:
+        if self.also_in is not None:
+            self.also_in.note_sent(arguments)
         for value in reversed(_bounded(arguments)):
             self._recent.pop(value, None)
             self._recent[value] = None

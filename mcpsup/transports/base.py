@@ -63,6 +63,11 @@ class NeverListened(Failure):
     """A local server has not opened its port, which explains whatever else was not done."""
 
 
+@attrs.frozen(kw_only=True)
+class ProcessGone(Failure):
+    """A guest's connection has ended for a reason that the process's owner finds and reports."""
+
+
 class Unanswered(Exception):
     """One request will get no usable answer, though the connection goes on."""
 

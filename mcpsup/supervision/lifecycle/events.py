@@ -83,6 +83,13 @@ class Reopen(Struct, frozen=True):
     """The worker's handshake was made for another client or era than the one that came."""
 
 
+class Evicted(Struct, frozen=True, kw_only=True):
+    """The process that a guest is connected to is to end, or has ended."""
+
+    drain: bool
+    rejoins: bool  # another process is on its way
+
+
 class Faulted(Struct, frozen=True):
     """A bug in mcpsup has hit this server."""
 
@@ -112,6 +119,7 @@ Event = (
     | Broken
     | Outdated
     | Reopen
+    | Evicted
     | Faulted
     | WorkerEnded
 )

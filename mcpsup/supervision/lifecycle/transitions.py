@@ -50,7 +50,7 @@ from mcpsup.supervision.lifecycle.phases import (
 from mcpsup.supervision.lifecycle.restart import STEADY, Decision, History, decide
 from mcpsup.supervision.lifecycle.source_errors import source_error
 from mcpsup.text import megabytes, printable
-from mcpsup.transports.base import Failure, LoginNeeded, SessionLost
+from mcpsup.transports.base import Failure, LoginNeeded, ProcessGone, SessionLost
 
 _MAX_AWAITED_BACKOFF: Final = 1  # nobody waits for a first start once its backoff has grown to this
 _PAUSE_AFTER_BUG: Final = 1
@@ -73,6 +73,8 @@ def step(phase: Phase, event: on.Event, config: ServerConfig, prior: PriorStarts
         phase, actions = _on_config(phase, event.old, config, prior)
     elif isinstance(event, on.WorkerEnded):
         phase, actions = _on_worker_ended(phase, event, config)
+    elif isinstance(event, on.Evicted):
+        phase, actions = _on_eviction(phase, event)
     elif isinstance(event, on.Faulted):
         phase, actions = _on_fault(phase, event)
     else:
@@ -206,6 +208,8 @@ def _on_worker_ended(phase: Phase, ended: on.WorkerEnded, config: ServerConfig) 
     match phase:
         case DrainingAll(then=then) | DrainingRunning(then) | Stopping(then):
             return then, [detach]
+        case Launching() | Ready() if isinstance(ended.failure, ProcessGone):
+            return Waiting(Attempt(State.RESTARTING)), [detach]
         case Launching(attempt) if found := source_error(ended.failure, config):
             failure, delay = found
             report = do.ReportEnd(failure, None if delay == math.inf else delay, gave_up=True)
@@ -249,6 +253,15 @@ def _after_crash(
     is_first = attempt.is_first and delay < _MAX_AWAITED_BACKOFF
     again = Attempt(State.RESTARTING, decision.history, is_first, attempt.list_only, True)
     return Waiting(again, now + delay), [*actions, do.ReportEnd(failure, delay)]
+
+
+def _on_eviction(phase: Phase, eviction: on.Evicted) -> Step:
+    """Its owner reports this, so a guest says nothing."""
+    aim = goal(phase)
+    then: Resting = Waiting(Attempt(State.RESTARTING)) if eviction.rejoins else Idle()
+    then = aim if isinstance(aim, Stopped | Retired) else then
+    phase, actions = _end_worker(phase, then, drain=eviction.drain)
+    return phase, [one for one in actions if not isinstance(one, do.ReportDrain)]
 
 
 def _on_fault(phase: Phase, fault: on.Faulted) -> Step:

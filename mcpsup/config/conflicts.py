@@ -23,7 +23,6 @@ def check(path: KeyPath, config: ServerConfig) -> None:
         (config.replicas > 1, "replicas", "1"),
         (config.standby, "standby", "false"),
         (config.restart.overlap, "restart.overlap", "false"),
-        (config.stateful, "stateful", "false"),
     )
     for is_set, key, off in second_processes:
         if is_set and config.is_local_http:

@@ -95,6 +95,7 @@ class ServerConfig:
     disabled: bool = False
     untrusted: bool = False
     in_memory: Any = attrs.field(default=None, repr=False)  # a `mcpsup.testing.Server`
+    is_guest: bool = False  # not a key: it connects to a process that another child has started
     start: Literal["eager", "lazy", "manual"] = "eager"
     idle_stop: float | None = None
     standby: bool = False

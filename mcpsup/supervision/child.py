@@ -28,6 +28,7 @@ from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.concurrency_limit import ConcurrencyLimit
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.fallback import ChildStarts, ReleaseFallback
+from mcpsup.supervision.guests import Guests
 from mcpsup.supervision.lifecycle import actions, events, phases, transitions
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.roots_gate import RootsHistory
@@ -37,7 +38,7 @@ from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
 from mcpsup.supervision.unknown_notifications import UnknownNotifications
 from mcpsup.supervision.worker import Worker, WorkerContext
-from mcpsup.transports.base import Failure
+from mcpsup.transports.base import Failure, ProcessGone
 
 
 class ForChild(Struct, frozen=True):
@@ -59,6 +60,7 @@ class ChildContext(Struct, frozen=True):
     limit: ConcurrencyLimit  # for all sessions of a remote server
     setup_log: SetupLog  # shared by the children that serve the same clients
     sessions: SessionWork = field(default_factory=SessionWork)
+    guests: Guests = field(default_factory=Guests)
 
 
 class ChildOwner(Struct, frozen=True):
@@ -112,6 +114,7 @@ class Child:
         self._shares_limit = False  # with the other sessions of a remote server
         self._parent = parent
         self._owner = owner
+        self._guests = parent.guests
         self._delivery = ClientDelivery(
             config.name, context, clients, self.queue, self.subscriptions
         )
@@ -124,6 +127,7 @@ class Child:
             parent.setup_log,
             ChildStarts(parent.fallback),
             parent.sessions,
+            parent.guests,
         )
         self.negotiator = self._new_negotiator()
         self._notifications = UnknownNotifications()
@@ -159,6 +163,8 @@ class Child:
         return call_failures.did_not_run(self.config.name, self.why_not_ready())
 
     def why_not_ready(self) -> str:
+        if (speaker := self._guests.speaker_for(self)) is not self:
+            return speaker.why_not_ready()
         if isinstance(self.phase, phases.DrainingAll):
             return explain(transitions.resting_state(self.config), self.last_failure, math.inf)
         goal = phases.goal(self.phase)
@@ -179,6 +185,8 @@ class Child:
             return
         if not isinstance(self.phase, phases.Ready) or self.phase.attempt.list_only:
             self.step(events.Wake())
+        if self.config.is_guest:
+            self._guests.on_call()
         request, undo = submit.request, None
         if request.method == "resources/subscribe":
             # Before it is sent, or another client's leaving could end it under this one.
@@ -229,7 +237,7 @@ class Child:
 
     def refuse_forbidden(self) -> None:
         self.queue.refuse_forbidden()
-        self._check_drained()
+        self.check_drained()
 
     def roots_changed(self, *, is_ours: bool) -> None:
         for worker in self._workers():
@@ -250,9 +258,11 @@ class Child:
             self.queue.handle(message)
         if self._shares_limit:
             self._parent.limit.update(self.queue, self.config.max_concurrency)
+        if self.config.is_guest:
+            self._guests.note_use(self)
         if self.on_handled is not None:
             self.on_handled(self, message)
-        self._check_drained()
+        self.check_drained()
 
     def recover(self, failure: Failure) -> None:
         """After a bug, which may have struck halfway through the handling of a worker's end."""
@@ -280,7 +290,7 @@ class Child:
                 self._owner.on_start(self, None)
                 self.step(events.WorkerReady())
             case events.Outdated() | events.Broken():
-                self.step(news)
+                self._guests.pass_on(self, news)
             case messages.Ended():
                 self._on_ended(worker, news.failure)
 
@@ -298,7 +308,9 @@ class Child:
         self.subscriptions.detach(worker.connection)
         if worker.start.changes_release:  # a broken one has taught nothing about eras
             self.negotiator = self._new_negotiator()
-        if worker.ready_at is None and isinstance(self.phase, phases.Launching):
+        if isinstance(failure, ProcessGone):
+            self._guests.on_process_gone(self)
+        elif worker.ready_at is None and isinstance(self.phase, phases.Launching):
             self._owner.on_start(self, failure)
         self.step(
             events.WorkerEnded(
@@ -325,13 +337,15 @@ class Child:
             self.restart_monitors()
 
     def _is_unused_since(self, time: float) -> bool:
-        return self.queue.is_empty and self.queue.last_used == time
+        is_unused = self.queue.is_empty and self.queue.last_used == time
+        return is_unused and not self._guests.are_in_use(self)
 
-    def _check_drained(self) -> None:
+    def check_drained(self) -> None:
         phase = self.phase
-        if (isinstance(phase, phases.DrainingAll) and self.queue.is_empty) or (
+        is_drained = (isinstance(phase, phases.DrainingAll) and self.queue.is_empty) or (
             isinstance(phase, phases.DrainingRunning) and not self.queue.has_running
-        ):
+        )
+        if is_drained and not self._guests.hold_up(self):
             self.step(events.Drained())
 
     # The lifecycle.
@@ -355,7 +369,8 @@ class Child:
     def _perform(self, action: actions.Change) -> None:
         match action:
             case actions.Launch():
-                self._parent.stats.restarts += action.is_restart
+                self._guests.on_launch(self)
+                self._parent.stats.restarts += action.is_restart and not self.config.is_guest
                 self.worker = self.standby.take() or self._start_worker(self.negotiator)
                 self.worker.go_on_duty()
             case actions.Attach() if (worker := self.worker) and worker.connection:
@@ -379,12 +394,13 @@ class Child:
         self.known = worker.server_info
         self.start_duration = trio.current_time() - worker.launched
         is_shared = self._context.sole_client is None and not self.config.stateful
-        self._shares_limit = is_shared and self.config.is_remote
+        self._shares_limit = is_shared and bool(self.config.url)
         if self._shares_limit:
             self.queue.progress = self._parent.limit.progress
         self._notifications.flush(connection)
-        within_limit = partial(self._accepts_within_limit, worker)
-        accepts_calls = within_limit if self._shares_limit else worker.accepts_calls
+        with_others = partial(self._accepts_beside_others, worker)
+        has_others = self._shares_limit or self.config.is_guest
+        accepts_calls = with_others if has_others else worker.accepts_calls
         self.queue.attach(connection, accepts_calls, worker.setup, worker.inspect_answer)
 
     def _tell(self, report: actions.Report) -> None:
@@ -422,8 +438,9 @@ class Child:
             self.queue.refuse_waiting(self.refusal)
         self._announce(previous, *states.path(previous, self.state))
         self.restart_monitors()
+        self._guests.on_change(self)
         self._owner.on_change(self)
-        self._check_drained()
+        self.check_drained()
 
     def _announce(self, *path: State) -> None:
         name, pid = self.config.name, self.worker.pid if self.worker else None
@@ -444,6 +461,8 @@ class Child:
     def _wanted_monitors(self) -> Iterator[monitors.Monitor]:
         config, context = self.config, self._context
         match self.phase:
+            case phases.Waiting() if not self._guests.may_launch(self):
+                pass
             case phases.Waiting(due=due) if not config.problem:
                 predecessors = self._parent.predecessors
                 yield partial(monitors.turn_comes, due, predecessors, context.start_limiter, self)
@@ -461,13 +480,15 @@ class Child:
                 if config.standby and self.standby.worker is None:
                     yield partial(monitors.standby_is_due, self.standby.not_before)
 
-    def _accepts_within_limit(self, worker: Worker) -> bool:
+    def _accepts_beside_others(self, worker: Worker) -> bool:
+        if not worker.accepts_calls() or self._guests.is_broken:
+            return False
         limit = self.config.max_concurrency
-        return worker.accepts_calls() and self._parent.limit.admits(self.queue, limit, self._resume)
+        return not self._shares_limit or self._parent.limit.admits(self.queue, limit, self.resume)
 
-    def _resume(self) -> None:
+    def resume(self) -> None:
         self.queue.handle(messages.Unblocked())
-        self._check_drained()
+        self.check_drained()
 
     def _new_negotiator(self) -> VersionNegotiator:
         is_shared = self.clients.sole is None and not self.config.stateful

@@ -22,7 +22,8 @@ from mcpsup.supervision.child import Child, ChildContext
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.copy_lists import Copy
-from mcpsup.supervision.eras import Eras, in_era, may_have_second
+from mcpsup.supervision.eras import Eras, in_era
+from mcpsup.supervision.guests import as_guest
 from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.messages import Submit
@@ -48,7 +49,7 @@ class Children:
 
     The shared pool always exists. It gives the server its state and its catalog. A `stateful`
     server with several clients also has a pool of one for each client that has called it, as
-    has a remote one that keeps sessions. There may be a second shared pool, for the other era.
+    has one with a URL that keeps sessions. There may be a second shared pool, for the other era.
     """
 
     def __init__(
@@ -134,7 +135,7 @@ class Children:
         if not shared.lead.takes_calls:
             return shared
         usual = self.eras.pool_for(era or client.era)
-        has_session = config.is_remote and usual.has_session and not client.anonymous
+        has_session = config.url and usual.has_session and not client.anonymous
         return self._start_own(client) if config.stateful or has_session else usual
 
     def step(self, command: events.Command) -> None:
@@ -152,13 +153,13 @@ class Children:
 
     def reconfigure(self, config: ServerConfig, *, may_overlap: bool) -> None:
         for client, pool in list(self._own.items()):
-            if config.stateful or config.is_remote or config.is_off:
+            if config.stateful or config.url or config.is_off:
                 pool.reconfigure(_for_one_client(config), may_overlap=may_overlap)
             else:
                 self.shared.subscriptions.take_over(pool.subscriptions)
                 self.dismiss(client, events.Retire("all"))
         second, is_relaunch = self.eras.second, config.launch != self.shared.config.launch
-        if second is not None and config.protocol == "auto" and may_have_second(config):
+        if second is not None and config.protocol == "auto" and not config.stateful:
             second.reconfigure(in_era(config, second.config.protocol), may_overlap=may_overlap)
             second = None
         self.shared.reconfigure(config, may_overlap=may_overlap)
@@ -235,6 +236,8 @@ class Children:
             SetupLog() if config.stateful else self._services.setup_log.branch(client.conversation)
         )
         services, role = replace(self._services, setup_log=log), f"for {client.name}"
+        if config.is_guest:  # what the process prints goes through the shared child
+            log.secrets.also_in = self._services.setup_log.secrets
         pool = Pool(config, self._context, services, self._owner, clients, role=role)
         self._own[client] = pool
         pool.step(events.Start())
@@ -306,4 +309,4 @@ class Children:
 
 
 def _for_one_client(config: ServerConfig) -> ServerConfig:
-    return attrs.evolve(config, start="eager", standby=False, replicas=1)
+    return as_guest(attrs.evolve(config, start="eager", standby=False, replicas=1))

@@ -1,4 +1,4 @@
-"""`maxConcurrency` for a remote server whose clients each have a session of their own."""
+"""`maxConcurrency` for a server with a URL whose clients each have a session of their own."""
 
 from collections.abc import Callable
 

@@ -12,6 +12,7 @@ import attrs
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.states import State
 from mcpsup.protocol.revisions import Era
+from mcpsup.supervision.guests import as_guest
 from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.pool import Pool
 
@@ -41,7 +42,7 @@ class Eras:
         """For a tool that a server of both eras runs only as a modern task, as FastMCP does."""
         shared = self._shared
         self._note_modern()
-        is_possible = shared.lead.negotiator.may_speak("modern") and may_have_second(shared.config)
+        is_possible = shared.lead.negotiator.may_speak("modern") and not shared.config.stateful
         if (
             self.second is None
             and is_possible
@@ -69,8 +70,6 @@ class Eras:
                 for child in shared:
                     child.negotiator.forget_era()
             shared.reopen()
-        elif not may_have_second(shared.config):
-            shared.clients.era = opened
         elif may_start and shared.lead.takes_calls and not self._has_given_up:
             shared.clients.era = opened
             self._start_second(other)
@@ -103,10 +102,5 @@ class Eras:
         self._has_given_up = False
 
 
-def may_have_second(config: ServerConfig) -> bool:
-    """A local HTTP server cannot, since its port takes only one process."""
-    return not (config.stateful or config.is_local_http)
-
-
 def in_era(config: ServerConfig, era: str) -> ServerConfig:
-    return attrs.evolve(config, protocol=era, standby=False)
+    return as_guest(attrs.evolve(config, protocol=era, standby=False))

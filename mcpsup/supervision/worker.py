@@ -25,6 +25,7 @@ from mcpsup.supervision.caller import Question
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.fallback import ChildStarts, WorkerStart
+from mcpsup.supervision.guests import Guests
 from mcpsup.supervision.health import HealthMonitor, Work, no_work
 from mcpsup.supervision.held_lists import HeldLists
 from mcpsup.supervision.input_request import InputRequest
@@ -63,6 +64,7 @@ class WorkerContext(Struct, frozen=True):
     setup_log: SetupLog
     starts: ChildStarts
     sessions: SessionWork
+    guests: Guests
 
 
 class Worker:
@@ -346,10 +348,16 @@ class Worker:
             self.ready_at, self._takes_calls = trio.current_time(), True
             self._report(messages.BecameReady())
             self._is_ready.set()
-            while (silence := await self._watch(connection, work)) is None:
+            while (silence := await self._watch(connection, work)) is None or self._owner_judges():
                 pass
         self._context.emit(ServerHung(server=self._config.name, silence=silence))
         return worker_failures.hung(silence)
+
+    def _owner_judges(self) -> bool:
+        """A process that hangs is one failure, however many sessions it has."""
+        assert self.connection is not None
+        first_probe = self.connection.last_heard + self._config.health.interval
+        return self._config.is_guest and self._parent.guests.share_silence(self, first_probe)
 
     async def _list_again(self) -> None:
         """The setup may have changed its tools, as a login does."""
@@ -436,6 +444,7 @@ class Worker:
     def _report_broken(self, failure: Failure, *, has_worked: bool) -> None:
         assert self.ready_at is not None
         self._takes_calls, now = False, trio.current_time()
+        self._parent.guests.note_broken()
         uptime = now - self.ready_at if has_worked else None
         self._report(Broken(failure=failure, now=now, uptime=uptime, chance=random.random()))
 

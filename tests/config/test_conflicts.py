@@ -18,7 +18,6 @@ def read(entry, defaults=None):
         ({"replicas": 2}, "replicas"),
         ({"standby": True}, "standby"),
         ({"restart": {"overlap": True}}, "restart.overlap"),
-        ({"stateful": True}, "stateful"),
     ],
 )
 def test_a_port_takes_only_one_process(setting, named):

@@ -15,18 +15,28 @@ COMMAND, *ARGS = map(str, SERVERS["fastmcp"].command)
 QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off"}
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def test_each_client_has_its_own_session_with_a_remote_one(bench):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    bench.env |= QUIET | {"HTTP_PORT": str(port)}
-    bench.spawn([COMMAND, *ARGS], stdout=subprocess.DEVNULL)
+@pytest.mark.parametrize("is_remote", [True, False], ids=["remote", "local"])
+def test_each_client_has_its_own_session_over_http(bench, is_remote):
+    port = free_port()
+    env, entry = QUIET | {"HTTP_PORT": str(port)}, {"url": f"http://127.0.0.1:{port}/mcp"}
+    if is_remote:
+        bench.env |= env
+        bench.spawn([COMMAND, *ARGS], stdout=subprocess.DEVNULL)
+        wait_for(lambda: is_listening(port))
+    else:
+        entry |= {"command": COMMAND, "args": ARGS, "env": env}
+    sidecar = bench.listen({"mcpServers": {"a": entry}, "startupWait": 60})
     wait_for(lambda: is_listening(port))
-    sidecar = bench.listen({"mcpServers": {"a": {"url": f"http://127.0.0.1:{port}/mcp"}}})
 
     async def counts(url):
         async with mcp.Client(url, mode="legacy") as one, mcp.Client(url, mode="legacy") as other:
@@ -38,9 +48,15 @@ def test_each_client_has_its_own_session_with_a_remote_one(bench):
     assert [asyncio.run(counts(url)) for url in urls] == [["1", "2", "1", "3"]] * 2
 
 
-@pytest.mark.parametrize("order", [(LEGACY, MODERN), (MODERN, LEGACY)])
-def test_hosts_of_both_eras_lose_nothing_behind_connect(bench, order):
+@pytest.mark.parametrize(
+    ("order", "on_http"),
+    [((LEGACY, MODERN), False), ((MODERN, LEGACY), False), ((MODERN, LEGACY), True)],
+)
+def test_hosts_of_both_eras_lose_nothing_behind_connect(bench, order, on_http):
     entry = {"command": COMMAND, "args": ARGS, "env": QUIET, "prefix": ""}
+    if on_http:
+        port = free_port()
+        entry |= {"url": f"http://127.0.0.1:{port}/mcp", "env": QUIET | {"HTTP_PORT": str(port)}}
     config, hosts = bench.write({"mcpServers": {"a": entry}, "startupWait": 60}), {}
     for revision in order:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -239,3 +239,24 @@ async def test_one_process_serves_clients_of_both_eras(bench, port):
         for era in ("legacy", "modern") * 2:
             assert not (await sup.call_tool(f"{era}__a__write")).is_error
     assert len(bench.calls("write")) == 4 and "in use" not in bench.log.read_text()
+
+
+@contextlib.asynccontextmanager
+async def two_clients(bench, port):
+    url = f"{bench.listen(config(bench, port)).url}/servers/a/mcp"
+    servers = {name: {"url": url, "protocol": "legacy"} for name in ("a", "b")}
+    async with open_supervisor({"mcpServers": servers}) as sup:
+        yield sup
+
+
+async def test_clients_have_a_session_each_with_one_process(bench, port):
+    async with two_clients(bench, port) as sup:
+        old = await text(sup, "write")
+        assert (await sup.call_tool("b__forget")).text == old
+        assert [one.get("method") for one in bench.journal()].count("initialize") == 3
+        await sup.stop("b")
+        assert (await text(sup, "write")).startswith(old)
+        assert (await sup.call_tool("a__crash")).is_error
+        new = await text(sup, "write")
+        assert not new.startswith(old) and new[0].isdigit()
+    assert len(bench.calls("crash")) == 1 and bench.events().count("start") == 2

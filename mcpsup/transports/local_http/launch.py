@@ -2,14 +2,17 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 
 import attrs
 import trio
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.text import quoted
-from mcpsup.transports.base import LaunchFailed, Receiver, Transport
+from mcpsup.transports.base import LaunchFailed, ProcessGone, Receiver, Transport
 from mcpsup.transports.local.launch import ProcessLauncher
+from mcpsup.transports.local_http.guest import GuestTransport
+from mcpsup.transports.local_http.port import Port
 from mcpsup.transports.local_http.process import HttpProcess
 from mcpsup.transports.local_http.server import LocalServer
 from mcpsup.transports.local_http.transport import LocalHttpTransport
@@ -24,8 +27,26 @@ class LocalHttpLauncher:
         self._nursery = nursery
         self._servers: dict[str, LocalServer] = {}  # by address
 
+    def __call__(
+        self, config: ServerConfig, receiver: Receiver, old_style: dict[str, str]
+    ) -> AbstractAsyncContextManager[Transport]:
+        return (self._join if config.is_guest else self._own)(config, receiver, old_style)
+
     @contextlib.asynccontextmanager
-    async def __call__(
+    async def _join(
+        self, config: ServerConfig, receiver: Receiver, old_style: dict[str, str]
+    ) -> AsyncIterator[Transport]:
+        server = self._servers.get(Port(config.url).address)
+        if server is None or server.config.name != config.name or not server.takes_guests:
+            raise LaunchFailed(ProcessGone(cause="its process has ended"))
+        transport = GuestTransport(server, receiver)
+        with server.hosting_guest():
+            async with connect(config, transport, old_style, guard=transport) as remote:
+                transport.join(remote)
+                yield transport
+
+    @contextlib.asynccontextmanager
+    async def _own(
         self, config: ServerConfig, receiver: Receiver, old_style: dict[str, str]
     ) -> AsyncIterator[Transport]:
         server = await self._server_for(config, receiver)
@@ -33,6 +54,7 @@ class LocalHttpLauncher:
         try:
             async with connect(config, transport, old_style, guard=transport) as remote:
                 transport.join(remote)
+                server.on_port_lost = remote.end
                 yield transport
         finally:
             if transport.keeps_process:
@@ -54,6 +76,8 @@ class LocalHttpLauncher:
             is_same = (old.config.name, old.config.launch) == (config.name, config.launch)
             if is_same and old.hand_to(receiver):
                 return old
+            if old.is_kept and old.config.name == config.name:
+                await old.until_guests_have_left()
             if old.is_kept:
                 old.stop()
             # A server that was renamed in a reload is about to stop.

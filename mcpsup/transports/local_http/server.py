@@ -1,6 +1,9 @@
 """A running local HTTP server. It is a task of its own, since it can outlive a connection."""
 
+import contextlib
+import math
 from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Final, cast
 
 import trio
@@ -34,6 +37,10 @@ class LocalServer:
         # Shielded, since it is its worker that ends it, in order.
         self._life = trio.CancelScope(shield=True)
         self._expiry = trio.CancelScope()
+        self._guests = 0
+        self._guests_left = trio.lowlevel.ParkingLot()
+        # Ends the owner's connection, which then looks into the cause.
+        self.on_port_lost: Callable[[Failure], None] = lambda _: None
 
     @property
     def is_kept(self) -> bool:
@@ -80,7 +87,33 @@ class LocalServer:
 
     def keep(self) -> None:
         self._receiver = None
-        self._expiry.deadline = trio.current_time() + KEEP_TIME
+        self._expiry.deadline = math.inf if self._guests else trio.current_time() + KEEP_TIME
+
+    @property
+    def takes_guests(self) -> bool:
+        is_over = self.is_stopping or self.ended.is_set()
+        return self._launched.is_set() and not is_over and not self.process.exited.is_set()
+
+    @contextlib.contextmanager
+    def hosting_guest(self) -> Iterator[None]:
+        self._guests += 1
+        self._expiry.deadline = math.inf
+        try:
+            yield
+        finally:
+            self._guests -= 1
+            if not self._guests:
+                self._guests_left.unpark_all()
+                if self.is_kept:
+                    self.keep()
+
+    async def until_guests_have_left(self) -> None:
+        while self._guests:
+            await self._guests_left.park()
+
+    async def how_it_ended(self) -> Failure:
+        await self.ended.wait()
+        return self.failure or Failure(cause="its process has ended")
 
     def hand_to(self, receiver: Receiver) -> bool:
         """Give a kept process to its next connection. False if it is too late."""

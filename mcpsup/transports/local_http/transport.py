@@ -47,7 +47,7 @@ class LocalHttpTransport:
         self.on_output, self.on_drained = receiver.on_output, receiver.on_drained
         self.warn = receiver.warn
         self.tree = self._process.tree
-        self.pid = self._process.pid
+        self.pid: int | None = self._process.pid
         self.keeps_process = False  # for the next connection
         self._began = trio.current_time()
         self._listening = trio.Event()
@@ -96,10 +96,12 @@ class LocalHttpTransport:
                 self._nursery.start_soon(watch)
             ending = await self._remote.run()
             self._nursery.cancel_scope.cancel()
+        return await self._conclude(ending)
+
+    async def _conclude(self, ending: Failure) -> Failure:
         verdict = await self._judge(ending)
         if verdict is not None and not self._is_stopped:
-            for id in list(self._broken):
-                self._pass_on(id)
+            self._pass_on_all()
         if not self.keeps_process:
             self._server.stop()
             await self._server.ended.wait()
@@ -120,7 +122,7 @@ class LocalHttpTransport:
 
     def _is_dying(self) -> bool:
         holders = self._port.holders if len(self._port.holders) == 1 else ()  # not one of a pool
-        return any(map(ports.is_being_killed, {self.pid, *holders}))
+        return any(map(ports.is_being_killed, {self._process.pid, *holders}))
 
     def on_unanswered(self, id: RequestId, error: Unanswered) -> None:
         """If the process has died, that is the better explanation for a connection that broke."""
@@ -134,6 +136,10 @@ class LocalHttpTransport:
         if not (await within(_EXIT_GRACE, self._process.exited) or self._is_stopped):
             self._pass_on(id)
 
+    def _pass_on_all(self) -> None:
+        for id in list(self._broken):
+            self._pass_on(id)
+
     def _pass_on(self, id: RequestId) -> None:
         if error := self._broken.pop(id, None):
             self._receiver.on_unanswered(id, error)
@@ -141,7 +147,7 @@ class LocalHttpTransport:
     # What ends it.
 
     async def _await_port(self) -> None:
-        self._stranger = await self._port.until_listening(self.pid, self.tree.marker)
+        self._stranger = await self._port.until_listening(self._process.pid, self.tree.marker)
         if self._stranger is not None:
             self._cut_off.set()
             return
@@ -189,20 +195,20 @@ class LocalHttpTransport:
         port = self._port
         patience = 0 if await port.is_closed() else self._server.config.stop_timeout
         with trio.move_on_after(_EXIT_GRACE + patience):
-            stranger = await port.until_listening(self.pid, self.tree.marker)
+            stranger = await port.until_listening(self._process.pid, self.tree.marker)
             return stranger or SessionLost(cause=f"it has opened {port.address} anew")
         remedy = "Its process was still there. See what it has printed."
         return Failure(cause=f"it no longer listens on {port.address}", remedy=remedy)
 
     async def _time_to_exit(self) -> float:
-        if ports.is_being_killed(self.pid):
+        if ports.is_being_killed(self._process.pid):
             return _KILL_WAIT
         return _MOMENT if await self._port.is_ours() and not self._is_dying() else _EXIT_GRACE
 
     async def _never_listened(self) -> Failure:
         waited = seconds(round(trio.current_time() - self._began, 1))
         remedy = 'Check that its arguments make it serve HTTP there, or raise "connectTimeout".'
-        if others := await self._port.other_addresses(self.pid):
+        if others := await self._port.other_addresses(self._process.pid):
             named = ", ".join(others[:_NAMED_ADDRESSES])
             remedy = f'It listens on {named}. Correct "url", or its arguments.'
         cause = f"it was not listening on {self._port.address} after {waited}"

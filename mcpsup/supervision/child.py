@@ -127,7 +127,8 @@ class Child:
             parent.setup_log,
             ChildStarts(parent.fallback),
             parent.sessions,
-            parent.guests,
+            parent.guests.note_broken,
+            parent.guests.is_owner_silent_since,
         )
         self.negotiator = self._new_negotiator()
         self._notifications = UnknownNotifications()

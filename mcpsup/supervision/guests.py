@@ -10,19 +10,42 @@ crashes. The child of a client's own pool, or of the other era's, is a *guest*, 
     has no process            is idle. A call wakes the owner, or gets the owner's refusal.
 """
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import attrs
 import trio
 from msgspec.structs import replace
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.errors import Error
 from mcpsup.observe.states import RUNNING, TAKES_CALLS, State
+from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.lifecycle import events, phases
+from mcpsup.supervision.subscriptions import Subscriptions
+from mcpsup.supervision.worker import Worker
 
-if TYPE_CHECKING:
-    from mcpsup.supervision.child import Child
-    from mcpsup.supervision.worker import Worker
+
+class Child(Protocol):
+    """What an owner and its guests need of each other."""
+
+    config: ServerConfig
+    phase: phases.Phase
+    state: State
+    worker: Worker | None
+    queue: CallQueue
+    subscriptions: Subscriptions
+
+    def step(self, event: events.Event) -> None: ...
+
+    def refusal(self) -> Error: ...
+
+    def why_not_ready(self) -> str: ...
+
+    def resume(self) -> None: ...
+
+    def check_drained(self) -> None: ...
+
+    def restart_monitors(self) -> None: ...
 
 
 def as_guest(config: ServerConfig) -> ServerConfig:
@@ -30,7 +53,13 @@ def as_guest(config: ServerConfig) -> ServerConfig:
     if not config.is_local_http:
         return config
     return attrs.evolve(
-        config, is_guest=True, start="eager", idle_stop=None, max_memory=None, before_stop=""
+        config,
+        is_guest=True,
+        start="eager",
+        idle_stop=None,
+        max_memory=None,
+        before_stop="",
+        restart=attrs.evolve(config.restart, fallback=False),
     )
 
 
@@ -50,37 +79,35 @@ class Guests:
         return self._broken is not None and self._broken is self._owners_worker
 
     @property
-    def _owners_worker(self) -> "Worker | None":
+    def _owners_worker(self) -> Worker | None:
         return self.owner.worker if self.owner else None
 
-    def may_launch(self, child: "Child") -> bool:
+    def may_launch(self, child: Child) -> bool:
         if not child.config.is_guest:
             return True
         owner = self.owner
         return owner is not None and _is_serving(owner) and owner.worker is not self._dying
 
-    def hold_up(self, child: "Child") -> bool:
+    def hold_up(self, child: Child) -> bool:
         """Whether this is the owner, and a guest is still connected to its process."""
         return child is self.owner and any(guest.worker for guest in self._guests)
 
-    def speaker_for(self, child: "Child") -> "Child":
+    def speaker_for(self, child: Child) -> Child:
         """The one that can say why this child's calls are not sent."""
         return child if self.may_launch(child) or self.owner is None else self.owner
 
-    def share_silence(self, worker: "Worker", since: float) -> bool:
-        """Whether the owner's worker is as silent as this guest's, and so will find the hang."""
+    def is_owner_silent_since(self, time: float) -> bool:
+        """If so, the whole process may hang, which is for the owner to find."""
         owners = self._owners_worker
-        if owners is None or owners is worker or owners.connection is None:
-            return False
-        return owners.connection.last_heard < since
+        return bool(owners and owners.connection and owners.connection.last_heard < time)
 
     # What children tell it.
 
-    def on_launch(self, child: "Child") -> None:
+    def on_launch(self, child: Child) -> None:
         if child.config.is_guest:
             self._guests[child] = self._owners_worker
 
-    def on_process_gone(self, guest: "Child") -> None:
+    def on_process_gone(self, guest: Child) -> None:
         if self._guests.get(guest) is self._owners_worker:
             self._dying = self._owners_worker
 
@@ -94,30 +121,32 @@ class Guests:
         if self.owner is not None and self.owner.config.is_local_http and _is_serving(self.owner):
             self._broken = self.owner.worker
 
-    def pass_on(self, child: "Child", verdict: events.Broken | events.Outdated) -> None:
+    def pass_on(self, child: Child, verdict: events.Broken | events.Outdated) -> None:
         """A guest's finding that the process is broken is for the owner, if that has a session."""
         owner = self.owner if child.config.is_guest else None
-        if isinstance(verdict, events.Outdated) or owner is None or not _is_serving(owner):
+        is_its_own = isinstance(verdict, events.Outdated) or verdict.is_session_only
+        if is_its_own or owner is None or not _is_serving(owner):
             child.step(verdict)
             return
+        assert isinstance(verdict, events.Broken)
         assert owner.worker is not None and owner.worker.ready_at is not None
         uptime = None if verdict.uptime is None else verdict.now - owner.worker.ready_at
         owner.step(replace(verdict, uptime=uptime))
 
-    def note_use(self, guest: "Child") -> None:
+    def note_use(self, guest: Child) -> None:
         """The idle and memory monitors read the owner's queue."""
         if self.owner is not None and guest.queue.sent is not None:
             queue = self.owner.queue
             queue.served |= guest.queue.served
             queue.last_used = max(queue.last_used, guest.queue.last_used)
 
-    def are_in_use(self, child: "Child") -> bool:
+    def are_in_use(self, child: Child) -> bool:
         """Whether this is the owner, and it must not go idle. Its idle time then begins anew."""
         if is_used := child is self.owner and any(map(_is_in_use, self._guests)):
             child.queue.last_used = trio.current_time()
         return is_used
 
-    def on_change(self, child: "Child") -> None:
+    def on_change(self, child: Child) -> None:
         if child.config.is_guest or child in self._guests:
             self._on_guest_change(child)
         elif child.config.is_local_http or child is self.owner:
@@ -126,7 +155,7 @@ class Guests:
                 self._lead(guest, child)
                 guest.resume()
 
-    def _lead(self, guest: "Child", owner: "Child") -> None:
+    def _lead(self, guest: Child, owner: Child) -> None:
         phase = owner.phase
         is_ending = isinstance(phase, phases.DrainingRunning | phases.Stopping)
         if is_ending or owner.state not in RUNNING:
@@ -138,7 +167,7 @@ class Guests:
         if isinstance(guest.phase, phases.Waiting):
             guest.restart_monitors()
 
-    def _on_guest_change(self, guest: "Child") -> None:
+    def _on_guest_change(self, guest: Child) -> None:
         self._guests.setdefault(guest, None)
         if guest.worker is None and (
             isinstance(guest.phase, phases.Retired) or not guest.config.is_guest
@@ -154,23 +183,23 @@ class Guests:
         self._refuse_calls(guest, owner)
         owner.check_drained()
 
-    def _refuse_calls(self, guest: "Child", owner: "Child") -> None:
+    def _refuse_calls(self, guest: Child, owner: Child) -> None:
         if guest.config.is_guest and owner.state not in TAKES_CALLS:
             guest.queue.refuse_waiting(owner.refusal)
 
 
-def _is_serving(child: "Child") -> bool:
+def _is_serving(child: Child) -> bool:
     phase = child.phase
     serving = phase.serving if isinstance(phase, phases.DrainingAll) else phase
     return isinstance(serving, phases.Ready) and child.worker is not None
 
 
-def _is_for_lists(owner: "Child") -> bool:
+def _is_for_lists(owner: Child) -> bool:
     attempt = phases.attempt_of(owner.phase)
     return attempt is not None and attempt.list_only
 
 
-def _is_in_use(guest: "Child") -> bool:
+def _is_in_use(guest: Child) -> bool:
     """A subscriber is a user too, and a cancelled call may still be at work."""
     queue = guest.queue
     is_at_work = queue.sent is not None and bool(queue.sent.causes().clients)

@@ -25,7 +25,6 @@ from mcpsup.supervision.caller import Question
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.fallback import ChildStarts, WorkerStart
-from mcpsup.supervision.guests import Guests
 from mcpsup.supervision.health import HealthMonitor, Work, no_work
 from mcpsup.supervision.held_lists import HeldLists
 from mcpsup.supervision.input_request import InputRequest
@@ -64,7 +63,8 @@ class WorkerContext(Struct, frozen=True):
     setup_log: SetupLog
     starts: ChildStarts
     sessions: SessionWork
-    guests: Guests
+    on_broken: Callable[[], None]  # before the verdict is posted
+    is_owner_silent_since: Callable[[float], bool]  # for a guest
 
 
 class Worker:
@@ -326,7 +326,8 @@ class Worker:
     async def _work(self, connection: Connection, nursery: trio.Nursery) -> Failure:
         def on_setup_failure(failure: Failure) -> None:
             if self.ready_at is not None and not isinstance(failure, LoginNeeded):
-                self._report_broken(failure, has_worked=True)  # its running calls may finish
+                # Its running calls may finish.
+                self._report_broken(failure, has_worked=True, is_session_only=self._config.is_guest)
                 return
             self._verdict = failure
             self._leave_duty()
@@ -357,7 +358,7 @@ class Worker:
         """A process that hangs is one failure, however many sessions it has."""
         assert self.connection is not None
         first_probe = self.connection.last_heard + self._config.health.interval
-        return self._config.is_guest and self._parent.guests.share_silence(self, first_probe)
+        return self._config.is_guest and self._parent.is_owner_silent_since(first_probe)
 
     async def _list_again(self) -> None:
         """The setup may have changed its tools, as a login does."""
@@ -441,12 +442,23 @@ class Worker:
     def on_miss(self, method: str) -> None:
         self._context.emit(ProbeMissed(server=self._config.name, method=method))
 
-    def _report_broken(self, failure: Failure, *, has_worked: bool) -> None:
+    def _report_broken(
+        self, failure: Failure, *, has_worked: bool, is_session_only: bool = False
+    ) -> None:
         assert self.ready_at is not None
         self._takes_calls, now = False, trio.current_time()
-        self._parent.guests.note_broken()
+        if not is_session_only:
+            self._parent.on_broken()
         uptime = now - self.ready_at if has_worked else None
-        self._report(Broken(failure=failure, now=now, uptime=uptime, chance=random.random()))
+        self._report(
+            Broken(
+                failure=failure,
+                now=now,
+                uptime=uptime,
+                chance=random.random(),
+                is_session_only=is_session_only,
+            )
+        )
 
     def _refusal(self, cause: str, *, needs_auth: bool) -> Failure:
         return (

@@ -242,11 +242,19 @@ async def test_one_process_serves_clients_of_both_eras(bench, port):
 
 
 @contextlib.asynccontextmanager
-async def two_clients(bench, port):
-    url = f"{bench.listen(config(bench, port)).url}/servers/a/mcp"
+async def two_clients(bench, port, script=None, **settings):
+    url = f"{bench.listen(config(bench, port, script, **settings)).url}/servers/a/mcp"
     servers = {name: {"url": url, "protocol": "legacy"} for name in ("a", "b")}
     async with open_supervisor({"mcpServers": servers}) as sup:
         yield sup
+
+
+async def test_a_client_s_session_sends_nothing_to_a_stranger(bench, port):
+    async with two_clients(bench, port, {"close": True}, restart=ONCE) as sup:
+        await text(sup, "unlisten")
+        with stranger(port):
+            result = await sup.call_tool("a__write")
+    assert result.is_error and f"in use by process {os.getpid()}" in result.text
 
 
 async def test_clients_have_a_session_each_with_one_process(bench, port):

@@ -73,6 +73,7 @@ class Broken(Struct, frozen=True, kw_only=True):
     now: float
     uptime: float | None  # None if it never passed its health tool, which is as a failed start
     chance: float = 0  # for the backoff's jitter
+    is_session_only: bool = False  # a guest's finding says nothing of the process
 
 
 class Outdated(Struct, frozen=True):

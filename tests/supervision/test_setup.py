@@ -12,6 +12,7 @@ from mcpsup import (
     Warned,
     check_server,
     open_supervisor,
+    testing,
 )
 from mcpsup.supervision import setup_log
 from mcpsup.supervision.catalog_store import file_of
@@ -468,9 +469,10 @@ def test_a_changed_after_start_is_another_launch_with_the_same_saved_catalog():
     assert "hunter2" not in repr((other, other.launch))
 
 
-async def test_check_fails_a_server_whose_health_tool_does_not_succeed(bench):
-    report = await check_server(bench.entry(health={"tool": "ech"}))
-    failure = report.status.last_failure
-    assert not report.ok and 'the health.tool call "ech"' in failure.cause
-    assert 'Did you mean "echo"?' in failure.remedy
-    assert (await check_server(bench.entry(health={"tool": "pid"}))).ok
+@pytest.mark.parametrize("tool", ["work", "login"])
+async def test_check_calls_the_health_tool(tool):
+    server = Accounts(health={"tool": {"tool": tool, "arguments": {"to": tool}}})
+    server.refused.add("login")
+    report = await check_server(testing.config({"a": server}))
+    assert report.ok == (tool == "work")
+    assert report.ok or 'the health.tool call "login"' in report.status.last_failure.cause

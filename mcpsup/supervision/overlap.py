@@ -56,6 +56,8 @@ class Overlap:
             new.negotiator = attrs.evolve(old.negotiator)
         elif old.negotiator.may_speak("modern"):
             new.negotiator.note_modern()
+            if not old.negotiator.may_speak("legacy"):  # to try it again, calls would have to wait
+                new.negotiator.rule_out("legacy")
         self.successors[new], self.failure = _Replacement(old, config, drain), None
         stays_lazy = old.state is State.IDLE and config.start == "lazy"
         new.step(events.Configured() if stays_lazy else events.Start())

@@ -197,3 +197,17 @@ async def test_each_era_gets_its_replacement(autojump_clock):
         await trio.sleep(1)
         assert eras == sorted(server.eras) == ["legacy", "modern"]
         assert set(before).isdisjoint(server.alive)
+
+
+@pytest.mark.parametrize("revisions", [[LEGACY], [LEGACY, MODERN]])
+async def test_no_legacy_client_waits_for_a_modern_servers_upgrade(revisions, autojump_clock):
+    async with share(server := Versions(modern=True)) as join:
+        peer, *_ = [await join(revision) for revision in revisions]
+        await peer.call("a__read")
+        server.start_delay, config = 3, config_of({"a": server}, {"a": NEW})
+        await peer.gateway.commands.reload(lambda old: (config, None), wait=False)
+        for _ in range(10):
+            with trio.fail_after(0.01):
+                await peer.call("a__read")
+            await trio.sleep(1)
+        assert [server.args[pid - 1] for pid in server.alive] == [("new",)]

@@ -1,6 +1,7 @@
 """Judging a history against the guarantees. It knows them, but none of the code that keeps them."""
 
 import bisect
+import itertools
 from collections.abc import Iterator
 from typing import Final
 
@@ -9,7 +10,7 @@ import attrs
 from mcpsup.chaos.history import CallRecord, History, ProcessRecord
 from mcpsup.chaos.key_checker import broken_promises
 from mcpsup.config.model import ServerConfig
-from mcpsup.observe.events import CallEnded, CallResent, ServerEnded, StateChanged, Warned
+from mcpsup.observe.events import CallEnded, CallResent, Event, ServerEnded, StateChanged, Warned
 from mcpsup.observe.states import COMING_UP, TRANSITIONS, State
 from mcpsup.text import seconds, shorten
 from mcpsup.transports.base import SessionLost
@@ -116,9 +117,20 @@ def _starts_of_second_copies(name: str, history: History) -> Iterator[float]:
                 yield time
 
 
+def _is_of_replacement(event: Event) -> bool:
+    """Under `restart.overlap`, one that does not come up is no crash of the server."""
+    return isinstance(event, ServerEnded) and (event.role or "").endswith("replacement")
+
+
+def _ran_side_by_side(processes: list[ProcessRecord], since: float, until: float) -> bool:
+    """As a replacement does, which has no history of crashes."""
+    near = [one for one in processes if one.began <= until and one.ended >= since]
+    return any(second.began < first.ended for first, second in itertools.pairwise(near))
+
+
 def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Violation]:
     """Check the delays between restarts. A streak of crashes that is in doubt counts as new."""
-    if config.standby or config.stateful:
+    if config.standby or config.stateful or config.replicas > 1:
         return  # several of its processes start side by side
     processes = [record for record in history.processes if record.server == name]
     # A process may begin and end at the same instant.
@@ -130,7 +142,7 @@ def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Viol
     policy, streak, previous = config.restart, 0, history.began
     has_crashed = False
     for time, event in history.events:
-        if event.server != name:
+        if event.server != name or _is_of_replacement(event):
             continue
         if isinstance(event, StateChanged) and event.state in COMING_UP and not has_crashed:
             streak = 0
@@ -148,6 +160,7 @@ def _backoff(name: str, config: ServerConfig, history: History) -> Iterator[Viol
         if (
             is_steady
             or event.gave_up
+            or (policy.overlap and _ran_side_by_side(processes, previous, following))
             or any(previous <= one <= following + _INSTANT for one in commands)
         ):
             streak = 0

@@ -10,6 +10,7 @@ from mcpsup.protocol import codec, messages
 from mcpsup.protocol.tasks import FINAL
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.session import Session
+from tests.simulation.setups import SETUP_TOOLS
 from tests.support.memory import META, MODERN
 from tests.support.tasks import EXTENSION
 
@@ -130,7 +131,10 @@ class SimulatedClient:
             # Within the timeout, and far beyond the health check's patience.
             arguments["block"] = 5 * (not is_calm and chance.random() < self.world.block_rate)
         tools = ["read", "write"] + ["job"] * (not is_calm and not plain)
+        tools += SETUP_TOOLS * bool(history.configs[server].restore_tools and not plain)
         tool, config = chance.choice(tools), history.configs[server]
+        if tool in SETUP_TOOLS:  # nobody could answer when it is repeated
+            arguments |= {"ask": False, "block": 0, "sleep": min(arguments["sleep"], 2)}
         # A legacy server does not say which call a question is for, so any may be renewed by one.
         target = self.world.servers[server]
         is_renewable = (
@@ -148,6 +152,8 @@ class SimulatedClient:
         )
         history.calls.append(record)
         self.numbers.add(number)
+        self.world.owners[number] = self
+        target.setups.note_made(number, tool)
         gives_up = self.is_rough and not is_calm and not plain and chance.random() < 0.2
         params = {"name": f"{server}__{tool}", "arguments": arguments}
         if tool == "job" and self.revision != "2025-06-18" and chance.random() < 0.6:

@@ -1,5 +1,7 @@
 """The tasks of a simulated server, in the form of each process's era."""
 
+import math
+
 import attrs
 import trio
 
@@ -49,6 +51,9 @@ class SimulatedTasks:
     async def answer(self, process, method, params):
         if (task := self.tasks.get(params["taskId"])) is None:
             raise ServerError(-32602, "unknown task")
+        if self.history.processes[task.maker].ended == math.inf:
+            what = f"the process that is asked about call {task.number}'s task"
+            self.history.expect("crossing", self.server, what, task.maker, process.record.number)
         if method == "tasks/result":
             return await self._result(process, task)
         if method == "tasks/update":

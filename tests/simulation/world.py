@@ -16,7 +16,8 @@ from mcpsup.sidecar.client_view import View
 from mcpsup.supervision.caller import Client
 from tests.simulation.clients import SimulatedClient
 from tests.simulation.retries import Retries
-from tests.simulation.servers import SimulatedServer
+from tests.simulation.servers import FLAWS, URL, SimulatedServer
+from tests.simulation.setups import FIRST_TOOLS, SETUP_TOOLS
 from tests.support.memory import MODERN, tool
 
 STORM = 40  # seconds
@@ -42,6 +43,18 @@ OPTIONS = {
 }
 FAULTS = "kill kill freeze deafen delay cut tear pollute fail_starts grow change_tools"
 COMMANDS = "restart stop_and_start relaunch reconfigure disable refresh set_roots"
+# Half of the runs have some of these too, and the troubles that go with them.
+RECOVERY_OPTIONS = {
+    "afterStart": [
+        {"tool": name, "arguments": {"sleep": sleep}}
+        for name, sleep in zip(FIRST_TOOLS, (0.3, 0), strict=True)
+    ],
+    "restoreTools": list(SETUP_TOOLS),
+    "replicas": 2,
+    "restart": DEFAULTS["restart"] | {"overlap": True},
+}
+RECOVERY_FAULTS = "fail_setups"
+RECOVERY_COMMANDS = "restart relaunch bad_release resize"
 
 
 class World:
@@ -55,12 +68,31 @@ class World:
         self.crash_rate, self.block_rate = chance.choice([0, 0.2, 0.7]), chance.choice([0, 0.1])
         self.troubles = [one for one in f"{FAULTS} {COMMANDS}".split() if chance.random() < 0.5]
         self.servers = {"calm": SimulatedServer("calm", self, health={"interval": 60})}
+        self.owners = {}  # the client of each call that has no idempotency key
+        self.has_recovery = seed % 2 == 1
+        if self.has_recovery:
+            more = f"{RECOVERY_FAULTS} {RECOVERY_COMMANDS}".split()
+            self.troubles = self.troubles[:: chance.choice([1, 3])]
+            self.troubles += [one for one in more if chance.random() < 0.6]
         for name in "ab":
             settings = {key: value for key, value in OPTIONS.items() if chance.random() < 0.2}
+            settings = self.with_recovery(settings) if self.has_recovery else settings
             self.servers[name] = SimulatedServer(name, self, **settings)
         configs = dict(self.config().servers)
         self.history = History(configs=configs, slack=1e-6)
         self.retries = Retries(self, seed)
+
+    def with_recovery(self, settings):
+        chance = self.chance
+        settings |= {key: value for key, value in RECOVERY_OPTIONS.items() if chance.random() < 0.5}
+        if "stateful" in settings:
+            settings.pop("replicas", None)
+        if "replicas" in settings and chance.random() < 0.4:
+            settings["maxConcurrency"] = 1
+        if chance.random() < 0.2:
+            settings.pop("maxMemory", None)
+            settings |= {"command": "", "url": f"{URL}/0"}
+        return settings
 
     def config(self):
         return testing.config(
@@ -75,6 +107,7 @@ class World:
         )
         broadcast.publish = self.note
         sole = Client() if self.chance.random() < 0.3 else None
+        self.has_sole_client = sole is not None
         async with trio.open_nursery() as self.nursery:
             async with open_gateway(self.config(), sole, broadcast) as self.gateway:
                 self.view = View(self.gateway)
@@ -96,6 +129,8 @@ class World:
             self.nursery.cancel_scope.cancel()
         history.ended = trio.current_time()
         self.renew_deadlines()
+        for server in self.servers.values():
+            server.deliveries.judge()
         for call in self.cancelled_at_servers:
             is_meant = call.number in self.given_up or not call.is_answered
             what = f"the cancellation of call {call.number} was meant for it"
@@ -138,7 +173,8 @@ class World:
             while self.troubles and trio.current_time() < STORM:
                 await trio.sleep(self.chance.choice([0, 0.1, 1, 3, 5]))
                 server = self.servers[self.chance.choice("ab")]
-                if (trouble := self.chance.choice(self.troubles)) in COMMANDS.split():
+                trouble = self.chance.choice(self.troubles)
+                if trouble in f"{COMMANDS} {RECOVERY_COMMANDS}".split():
                     nursery.start_soon(self.command, trouble, server)
                 elif server.alive:
                     self.history.faults.append(Fault(trio.current_time(), server.name, trouble))
@@ -146,9 +182,12 @@ class World:
             await trio.sleep_until(STORM)
             self.is_healed = True
             for server in self.servers.values():
-                server.failing_starts = 0
+                server.failing_starts = server.setups.failures_due = 0
                 for process in server.alive:
                     process.tears = None
+        for server in self.servers.values():
+            if any(server.release(flaw).items() <= server.settings.items() for flaw in FLAWS):
+                await self.command("relaunch", server)
 
     def harm(self, trouble, server, process):
         match trouble:
@@ -165,10 +204,12 @@ class World:
             case "fail_starts":
                 server.failing_starts = self.chance.choice([1, 3, 9])
                 process.exit()
+            case "fail_setups":
+                server.setups.failures_due = self.chance.choice([1, 3, 9])
             case "grow":
                 process.size = 2000
             case "change_tools":
-                server.tools = [*server.tools[:3], tool(f"new{len(self.history.faults)}")]
+                server.tools = [*server.usual_tools, tool(f"new{len(self.history.faults)}")]
                 for one in server.alive:
                     one.announce()
             case _:
@@ -183,21 +224,34 @@ class World:
 
         def note():
             self.history.commands.append((trio.current_time(), server.name))
+            server.deliveries.commands.append((trio.current_time(), command))
+
+        def is_now():
+            if now := self.chance.random() < 0.5:
+                server.deliveries.commands.append((trio.current_time(), "now"))
+            return now
 
         note()
         with contextlib.suppress(Error):
             match command:
                 case "restart":
-                    await self.gateway.commands.restart(server.name, now=self.chance.random() < 0.5)
+                    await self.gateway.commands.restart(server.name, now=is_now())
                 case "stop_and_start":
-                    await self.gateway.commands.stop(server.name, now=self.chance.random() < 0.5)
+                    await self.gateway.commands.stop(server.name, now=is_now())
                     await trio.sleep(self.chance.choice([0, 2]))
                     note()
                     await self.gateway.commands.start(server.name)
                 case "relaunch":
-                    await reload(args=[len(self.history.commands)])
+                    await reload(**server.release(len(self.history.commands)))
+                case "bad_release":
+                    flaws = FLAWS if "afterStart" in server.settings else FLAWS[:-1]
+                    await reload(**server.release(self.chance.choice(flaws)))
+                case "resize" if "replicas" in server.settings:
+                    await reload(replicas=self.chance.randint(1, 3))
                 case "reconfigure":
-                    await reload(maxConcurrency=self.chance.choice([1, 9]))
+                    limit = self.chance.choice([1, 9])
+                    server.deliveries.limits.append((trio.current_time(), limit))
+                    await reload(maxConcurrency=limit)
                 case "disable":
                     await reload(disabled=True)
                     await trio.sleep(self.chance.choice([0, 2]))
@@ -205,6 +259,8 @@ class World:
                 case "set_roots" if self.has_roots:
                     self.roots += 1
                     self.history.commands += [(trio.current_time(), name) for name in "ab"]
+                    for one in self.servers.values():
+                        one.deliveries.commands.append((trio.current_time(), command))
                     await self.gateway.commands.set_roots([{"uri": f"root:///{self.roots}"}])
                 case "refresh":
                     await self.gateway.lists.refresh()
@@ -212,6 +268,8 @@ class World:
     async def expect_convergence(self):
         expect = self.history.expect
         await trio.sleep(LULL)
+        for server in self.servers.values():
+            self.expect_its_processes(server)
         for client in self.clients:
             for name in self.servers:
                 first = await client.call(name, plain=True)
@@ -245,6 +303,16 @@ class World:
                 sorted(client.subscribed),
                 sorted(client.updated),
             )
+
+    def expect_its_processes(self, server):
+        """No replica is missing, and none that was replaced or removed is left."""
+        config, is_shared = self.config().servers[server.name], not self.has_sole_client
+        most = config.replicas * (1 + config.standby + (server.has_both_eras and is_shared))
+        most += len(self.clients) * server.may_be_per_client
+        least = 0 if config.idle_stop or config.start == "lazy" else config.replicas
+        found = len(server.alive)
+        expected = min(max(found, least), most)
+        self.history.expect("convergence", server.name, "its processes", expected, found)
 
     def expect_own_era(self, client, server, call):
         """A failed start may cost a server an era for good, so it must have had none."""

@@ -15,16 +15,21 @@ from mcpsup.observe.states import State
 from mcpsup.protocol import repair
 from mcpsup.sidecar import task_store
 from mcpsup.sidecar.inbound_request import InboundRequest
-from mcpsup.supervision import call_failures, call_queue, health
+from mcpsup.supervision import call_failures, call_queue, health, setup_calls
 from mcpsup.supervision.actor import Actor
+from mcpsup.supervision.balancer import Balancer
 from mcpsup.supervision.call import Timeout
 from mcpsup.supervision.eras import Eras
 from mcpsup.supervision.exchanges import Exchanges
 from mcpsup.supervision.lifecycle import transitions
 from mcpsup.supervision.list_refresher import ListRefresher
 from mcpsup.supervision.messages import Submit
+from mcpsup.supervision.overlap import Overlap
+from mcpsup.supervision.pool import Pool
 from mcpsup.supervision.recent_callers import RecentCallers
 from mcpsup.supervision.roots_gate import RootsGate
+from mcpsup.supervision.setup import ProcessSetup
+from mcpsup.supervision.setup_log import SetupLog
 from mcpsup.supervision.subscriptions import Subscriptions
 from tests.simulation.world import complaints, simulate
 
@@ -160,6 +165,42 @@ def skip_a_state(real, start, end):
 def leak_a_task(real, self, *arguments):
     trio.lowlevel.spawn_system_task(trio.sleep, math.inf)
     real(self, *arguments)
+
+
+@bug("setup", ProcessSetup, "_begin")
+async def skip_the_first_calls(real, self):
+    self._begun = True
+
+
+@bug("setup", setup_calls, "check")
+def go_on_after_a_failed_setup_call(real, tool, arguments, result):
+    pass
+
+
+@bug("setup", SetupLog, "record")
+def remember_only_a_tools_first_call(real, self, call):
+    if all(one.tool != call.tool for one in self.calls):
+        real(self, call)
+
+
+@bug("replicas", Balancer, "balance")
+def leave_a_call_with_its_first_replica(real, self):
+    pass
+
+
+@bug("replicas", Balancer, "_asker")
+def give_an_answer_to_any_replica(real, self, request):
+    return None
+
+
+@bug("overlap", Pool, "_can_overlap")
+def stop_the_old_process_first(real, self, child):
+    return False
+
+
+@bug("isolation", Overlap, "begin")
+def cut_off_the_old_processs_calls(real, self, old, config, *, drain):
+    real(self, old, config, drain=False)
 
 
 def plant(name, monkeypatch):

@@ -86,6 +86,11 @@ def _effects(
         yield "effects", f"is a {kind} that ended as {outcome}, and ran {len(effects)} times"
     if any(processes[record].began > call.ended for record in effects if record in processes):
         yield "effects", f"was sent to a new process after it had ended as {outcome}"
+    config = history.configs[call.server]
+    if outcome == "outcome_unknown" and config.replicas > 1 and not config.url:
+        ends = [processes[record].ended for record in effects if record in processes]
+        if min(ends, default=call.ended) > call.ended + history.slack:
+            yield "isolation", "was cut off, though the replica that had it went on"
     if call.answer_by is not None and [call.answer_by] != effects[-1:]:
         yield "crossing", "was answered by another generation than the last one to run it"
 
@@ -100,6 +105,8 @@ def _health(record: ProcessRecord, history: History) -> Iterator[Violation]:
         starting = record.began + config.connect_timeout + config.stop_timeout
         due = max(record.stalled + hang_bound(config, had_work=record.had_work), starting)
         due += config.connect_timeout * config.standby  # it may take over, and be asked to list
+        # A session also waits out the calls of the others, and then those that overtook its probe.
+        due += (config.max_timeout + 2 * config.health.timeout) * config.is_remote
         if min(record.ended, history.ended) > due + history.slack:
             waited = seconds(due - record.stalled)
             yield Violation(

@@ -71,10 +71,23 @@ class FaultyLauncher:
         """Whether the proxy never reached this server. Its failure then names only the proxy."""
         return server in self._proxies and not self._proxies[server].was_reached
 
+    def note_hang(self, server: str) -> None:
+        """The event does not say which process is meant. A harmed replica is the likely one."""
+        config = self._history.configs[server]
+        alive = [record for record in self._alive.values() if record.server == server]
+        harmed = [one for one in alive if one.stalled is not None and config.replicas > 1]
+        for record in (harmed or alive)[:1]:
+            # A stall of the network outlasts a connection, and so may end the next one too.
+            record.was_found_hung = not config.is_remote
+
     def target_of(self, server: str) -> tuple[FaultTarget, ProcessRecord] | None:
-        """Where to inject a fault: the server's oldest process, since any other is a standby."""
+        """Where to inject a fault: the server's oldest process, since a later one may be a standby.
+
+        A frozen replica is left to be found, though the others answer and so the faults go on.
+        """
+        has_replicas = self._history.configs[server].replicas > 1
         for transport, record in self._alive.items():
-            if record.server == server:
+            if record.server == server and not (has_replicas and record.is_frozen):
                 if self._history.configs[server].is_local_http:
                     return FaultyHttpServer(cast("LocalHttpTransport", transport).tree), record
                 is_local = isinstance(transport, FaultyTransport)

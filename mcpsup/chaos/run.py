@@ -73,9 +73,8 @@ async def _record(
 ) -> None:
     async for event in events:
         history.events.append((trio.current_time(), event))
-        if isinstance(event, ServerHung) and (found := launcher.target_of(str(event.server))):
-            # A stall of the network outlasts a connection, and so may end the next one too.
-            found[1].was_found_hung = not history.configs[found[1].server].is_remote
+        if isinstance(event, ServerHung):
+            launcher.note_hang(str(event.server))
         show(event)
 
 

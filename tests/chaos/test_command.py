@@ -33,6 +33,19 @@ def test_a_local_server_comes_through_every_fault(bench):
     assert "<svg" in page.read_text() and "<b>" not in page.read_text()
 
 
+def test_replicas_overlap_and_setup_calls_break_no_rule(bench):
+    first = {"afterStart": {"tool": "write", "arguments": {"key": "login"}}}
+    servers = {
+        "a": bench.entry(replicas=2, **first),
+        "b": bench.entry("b", restart={"overlap": True}, maxMemory="1MB", **first),
+    }
+    calls = [word for name in "ab" for word in ("--call", f"{name}__write", '{"key": "{n}"}')]
+    done, report = chaos(bench, servers, *calls, "--duration", "3", "--faults", "kill,freeze")
+    assert (done.returncode, report["violations"]) == (0, []), done.stderr
+    keys = [one["key"] for one in bench.calls("write") if one["key"] != "login"]
+    assert keys and len(keys) == len(set(keys))
+
+
 def test_remote_servers_are_harmed_only_on_the_way(bench):
     url = bench.listen(bench.config(), file="inner.json").url
     urls = {"http": f"{url}/mcp", "sse": f"{url}/sse", "ws": f"ws{url[4:]}/mcp"}

@@ -209,7 +209,7 @@ class SimulatedProcess(ProcessOfEitherEra, Process):
         self.first_stalled = min(self.first_stalled, trio.current_time())
         if not self.record.is_frozen:
             self.record.stalled, self.record.is_frozen = trio.current_time(), for_good
-            self.record.had_work = self.deaf or self.has_had_calls
+            self.record.had_work = self.deaf or self.has_had_calls or self.config.is_remote
 
     def stop(self, *, gently):
         # Blocking past a call's deadline, or for one call after another, does count as a hang.

@@ -203,6 +203,11 @@ def cut_off_the_old_processs_calls(real, self, old, config, *, drain):
     real(self, old, config, drain=False)
 
 
+NEED_RECOVERY_OPTIONS = list(BUGS)[
+    list(BUGS).index("skip_the_first_calls") :
+]  # odd seeds have them
+
+
 def plant(name, monkeypatch):
     rule, owner, attribute, function = BUGS[name]
     real = getattr(owner, attribute)
@@ -213,7 +218,8 @@ def plant(name, monkeypatch):
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(name, monkeypatch):
     rule = plant(name, monkeypatch)
-    assert any(one.rule == rule for seed in range(100) for one in check(simulate(seed)))
+    seeds = range(1, 400, 2) if name in NEED_RECOVERY_OPTIONS else range(100)
+    assert any(one.rule == rule for seed in seeds for one in check(simulate(seed)))
 
 
 def test_a_failure_names_the_command_that_repeats_it(monkeypatch):

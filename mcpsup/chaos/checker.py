@@ -17,6 +17,7 @@ from mcpsup.transports.base import SessionLost
 
 _DID_NOT_RUN: Final = ("unavailable", "overloaded", "needs_auth", "state_lost", "not_found")
 _STEADY: Final = 10
+_SETUP_ROOTS_WAIT: Final = 5  # a start may wait this long for roots, before any probe
 _INSTANT: Final = 1e-6
 
 
@@ -105,6 +106,7 @@ def _health(record: ProcessRecord, history: History) -> Iterator[Violation]:
         starting = record.began + config.connect_timeout + config.stop_timeout
         due = max(record.stalled + hang_bound(config, had_work=record.had_work), starting)
         due += config.connect_timeout * config.standby  # it may take over, and be asked to list
+        due += _SETUP_ROOTS_WAIT * bool(config.after_start or config.restore_tools)
         # A session also waits out the calls of the others, and then those that overtook its probe.
         due += (config.max_timeout + 2 * config.health.timeout) * config.is_remote
         if min(record.ended, history.ended) > due + history.slack:

@@ -53,6 +53,7 @@ class Deliveries:
                 self._expect_own_crash(call, given)
             if config.replicas > 1 and not self.server.may_be_per_client:
                 self._expect_free_replica(call, given)
+                self._expect_asker(call, given)
             if config.restart.overlap:
                 self._expect_no_gap(call, given, config)
 
@@ -77,6 +78,8 @@ class Deliveries:
             for process in self._in_service(call, given, time):
                 if self._is_at_rest(process, time):
                     self._complain("replicas", call, f"went to a busy process with {process} idle")
+
+    def _expect_asker(self, call, given):
         for one in given:
             if one.asker not in (None, one.process.record.number):
                 asker = next(it for it in self._by_process if it.record.number == one.asker)
@@ -84,7 +87,7 @@ class Deliveries:
                     self._complain("replicas", call, f"was answered past {asker}, which had asked")
 
     def _expect_no_gap(self, call, given, config):
-        """From one call to the next the server is up, unless there is a reason that was no upgrade."""
+        """From one call to the next the server stays up, but for reasons other than an upgrade."""
         server, owners = self.server, self.world.owners
         if config.idle_stop or (server.has_both_eras and not self.world.has_sole_client):
             return
@@ -162,7 +165,8 @@ class Deliveries:
             return False
         if self.world.has_roots and self._commanded(time - ROOTS_WAIT - 12, time, "set_roots"):
             return True
-        later = (one for one in self._by_process[process] if one.answered >= time - INSTANT)
+        every = self._by_process[process]
+        later = (one for one in every if one.answered >= time - INSTANT and one.asker is None)
         upcoming = next((one for one in later if one.number is None or one.sent > time), None)
         return process.first_stalled <= time or (upcoming is not None and upcoming.number is None)
 

@@ -70,10 +70,9 @@ class Setups:
             raise ServerError(-32000, "wrong password")
         if how == "silence":
             await trio.sleep(math.inf)
-        if how == "ask" and not process.server.modern:
-            # Beside a client's call, a legacy server's question is taken to be about that.
-            if not process.has_served:
-                await process.ask("elicitation/create", question_for(-1))
+        # Beside a client's call, a legacy server's question is taken to be about that.
+        if how == "ask" and not process.server.modern and not process.has_served:
+            await process.ask("elicitation/create", question_for(-1))
         return text("wrong password") | {"isError": True}
 
     def apply(self, process, params):

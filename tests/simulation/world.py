@@ -43,7 +43,8 @@ OPTIONS = {
 }
 FAULTS = "kill kill freeze deafen delay cut tear pollute fail_starts grow change_tools"
 COMMANDS = "restart stop_and_start relaunch reconfigure disable refresh set_roots"
-# Half of the runs have some of these too, and the troubles that go with them.
+# Every fourth run has some of these too, and their troubles. It takes about twice as long.
+RECOVERY_EVERY = 4
 RECOVERY_OPTIONS = {
     "afterStart": [
         {"tool": name, "arguments": {"sleep": sleep}}
@@ -69,7 +70,7 @@ class World:
         self.troubles = [one for one in f"{FAULTS} {COMMANDS}".split() if chance.random() < 0.5]
         self.servers = {"calm": SimulatedServer("calm", self, health={"interval": 60})}
         self.owners = {}  # the client of each call that has no idempotency key
-        self.has_recovery = seed % 2 == 1
+        self.has_recovery = seed % RECOVERY_EVERY == 1
         if self.has_recovery:
             more = f"{RECOVERY_FAULTS} {RECOVERY_COMMANDS}".split()
             self.troubles = self.troubles[:: chance.choice([1, 3])]
@@ -115,6 +116,7 @@ class World:
                 self.clients = [SimulatedClient(self, sole or Client(), is_rough=bool(sole))]
                 self.clients += [SimulatedClient(self, one, is_rough=True) for one in others]
                 await self.weather_the_storm()
+                await self.withdraw_bad_releases()
                 await self.retries.retry_all()
                 await self.expect_convergence()
                 for client in self.clients:
@@ -180,11 +182,16 @@ class World:
                     self.history.faults.append(Fault(trio.current_time(), server.name, trouble))
                     self.harm(trouble, server, self.chance.choice(server.alive))
             await trio.sleep_until(STORM)
-            self.is_healed = True
-            for server in self.servers.values():
-                server.failing_starts = server.setups.failures_due = 0
-                for process in server.alive:
-                    process.tears = None
+            self.heal()
+
+    def heal(self):
+        self.is_healed = True
+        for server in self.servers.values():
+            server.failing_starts = server.setups.failures_due = 0
+            for process in server.alive:
+                process.tears = None
+
+    async def withdraw_bad_releases(self):
         for server in self.servers.values():
             if any(server.release(flaw).items() <= server.settings.items() for flaw in FLAWS):
                 await self.command("relaunch", server)
@@ -216,54 +223,59 @@ class World:
                 getattr(process, trouble)()
 
     async def command(self, command, server):
+        commands = self.gateway.commands
+        self.note_command(command, server)
+        with contextlib.suppress(Error):
+            match command:
+                case "restart":
+                    await commands.restart(server.name, now=self.is_now(server))
+                case "stop_and_start":
+                    await commands.stop(server.name, now=self.is_now(server))
+                    await trio.sleep(self.chance.choice([0, 2]))
+                    self.note_command(command, server)
+                    await commands.start(server.name)
+                case "set_roots" if self.has_roots:
+                    self.roots += 1
+                    for name in "ab":
+                        self.note_command(command, self.servers[name])
+                    await commands.set_roots([{"uri": f"root:///{self.roots}"}])
+                case "refresh":
+                    await self.gateway.lists.refresh()
+                case _:
+                    await self.edit(command, server)
+
+    async def edit(self, command, server):
         async def reload(**changes):
-            note()
+            self.note_command(command, server)
             server.settings |= changes
             config = self.config()
             await self.gateway.commands.reload(lambda old: (config, None), wait=False)
 
-        def note():
-            self.history.commands.append((trio.current_time(), server.name))
-            server.deliveries.commands.append((trio.current_time(), command))
+        match command:
+            case "relaunch":
+                await reload(**server.release(len(self.history.commands)))
+            case "bad_release":
+                flaws = FLAWS if "afterStart" in server.settings else FLAWS[:-1]
+                await reload(**server.release(self.chance.choice(flaws)))
+            case "resize" if "replicas" in server.settings:
+                await reload(replicas=self.chance.randint(1, 3))
+            case "reconfigure":
+                limit = self.chance.choice([1, 9])
+                server.deliveries.limits.append((trio.current_time(), limit))
+                await reload(maxConcurrency=limit)
+            case "disable":
+                await reload(disabled=True)
+                await trio.sleep(self.chance.choice([0, 2]))
+                await reload(disabled=False)
 
-        def is_now():
-            if now := self.chance.random() < 0.5:
-                server.deliveries.commands.append((trio.current_time(), "now"))
-            return now
+    def note_command(self, command, server):
+        self.history.commands.append((trio.current_time(), server.name))
+        server.deliveries.commands.append((trio.current_time(), command))
 
-        note()
-        with contextlib.suppress(Error):
-            match command:
-                case "restart":
-                    await self.gateway.commands.restart(server.name, now=is_now())
-                case "stop_and_start":
-                    await self.gateway.commands.stop(server.name, now=is_now())
-                    await trio.sleep(self.chance.choice([0, 2]))
-                    note()
-                    await self.gateway.commands.start(server.name)
-                case "relaunch":
-                    await reload(**server.release(len(self.history.commands)))
-                case "bad_release":
-                    flaws = FLAWS if "afterStart" in server.settings else FLAWS[:-1]
-                    await reload(**server.release(self.chance.choice(flaws)))
-                case "resize" if "replicas" in server.settings:
-                    await reload(replicas=self.chance.randint(1, 3))
-                case "reconfigure":
-                    limit = self.chance.choice([1, 9])
-                    server.deliveries.limits.append((trio.current_time(), limit))
-                    await reload(maxConcurrency=limit)
-                case "disable":
-                    await reload(disabled=True)
-                    await trio.sleep(self.chance.choice([0, 2]))
-                    await reload(disabled=False)
-                case "set_roots" if self.has_roots:
-                    self.roots += 1
-                    self.history.commands += [(trio.current_time(), name) for name in "ab"]
-                    for one in self.servers.values():
-                        one.deliveries.commands.append((trio.current_time(), command))
-                    await self.gateway.commands.set_roots([{"uri": f"root:///{self.roots}"}])
-                case "refresh":
-                    await self.gateway.lists.refresh()
+    def is_now(self, server):
+        if now := self.chance.random() < 0.5:
+            server.deliveries.commands.append((trio.current_time(), "now"))
+        return now
 
     async def expect_convergence(self):
         expect = self.history.expect

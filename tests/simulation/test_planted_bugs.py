@@ -31,7 +31,7 @@ from mcpsup.supervision.roots_gate import RootsGate
 from mcpsup.supervision.setup import ProcessSetup
 from mcpsup.supervision.setup_log import SetupLog
 from mcpsup.supervision.subscriptions import Subscriptions
-from tests.simulation.world import complaints, simulate
+from tests.simulation.world import RECOVERY_EVERY, complaints, simulate
 
 BUGS = {}
 ACTORS = weakref.WeakSet()
@@ -199,13 +199,20 @@ def stop_the_old_process_first(real, self, child):
 
 
 @bug("isolation", Overlap, "begin")
-def cut_off_the_old_processs_calls(real, self, old, config, *, drain):
+def cut_off_calls_at_a_takeover(real, self, old, config, *, drain):
     real(self, old, config, drain=False)
 
 
-NEED_RECOVERY_OPTIONS = list(BUGS)[
-    list(BUGS).index("skip_the_first_calls") :
-]  # odd seeds have them
+# Few seeds show these, so the search begins at one that is known to. A change may move it on.
+FIRST_SEEDS = {
+    "skip_the_first_calls": 1,
+    "go_on_after_a_failed_setup_call": 33,
+    "remember_only_a_tools_first_call": 33,
+    "leave_a_call_with_its_first_replica": 57,
+    "give_an_answer_to_any_replica": 81,
+    "stop_the_old_process_first": 25,
+    "cut_off_calls_at_a_takeover": 17,
+}
 
 
 def plant(name, monkeypatch):
@@ -218,7 +225,7 @@ def plant(name, monkeypatch):
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(name, monkeypatch):
     rule = plant(name, monkeypatch)
-    seeds = range(1, 400, 2) if name in NEED_RECOVERY_OPTIONS else range(100)
+    seeds = range(FIRST_SEEDS[name], 2000, RECOVERY_EVERY) if name in FIRST_SEEDS else range(100)
     assert any(one.rule == rule for seed in seeds for one in check(simulate(seed)))
 
 

@@ -17,19 +17,20 @@ from mcpsup.observe.stats import CallStats
 from mcpsup.observe.status import ServerStatus
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import MODERN, Era
-from mcpsup.supervision import client_changes, messages
+from mcpsup.supervision import messages
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.child import Child, ChildContext, ForChild
-from mcpsup.supervision.children import Children, News
-from mcpsup.supervision.concurrency_limit import ConcurrencyLimit
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.copy_lists import Copy
-from mcpsup.supervision.fallback import ReleaseFallback
 from mcpsup.supervision.lifecycle import events, phases
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
 from mcpsup.supervision.mailbox import Mailbox
+from mcpsup.supervision.pools import client_changes
+from mcpsup.supervision.pools.children import Children, News
+from mcpsup.supervision.pools.concurrency_limit import ConcurrencyLimit
+from mcpsup.supervision.releases.fallback import ReleaseFallback
 from mcpsup.supervision.roots_gate import RootsHistory
-from mcpsup.supervision.setup_log import SetupLog
+from mcpsup.supervision.setup.setup_log import SetupLog
 from mcpsup.transports.base import Failure, internal_failure
 
 # Calls to known names refresh an expired list too, but no more often than this.
@@ -322,7 +323,7 @@ class Actor:
         return ServerStatus(
             name=self.name,
             state=shared.state,
-            pid=worker.pid if worker else None,
+            pid=shared.pid,
             standby_pid=shared.standby.pid,
             is_outdated=self.failed_replacement is not None,
             replica_pids=_pids(replicas) if len(replicas) > 1 else (),
@@ -347,4 +348,4 @@ class Actor:
 
 
 def _pids(children: list[Child]) -> tuple[int, ...]:
-    return tuple(pid for child in children if child.worker and (pid := child.worker.pid))
+    return tuple(filter(None, (child.pid for child in children)))

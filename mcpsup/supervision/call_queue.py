@@ -13,14 +13,12 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Error, FailureKind
 from mcpsup.observe.events import CallResent
 from mcpsup.protocol import tasks
-from mcpsup.protocol.codec import as_number
 from mcpsup.supervision import call_failures
-from mcpsup.supervision.backlog_progress import BacklogProgress
 from mcpsup.supervision.call import Call, Timeout
+from mcpsup.supervision.call_timers import CallTimers
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.exchanges import Exchanges
-from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.messages import (
     Answered,
     Cancelled,
@@ -36,7 +34,7 @@ from mcpsup.supervision.replay import may_resend
 from mcpsup.supervision.reply import Outcome, Reply, Withdrawn
 from mcpsup.supervision.restart_notices import RestartNotices
 from mcpsup.supervision.sent_calls import SentCalls
-from mcpsup.supervision.setup import ProcessSetup
+from mcpsup.supervision.setup.process_setup import ProcessSetup
 from mcpsup.transports.base import Failure, Unanswered
 
 
@@ -69,10 +67,9 @@ class CallQueue:
         self._accepts_calls: Callable[[], bool] = _never
         self._setup: ProcessSetup | None = None  # of the worker that is attached
         self._inspect_answer: Callable[[Exchange], None] = ignore
-        self._tasks_due = math.inf
         self._generation = 0  # how many workers have been attached
         self._notices = RestartNotices(config.name)
-        self.progress = BacklogProgress()  # its own, unless it is one of a server's sessions
+        self.timers = CallTimers(config, context.deadlines, post)
         self._watchers = trio.lowlevel.ParkingLot()
         self.sent: SentCalls | None = None  # while a worker is attached
         self.last_used = trio.current_time()
@@ -137,7 +134,7 @@ class CallQueue:
         self._waiting[call] = None
         self._send_waiting()  # first, so that the server works while we do the rest
         reply.claim(lambda reason: self._post(Cancelled(call, reason)))
-        self._set_timer(call)
+        self.timers.set(call)
         if len(self._waiting) > config.max_queue and call in self._waiting and not submit.earlier:
             del self._waiting[call]
             self._end(call, call_failures.queue_full(config))
@@ -147,18 +144,12 @@ class CallQueue:
             case Answered():
                 self._on_answer(message.exchange)
             case Progressed():
-                self._on_progress(message)
+                self.timers.on_progress(message)
             case TaskChanged():
                 self._on_task(message.exchange)
             case Cancelled():
                 self._release(message.call, message.reason)
-            case Overdue() if self._is_in_time(message.call):
-                self._set_timer(message.call)
-            case Overdue(call) if self._outlives_deadline(call):
-                self._context.deadlines.discard(call.timer)
-                due = min(trio.current_time() + self._config.timeout, call.timeout.limit)
-                call.timer = self._context.deadlines.add(due, self._post, message)
-            case Overdue():
+            case Overdue() if not self.timers.goes_on(message.call, self.sent):
                 self._release(message.call, "timed out")
         self._send_waiting()
 
@@ -175,7 +166,8 @@ class CallQueue:
             ) is None:
                 return
             del self._waiting[call]
-            if not call.reply.is_done and (call.timeout.deadline > now or self._is_in_time(call)):
+            is_in_time = call.timeout.deadline > now or self.timers.is_in_time(call, sent)
+            if is_in_time and not call.reply.is_done:
                 self._send(call, sent)
             else:
                 self._end(call, self._not_sent(call))
@@ -260,17 +252,9 @@ class CallQueue:
             for callback in callbacks:
                 callback()
 
-    # Timeouts and cancellations.
-
-    def _on_progress(self, report: Progressed) -> None:
-        call = report.call
-        self.progress.note_report(trio.current_time())
-        call.timeout.renew()  # the timer looks again when the old deadline comes
-        if call.note_progress(as_number(report.progress["progress"]) or 0, report.request_id):
-            call.reply.report_progress(report.progress)
+    # Tasks, timeouts and cancellations.
 
     def _on_task(self, exchange: Exchange) -> None:
-        """A task lives as long as its server answers for it, unless its caller has to wait."""
         call: Call = exchange.caller
         if (sent := self.sent) is None or sent.running.get(call) is not exchange:
             return
@@ -278,58 +262,9 @@ class CallQueue:
         call.task = exchange.task
         if call.request.task is not None and call not in sent.held_tasks:
             sent.held_tasks.add(call)
-            call.timeout.limit = self._tasks_due
-            call.timeout.renew()
-            self._set_timer(call)
+            self.timers.hold_task(call)
         call.timeout.renew()
         call.reply.report_task(call.task)
-
-    def limit_tasks(self, *, is_draining: bool) -> None:
-        """A drain waits for tasks for `maxTimeout` at most. Otherwise they have no limit."""
-        due = min(self._tasks_due, trio.current_time() + self._config.max_timeout)
-        self._tasks_due = due if is_draining else math.inf
-        for call in self.sent.held_tasks if self.sent else ():
-            call.timeout.limit = self._tasks_due
-            call.timeout.deadline = min(call.timeout.deadline, self._tasks_due)
-            self._set_timer(call)
-
-    def open_question(self, asked: InputRequest) -> None:
-        """A question renews its calls. If only one can be waiting for it, that one is held."""
-        for call in asked.calls:
-            call.reply.note_question()
-            call.on_failure += (asked.on_call_failed,)
-            call.timeout.renew(holds=len(asked.calls) == 1)
-
-    def close_question(self, asked: InputRequest) -> None:
-        for call in asked.calls:
-            call.on_failure = tuple(one for one in call.on_failure if one != asked.on_call_failed)
-            call.timeout.renew(holds=-(len(asked.calls) == 1))
-            self._set_timer(call)
-
-    def _set_timer(self, call: Call) -> None:
-        deadlines = self._context.deadlines
-        deadlines.discard(call.timer)
-        if not call.reply.is_done:
-            call.timer = deadlines.add(call.timeout.deadline, self._post, Overdue(call))
-
-    def _is_in_time(self, call: Call) -> bool:
-        """Whether its deadline is still ahead, once the server's progress on others is counted."""
-        now = trio.current_time()
-        if call.timeout.deadline <= now and not call.request.is_probe:
-            if self.sent is not None and (exchange := self.sent.running.get(call)):
-                call.timeout.extend(self.sent.last_progress(exchange))
-            else:
-                call.timeout.extend(self.progress.ahead_of(math.inf, is_read=False))
-        return call.timeout.deadline > now
-
-    def _outlives_deadline(self, call: Call) -> bool:
-        """The deadline itself stays, so such a call is no further excuse for a silent server."""
-        exchange = self.sent.running.get(call) if self.sent else None
-        # Nor does it hold up a drain, and the calls behind that, for all of `maxTimeout`.
-        drain_due = self._tasks_due - self._config.max_timeout + self._config.timeout
-        limit = call.timeout.limit
-        has_time = limit < math.inf and trio.current_time() < min(limit, drain_due)
-        return bool(exchange and not exchange.is_done and has_time and call.reply.report_overdue())
 
     def _release(self, call: Call, reason: str) -> None:
         """Let go of a call that was cancelled or is overdue."""
@@ -430,13 +365,13 @@ class CallQueue:
         """Begin to send. Calls wait while `accepts_calls()` is false, until an `Unblocked`."""
         self.sent = SentCalls(
             connection,
-            self.progress,
+            self.timers.progress,
             is_remote=bool(self._config.url),
             times_own_calls=self._context.policy.times_own_calls,
         )
         self._accepts_calls, self._setup = accepts_calls, setup
         self._inspect_answer = inspect_answer
-        self.progress.note_new_process()
+        self.timers.progress.note_new_process()
         self._generation += 1
         self.served, self.last_used = False, trio.current_time()
         self._send_waiting()
@@ -488,7 +423,7 @@ class CallQueue:
         self._notices, self._generation = other._notices, other._generation + 1
 
     def reconfigure(self, config: ServerConfig) -> None:
-        self._config = config
+        self._config = self.timers.config = config
 
     def refuse_forbidden(self) -> None:
         """The rules have changed: end the calls that they forbid and the server has not read."""

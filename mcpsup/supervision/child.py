@@ -15,7 +15,6 @@ from mcpsup.client.handshake import ServerInfo
 from mcpsup.client.negotiator import VersionNegotiator
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed, Closed, Error
-from mcpsup.observe import events as seen
 from mcpsup.observe import states
 from mcpsup.observe.states import COMING_UP, RUNNING, TAKES_CALLS, State
 from mcpsup.observe.stats import CallStats
@@ -23,17 +22,18 @@ from mcpsup.observe.status import explain
 from mcpsup.protocol.codec import Json
 from mcpsup.supervision import call_failures, messages, monitors
 from mcpsup.supervision.call_queue import CallQueue
+from mcpsup.supervision.child_events import ChildEvents
 from mcpsup.supervision.client_delivery import ClientDelivery
 from mcpsup.supervision.client_registry import ClientRegistry
-from mcpsup.supervision.concurrency_limit import ConcurrencyLimit
 from mcpsup.supervision.context import Context
-from mcpsup.supervision.fallback import ChildStarts, ReleaseFallback
-from mcpsup.supervision.guests import Guests
+from mcpsup.supervision.health.session_work import SessionWork
 from mcpsup.supervision.lifecycle import actions, events, phases, transitions
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
+from mcpsup.supervision.pools.concurrency_limit import ConcurrencyLimit
+from mcpsup.supervision.pools.guests import Guests
+from mcpsup.supervision.releases.fallback import ChildStarts, ReleaseFallback
 from mcpsup.supervision.roots_gate import RootsHistory
-from mcpsup.supervision.session_work import SessionWork
-from mcpsup.supervision.setup_log import SetupLog
+from mcpsup.supervision.setup.setup_log import SetupLog
 from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
 from mcpsup.supervision.unknown_notifications import UnknownNotifications
@@ -107,8 +107,7 @@ class Child:
         self.start_duration: float | None = None  # of its latest start
         self.last_failure: Failure | None = None
         self.was_given_up = False  # it has failed, and only tries again after each cooldown
-        self.role: str | None = None  # for the log, unless it is the server's only child
-        self.is_announced = True  # its changes of state are events
+        self.events = ChildEvents(config.name, context.emit)
         self.on_handled: Callable[[Child, messages.ChildMessage], None] | None = None
         self._context = context
         self._shares_limit = False  # with the other sessions of a remote server
@@ -138,6 +137,10 @@ class Child:
     @property
     def takes_calls(self) -> bool:
         return self.state in TAKES_CALLS and not isinstance(self.phase, phases.DrainingAll)
+
+    @property
+    def pid(self) -> int | None:
+        return self.worker.pid if self.worker else None
 
     @property
     def server_info(self) -> ServerInfo | None:
@@ -232,9 +235,9 @@ class Child:
         """Take the place of a child that is about to end. To everyone else, that is a restart."""
         self.queue.continue_from(old.queue)
         self.last_failure = old.last_failure
-        old.is_announced, self.is_announced = False, True
+        old.events.shows_states, self.events.shows_states = False, True
         via = State.RESTARTING if old.state in RUNNING else State.STARTING
-        self._announce(old.state, *states.path(old.state, via), State.READY)
+        self.events.changed([old.state, *states.path(old.state, via), State.READY], self.pid)
 
     def refuse_forbidden(self) -> None:
         self.queue.refuse_forbidden()
@@ -282,7 +285,7 @@ class Child:
             case messages.Asked():
                 self._delivery.on_question(news.input_request, worker)
             case messages.AskEnded():
-                self.queue.close_question(news.input_request)
+                self.queue.timers.close_question(news.input_request)
             case messages.AnsweredLate() if self.queue.sent is not None:
                 self.queue.sent.note_late_answer(news, self.config.timeout)
             case messages.Listed():
@@ -397,7 +400,7 @@ class Child:
         is_shared = self._context.sole_client is None and not self.config.stateful
         self._shares_limit = is_shared and bool(self.config.url)
         if self._shares_limit:
-            self.queue.progress = self._parent.limit.progress
+            self.queue.timers.progress = self._parent.limit.progress
         self._notifications.flush(connection)
         with_others = partial(self._accepts_beside_others, worker)
         has_others = self._shares_limit or self.config.is_guest
@@ -405,28 +408,17 @@ class Child:
         self.queue.attach(connection, accepts_calls, worker.setup, worker.inspect_answer)
 
     def _tell(self, report: actions.Report) -> None:
-        emit, server = self._context.emit, self.config.name
         match report:
-            case actions.ReportEnd(failure, retry_in, gave_up):
+            case actions.ReportEnd(failure):
                 self.last_failure = failure
-                emit(
-                    seen.ServerEnded(
-                        server=server,
-                        role=self.role,
-                        failure=failure,
-                        retry_in=retry_in,
-                        gave_up=gave_up,
-                    )
-                )
+                self.events.ended(report)
             case actions.ReportReplacement(cause, is_failure):
                 self.last_failure = Failure(cause=cause) if is_failure else self.last_failure
-                emit(seen.Warned(server=server, message=f"{cause}; restarting it between calls"))
+                self.events.is_replaced(cause)
             case actions.AskForSuccessor(cause):
                 self._owner.on_too_large(self, cause)
-            case actions.ReportDrain() if running := self.queue.running:
-                emit(
-                    seen.Draining(server=server, calls=tuple(one.request.target for one in running))
-                )
+            case actions.ReportDrain():
+                self.events.drains(self.queue.running)
 
     def _on_new_phase(self, previous: State) -> None:
         if self.state is not State.STARTING:
@@ -434,23 +426,14 @@ class Child:
         if self.state not in RUNNING:
             self.standby.drop()
         is_draining = isinstance(self.phase, phases.DrainingAll | phases.DrainingRunning)
-        self.queue.limit_tasks(is_draining=is_draining)
+        self.queue.timers.limit_tasks(self.queue.sent, is_draining=is_draining)
         if self.state not in TAKES_CALLS:
             self.queue.refuse_waiting(self.refusal)
-        self._announce(previous, *states.path(previous, self.state))
+        self.events.changed([previous, *states.path(previous, self.state)], self.pid)
         self.restart_monitors()
         self._guests.on_change(self)
         self._owner.on_change(self)
         self.check_drained()
-
-    def _announce(self, *path: State) -> None:
-        name, pid = self.config.name, self.worker.pid if self.worker else None
-        for previous, state in itertools.pairwise(path if self.is_announced else ()):
-            self._context.emit(
-                seen.StateChanged(
-                    server=name, role=self.role, state=state, previous=previous, pid=pid
-                )
-            )
 
     def restart_monitors(self) -> None:
         while self._monitors:

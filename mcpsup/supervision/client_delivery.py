@@ -68,7 +68,7 @@ class ClientDelivery:
             return
         self._clients.note_url_elicitation(asked.question.params, client)
         asked.address(client, [call for call in calls if not call.reply.is_done])
-        self._queue.open_question(asked)
+        self._queue.timers.open_question(asked)
 
     def on_notification(self, notified: Notified, worker: Worker) -> None:
         if notified.method == "notifications/resources/updated":

@@ -15,40 +15,40 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ServerError
 from mcpsup.observe.events import ProbeMissed, ServerHung, ServerOutput, Warned
 from mcpsup.protocol import methods
-from mcpsup.protocol.codec import Json, as_text
+from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import INTERNAL_ERROR
 from mcpsup.protocol.revisions import KINDS, QUESTIONS, RESOURCES, TOOLS
-from mcpsup.supervision import error_matching, messages, worker_failures
-from mcpsup.supervision.call import Call
+from mcpsup.supervision import messages, worker_failures
+from mcpsup.supervision.before_stop import call_before_stop
 from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.caller import Question
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
-from mcpsup.supervision.fallback import ChildStarts, WorkerStart
-from mcpsup.supervision.health import HealthMonitor, Work, no_work
-from mcpsup.supervision.held_lists import HeldLists
+from mcpsup.supervision.health import error_matching
+from mcpsup.supervision.health.hangs import HealthMonitor, Work, no_work
+from mcpsup.supervision.health.session_work import Calls, SessionWork
+from mcpsup.supervision.health.tool_probe import ToolProbe
+from mcpsup.supervision.health.unread_calls import UnreadCalls
 from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.lifecycle.events import Broken, Outdated
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
+from mcpsup.supervision.releases.fallback import ChildStarts, WorkerStart
+from mcpsup.supervision.roots_answers import RootsAnswers
 from mcpsup.supervision.roots_gate import RootsGate, RootsHistory
-from mcpsup.supervision.session_work import Calls, SessionWork
-from mcpsup.supervision.setup import ProcessSetup, SetupContext
-from mcpsup.supervision.setup_log import SetupLog
-from mcpsup.supervision.tool_probe import ToolProbe
-from mcpsup.supervision.unread_calls import UnreadCalls
-from mcpsup.text import printable, quoted, seconds, shorten
+from mcpsup.supervision.setup.held_lists import HeldLists
+from mcpsup.supervision.setup.process_setup import ProcessSetup, SetupContext
+from mcpsup.supervision.setup.setup_log import SetupLog
+from mcpsup.text import printable, shorten
 from mcpsup.transports.base import (
     Failure,
     LaunchFailed,
     LoginNeeded,
     Stream,
     Transport,
-    Unanswered,
     WrongTransport,
     internal_failure,
 )
 
-BEFORE_STOP_WAIT: Final = 10
 _RESTORE_WAIT: Final = 5
 
 
@@ -270,7 +270,7 @@ class Worker:
         is_up = self.ready_at is not None or (self.server_info and not self._on_duty.is_set())
         gently = bool(is_up) and self._verdict is None
         if gently and self._config.before_stop and self._on_duty.is_set():
-            await self._call_before_stop(connection)
+            await call_before_stop(connection, self._config.before_stop)
         connection.transport.stop(gently=gently)
 
     async def _negotiate(self, connection: Connection) -> Failure | None:
@@ -396,18 +396,6 @@ class Worker:
             return await watch.until_hung()
         return None
 
-    async def _call_before_stop(self, connection: Connection) -> None:
-        tool = self._config.before_stop
-        problem: str | None = f"gave no answer in {seconds(BEFORE_STOP_WAIT)}"
-        with trio.move_on_after(BEFORE_STOP_WAIT):
-            try:
-                result = await connection.request("tools/call", {"name": tool, "arguments": {}})
-                problem = "reported an error" if result.get("isError") else None
-            except (ServerError, Unanswered) as error:
-                problem = f"failed: {error}"
-        if problem:
-            self.warn(f"the beforeStop tool {quoted(tool)} {problem}")
-
     def _leave_duty(self) -> None:
         self.is_ending, self._takes_calls = True, False
         if self._on_duty.is_set():
@@ -473,8 +461,10 @@ class Worker:
     async def answer(self, method: str, params: Json, about: Exchange | None) -> Json:
         question = Question(self._config.name, method, params)
         if method == "roots/list":
+            roots = RootsAnswers(self._parent.clients, self._parent.queue, self._on_duty)
             with self.setup.asking_roots():
-                return await self._answer_roots(question, about)
+                in_setup = self.setup.has_caused(about)
+                return await roots.answer(question, about, self._roots, in_setup=in_setup)
         if method in QUESTIONS and self.setup.fails_for_question(method, about):
             raise ServerError(INTERNAL_ERROR, "nobody can be asked during a setup call")
         if self._probe is not None:
@@ -484,32 +474,6 @@ class Worker:
             return await asked.answer()
         finally:
             self._report(messages.AskEnded(asked))
-
-    async def _answer_roots(self, question: Question, about: Exchange | None) -> Json:
-        clients, sent = self._parent.clients, self._parent.queue.sent
-        calls: list[Call] = [about.caller] if about is not None and about.caller else []
-        in_setup = self.setup.has_caused(about)
-        if (about is not None and about.rounds > 0) or self._roots is None:
-            calls = await self._call_to_ask_in() if in_setup else calls
-            return await clients.roots(question, calls, per_request=True)
-        in_call = bool(calls)
-        if not in_call and sent is not None and self._on_duty.is_set():
-            causes = sent.causes()
-            calls, in_call = causes.calls, bool(causes.clients)
-        with self._roots.asking(in_call=in_call or in_setup):
-            calls = calls if in_call else await self._call_to_ask_in()
-            return await clients.roots(question, calls, per_request=False)
-
-    async def _call_to_ask_in(self) -> list[Call]:
-        """A modern client is asked for its roots in the answer to a call that waits for them."""
-        clients, queue = self._parent.clients, self._parent.queue
-        if clients.sole is not None:
-            await clients.sole.introduced.wait()
-        if not clients.asks_roots_in_calls:
-            return []
-        await self._on_duty.wait()
-        await queue.until(lambda: queue.next_waiting)
-        return list(filter(None, [queue.next_waiting]))
 
     def on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
         if not self._on_duty.is_set() or (self._probe and self._probe.withholds(method, about)):
@@ -521,16 +485,10 @@ class Worker:
         elif methods.is_private(method) and self.setup.may_tell_of_a_client(about):
             return
         elif method == "notifications/message" and self.setup.work():
-            params = self._without_arguments(params)
+            params = self._parent.setup_log.secrets.mask_log(params)
         if self.refresher is not None:
             self.refresher.on_notification(method)
         self._report(messages.Notified(method, params, about))
-
-    def _without_arguments(self, log: Json) -> Json:
-        """What is logged during a setup call goes to clients other than the one who made it."""
-        text = log["data"] if isinstance(log["data"], str) else as_text(log["data"])
-        masked = self._parent.setup_log.secrets.mask(text)
-        return log if masked == text else {**log, "data": masked}
 
     async def relist_tools(self) -> None:
         if self.refresher is not None and self.server_info and TOOLS in self.server_info.kinds:

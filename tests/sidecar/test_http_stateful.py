@@ -7,7 +7,7 @@ import trio
 import trio_websocket
 
 from mcpsup.protocol import translate
-from mcpsup.supervision import children
+from mcpsup.supervision.pools import children
 from tests.support.memory import MODERN, Server, config_of, text
 from tests.support.memory_http import serving
 

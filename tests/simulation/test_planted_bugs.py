@@ -15,21 +15,23 @@ from mcpsup.observe.states import State
 from mcpsup.protocol import repair
 from mcpsup.sidecar import task_store
 from mcpsup.sidecar.inbound_request import InboundRequest
-from mcpsup.supervision import call_failures, call_queue, health, setup_calls
+from mcpsup.supervision import call_failures, call_queue
 from mcpsup.supervision.actor import Actor
-from mcpsup.supervision.balancer import Balancer
 from mcpsup.supervision.call import Timeout
-from mcpsup.supervision.eras import Eras
 from mcpsup.supervision.exchanges import Exchanges
+from mcpsup.supervision.health import hangs
 from mcpsup.supervision.lifecycle import transitions
 from mcpsup.supervision.list_refresher import ListRefresher
 from mcpsup.supervision.messages import Submit
-from mcpsup.supervision.overlap import Overlap
-from mcpsup.supervision.pool import Pool
+from mcpsup.supervision.pools.balancer import Balancer
+from mcpsup.supervision.pools.eras import Eras
+from mcpsup.supervision.pools.overlap import Overlap
+from mcpsup.supervision.pools.pool import Pool
 from mcpsup.supervision.recent_callers import RecentCallers
 from mcpsup.supervision.roots_gate import RootsGate
-from mcpsup.supervision.setup import ProcessSetup
-from mcpsup.supervision.setup_log import SetupLog
+from mcpsup.supervision.setup import setup_calls
+from mcpsup.supervision.setup.process_setup import ProcessSetup
+from mcpsup.supervision.setup.setup_log import SetupLog
 from mcpsup.supervision.subscriptions import Subscriptions
 from tests.simulation.world import RECOVERY_EVERY, complaints, simulate
 
@@ -119,12 +121,12 @@ def restart_without_backoff(real, *arguments, **options):
     return attrs.evolve(decision, delay=0) if decision.state is State.RESTARTING else decision
 
 
-@bug("busy", health, "blocking_calls")
+@bug("busy", hangs, "blocking_calls")
 def end_a_busy_server(real, work, first_probe):
     return []
 
 
-@bug("hung", health.HealthMonitor, "until_hung")
+@bug("hung", hangs.HealthMonitor, "until_hung")
 async def never_find_a_hang(real, self):
     await trio.sleep_forever()
 

@@ -13,9 +13,10 @@ from mcpsup.client.connection import Connection
 from mcpsup.routing.unrouted_calls import UnroutedCalls
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.call_queue import CallQueue
+from mcpsup.supervision.call_timers import CallTimers
 from mcpsup.supervision.catalog_store import CatalogStore
 from mcpsup.supervision.child import Child
-from mcpsup.supervision.pool import Pool
+from mcpsup.supervision.pools.pool import Pool
 from mcpsup.supervision.server_set import ServerSet
 from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
@@ -26,7 +27,8 @@ from tests.support.memory import Server, after, names, outcome, supervise, toget
 CHANGES = {
     Child: "admit reconfigure handle step",
     Pool: "step reconfigure choose",
-    CallQueue: "admit handle attach pause detach open_question close_question refuse_waiting",
+    CallQueue: "admit handle attach pause detach refuse_waiting",
+    CallTimers: "set open_question close_question",
     Subscriptions: "subscribe unsubscribe restore detach",
     Standby: "keep take drop on_ended",
     ServerTable: "add reconfigure remove put hide reorder",

@@ -11,7 +11,7 @@ import trio
 
 from mcpsup import load_config
 from mcpsup.observe.events import ServerEnded, Warned
-from mcpsup.supervision import fallback, good_starts
+from mcpsup.supervision.releases import fallback, good_starts
 from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded
 from mcpsup.transports.local import installations
 from tests.support.memory import Server, outcome, refuse, supervise

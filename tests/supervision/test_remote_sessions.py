@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from mcpsup.protocol.revisions import TOOLS
-from mcpsup.supervision import children
+from mcpsup.supervision.pools import children
 from tests.support.memory import MODERN, Process, Server, text, tool
 from tests.support.sessions import LEGACY, share
 

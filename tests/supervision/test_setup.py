@@ -14,8 +14,8 @@ from mcpsup import (
     open_supervisor,
     testing,
 )
-from mcpsup.supervision import setup_log
 from mcpsup.supervision.catalog_store import file_of
+from mcpsup.supervision.setup import setup_log
 from tests.supervision.test_roots import HAS_ROOTS, Files
 from tests.support.logins import Accounts, AccountsOfBothEras
 from tests.support.memory import (

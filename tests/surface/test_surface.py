@@ -11,7 +11,7 @@ from mcpsup.config import trust_store
 from mcpsup.control import log_file
 from mcpsup.importer import installation
 from mcpsup.sidecar.http.session_ids import SignedSessionId, signing_key
-from mcpsup.supervision import good_starts
+from mcpsup.supervision.releases import good_starts
 from tests.support.installs import record_of
 from tests.surface.describe import PATH, describe
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from mcpsup.config.model import ServerConfig
 from mcpsup.supervision.caller import Conversation
 from mcpsup.supervision.request import CallRequest
-from mcpsup.supervision.setup_secrets import SetupSecrets
+from mcpsup.supervision.setup.setup_secrets import SetupSecrets
 
 MAX_CALLS: Final = 64
 MAX_BYTES: Final = 2**20  # of the arguments of them all

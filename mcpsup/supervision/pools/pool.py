@@ -13,13 +13,13 @@ from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.states import RUNNING, TAKES_CALLS, State
 from mcpsup.supervision import messages
-from mcpsup.supervision.balancer import Balancer
 from mcpsup.supervision.child import Child, ChildContext, ChildOwner
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.lifecycle import events, phases
 from mcpsup.supervision.list_refresher import Refresh
-from mcpsup.supervision.overlap import Overlap
+from mcpsup.supervision.pools.balancer import Balancer
+from mcpsup.supervision.pools.overlap import Overlap
 from mcpsup.supervision.request import CallRequest
 from mcpsup.supervision.subscriptions import Subscriptions
 from mcpsup.transports.base import Failure
@@ -222,7 +222,7 @@ class Pool:
         is_single = len(self.members) == 1
         for number, child in enumerate(self.members, 1):
             parts = self._role, None if is_single else f"replica {number}"
-            child.role = ", ".join(filter(None, parts)) or None
+            child.events.role = ", ".join(filter(None, parts)) or None
             child.on_handled = None if is_single else self._balancer.on_handled
 
     def _new_child(self, config: ServerConfig, known: ServerInfo | None = None) -> Child:

@@ -22,14 +22,14 @@ from mcpsup.supervision.child import Child, ChildContext
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.copy_lists import Copy
-from mcpsup.supervision.eras import Eras, in_era
-from mcpsup.supervision.guests import as_guest
 from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.messages import Submit
-from mcpsup.supervision.pool import Pool, PoolOwner
+from mcpsup.supervision.pools.eras import Eras, in_era
+from mcpsup.supervision.pools.guests import as_guest
+from mcpsup.supervision.pools.pool import Pool, PoolOwner
 from mcpsup.supervision.request import CallRequest
-from mcpsup.supervision.setup_log import SetupLog
+from mcpsup.supervision.setup.setup_log import SetupLog
 from mcpsup.transports.base import Failure
 
 MAX_COPIES: Final = 64

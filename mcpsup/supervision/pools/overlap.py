@@ -51,7 +51,8 @@ class Overlap:
         """One that is already on its way may have read files that have changed since."""
         self.cancel(old)
         new = self._new_child(_on_trial(config))
-        new.role, new.is_announced = ", ".join(filter(None, (old.role, "replacement"))), False
+        new.events.role = ", ".join(filter(None, (old.events.role, "replacement")))
+        new.events.shows_states = False
         if config.launch == old.config.launch:
             new.negotiator = attrs.evolve(old.negotiator)
         elif old.negotiator.may_speak("modern"):

@@ -259,7 +259,7 @@ async def _in_thread(function: Callable[[], _T]) -> _T | None:
 
 
 def _load(config: ServerConfig, unsaved: list[float]) -> list[float]:
-    from mcpsup.supervision import good_starts
+    from mcpsup.supervision.releases import good_starts
     from mcpsup.transports.local.runner_settings import has_own_date
 
     return [] if has_own_date(config) else unsaved or good_starts.load(config)
@@ -269,7 +269,7 @@ def _save(
     config: ServerConfig, pid: int | None, launched: float, unsaved: list[float]
 ) -> tuple[list[float], str | None]:
     """Returns the times that could not be saved, and why."""
-    from mcpsup.supervision import good_starts
+    from mcpsup.supervision.releases import good_starts
     from mcpsup.transports.local.installations import install_times
     from mcpsup.transports.local.runner_settings import has_own_date
 
@@ -287,7 +287,7 @@ def _save(
 
 def _tidy(config: ServerConfig, started: Resolution) -> None:
     """Keep the record from being pruned, and delete the caches that the entry no longer needs."""
-    from mcpsup.supervision import good_starts
+    from mcpsup.supervision.releases import good_starts
     from mcpsup.transports.local import npm_caches
 
     good_starts.touch(config)
@@ -298,6 +298,6 @@ def _tidy(config: ServerConfig, started: Resolution) -> None:
 
 
 def _cache_name(config: ServerConfig, resolution: Resolution) -> str:
-    from mcpsup.supervision import good_starts
+    from mcpsup.supervision.releases import good_starts
 
     return f"{good_starts.file_of(config).stem}-{resolution.as_of or 'newest'}"

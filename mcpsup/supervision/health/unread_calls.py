@@ -7,7 +7,7 @@ import trio
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
 from mcpsup.supervision.call_queue import CallQueue
-from mcpsup.supervision.health import Work
+from mcpsup.supervision.health.hangs import Work
 
 
 class UnreadCalls:

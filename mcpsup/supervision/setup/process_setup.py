@@ -22,13 +22,14 @@ from mcpsup.errors import CallFailed
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS, severity
-from mcpsup.supervision import call_failures, setup_calls, setup_failures
+from mcpsup.supervision import call_failures
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.reply import Restored
 from mcpsup.supervision.send_rules import OnStart, ProcessAtStart, SendRules
-from mcpsup.supervision.setup_calls import SetupCallFailed, SetupCalls
-from mcpsup.supervision.setup_log import Recipient, RememberedCall, SetupLog
+from mcpsup.supervision.setup import setup_calls, setup_failures
+from mcpsup.supervision.setup.setup_calls import SetupCallFailed, SetupCalls
+from mcpsup.supervision.setup.setup_log import Recipient, RememberedCall, SetupLog
 from mcpsup.transports.base import Failure
 
 # How long a start waits for a client's roots, and for the server to take them on. After that the

@@ -1,6 +1,6 @@
 """Calling `health.tool`, to find a server that answers but can no longer do its work.
 
-`health.py` takes any message for a sign of life. Here only the tool's own answer counts, so the
+`hangs.py` takes any message for a sign of life. Here only the tool's own answer counts, so the
 tool is called once an interval whatever else goes on. The call goes straight to the connection:
 to the queue, the statistics and the clients it does not exist.
 """
@@ -18,10 +18,11 @@ from mcpsup.config.model import ServerConfig, ToolCall
 from mcpsup.errors import ServerError
 from mcpsup.protocol import methods
 from mcpsup.protocol.messages import INTERNAL_ERROR
-from mcpsup.supervision import error_matching, worker_failures
+from mcpsup.supervision import worker_failures
 from mcpsup.supervision.call_queue import CallQueue
-from mcpsup.supervision.health import is_set_after, is_set_within
-from mcpsup.supervision.session_work import Calls
+from mcpsup.supervision.health import error_matching
+from mcpsup.supervision.health.hangs import is_set_after, is_set_within
+from mcpsup.supervision.health.session_work import Calls
 from mcpsup.text import seconds, summary
 from mcpsup.transports.base import Failure, Unanswered
 

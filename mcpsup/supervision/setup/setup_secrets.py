@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from mcpsup.auth.masking import Masker
 from mcpsup.protocol import codec
+from mcpsup.protocol.codec import Json
 from mcpsup.transports.redaction import is_secret_name
 
 _MAX_VALUES: Final = 128  # of one call
@@ -47,6 +48,11 @@ class SetupSecrets:
             kept = (value for one in self._remembered() for value in _bounded(codec.decode(one)))
             self._masker = Masker([*self._recent, *kept])
         return self._masker(text)
+
+    def mask_log(self, log: Json) -> Json:
+        """What is logged during a setup call goes to clients other than the one who made it."""
+        text = log["data"] if isinstance(log["data"], str) else codec.as_text(log["data"])
+        return log if (masked := self.mask(text)) == text else {**log, "data": masked}
 
 
 def without_values(text: str, arguments: Any) -> str:

@@ -6,8 +6,8 @@ from typing import Final
 import attrs
 
 from mcpsup.config.model import ServerConfig
-from mcpsup.supervision.setup_calls import SetupCallFailed
-from mcpsup.supervision.setup_log import MAX_FAILURES
+from mcpsup.supervision.setup.setup_calls import SetupCallFailed
+from mcpsup.supervision.setup.setup_log import MAX_FAILURES
 from mcpsup.text import quoted, seconds, suggestion
 from mcpsup.transports.base import Failure, LoginNeeded
 

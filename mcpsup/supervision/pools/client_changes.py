@@ -1,8 +1,8 @@
 """What an actor does when one of its clients comes, changes or leaves."""
 
 from mcpsup.supervision import messages
-from mcpsup.supervision.children import Children
 from mcpsup.supervision.lifecycle import events
+from mcpsup.supervision.pools.children import Children
 
 
 def apply(update: messages.ClientUpdate, children: Children) -> None:

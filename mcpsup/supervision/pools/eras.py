@@ -12,9 +12,9 @@ import attrs
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.states import State
 from mcpsup.protocol.revisions import Era
-from mcpsup.supervision.guests import as_guest
 from mcpsup.supervision.lifecycle import events
-from mcpsup.supervision.pool import Pool
+from mcpsup.supervision.pools.guests import as_guest
+from mcpsup.supervision.pools.pool import Pool
 
 
 class Eras:

@@ -16,7 +16,7 @@ import trio
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange, ignore
 from mcpsup.config.model import HealthConfig
-from mcpsup.supervision.session_work import Calls
+from mcpsup.supervision.health.session_work import Calls
 
 # A wait is cut into slices, and one that takes twice its time shows that we stood still.
 _SLICES: Final = 4

@@ -14,7 +14,7 @@ from mcpsup.errors import Error
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 from mcpsup.supervision.call import Timeout
-from mcpsup.supervision.setup_secrets import without_values
+from mcpsup.supervision.setup.setup_secrets import without_values
 from mcpsup.text import quoted, seconds, shorten
 from mcpsup.transports.base import Unanswered
 

@@ -1,0 +1,1 @@
+"""Finding a server that is hung, or alive but broken."""

@@ -1,0 +1,1 @@
+"""Which of a server's children there are, and which one serves a call."""

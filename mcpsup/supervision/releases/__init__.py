@@ -1,0 +1,1 @@
+"""Falling back to the last good release of a `uvx` or `npx` server."""

@@ -1,0 +1,1 @@
+"""Giving each new process what its callers rely on: `afterStart`, `on_start` and `restoreTools`."""

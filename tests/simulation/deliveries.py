@@ -168,7 +168,14 @@ class Deliveries:
         every = self._by_process[process]
         later = (one for one in every if one.answered >= time - INSTANT and one.asker is None)
         upcoming = next((one for one in later if one.number is None or one.sent > time), None)
-        return process.first_stalled <= time or (upcoming is not None and upcoming.number is None)
+        if upcoming is None:  # it may have ended before it could catch up
+            return process.first_stalled <= time or self._may_be_behind(process, time)
+        return process.first_stalled <= time or upcoming.number is None
+
+    def _may_be_behind(self, process, time):
+        """A setup call has succeeded elsewhere since it was last given anything."""
+        last = max((one.sent for one in self._by_process[process]), default=process.started)
+        return any(last <= at <= time for at in self.server.setups.succeeded.values())
 
     def _repeats_late(self, process, time):
         """A setup call ended on the old process as this one took over, or after that."""

@@ -213,7 +213,8 @@ class SimulatedProcess(ProcessOfEitherEra, Process):
 
     def stop(self, *, gently):
         # Blocking past a call's deadline, or for one call after another, does count as a hang.
-        is_hung = self.is_alive and not gently and self._was_just_reported_hung()
+        is_suspect = self.is_alive and not gently and not self.has_failed_setup
+        is_hung = is_suspect and self._was_just_reported_hung()
         recent = [due for time, due in self.blocks if time > trio.current_time() - 12]
         is_fair = len(recent) > 1 or any(due <= trio.current_time() for due in recent)
         self.record.was_found_hung = is_hung and not is_fair

@@ -106,7 +106,7 @@ def call_before_the_roots_are_in_force(real, self):
 
 
 @bug("convergence", Subscriptions, "restore")
-def forget_a_subscription(real, self, connection, restored):
+def forget_a_subscription(real, self, connection, restored, **options):
     restored.set()
 
 

@@ -10,6 +10,7 @@ from mcpsup.protocol import codec, messages
 from mcpsup.protocol.tasks import FINAL
 from mcpsup.sidecar.http.outbox import Outbox
 from mcpsup.sidecar.session import Session
+from tests.simulation.deliveries import BLOCK
 from tests.simulation.setups import SETUP_TOOLS
 from tests.support.memory import META, MODERN
 from tests.support.tasks import EXTENSION
@@ -129,7 +130,7 @@ class SimulatedClient:
             arguments["ask"] = not is_calm and chance.random() < 0.2
             arguments["sleep"] = min(arguments["sleep"], 2 if arguments["ask"] else 12)
             # Within the timeout, and far beyond the health check's patience.
-            arguments["block"] = 5 * (not is_calm and chance.random() < self.world.block_rate)
+            arguments["block"] = BLOCK * (not is_calm and chance.random() < self.world.block_rate)
         tools = ["read", "write"] + ["job"] * (not is_calm and not plain)
         tools += SETUP_TOOLS * bool(history.configs[server].restore_tools and not plain)
         tool, config = chance.choice(tools), history.configs[server]

@@ -14,6 +14,7 @@ from tests.support.memory import MODERN
 
 INSTANT = 0.0005  # shorter than anything that a simulated server or client does
 ROOTS_WAIT = 2.5
+BLOCK = 5  # for which a call may keep a process from reading
 
 
 @attrs.define(eq=False)
@@ -165,6 +166,8 @@ class Deliveries:
             return False
         if self.world.has_roots and self._commanded(time - ROOTS_WAIT - 12, time, "set_roots"):
             return True
+        if any(since <= time <= since + BLOCK for since, _ in process.blocks):
+            return True  # a subscription that it has not answered may have taken the last place
         every = self._by_process[process]
         later = (one for one in every if one.answered >= time - INSTANT and one.asker is None)
         upcoming = next((one for one in later if one.number is None or one.sent > time), None)
@@ -209,7 +212,7 @@ class Deliveries:
         *_, last = before = [one for one in self._by_process[process] if one.sent <= time]
         is_done = last.number is None or self.world.history.calls[last.number].is_answered
         is_open = any(self._is_open(one, time) or one.answered >= time for one in before)
-        return is_done and not is_open
+        return is_done and not is_open and time not in process.subscription_times
 
     def _limit(self, time):
         """A process that is being replaced keeps its old one."""

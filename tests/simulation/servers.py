@@ -158,12 +158,15 @@ class SimulatedProcess(ProcessOfEitherEra, Process):
         self.unanswered, self.blocks, self.call_ids = {}, [], set()
         self.deliveries, self.clients = {}, set()  # the former by id
         self.first_calls, self.settings = [], {}
+        self.subscription_times = set()  # at which one made it busy for an instant
 
     def __str__(self):
         return f"process {self.record.number}"
 
     def send(self, message):
         receipt = super().send(message)
+        if message.get("method") in ("resources/subscribe", "subscriptions/listen"):
+            self.subscription_times.add(trio.current_time())
         if message.get("method") == "tools/call":
             params = codec.decode(codec.encode(message["params"]))
             if is_own := self.server.setups.is_own(params):

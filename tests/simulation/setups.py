@@ -7,6 +7,7 @@ from collections import Counter
 import trio
 
 from mcpsup import ServerError
+from tests.simulation.deliveries import BLOCK
 from tests.simulation.tasks import question_for
 from tests.support.memory import text
 
@@ -61,7 +62,7 @@ class Setups:
         await trio.sleep(arguments["sleep"])
         if tool in FIRST_TOOLS:
             process.first_calls.append(tool)
-        elif process.is_sound and trio.current_time() - process.blocked_at > 5:
+        elif process.is_sound and trio.current_time() - process.blocked_at > BLOCK:
             self._failed_repeats[arguments["number"]] -= 1
         return text("done")
 

@@ -3,9 +3,9 @@
 import math
 import weakref
 
-import attrs
 import pytest
 import trio
+from msgspec.structs import replace
 
 from mcpsup.chaos.checker import check
 from mcpsup.client.connection import Connection
@@ -118,7 +118,7 @@ def ignore_list_changed(real, self, method):
 @bug("backoff", transitions, "decide")
 def restart_without_backoff(real, *arguments, **options):
     decision = real(*arguments, **options)
-    return attrs.evolve(decision, delay=0) if decision.state is State.RESTARTING else decision
+    return replace(decision, delay=0) if decision.state is State.RESTARTING else decision
 
 
 @bug("busy", hangs, "blocking_calls")
@@ -207,6 +207,7 @@ def cut_off_calls_at_a_takeover(real, self, old, config, *, drain):
 
 # Few seeds show these, so the search begins at one that is known to. A change may move it on.
 FIRST_SEEDS = {
+    "ignore_list_changed": 108,
     "skip_the_first_calls": 1,
     "go_on_after_a_failed_setup_call": 33,
     "remember_only_a_tools_first_call": 33,

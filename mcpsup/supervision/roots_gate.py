@@ -63,6 +63,7 @@ class RootsGate:
         # Its questions.
         self._ready_at = math.inf
         self._has_asked = False
+        self._asks_at_start = False  # the history forgets at a reload, which this may outlive
         self._asked = trio.Event()
         self._unanswered = 0
         self._was_refused = False  # the latest got no answer
@@ -109,6 +110,7 @@ class RootsGate:
                 roots_history.on_change = True
         elif is_early and roots_history.trial_wait is None:
             roots_history.trial_wait = FIRST_WAIT + 1.5 * age
+        self._asks_at_start |= bool(roots_history.at_start)
         self._asked.set()
         self._unanswered += 1
         self._was_refused, self._is_outdated = True, False
@@ -148,7 +150,8 @@ class RootsGate:
     @property
     def _cannot_learn(self) -> bool:
         """It was never offered roots, or it took them at its start and has ignored a change."""
-        has_ignored = self._roots_history.at_start and not self._must_tell
+        asks_at_start = self._roots_history.at_start or self._asks_at_start
+        has_ignored = asks_at_start and not self._must_tell
         return not self._connection.modern and bool(has_ignored or not self._is_offered)
 
     async def _settle_start(self) -> None:

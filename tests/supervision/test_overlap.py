@@ -211,3 +211,19 @@ async def test_no_legacy_client_waits_for_a_modern_servers_upgrade(revisions, au
                 await peer.call("a__read")
             await trio.sleep(1)
         assert [server.args[pid - 1] for pid in server.alive] == [("new",)]
+
+
+async def test_a_process_that_outlives_a_bad_release_gets_no_call_under_old_roots(autojump_clock):
+    async def ask_at_start(process, request):
+        if process.pid not in roots:
+            roots[process.pid] = None
+            roots[process.pid] = (await process.ask("roots/list"))["result"]["roots"][0]["uri"]
+        return await process.usual(request)
+
+    roots, server = {}, Versions(on={"tools/list": ask_at_start})
+    async with supervise(server, roots=["file:///old"]) as sup:
+        await pid_of(sup)
+        config = config_of({"a": server}, {"a": OVERLAP | {"args": ["bad"]}}, roots=["file:///old"])
+        await sup._gateway.commands.reload(lambda old: (config, None))
+        await sup._gateway.commands.set_roots([{"uri": "file:///new"}])
+        assert roots[await pid_of(sup)] == "file:///new"

@@ -1,6 +1,5 @@
 """Wording for messages, and making others' text safe to show."""
 
-import difflib
 import heapq
 import re
 from collections.abc import Iterable
@@ -43,6 +42,8 @@ def quoted(text: str) -> str:
 
 def suggestion(name: str, known: Iterable[str], *, limit: int = 3) -> str:
     """A sentence with the names nearest to `name`, led by a space; or nothing."""
+    import difflib
+
     name, known = name[:200], list(known)
     # A bare name lacks its prefix, which can be too long for a similarity score to forgive.
     near = [other for other in known if name and other.endswith(f"_{name}")]

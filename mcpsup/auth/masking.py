@@ -7,7 +7,6 @@ with nothing to decode, which is most, is searched once.
 """
 
 import base64
-import html
 import re
 import string
 from collections.abc import Iterable, Iterator
@@ -200,6 +199,8 @@ def _meaning(escape: str) -> str:
         case "\\", _:
             return chr(int(escape[2:].strip("{}"), 16))
         case "&", _:
+            import html  # its table of names takes half a megabyte
+
             return html.unescape(escape)
         case "'", _:
             return "'"

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Final
@@ -160,6 +159,8 @@ def read_env_file(path: Path, warn: Callable[[str], object]) -> dict[str, str]:
 
 
 def _read_toml(path: Path, text: str) -> Document:
+    import tomllib
+
     try:
         return Document(tomllib.loads(text, parse_float=_Written), path, text)
     except RecursionError:

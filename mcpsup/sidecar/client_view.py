@@ -1,6 +1,5 @@
 """What a client is shown: every server as one, or a single server as itself."""
 
-import html
 import re
 from typing import Any
 
@@ -116,6 +115,8 @@ class View:
 
 
 def _labelled(server: str, text: str) -> str:
+    import html  # its table of names takes half a megabyte
+
     # A server must not be able to close its own block and speak as another.
     text = re.sub(r"(?i)<(?=\s*+/?\s*+server\b)", "&lt;", text.strip())
     return f'<server name="{html.escape(server)}">\n{text}\n</server>'

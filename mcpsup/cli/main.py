@@ -1,6 +1,5 @@
 """The `mcpsup` command."""
 
-import gc
 import importlib
 import io
 import sys
@@ -8,6 +7,7 @@ from typing import Final
 
 import click
 
+from mcpsup.cli.start_up import collect_only_young
 from mcpsup.version import __version__
 
 # Each module is imported only for its own commands, so that a sidecar starts quickly and small.
@@ -56,5 +56,5 @@ def mcpsup() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a server's text, in any locale
-    gc.disable()  # while modules are imported, until `run` begins the command
+    collect_only_young()  # while modules are imported, until `run` begins the command
     mcpsup(prog_name="mcpsup")

@@ -1,6 +1,5 @@
 """Running a command: shared options, printing and prompts, signals, and the exit status."""
 
-import gc
 import json
 import os
 import sys
@@ -10,6 +9,7 @@ from typing import Any, Final, NoReturn, TypeVar
 import click
 import trio
 
+from mcpsup.cli.start_up import collect_as_usual
 from mcpsup.errors import ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.platform import own_process, signals
@@ -70,8 +70,7 @@ def run(
     The first signal calls `on_signal`, or else cancels the command: either way servers are stopped
     in order. A second one ends us at once, and leaves them to the guardian.
     """
-    gc.freeze()  # what has been imported stays for good, so no collection need look at it
-    gc.enable()
+    collect_as_usual()
     try:
         own_process.prepare()
         status = trio.run(_interruptible, command, on_signal)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable
-from typing import Final, NoReturn
+from typing import TYPE_CHECKING, Final, NoReturn
 
 import trio
 from msgspec import Struct
@@ -27,7 +27,6 @@ from mcpsup.supervision.context import Context
 from mcpsup.supervision.health import error_matching
 from mcpsup.supervision.health.hangs import HealthMonitor, Work, no_work
 from mcpsup.supervision.health.session_work import Calls, SessionWork
-from mcpsup.supervision.health.tool_probe import ToolProbe
 from mcpsup.supervision.health.unread_calls import UnreadCalls
 from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.lifecycle.events import Broken, Outdated
@@ -48,6 +47,9 @@ from mcpsup.transports.base import (
     WrongTransport,
     internal_failure,
 )
+
+if TYPE_CHECKING:
+    from mcpsup.supervision.health.tool_probe import ToolProbe
 
 _RESTORE_WAIT: Final = 5
 
@@ -182,6 +184,8 @@ class Worker:
 
     async def probe_with_tool(self) -> NoReturn:
         """A monitor that calls its health tool. The verdict comes as news of the worker."""
+        from mcpsup.supervision.health.tool_probe import ToolProbe
+
         if self.connection is not None and not self.is_ending:
             probe = self._probe or ToolProbe(self, self.connection, self._parent.queue)
             self._probe = probe

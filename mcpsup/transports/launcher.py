@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, cast
 
 import trio
 
-from mcpsup.auth.store import LoginStore
 from mcpsup.config.model import ServerConfig
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.platform.guardian import NamedPipe, open_guardian
@@ -50,7 +49,11 @@ class _AnyLauncher:
         return None if config.in_memory or config.is_remote else obstacle(config)
 
     def login_stamp(self, config: ServerConfig) -> object:
-        return LoginStore(config).stamp() if config.url else None
+        if not config.url:
+            return None
+        from mcpsup.auth.store import LoginStore
+
+        return LoginStore(config).stamp()
 
     def close(self) -> None:
         if self._local_http is not None:

@@ -1,11 +1,13 @@
 """Reading the calls that a config has mcpsup make: `afterStart` and `health.tool`."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec import to_builtins
+
 from mcpsup.config import values
 from mcpsup.config.model import ToolCall
-from mcpsup.protocol import codec
 from mcpsup.text import quoted
 
 
@@ -19,10 +21,10 @@ def read_one(value: Any) -> ToolCall:
     if not isinstance(arguments := table.get("arguments"), Mapping | None):
         raise ValueError('"arguments" must be an object')
     try:
-        codec.check_writable(arguments := dict(arguments or {}))
-        return ToolCall(values.word(table["tool"]), codec.plain(arguments))
-    except TypeError:  # whose text may quote a value
+        text = json.dumps(dict(arguments or {}), allow_nan=False, default=to_builtins)
+    except (TypeError, ValueError, RecursionError):  # whose text may quote a value
         raise ValueError('"arguments" must hold only what JSON can') from None
+    return ToolCall(values.word(table["tool"]), json.loads(text))
 
 
 def read_list(value: Any) -> tuple[ToolCall, ...]:

@@ -3,6 +3,7 @@
 import pytest
 
 from mcpsup import load_config
+from mcpsup.protocol import codec
 from mcpsup.transports.redaction import Redactor
 
 
@@ -53,3 +54,18 @@ def endless():
 )
 def test_bad_arguments_are_a_problem_of_that_entry(key, arguments, problem):
     assert problem in server(key, {"tool": "login", "arguments": arguments}).problem.message
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", '{"mcpServers": {"a": {"command": "x", "afterStart": CALL}}}'),
+        ("a.toml", '[mcpServers.a]\ncommand = "x"\nafterStart = CALL'),
+    ],
+)
+def test_a_decimal_in_a_files_arguments_is_a_number(name, text, tmp_path):
+    call = '{"tool": "zoom", "arguments": {"to": [1.50]}}'
+    call = call.replace(":", " =") if name == "a.toml" else call
+    (path := tmp_path / name).write_text(text.replace("CALL", call))
+    [first] = load_config(path).servers["a"].after_start
+    assert codec.encode(first.arguments) == b'{"to":[1.5]}'

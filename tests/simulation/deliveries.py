@@ -100,7 +100,7 @@ class Deliveries:
                     if number is not None
                     and (not server.may_be_per_client or owners.get(number) is owners[call.number])
                     for one in every
-                    if one.sent < call.began
+                    if one.sent < call.began and one.asker is None  # rounds go on in a drain
                 ),
                 default=None,
             )
@@ -189,7 +189,20 @@ class Deliveries:
         )
 
     def _load(self, process, time):
-        return sum(self._is_open(one, time) for one in self._by_process.get(process, ()))
+        own = sum(self._is_open(one, time) for one in self._by_process.get(process, ()))
+        return own + self._inherited_tasks(process, time)
+
+    def _inherited_tasks(self, process, time):
+        """Those of an earlier process, which this one may be polled for."""
+        if not (self.server.keeps_tasks and process.started <= time <= process.record.ended):
+            return 0
+        calls = self.world.history.calls
+        return sum(
+            one.may_go_on and one.process.record.ended <= time <= calls[one.number].ended
+            for every in self._by_process.values()
+            for one in every
+            if one.number is not None
+        )
 
     def _is_open(self, delivery, time):
         """As far as mcpsup may think so. A task or a question keeps a call open past its answer."""

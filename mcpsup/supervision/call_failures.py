@@ -26,14 +26,14 @@ def state_lost(server: str, missing: Sequence[str] = ()) -> CallFailed:
     return did_not_run(server, why + lacks, "state_lost")
 
 
-def setup_lost(server: str, causes: Mapping[str, str]) -> CallFailed:
+def setup_lost(server: str, causes: Mapping[str, str], *, may_have_run: bool) -> CallFailed:
     """`causes` says for each tool why its call was not made again."""
     lost = "; ".join(f"{quoted(tool)}, since {cause}" for tool, cause in causes.items())
     why = (
         f"the server has a new process, and this setup was not restored: {lost}. "
         "Make that setup again, or repeat this call to go on without it."
     )
-    return did_not_run(server, why, "state_lost")
+    return cut_off(server, why) if may_have_run else did_not_run(server, why, "state_lost")
 
 
 def cut_off(server: str, why: str) -> CallFailed:

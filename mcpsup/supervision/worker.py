@@ -157,15 +157,18 @@ class Worker:
 
     @property
     def is_known_to_work(self) -> bool:
-        """It is set up, and its health tool, if it has one, has answered."""
+        """It has its roots and its setup, and its health tool, if it has one, has answered."""
         has_passed = self._probe is not None and self._probe.has_passed
-        return self.setup.is_current and (has_passed or self._config.health.tool is None)
+        return self._is_prepared and (has_passed or self._config.health.tool is None)
 
     def accepts_calls(self) -> bool:
         if self._probe is not None and self._probe.has_last_slot():
             return False
-        has_roots = self._roots is not None and not self._roots.is_closed()
-        return self._takes_calls and has_roots and self.setup.is_current
+        return self._takes_calls and self._is_prepared
+
+    @property
+    def _is_prepared(self) -> bool:
+        return self._roots is not None and not self._roots.is_closed() and self.setup.is_current
 
     def calls_elsewhere(self) -> Calls:
         """Those that other sessions have sent to its server."""

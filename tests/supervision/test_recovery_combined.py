@@ -276,3 +276,23 @@ async def test_a_replacement_must_pass_its_health_tool(version, autojump_clock):
         before = len(server.calls("read"))
         await trio.sleep(10)
         assert len(server.calls("read")) == before
+
+
+async def test_a_replayed_read_that_finds_its_setup_lost_may_have_run(autojump_clock):
+    async with supervise(server := OneTimeCodes(restoreTools="login", replayTools="work")) as sup:
+        await sup.call_tool("a__login", {"to": "x"})
+        failure, _ = await together(sup.call_tool("a__work", {"sleep": 5}), after(1, server.kill))
+        assert failure.kind == "outcome_unknown" and "not restored" in str(failure)
+
+
+async def test_a_replacement_takes_over_only_once_it_has_its_roots(autojump_clock):
+    async def ask_for_roots(process, request):
+        nursery.start_soon(process.ask, "roots/list")
+        return await process.usual(request)
+
+    server = Versions(on={"tools/list": ask_for_roots})
+    async with trio.open_nursery() as nursery, supervise(server, roots=["file:///a"]) as sup:
+        await pid_of(sup)
+        await sup.restart("a")
+        with trio.fail_after(0.01):
+            assert await pid_of(sup) == 2

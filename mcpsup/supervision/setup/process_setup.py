@@ -215,7 +215,9 @@ class ProcessSetup:
         for loss in lacking.values():
             loss.note_told(request)
         causes = {tool: loss.cause for tool, loss in lacking.items()}
-        return call_failures.setup_lost(self.config.name, causes)
+        return call_failures.setup_lost(
+            self.config.name, causes, may_have_run=bool(call.deliveries)
+        )
 
     def note_sent(self, call: Call) -> None:
         self._log.note_user(call.request)

@@ -67,7 +67,9 @@ class ClientDelivery:
             asked.refuse(error)
             return
         self._clients.note_url_elicitation(asked.question.params, client)
-        asked.address(client, [call for call in calls if not call.reply.is_done])
+        waiting, sent = [call for call in calls if not call.reply.is_done], self._queue.sent
+        has_given_up = len(waiting) < len(calls) or (sent is not None and bool(sent.given_up()))
+        asked.address(client, waiting, has_other_cause=asked.about is None and has_given_up)
         self._queue.timers.open_question(asked)
 
     def on_notification(self, notified: Notified, worker: Worker) -> None:

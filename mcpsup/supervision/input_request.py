@@ -17,11 +17,12 @@ class InputRequest:
         self.question = question
         self.about = about  # the request that it is known to concern
         self.calls: list[Call] = []  # that may be waiting for the answer
+        self._is_for_its_call = False  # and for no call that its client has given up
         self._decided, self._decision = trio.open_memory_channel[Client | ServerError](1)
         self._scope = trio.CancelScope()
 
-    def address(self, client: Client, calls: list[Call]) -> None:
-        self.calls = calls
+    def address(self, client: Client, calls: list[Call], *, has_other_cause: bool) -> None:
+        self.calls, self._is_for_its_call = calls, len(calls) == 1 and not has_other_cause
         self._decided.send_nowait(client)
 
     def refuse(self, error: ServerError) -> None:
@@ -37,7 +38,7 @@ class InputRequest:
             raise client
         with self._scope:
             await trio.lowlevel.checkpoint_if_cancelled()
-            if len(self.calls) == 1 and (ask := self.calls[0].reply.asker):
+            if self._is_for_its_call and (ask := self.calls[0].reply.asker):
                 return await ask(self.question)
             return await client.ask(self.question, [call.reply for call in self.calls])
         raise ServerError(INTERNAL_ERROR, "the call that this question was for has been cancelled")

@@ -128,11 +128,14 @@ class SentCalls:
         }
         return {id: due[id] for id in sorted(due) if due[id] > now}
 
-    def causes(self) -> Causes:
+    def given_up(self) -> set[Client]:
+        """The clients of the calls that were given up, and that the server may yet ask about."""
         now = trio.current_time()
+        return {one.client for one in self._read_abandoned() if one.forgotten_at > now}
+
+    def causes(self) -> Causes:
         calls = [call for call, _ in sorted(self._read_calls(), key=lambda pair: pair[1].id)]
-        given_up = {one.client for one in self._read_abandoned() if one.forgotten_at > now}
-        return Causes(calls, given_up.union(call.request.client for call in calls))
+        return Causes(calls, self.given_up().union(call.request.client for call in calls))
 
     def _read_calls(self) -> Iterator[tuple[Call, Exchange]]:
         for call, exchange in self.running.items():

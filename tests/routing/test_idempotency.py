@@ -419,6 +419,22 @@ async def test_a_question_goes_to_the_retry(first, revision, asks_after, autojum
     assert runs(server) == 1
 
 
+async def test_the_question_of_a_cancelled_call_does_not_go_to_another_calls_retry(autojump_clock):
+    async def ask_late(process, request):
+        await trio.sleep(request["params"]["arguments"].get("after", 100))
+        return text(await process.ask("elicitation/create", {"message": "Who?"}))
+
+    async with share(Server(on={"tools/call": ask_late}, forwardCancel=False)) as join:
+        first, retry = [await join(capabilities=CAN_ANSWER) for _ in range(2)]
+        id = await first.start("tools/call", name="a__read", arguments={"after": 5})
+        await trio.sleep(1)
+        await first.write(method="notifications/cancelled", params={"requestId": id})
+        for peer in (first, retry):
+            await peer.start("tools/call", **keyed())
+        await trio.sleep(10)
+        assert "Who?" not in str(retry.heard)
+
+
 async def test_a_question_is_refused_if_nobody_who_can_answer_comes_back(autojump_clock):
     async with share(server := asking_after(3)) as join:
         bystander, unable = await join(capabilities=CAN_ANSWER), await join()

@@ -10,6 +10,7 @@ from collections import defaultdict
 import attrs
 import trio
 
+from mcpsup import StateChanged
 from tests.support.memory import MODERN
 
 INSTANT = 0.0005  # shorter than anything that a simulated server or client does
@@ -99,8 +100,8 @@ class Deliveries:
                     for number, every in self._by_call.items()
                     if number is not None
                     and (not server.may_be_per_client or owners.get(number) is owners[call.number])
-                    for one in every
-                    if one.sent < call.began and one.asker is None  # rounds go on in a drain
+                    for one in every[:1]  # later rounds go on in a drain
+                    if one.sent < call.began
                 ),
                 default=None,
             )
@@ -108,7 +109,7 @@ class Deliveries:
                 every and every[0].sent < time and self._is_translated(number)
                 for number, every in self._by_call.items()
             )
-            if is_new_era and self._may_wait_for_its_era(call, time):
+            if (is_new_era or self._tries_an_era(time)) and self._may_wait_for_its_era(call, time):
                 continue
             if since is not None and not self._is_excused(since, time):
                 self._complain("overlap", call, f"found no process at {time}")
@@ -122,6 +123,14 @@ class Deliveries:
             or any(one.has_served and self._is_held_up(one, time) for one in every)
             or any(self._repeats_late(one, time) for one in every)
             or sum(self._load(one, time) for one in every) >= self._limit(time)
+        )
+
+    def _tries_an_era(self, time):
+        """A restart gives a second copy that had failed another try."""
+        return any(
+            isinstance(event, StateChanged) and "legacy era" in (event.role or "")
+            for at, event in self.world.history.events
+            if event.server == self.server.name and time - self.server.start_delay <= at <= time
         )
 
     def _is_translated(self, number):

@@ -216,7 +216,7 @@ class SimulatedProcess(ProcessOfEitherEra, Process):
 
     def stop(self, *, gently):
         # Blocking past a call's deadline, or for one call after another, does count as a hang.
-        is_suspect = self.is_alive and not gently and not self.has_failed_setup
+        is_suspect = self.is_alive and not (gently or self.has_failed_setup or self.flaw)
         is_hung = is_suspect and self._was_just_reported_hung()
         recent = [due for time, due in self.blocks if time > trio.current_time() - 12]
         is_fair = len(recent) > 1 or any(due <= trio.current_time() for due in recent)

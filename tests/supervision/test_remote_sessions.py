@@ -207,3 +207,12 @@ async def test_other_sessions_calls_do_not_spare_a_dead_one_for_ever(health, aut
             await busy.start("tools/call", name="a__count", arguments={"sleep": 20})
             await trio.sleep(5)
         assert not dead.is_alive and len(server.processes) == 4
+
+
+async def test_no_session_is_shared_while_only_some_replicas_have_one(monkeypatch, autojump_clock):
+    monkeypatch.setattr(Process, "has_session", property(lambda process: process.pid != 3))
+    async with share(server := Remote(replicas=2)) as join:
+        await trio.sleep(1)
+        server.processes[1].exit()
+        await trio.sleep(1)
+        assert [await said(await join()) for _ in range(4)] == ["1"] * 4

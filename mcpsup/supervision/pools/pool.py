@@ -65,6 +65,7 @@ class Pool:
         self._owner = owner
         self._role = role
         self._leaving: dict[Child, None] = {}
+        self._with_session: set[Child] = set()
         self._is_changing = False
         self.members = [self._new_child(config, known) for _ in range(config.replicas)]
         self.lead = self.members[0]  # gives the pool its state
@@ -304,7 +305,9 @@ class Pool:
 
     def _note_session(self, child: Child) -> None:
         """Calls that began to wait when the server kept no sessions must not now share one."""
-        had_session, self.has_session = self.has_session, child.has_session
+        self._with_session &= set(self.members)  # replicas may have been opened in different eras
+        (self._with_session.add if child.has_session else self._with_session.discard)(child)
+        had_session, self.has_session = self.has_session, bool(self._with_session)
         if self.has_session and not had_session:
             waiting = [one.queue.hand_over(lambda call: call.task is None) for one in self.members]
             for submit in sorted(chain(*waiting), key=lambda one: one.request.created):

@@ -114,7 +114,9 @@ class SentCalls:
         sent = [
             (exchange, call.timeout)
             for call, exchange in self._read_calls()
-            if call.timeout.deadline < math.inf  # or else it is a task that waits for its user
+            if not (
+                call.timeout.holds and call in self.held_tasks
+            )  # a task that waits for its user
             and not exchange.is_unconfirmed
         ]
         # A cancelled call gets no answer. One to a later request shows that it blocks nothing.

@@ -240,6 +240,17 @@ async def test_a_frozen_servers_task_fails_and_the_server_is_replaced(modern, au
         assert server.alive == [2]
 
 
+async def test_a_task_that_waits_for_its_user_excuses_no_hang_in_a_drain(autojump_clock):
+    server = TaskServer(modern=True)
+    async with connect(server, MODERN, capabilities=EXTENSION | {"elicitation": {}}) as peer:
+        await peer.call("a__job", ask=1)
+        await trio.sleep(22)
+        server.freeze()
+        with trio.fail_after(60):
+            await peer.gateway.commands.restart("a")
+        assert server.alive == [2]
+
+
 async def test_a_creation_that_is_cut_off_is_not_replayed(autojump_clock):
     async with supervise(server := TaskServer()) as sup:
         assert isinstance(await outcome(sup.call_tool("a__job", {"crash": 1})), CallFailed)

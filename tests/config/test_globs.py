@@ -13,7 +13,7 @@ FILES = (
     *("server.py", "notes.md", ".env", "src/a.py", "src/b.ts", "src/deep/c.py", "dist/d.js"),
     *("src/.#a.py", "src/a.py~", "src/.a.py.swp", "src/4913", "src/a.py.tmp.12.34"),
     *("src/__pycache__/a.pyc", ".git/hook.py", "node_modules/lib/e.js", ".venv/f.py"),
-    *("env/pyvenv.cfg", "env/g.py", "../shared/h.py"),
+    *("env/pyvenv.cfg", "env/g.py", "../common/h.py"),
 )
 
 
@@ -35,7 +35,7 @@ def project(tmp_path):
         ("src/** !src/deep !**/*.ts", "src/a.py"),
         ("**/*.js", "dist/d.js"),
         ("node_modules/lib/*.js .env", ".env node_modules/lib/e.js"),
-        ("../shared/?.py", "../shared/h.py"),
+        ("../common/?.py", "../common/h.py"),
         (". !src !dist", ".env notes.md server.py"),
     ],
 )
@@ -57,11 +57,11 @@ def test_ignored_folders_are_neither_entered_nor_watched(project, monkeypatch):
 
 
 def test_a_link_is_followed_but_not_in_a_circle(project):
-    (project / "src/lib").symlink_to("../../shared")
+    (project / "src/lib").symlink_to("../../common")
     (project / "src/again").symlink_to(".")
     scan = Globs(["src/**/*.py"], str(project)).scan()
     assert sorted(Path(one).name for one in scan.files) == ["a.py", "c.py", "h.py"]
-    assert str(project.with_name("shared")) in scan.folders
+    assert str(project.with_name("common")) in scan.folders
 
 
 @pytest.mark.parametrize("glob", ["", "!", "src/[a", "*.{py", "**.py", "**/../a", "{a,b}" * 20])

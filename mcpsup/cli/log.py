@@ -21,7 +21,7 @@ from msgspec import Struct, field
 
 from mcpsup.cli.runner import F, options
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.observe.events import LEVELS, Event, EventsDropped, Level, ServerOutput
+from mcpsup.observe.events import LEVELS, Event, EventsDropped, Level, Listening, ServerOutput
 from mcpsup.observe.streams import Broadcast, EventStream
 from mcpsup.platform import own_process
 from mcpsup.token_bucket import TokenBucket
@@ -31,6 +31,9 @@ _REPEATS_AT_ONCE: Final = 5
 _REPEAT_EVERY: Final = 30
 _LINES_REMEMBERED: Final = 1024
 _LAST_WRITES: Final = 1
+# Importing structlog holds the interpreter for some 40 ms, which a host's first listing would wait
+# for. So the first lines wait this long instead, unless someone may be waiting for one of them.
+_FIRST_WRITE: Final = 0.25
 
 
 def log_options(level: Level) -> Callable[[F], F]:
@@ -92,6 +95,7 @@ class Log:
         self._format = format
         self._queue: queue.Queue[tuple[Event, int] | None] = queue.Queue(_QUEUE_SIZE)
         self._dropped = 0
+        self._is_awaited = threading.Event()
 
     async def follow(self, events: EventStream) -> None:
         repeats = RepeatFilter()
@@ -107,11 +111,14 @@ class Log:
         try:
             yield
         finally:
+            self._is_awaited.set()
             with contextlib.suppress(queue.Full):
                 self._queue.put(None, timeout=_LAST_WRITES)
                 thread.join(_LAST_WRITES)
 
     def _enqueue(self, event: Event, suppressed: int) -> None:
+        if event.level in ("warning", "error") or isinstance(event, Listening):
+            self._is_awaited.set()
         try:
             if self._dropped:
                 self._queue.put_nowait((EventsDropped(count=self._dropped), 0))
@@ -139,7 +146,8 @@ class Log:
             getattr(logger, event.level)(**fields)
 
     def _logger(self) -> Any:
-        import structlog  # here, where its import time delays nothing
+        self._is_awaited.wait(_FIRST_WRITE)
+        import structlog
 
         renderer: Any = structlog.processors.JSONRenderer()
         if self._format != "json":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Final
 
 import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.control import config_identity, log_file
 from mcpsup.control.log_file import LogFile
@@ -30,8 +31,7 @@ if TYPE_CHECKING:
 _RECENT: Final = 10
 
 
-@attrs.frozen
-class Commands:
+class Commands(Struct, frozen=True):
     gateway: Gateway
     log: LogFile
     about: Callable[[], Json]

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Literal
 
-import attrs
 import trio
+from msgspec import Struct, field
 
 from mcpsup import storage
 from mcpsup.config.discovery import reread
@@ -29,8 +29,7 @@ from mcpsup.transports.local.environment import INSIDE
 from mcpsup.version import __version__
 
 
-@attrs.frozen
-class Instance:
+class Instance(Struct, frozen=True):
     """Opens a gateway together with its control socket, its log file and its config watcher."""
 
     config: Config
@@ -40,7 +39,7 @@ class Instance:
     read: Reread = reread
     port: int | None = None
     open_launcher: OpenLauncher = open_real_launcher
-    _started: float = attrs.field(factory=time.time, init=False)
+    _started: float = field(default_factory=time.time)
 
     @contextlib.asynccontextmanager
     async def open(self, client: Client | None) -> AsyncIterator[Gateway]:

@@ -3,8 +3,8 @@
 from collections.abc import Container, Iterable
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.catalog.resource_cache import ResourceCache
 from mcpsup.catalog.server_catalog import Entry
@@ -27,8 +27,7 @@ _FRESHNESS_WAIT: Final = 1
 _ANNOUNCED_WAIT: Final = 5
 
 
-@attrs.frozen
-class Lists:
+class Lists(Struct, frozen=True):
     """Lists and searches what one `server` offers, or with None all."""
 
     _table: ServerTable

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed
@@ -19,8 +19,7 @@ from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.lifecycle import events
 
 
-@attrs.frozen
-class ServerCommands:
+class ServerCommands(Struct, frozen=True):
     """Adds, removes, starts, stops and reloads servers.
 
     A caller that is cancelled stops waiting, but its command is still carried out.

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 
-import attrs
 from msgspec import Struct
 
 from mcpsup.catalog import filters
@@ -48,8 +47,7 @@ class ServerPolicy(Struct, frozen=True):
     keeps_keys: bool = False
 
 
-@attrs.frozen
-class SendRules:
+class SendRules(Struct, frozen=True):
     """Reads the dispatcher's catalog and configs for a queue."""
 
     _catalog: Catalog

@@ -4,6 +4,7 @@ import pytest
 
 from mcpsup import Failure, ServerEnded
 from mcpsup.cli.log import RepeatFilter
+from tests.support.processes import wait_for
 
 
 @pytest.mark.parametrize("format", ["text", "json"])
@@ -34,3 +35,10 @@ def test_a_crash_loops_lines_are_held_back_and_counted():
     repeats = RepeatFilter()
     assert [repeats.admit(ended(n), now=0) for n in range(100)] == [0] * 5 + [None] * 95
     assert repeats.admit(ended(0), now=30) == 95
+
+
+def test_the_first_lines_come_while_it_runs_though_nothing_is_wrong(bench):
+    bench.serve(bench.config())
+    wait_for(lambda: "a: ready" in bench.log.read_text())
+    log = bench.log.read_text()
+    assert log.index("a: starting") < log.index("a: ready")

@@ -7,6 +7,7 @@ import secrets
 import shutil
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -15,7 +16,6 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.platform.guardian import Guardian
 from mcpsup.platform.pipes import Pipe
 from mcpsup.platform.process import Process
-from mcpsup.platform.process_tree import ProcessScanner, ProcessTree
 from mcpsup.text import printable, quoted
 from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
 from mcpsup.transports.local import environment, missing_program
@@ -23,16 +23,19 @@ from mcpsup.transports.local.output import Output
 from mcpsup.transports.local.stdio import Pipes
 from mcpsup.transports.redaction import Redactor
 
-NewTransport = Callable[[ServerConfig, Receiver, ProcessTree, Pipes, Output, Failure], Transport]
+if TYPE_CHECKING:
+    from mcpsup.platform.process_tree import ProcessScanner, ProcessTree
+
+NewTransport = Callable[[ServerConfig, Receiver, "ProcessTree", Pipes, Output, Failure], Transport]
 
 
-@attrs.frozen
 class ProcessLauncher:
     """Starts a local server under the guardian, and kills its processes when the context ends."""
 
-    guardian: Guardian
-    new_transport: NewTransport
-    _scanner: ProcessScanner = attrs.field(factory=ProcessScanner, init=False)
+    def __init__(self, guardian: Guardian, new_transport: NewTransport) -> None:
+        self.guardian = guardian
+        self.new_transport = new_transport
+        self._scanner: ProcessScanner | None = None
 
     @contextlib.asynccontextmanager
     async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Transport]:
@@ -63,6 +66,11 @@ class ProcessLauncher:
                 cause = f'"args" or "env" holds a character that {error.encoding} lacks'
                 remedy = "Run mcpsup in a UTF-8 locale, or with PYTHONUTF8=1."
                 raise LaunchFailed(attrs.evolve(place, cause=cause, remedy=remedy)) from None
+            stack.callback(leader.kill_group)  # in case the import fails
+            # It brings psutil, whose 10 ms now pass while the first server is starting.
+            from mcpsup.platform.process_tree import ProcessScanner, ProcessTree
+
+            self._scanner = self._scanner or ProcessScanner()
             by_tree = config.kill_mode == "tree"
             tree = ProcessTree(
                 leader, self.guardian, self._scanner, marker, receiver.warn, ends_tree=by_tree

@@ -1,6 +1,6 @@
 """Messages over a local server's standard streams, and the steps that stop it."""
 
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import attrs
 import trio
@@ -9,7 +9,6 @@ from msgspec import Struct
 from mcpsup.config.model import ServerConfig
 from mcpsup.platform import pipes, signals
 from mcpsup.platform.pipes import Pipe
-from mcpsup.platform.process_tree import ProcessTree
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter, Oversized
@@ -17,6 +16,9 @@ from mcpsup.protocol.messages import Malformed
 from mcpsup.transports.base import Failure, Receiver
 from mcpsup.transports.local.output import Output
 from mcpsup.transports.tracked_pipe import TrackedPipe
+
+if TYPE_CHECKING:
+    from mcpsup.platform.process_tree import ProcessTree
 
 # A dying process closes its stdout a moment before it exits.
 _EXIT_GRACE: Final = 0.5
@@ -38,7 +40,7 @@ class StdioTransport:
         self,
         config: ServerConfig,
         receiver: Receiver,
-        tree: ProcessTree,
+        tree: "ProcessTree",
         ends: Pipes,
         output: Output,
         place: Failure,

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 
-import attrs
 import trio
 
 from mcpsup.config.model import ServerConfig
@@ -23,7 +22,7 @@ class LocalHttpLauncher:
     """Gives each worker a new connection, and a new process unless the last one is well."""
 
     def __init__(self, local: ProcessLauncher, nursery: trio.Nursery) -> None:
-        self._launch = attrs.evolve(local, new_transport=HttpProcess)
+        self._launch = ProcessLauncher(local.guardian, HttpProcess)
         self._nursery = nursery
         self._servers: dict[str, LocalServer] = {}  # by address
 

@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"__init__", "__main__"},
     {"cli", "aio", "sync", "exports"},
+    {"console"},
     {"testing"},
     {"daemon"},
     {"control", "chaos"},

@@ -31,6 +31,8 @@ _ESCAPE: Final = re.compile(
     r"""|&(?:amp|lt|gt|quot|apos|#[0-9]{2,5}|#[xX][0-9a-fA-F]{2,4});"""
     r"""|'"'"'|'\\''"""  # a quote, as shells quote it
 )
+# Many times quicker to look for.
+_ESCAPE_START: Final = re.compile(r"[\x00-\x1f\x7f-\x9f\u200b\u2028\u2029\\%&']")
 _CONTROLS: Final = dict(zip("bfnrtv", "\b\f\n\r\t\v", strict=True))
 # A cut may fall within an escape, and leave a piece of it before the dots.
 _CUT_AFTER: Final = re.compile(r"(?:[\\%][0-9a-fA-Fxu]{0,4})? ?(?:\.\.\.|…)")
@@ -53,8 +55,15 @@ class Masker:
     """
 
     def __init__(
-        self, secrets: Iterable[str], possible: Iterable[str] = (), *, shortest: int = _SHORTEST
+        self,
+        secrets: Iterable[str],
+        possible: Iterable[str] = (),
+        *,
+        shortest: int = _SHORTEST,
+        only_known: bool = False,
     ) -> None:
+        """With `only_known`, what merely stands where a credential would is left alone."""
+        self._only_known = only_known
         certain = set(filter(None, secrets))
         self._in_part = _spellings(certain, shortest)
         self._whole = self._in_part | _spellings(possible, shortest)
@@ -67,18 +76,18 @@ class Masker:
         }
 
     def __call__(self, text: str) -> str:
-        pieces, done = [], 0
-        for start, end in sorted(self._spans(text, _LAYERS)):
-            if start >= done:
-                pieces += [text[done:start], MASK]
-            done = max(done, end)
-        return "".join(pieces) + text[done:]
+        return with_masks(text, self._spans(text, _LAYERS))
+
+    def spans(self, text: str) -> list[Span]:
+        """Where the secrets are, in a text that may have one more layer of escapes, as JSON has."""
+        return self._spans(text, _LAYERS + 1)
 
     def _spans(self, text: str, layers: int) -> list[Span]:
-        spans = [found.span(found.lastindex or 0) for found in _CREDENTIAL.finditer(text)]
+        by_place = () if self._only_known else _CREDENTIAL.finditer(text)
+        spans = [found.span(found.lastindex or 0) for found in by_place]
         spans += [*self._find_spellings(text.replace("+", " ")), *self._find_base64(text)]
-        spans += self._find_middles(text) if self._blocks else ()
-        if layers and (decoded := _decode(text)) != text:
+        spans += self._find_middles(text) if any(one in text for one in self._blocks) else ()
+        if layers and _ESCAPE_START.search(text) and (decoded := _decode(text)) != text:
             spans += _trace_back(text, self._spans(decoded, layers - 1))
         return spans
 
@@ -116,6 +125,15 @@ class Masker:
                 rest = _REST_OF_BASE64.match(text, start)
                 end = rest.end() if rest else len(text)
                 yield first, end
+
+
+def with_masks(text: str, spans: Iterable[Span]) -> str:
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            pieces += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
 
 
 def _spellings(secrets: Iterable[str], shortest: int) -> set[str]:

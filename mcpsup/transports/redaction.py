@@ -49,18 +49,19 @@ class Redactor:
         """`also` has secrets that are not in the config, such as tokens."""
         further = tuple(also)
         if self._masker is None or self._masker[0] != further:
-            certain, possible = self._secrets.certain, self._secrets.possible
+            certain, possible = self.secrets
             self._masker = further, Masker([*certain, *further], possible)
         return self._masker[1](text)
 
     @functools.cached_property
-    def _secrets(self) -> "_Secrets":
+    def secrets(self) -> tuple[set[str], set[str]]:
+        """Those that are certain, and those that may as well be settings."""
         secrets = _Secrets()
         secrets.add_variables(self._config, self._environment)
         secrets.add_arguments(self._config.args)
         secrets.add_remote(self._config)
         secrets.add_calls(self._config)
-        return secrets
+        return secrets.certain, secrets.possible
 
 
 def is_secret_name(name: str) -> bool:

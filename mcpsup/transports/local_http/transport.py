@@ -74,6 +74,10 @@ class LocalHttpTransport:
     def backlog(self) -> int:
         return self._remote.backlog
 
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        return self._remote.tokens
+
     def redact(self, text: str) -> str:
         return self._process.redact(self._remote.redact(text))
 

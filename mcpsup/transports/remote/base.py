@@ -68,6 +68,11 @@ class RemoteTransport(abc.ABC):
     def backlog(self) -> int:
         return 0
 
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        source = self._endpoint.tokens
+        return tuple(filter(None, source.secrets)) if source else ()
+
     def redact(self, text: str) -> str:
         return self._endpoint.redact(text)
 

@@ -3,8 +3,9 @@
 The transport's reader calls in here, and nothing here awaits on its behalf.
 """
 
+from collections.abc import Iterable
 from functools import partial
-from typing import Any, Final, Protocol
+from typing import TYPE_CHECKING, Any, Final, Protocol
 
 import trio
 
@@ -18,6 +19,9 @@ from mcpsup.protocol import capabilities, messages, methods, repair, revisions, 
 from mcpsup.protocol.codec import Json, as_object, is_empty
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, RequestId, Response
 from mcpsup.transports.base import Stream, Transport, Unanswered
+
+if TYPE_CHECKING:
+    from mcpsup.client.tap import Tap
 
 _LISTENS: Final = ("subscriptions/listen", "resources/subscribe")
 
@@ -50,6 +54,7 @@ class Connection:
         self._owner = owner
         self._last_id = 0
         self._pending: dict[int, Exchange] = {}
+        self.tap: Tap | None = None  # only while someone watches
         self.modern = False
         self.takes_task_param = False  # the server has the legacy form of tasks
         # What the handshake said of the client.
@@ -90,7 +95,9 @@ class Connection:
             meta["progressToken"] = id
         if meta:
             params = {**params, "_meta": meta}
-        exchange.receipt = self.transport.send(messages.request(id, method, params))
+        exchange.receipt = self.transport.send(message := messages.request(id, method, params))
+        if self.tap is not None:  # not through `send`, which would cost each call a frame
+            self.tap.on_sent(message, exchange)
         exchange.id, exchange.sent_at = id, trio.current_time()
         self._pending[id] = exchange
 
@@ -115,8 +122,14 @@ class Connection:
             self.abandon(exchange)
         return exchange.unwrap()
 
+    def send(self, message: Json, about: Exchange | None = None) -> None:
+        """Send a notification or an answer."""
+        self.transport.send(message)
+        if self.tap is not None:
+            self.tap.on_sent(message, about)
+
     def notify(self, method: str, params: Json | None = None) -> None:
-        self.transport.send(messages.notification(method, params))
+        self.send(messages.notification(method, params))
 
     def abandon(self, exchange: Exchange, *, reason: str | None = None) -> bool:
         """Take no answer to this any more. With a reason, the server is told to cancel.
@@ -133,7 +146,8 @@ class Connection:
         if self.transport.withdraw(exchange.receipt):
             return exchange.rounds == 0
         if reason:
-            self.notify("notifications/cancelled", {"requestId": exchange.id, "reason": reason})
+            params = {"requestId": exchange.id, "reason": reason}
+            self.send(messages.notification("notifications/cancelled", params), exchange)
         return False
 
     def take_back(self, exchange: Exchange) -> bool:
@@ -150,11 +164,14 @@ class Connection:
         self.is_closed = True
         self._pending.clear()
 
-    def release(self) -> None:
+    def release(self, cause: str) -> None:
         """Once its tasks have ended, let go of all that refers back to it.
 
         Otherwise each restart would leave a cycle, which stays until a full garbage collection.
         """
+        if self.tap is not None:
+            self.tap.on_end(cause)
+        self.tap = None
         parts = ("subscriptions", "_questions", "_tasks", "_retries")
         for name in ("transport", "note_mended", "_owner", *parts):
             vars(self).pop(name, None)
@@ -163,6 +180,10 @@ class Connection:
         if self.is_closed:
             return exchange.id not in self._unread
         return exchange.rounds > 0 or self.transport.was_read(exchange.receipt)
+
+    @property
+    def pending(self) -> Iterable[Exchange]:
+        return self._pending.values()
 
     @property
     def is_listing(self) -> bool:
@@ -178,6 +199,8 @@ class Connection:
         if self.is_closed:
             return True
         about = None if related is None else self._pending.get(_our_id(related))
+        if self.tap is not None:
+            self.tap.on_received(message, self._concerned(message) or about)
         match message:
             case Response():
                 self._on_response(message)
@@ -190,8 +213,7 @@ class Connection:
             case Request() if not self._is_echo(message):
                 self._questions.on_request(message, self._tasks.about(message.params) or about)
             case Malformed(is_response=True):
-                if exchange := self._claim(message.id):
-                    exchange.fail(BadReply(message.reason))
+                self._on_malformed_answer(message)
             case _:
                 return False
         for change in message.mended:
@@ -219,9 +241,22 @@ class Connection:
 
     def on_unanswered(self, id: RequestId, error: Unanswered) -> None:
         if exchange := self._pending.pop(_our_id(id), None):
+            if self.tap is not None:
+                self.tap.on_unanswered(exchange, str(error))
             exchange.fail(error)
         else:
             self.subscriptions.on_ended(_our_id(id))
+
+    def _concerned(self, message: Message) -> Exchange | None:
+        """The request that a message itself names."""
+        if isinstance(message, Response | Malformed):
+            return self._pending.get(_our_id(message.id))
+        id = _our_id(message.params.get("progressToken"))
+        return (
+            self._pending.get(id)
+            or self._tasks.by_request.get(id)
+            or self._tasks.about(message.params)
+        )
 
     def _envelope(self, exchange: Exchange) -> Json:
         offered = self.offered if exchange.capabilities is None else exchange.capabilities
@@ -255,6 +290,10 @@ class Connection:
             self._on_error(exchange, response.error)
         elif not self._begins_task(exchange, response.result):
             self._on_result(exchange, response.result)
+
+    def _on_malformed_answer(self, answer: Malformed) -> None:
+        if exchange := self._claim(answer.id):
+            exchange.fail(BadReply(answer.reason))
 
     def _on_result(self, exchange: Exchange, result: Any) -> None:
         try:

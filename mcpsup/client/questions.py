@@ -34,20 +34,19 @@ class Questions:
 
     def on_request(self, request: Request, about: Exchange | None) -> None:
         """A legacy server asks with a request of its own."""
-        transport = self._connection.transport
-        if transport.backlog > _MAX_BACKLOG or request.id in self._open:
+        if self._connection.transport.backlog > _MAX_BACKLOG or request.id in self._open:
             return
         if request.method == "ping":
-            transport.send(messages.success(request.id, {}))
+            self._connection.send(messages.success(request.id, {}))
         elif len(self._open) >= MAX_QUESTIONS:
             self.refuse(request, "too many questions are open")
         else:
             self._open.begin(request.id, lambda: self._respond(request, about))
 
     def refuse(self, request: Request, reason: str) -> None:
-        if (transport := self._connection.transport).backlog <= _MAX_BACKLOG:
+        if self._connection.transport.backlog <= _MAX_BACKLOG:
             error = ServerError(messages.INTERNAL_ERROR, reason)
-            transport.send(messages.refusal(request.id, error))
+            self._connection.send(messages.refusal(request.id, error))
 
     def on_input_required(self, exchange: Exchange) -> None:
         """A modern server asks in its result, and wants the request again with the answers."""
@@ -64,9 +63,9 @@ class Questions:
         try:
             result = await self._answer(request.method, params, about)
             result = tasks.related(result, task_id) if task_id else result
-            self._connection.transport.send(messages.success(request.id, result))
+            self._connection.send(messages.success(request.id, result), about)
         except ServerError as error:
-            self._connection.transport.send(messages.refusal(request.id, error))
+            self._connection.send(messages.refusal(request.id, error), about)
 
     async def _next_round(self, exchange: Exchange) -> None:
         asked = as_object(exchange.result.get("inputRequests"))

@@ -2,6 +2,7 @@
 
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Final, Self
 
 import trio
@@ -77,6 +78,7 @@ class Broadcast:
         self._streams: weakref.WeakValueDictionary[int, EventStream] = weakref.WeakValueDictionary()
         self._closed = False
         self.has_debug_readers = False  # now, or once
+        self.on_close: list[Callable[[], None]] = []  # for what ends when the events do
 
     def subscribe(self, level: Level) -> EventStream:
         stream = EventStream(level)
@@ -94,3 +96,5 @@ class Broadcast:
         self._closed = True
         for stream in self._streams.values():
             stream.close()
+        while self.on_close:
+            self.on_close.pop()()

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -21,6 +22,9 @@ from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.send_rules import ServerPolicy
 from mcpsup.transports.base import Launcher
 
+if TYPE_CHECKING:
+    from mcpsup.supervision.trace.tracer import Tracer
+
 
 class Gateway:
     """The core's API: calls, lists, commands, waits and client updates."""
@@ -36,6 +40,18 @@ class Gateway:
         self.calls = Router(dispatcher, broadcast)
         self.clients = self.calls.clients
         self.commands = ServerCommands(dispatcher, dispatcher.changes, context.detached, self.waits)
+        self._context = context
+        self._tracer: Tracer | None = None
+
+    @property
+    def tracer(self) -> "Tracer":
+        """It is loaded on first use, since most supervisors are never traced."""
+        if self._tracer is None:
+            from mcpsup.supervision.trace.tracer import Tracer
+
+            self._tracer = Tracer(self.servers, self._context)
+            self.broadcast.on_close.append(self._tracer.close)
+        return self._tracer
 
     def warn(self, server: str | None, message: str) -> None:
         self.broadcast.publish(Warned(server=server, message=message))

@@ -24,6 +24,7 @@ from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.detached import DetachedProcesses
 from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.list_refresher import Refresh
+from mcpsup.supervision.live_connections import LiveConnections
 from mcpsup.supervision.mailbox import Mailbox
 from mcpsup.supervision.send_rules import SendRules, ServerPolicy
 from mcpsup.supervision.server_set import ServerSet
@@ -84,6 +85,7 @@ class Dispatcher:
             deadlines=Deadlines(),
             start_limiter=StartLimiter(),
             detached=DetachedProcesses(lambda server, message: self._warn(message, server)),
+            connections=LiveConnections(),
             sole_client=sole_client,
             log_clients=self._log_clients.keys(),
             endpoint_clients={},

@@ -1,5 +1,6 @@
 """What a caller asks for, which never changes on its way to a server."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, Final
 
@@ -14,6 +15,8 @@ from mcpsup.supervision.caller import Client, Conversation
 
 IDEMPOTENCY_KEY: Final = "mcpsup/idempotencyKey"  # in `_meta`
 MAX_KEY_LENGTH: Final = 256
+
+_ids: Final = itertools.count(1)
 
 
 @attrs.frozen(eq=False)
@@ -35,6 +38,7 @@ class CallRequest:
     conversation: Conversation | None = None  # if its client has several
     approved_hints: Json | None = None  # the tool's annotations, as `approve` was shown them
     audience: Audience | None = None  # "app" if a page may have made it; "model" if a model has
+    id: int = attrs.field(factory=_ids.__next__, init=False)  # unique within this process
     created: float = attrs.field(factory=trio.current_time, init=False)
     kind: Kind | None = attrs.field(init=False)  # of the item that it is about, if any
     target: str = attrs.field(init=False)  # that item, as the caller names it; or else the method

@@ -209,6 +209,8 @@ class Worker:
     async def run(self) -> None:
         """Reports how it ended, once nothing of it is left. A bug in here is one more way."""
         connection = self.connection = Connection(self)
+        secrets = self._parent.setup_log.secrets
+        self._context.connections.add(connection, lambda: self._config, secrets)
         try:
             failure = await self._live(connection)
         except Exception as error:
@@ -226,7 +228,8 @@ class Worker:
             failure = await self._consider_release(failure)
         self.start.on_end()
         self.refresher = self._roots = self._probe = None  # they refer back to it
-        connection.release()
+        self._context.connections.remove(connection)
+        connection.release(failure.cause)
         self._report(messages.Ended(failure))
 
     async def _consider_release(self, failure: Failure) -> Failure:

@@ -2,7 +2,7 @@
 
 import traceback
 from contextlib import AbstractAsyncContextManager
-from typing import Final, Literal, Protocol
+from typing import Final, Literal, Protocol, runtime_checkable
 
 import attrs
 
@@ -152,6 +152,14 @@ class Transport(Protocol):
 
     def stop(self, *, gently: bool) -> None:
         """Make `run` end the server. Without `gently`, it is not waited for to leave by itself."""
+
+
+@runtime_checkable
+class HoldsTokens(Protocol):
+    """A transport that may have secrets from a login, which are not in its server's config."""
+
+    @property
+    def tokens(self) -> tuple[str, ...]: ...
 
 
 class Launcher(Protocol):

@@ -23,13 +23,14 @@ class SetupSecrets:
     def __init__(self, remembered: Callable[[], list[bytes]]) -> None:
         self._remembered = remembered
         self._recent: dict[str, None] = {}
+        self._values: tuple[str, ...] | None = None
         self._masker: Masker | None = None
         self.also_in: SetupSecrets | None = None  # which is to mask what is sent, too
 
     def note_sent(self, arguments: Any) -> None:
         if self.also_in is not None:
             self.also_in.note_sent(arguments)
-        for value in reversed(_bounded(arguments)):
+        for value in reversed(values_of(arguments)):
             self._recent.pop(value, None)
             self._recent[value] = None
         size = sum(map(len, self._recent))
@@ -39,14 +40,21 @@ class SetupSecrets:
         self.note_change()
 
     def note_change(self) -> None:
-        self._masker = None
+        self._values = self._masker = None
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        """All that it masks."""
+        if self._values is None:
+            kept = (value for one in self._remembered() for value in values_of(codec.decode(one)))
+            self._values = (*self._recent, *kept)
+        return self._values
 
     def mask(self, text: str) -> str:
         if not self._recent:
             return text
         if self._masker is None:
-            kept = (value for one in self._remembered() for value in _bounded(codec.decode(one)))
-            self._masker = Masker([*self._recent, *kept])
+            self._masker = Masker(self.values)
         return self._masker(text)
 
     def mask_log(self, log: Json) -> Json:
@@ -60,7 +68,7 @@ def without_values(text: str, arguments: Any) -> str:
     return Masker((value for _, value in _values(codec.plain(arguments))), shortest=1)(text)
 
 
-def _bounded(arguments: Any) -> list[str]:
+def values_of(arguments: Any) -> list[str]:
     """Those that are named like secrets come first."""
     named = sorted(_values(codec.plain(arguments)), key=lambda pair: not is_secret_name(pair[0]))
     return [value[:_MAX_LENGTH] for _, value in named[:_MAX_VALUES]]

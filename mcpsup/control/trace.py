@@ -1,0 +1,99 @@
+"""The control command `trace`, which sends each trace line as an item.
+
+With `"notes": true` there are also `{"note": …}` lines: `watching` first, and then `open`,
+`unanswered` and `ended`, which say what no message does. `mcpsup trace` shows them.
+"""
+
+import contextlib
+import math
+from typing import Final
+
+import trio
+
+from mcpsup.control.sockets import Channel
+from mcpsup.errors import ConfigError
+from mcpsup.observe.trace.buffer import Note, TraceBuffer
+from mcpsup.protocol.codec import Json, as_list, as_scalar
+from mcpsup.routing.gateway import Gateway
+
+_GATHER: Final = 0.02  # seconds for which lines pile up, so that a call does not pay for a write
+_LAST_LINES: Final = 2  # seconds for what is left at the end
+_STALLED: Final = 0.25  # after this long without reading, a watcher does not get those
+_CHUNK: Final = 2**18
+
+
+async def trace(gateway: Gateway, request: Json, channel: Channel) -> None:
+    """Until it is cancelled. A watcher that still reads then gets the lines that are left."""
+    servers = [as_scalar(one) for one in as_list(request.get("servers"))]
+    max_bytes = request.get("max_bytes")
+    is_list = isinstance(request.get("servers"), list | None)
+    if not is_list or not all(isinstance(one, str) for one in servers):
+        raise ConfigError('"servers" must be a list of names')
+    if max_bytes is not None and (type(max_bytes) is not int or max_bytes < 1):
+        raise ConfigError('"max_bytes" must be a whole number above zero, or null')
+    buffer = gateway.tracer.watch(
+        servers,
+        with_preamble=bool(request.get("preamble")),
+        max_bytes=max_bytes,
+        with_notes=bool(request.get("notes")),
+    )
+    sender = _Sender(buffer, channel.stream)
+    with contextlib.closing(buffer):
+        if buffer.takes_notes:
+            await channel.send({"note": {"event": "watching"}})
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(sender.run)
+            try:
+                await sender.ended.wait()
+            finally:
+                buffer.close()
+                sender.hurry()
+
+
+class _Sender:
+    """Writes a buffer's lines. It is shielded, since a cancellation would tear one."""
+
+    def __init__(self, buffer: TraceBuffer, stream: trio.SocketStream) -> None:
+        self.ended = trio.Event()
+        self._buffer = buffer
+        self._stream = stream
+        self._scope = trio.CancelScope(shield=True)
+        self._writing_since: float | None = None
+        self._end = math.inf
+
+    def hurry(self) -> None:
+        self._end = trio.current_time() + _LAST_LINES
+        self._set_deadline()
+
+    async def run(self) -> None:
+        buffer = self._buffer
+        with self._scope, contextlib.suppress(trio.BrokenResourceError):
+            while not (buffer.is_closed and buffer.is_empty):
+                if buffer.is_empty:
+                    await buffer.until_filled()
+                    await trio.sleep(_GATHER)
+                await buffer.until_lines()
+                await self._write(_take_all(buffer))
+        self.ended.set()
+
+    async def _write(self, data: bytes) -> None:
+        for start in range(0, len(data), _CHUNK):
+            self._writing_since = trio.current_time()
+            self._set_deadline()
+            await self._stream.send_all(memoryview(data)[start : start + _CHUNK])
+        self._writing_since = None
+        self._set_deadline()
+
+    def _set_deadline(self) -> None:
+        if self._end < math.inf:
+            since = math.inf if self._writing_since is None else self._writing_since
+            self._scope.deadline = min(self._end, since + _STALLED)
+
+
+def _take_all(buffer: TraceBuffer) -> bytes:
+    pieces: list[bytes] = []
+    for line in buffer.lines:
+        pieces += (b'{"note":', line.data) if isinstance(line, Note) else (b'{"item":', line)
+        pieces.append(b"}\n")
+    buffer.lines.clear()
+    return b"".join(pieces)

@@ -1,0 +1,1 @@
+"""Copying the messages of connections while someone watches. Nothing else imports this."""

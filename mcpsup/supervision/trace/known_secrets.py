@@ -1,0 +1,50 @@
+"""Which configured secrets are masked in which server's messages."""
+
+import os
+from typing import Final
+
+from mcpsup.config.model import Config, ServerConfig
+from mcpsup.observe.trace.masking import Secrets
+from mcpsup.supervision.table import ServerTable
+from mcpsup.transports.local.environment import for_server
+from mcpsup.transports.redaction import Redactor
+
+_DISTINCT: Final = 8  # a shorter secret may well be a plain word of another server's
+
+
+class KnownSecrets:
+    """A server's own secrets, and those of the others: a file server can read their config.
+
+    A secret that a reload takes away stays known, since a process may still have it.
+    """
+
+    def __init__(self, table: ServerTable) -> None:
+        self._table = table
+        self._seen: tuple[Config, int] | None = None
+        self._own: dict[str, tuple[ServerConfig, Secrets]] = {}
+        self._distinct: frozenset[str] = frozenset()
+        self._shared = Secrets(())
+
+    @property
+    def shared(self) -> Secrets:
+        """Those that are masked in the messages of every server."""
+        table, seen = self._table, self._seen
+        if seen is None or seen[0] is not table.config or seen[1] != len(table.configs):
+            self._seen = table.config, len(table.configs)
+            for config in table.configs.values():
+                self.own(config)
+        return self._shared
+
+    def own(self, config: ServerConfig) -> Secrets:
+        """The rest of this server's."""
+        if (known := self._own.get(config.name)) is not None and known[0] is config:
+            return known[1]
+        environment = {} if config.is_remote else for_server(config, os.environ)
+        certain, possible = Redactor(config, environment).secrets
+        distinct = {one for one in certain if len(one) >= _DISTINCT}
+        if not distinct <= self._distinct:
+            self._distinct |= distinct
+            self._shared = Secrets(self._distinct)
+        own = Secrets(certain - distinct - {""}, possible)
+        self._own[config.name] = config, own
+        return own

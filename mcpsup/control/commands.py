@@ -60,7 +60,7 @@ class Commands(Struct, frozen=True):
         except Exception as error:
             return {"error": str(internal_failure(error)), "usage": False}
 
-    async def _perform(self, request: Json, channel: Channel) -> Json:
+    async def _perform(self, request: Json, channel: Channel) -> Json:  # noqa: C901
         gateway = self.gateway
         match request.get("command"):
             case "about":
@@ -69,6 +69,10 @@ class Commands(Struct, frozen=True):
                 return await self._status()
             case "logs":
                 await self._logs(request, channel)
+            case "trace":
+                from mcpsup.control.trace import trace
+
+                await trace(gateway, request, channel)
             case "start":
                 await gateway.commands.start(request["server"])
             case "stop" | "restart":

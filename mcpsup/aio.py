@@ -16,9 +16,18 @@ from mcpsup.library.bridge.proxies import P, Proxy, R, T, with_callbacks
 from mcpsup.library.bridge.thread import TrioThread, from_host, settle
 from mcpsup.library.callbacks import invoke
 from mcpsup.library.toolbox import toolbox
+from mcpsup.library.tracing import TraceLine
 from mcpsup.observe.events import Event
 
-__all__ = ["EventStream", "NewProcess", "Supervisor", "Toolbox", "check_server", "open_supervisor"]
+__all__ = [
+    "EventStream",
+    "NewProcess",
+    "Supervisor",
+    "Toolbox",
+    "TraceStream",
+    "check_server",
+    "open_supervisor",
+]
 
 
 _Place = tuple[asyncio.AbstractEventLoop, contextvars.Context]
@@ -78,24 +87,42 @@ def _awaited(
     return crossing
 
 
-class EventStream(proxies.StreamProxy):
-    """The events from the moment it was opened. Iterate with `async for`."""
-
+class _Stream(proxies.StreamProxy[R]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> R:
         while True:
             with contextlib.suppress(Closed):
                 await asyncio.wrap_future(self._thread.submit(self._target._wait))
-            if event := self._take(StopAsyncIteration):
-                return event
+            if item := self._take(StopAsyncIteration):
+                return item
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+
+
+class EventStream(_Stream[Event]):
+    """The events from the moment it was opened. Iterate with `async for`."""
+
+
+class TraceStream(_Stream[TraceLine]):
+    """The messages from the moment it was opened. Iterate with `async for`."""
+
+
+class _Block(proxies.BlockProxy):
+    async def __aenter__(self) -> None:
+        try:
+            await asyncio.wrap_future(self._enter())
+        except asyncio.CancelledError:
+            self._exit()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.wrap_future(self._exit())
 
 
 class NewProcess(proxies.ProcessProxy):
@@ -140,6 +167,8 @@ class Supervisor(Proxy[supervisor.Supervisor]):
     reload = _awaited(supervisor.Supervisor.reload)
     status = proxies.plain(supervisor.Supervisor.status)
     events = proxies.wrapping(supervisor.Supervisor.events, EventStream, _on_calling_loop)
+    trace = proxies.wrapping(supervisor.Supervisor.trace, TraceStream, _on_calling_loop)
+    record = proxies.wrapping(supervisor.Supervisor.record, _Block, _on_calling_loop)
     toolbox = proxies.wrapping(supervisor.Supervisor.toolbox, Toolbox, _on_calling_loop)
 
 

@@ -20,6 +20,7 @@ from mcpsup.library.starting import NewProcess
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.library.toolbox.rendering import Attachment, Outcome
 from mcpsup.library.toolbox.toolbox import Toolbox
+from mcpsup.library.tracing import TraceLine, TraceStream
 from mcpsup.library.values import (
     Completion,
     Progress,
@@ -34,6 +35,7 @@ from mcpsup.library.values import (
 from mcpsup.observe.events import (
     CallEnded,
     CallResent,
+    CallStarted,
     CatalogChanged,
     ConfigReloaded,
     Draining,
@@ -53,14 +55,16 @@ from mcpsup.observe.states import State
 from mcpsup.observe.status import ServerStatus
 from mcpsup.observe.streams import EventStream
 from mcpsup.supervision.caller import Question
-from mcpsup.transports.base import Failure
+from mcpsup.transports.base import CallInFlight, Failure
 from mcpsup.version import __version__
 
 __all__ = [
     "Attachment",
     "CallEnded",
     "CallFailed",
+    "CallInFlight",
     "CallResent",
+    "CallStarted",
     "CatalogChanged",
     "Closed",
     "Completion",
@@ -102,6 +106,8 @@ __all__ = [
     "Tool",
     "ToolResult",
     "Toolbox",
+    "TraceLine",
+    "TraceStream",
     "Warned",
     "__version__",
     "check_server",

@@ -18,9 +18,18 @@ from mcpsup.library.bridge import proxies
 from mcpsup.library.bridge.proxies import P, Proxy, R, T, with_callbacks
 from mcpsup.library.bridge.thread import TrioThread, deliver, from_host
 from mcpsup.library.toolbox import toolbox
+from mcpsup.library.tracing import TraceLine
 from mcpsup.observe.events import Event
 
-__all__ = ["EventStream", "NewProcess", "Supervisor", "Toolbox", "check_server", "open_supervisor"]
+__all__ = [
+    "EventStream",
+    "NewProcess",
+    "Supervisor",
+    "Toolbox",
+    "TraceStream",
+    "check_server",
+    "open_supervisor",
+]
 
 _Errands = queue.SimpleQueue[tuple[Callable[[], object], Future[Any]] | None]
 # On the trio thread: where to leave callbacks for the thread that waits for the current call.
@@ -86,18 +95,32 @@ def _blocking(
     return crossing
 
 
-class EventStream(proxies.StreamProxy):
-    """The events from the moment it was opened. Iterate with `for`. Any thread may close it."""
-
+class _Stream(proxies.StreamProxy[R]):
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Event:
+    def __next__(self) -> R:
         while True:
             with contextlib.suppress(Closed):
                 _wait(self._thread, self._target._wait)
-            if event := self._take(StopIteration):
-                return event
+            if item := self._take(StopIteration):
+                return item
+
+
+class EventStream(_Stream[Event]):
+    """The events from the moment it was opened. Iterate with `for`. Any thread may close it."""
+
+
+class TraceStream(_Stream[TraceLine]):
+    """The messages from the moment it was opened. Iterate with `for`. Any thread may close it."""
+
+
+class _Block(proxies.BlockProxy):
+    def __enter__(self) -> None:
+        self._enter().result()
+
+    def __exit__(self, *_: object) -> None:
+        self._exit().result()
 
 
 class NewProcess(proxies.ProcessProxy):
@@ -142,6 +165,8 @@ class Supervisor(Proxy[supervisor.Supervisor]):
     reload = _blocking(supervisor.Supervisor.reload)
     status = proxies.plain(supervisor.Supervisor.status)
     events = proxies.wrapping(supervisor.Supervisor.events, EventStream, _on_calling_thread)
+    trace = proxies.wrapping(supervisor.Supervisor.trace, TraceStream, _on_calling_thread)
+    record = proxies.wrapping(supervisor.Supervisor.record, _Block, _on_calling_thread)
     toolbox = proxies.wrapping(supervisor.Supervisor.toolbox, Toolbox, _on_calling_thread)
 
 

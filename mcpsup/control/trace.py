@@ -92,8 +92,7 @@ class _Sender:
 
 def _take_all(buffer: TraceBuffer) -> bytes:
     pieces: list[bytes] = []
-    for line in buffer.lines:
+    for line in buffer.take_all():
         pieces += (b'{"note":', line.data) if isinstance(line, Note) else (b'{"item":', line)
         pieces.append(b"}\n")
-    buffer.lines.clear()
     return b"".join(pieces)

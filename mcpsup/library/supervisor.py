@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, Literal, TypeVar
 
@@ -16,11 +16,12 @@ from mcpsup.config.files import user_path
 from mcpsup.config.load import ConfigSource, load_config, load_entry
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import CallFailed, ConfigError, ServerError
-from mcpsup.library import callbacks, logins
+from mcpsup.library import callbacks, logins, tracing
 from mcpsup.library.callbacks import OnProgress
 from mcpsup.library.logins import OnUrl
 from mcpsup.library.toolbox.extras import RESOURCE_TOOLS, SERVER_TOOLS
 from mcpsup.library.toolbox.toolbox import Approve, Options, Toolbox
+from mcpsup.library.tracing import TraceStream
 from mcpsup.library.values import (
     Completion,
     Prompt,
@@ -295,8 +296,34 @@ class Supervisor:
         return self._gateway.servers.status()
 
     def events(self, level: Level = "info") -> EventStream:
-        """What happens from now on. At "debug" there is also an event for every call."""
+        """What happens from now on. At "debug" there are also events for every call."""
         return self._gateway.broadcast.subscribe(level)
+
+    def trace(
+        self, *servers: str, preamble: bool = False, max_bytes: int | None = None
+    ) -> TraceStream:
+        """The messages to and from these servers, or all, from now on.
+
+        With `preamble`, each server's handshake and lists come first. A message that is longer
+        than `max_bytes` is cut.
+        """
+        if max_bytes is not None and max_bytes < 1:
+            raise ValueError("max_bytes must be above zero")
+        names, tracer = map(_text, servers), self._gateway.tracer
+        return TraceStream(tracer.watch(names, with_preamble=preamble, max_bytes=max_bytes))
+
+    @contextlib.asynccontextmanager
+    async def record(
+        self, path: str | os.PathLike[str], *servers: str, overwrite: bool = False
+    ) -> AsyncIterator[None]:
+        """Write a recording of these servers, or all, during the block.
+
+        A file that exists is kept as `PATH.1`, or the next free number, unless `overwrite`.
+        """
+        file = user_path(path)
+        buffer = self._gateway.tracer.watch(map(_text, servers), with_preamble=True)
+        async with tracing.record(buffer, file, overwrite=overwrite):
+            yield
 
     async def wait_ready(self, server: str | None = None, *, timeout: float | None = None) -> None:
         """Wait for one server, or until none is starting or restarting.

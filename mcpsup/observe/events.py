@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Sequence
 from typing import Any, Final, Literal
 
 import attrs
@@ -9,10 +10,17 @@ import attrs
 from mcpsup.errors import FAILURE_KINDS
 from mcpsup.observe.states import State
 from mcpsup.text import count, printable, seconds, shorten
-from mcpsup.transports.base import Failure, Stream
+from mcpsup.transports.base import CallInFlight, Failure, Stream
 
 Level = Literal["debug", "info", "warning", "error"]
 LEVELS: Final[tuple[Level, ...]] = ("debug", "info", "warning", "error")
+
+_CALLS_IN_TEXT: Final = 5
+
+
+def in_flight(calls: Sequence[CallInFlight]) -> str:
+    named = [f"{one.tool or one.method} ({seconds(one.age)})" for one in calls[:_CALLS_IN_TEXT]]
+    return printable(f"in flight: {', '.join(named)}{' and more' * (len(calls) > len(named))}")
 
 
 @attrs.frozen(kw_only=True)
@@ -76,7 +84,8 @@ class ServerEnded(_OfProcess):
             plan = "not restarting"
         else:
             plan = f"next start in {seconds(self.retry_in)}" if self.retry_in else "restarting now"
-        return str(attrs.evolve(self.failure, cause=f"{self.failure.cause}; {plan}"))
+        calls = f"\n  {in_flight(self.failure.calls)}" if self.failure.calls else ""
+        return str(attrs.evolve(self.failure, cause=f"{self.failure.cause}; {plan}{calls}"))
 
 
 @attrs.frozen(kw_only=True)
@@ -195,12 +204,30 @@ class Listening(Event):
 
 
 @attrs.frozen(kw_only=True)
+class CallStarted(Event):
+    """A client has made a call. `server` is None if no server is known to have its name yet."""
+
+    call: int  # its id, which its other events and its trace lines have too
+    client: str
+    method: str
+    target: str
+
+    @property
+    def level(self) -> Level:
+        return "debug"
+
+    def _describe(self) -> str:
+        return f"{printable(self.target)}: started"
+
+
+@attrs.frozen(kw_only=True)
 class CallResent(Event):
     """A call that a crash cut off will go to the next process."""
 
     method: str
     target: str
     delivered: bool
+    call: int | None = attrs.field(default=None, eq=False)
 
     def _describe(self) -> str:
         why = "it is safe to repeat" if self.delivered else "the server never read it"
@@ -217,6 +244,7 @@ class CallEnded(Event):
     outcome: str
     duration: float
     attempts: int
+    call: int | None = attrs.field(default=None, eq=False)
 
     @property
     def level(self) -> Level:

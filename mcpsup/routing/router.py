@@ -8,7 +8,7 @@ import trio
 
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Closed, ServerError
-from mcpsup.observe.events import CallEnded
+from mcpsup.observe.events import CallEnded, CallStarted
 from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import methods
 from mcpsup.protocol.codec import Json, as_scalar, plain
@@ -59,6 +59,8 @@ class Router:
 
     def submit(self, request: CallRequest, reply: Reply) -> None:
         """Requests reach an actor in the order made, and after any command given before them."""
+        if self._broadcast.has_debug_readers:
+            self.announce(request)
         if self._table.is_closed:
             reply.set(Closed())
         elif self._dispatcher.has_commands:
@@ -68,6 +70,19 @@ class Router:
             self._forward(request, reply, entry)
         else:
             self._unrouted.send(request, reply)
+
+    def announce(self, request: CallRequest) -> None:
+        """Put a call's start in the events, as `submit` does."""
+        entry = self._resolver.find(request)
+        self._broadcast.publish(
+            CallStarted(
+                server=entry.server if entry else request.server,
+                call=request.id,
+                client=request.client.name,
+                method=request.method,
+                target=request.target,
+            )
+        )
 
     async def result(self, request: CallRequest, reply: Reply) -> Json:
         """Wait for a submitted request. Returns plain values, or raises its failure."""
@@ -108,6 +123,7 @@ class Router:
                 outcome=verdict,
                 duration=duration,
                 attempts=reply.attempts,
+                call=request.id,
             )
             self._broadcast.publish(event)
             is_secret = self._audit.is_on and self._may_hold_passwords(request, reply.route)

@@ -35,7 +35,7 @@ from mcpsup.supervision.reply import Outcome, Reply, Withdrawn
 from mcpsup.supervision.restart_notices import RestartNotices
 from mcpsup.supervision.sent_calls import SentCalls
 from mcpsup.supervision.setup.process_setup import ProcessSetup
-from mcpsup.transports.base import Failure, Unanswered
+from mcpsup.transports.base import BrokenOff, Failure, Unanswered
 
 
 class CallQueue:
@@ -292,6 +292,8 @@ class CallQueue:
 
     def _on_unanswered(self, call: Call, exchange: Exchange, error: Unanswered) -> None:
         server = self._config.name
+        if isinstance(error, BrokenOff) and self.sent is not None:
+            self.sent.note_broken_off(call, exchange)
         if error.kind == "bad_reply":
             self._end(call, call_failures.bad_reply(server, str(error)))
         elif error.kind == "outcome_unknown" and exchange.task is None:
@@ -330,6 +332,7 @@ class CallQueue:
                     method=request.method,
                     target=request.target,
                     delivered=delivered,
+                    call=request.id,
                 )
             )
         call.deliveries += delivered

@@ -312,8 +312,10 @@ class Child:
         self.subscriptions.detach(worker.connection)
         if worker.start.changes_release:  # a broken one has taught nothing about eras
             self.negotiator = self._new_negotiator()
+        if calls := self._guests.in_flight(self, worker):
+            failure = attrs.evolve(failure, calls=calls)
         if isinstance(failure, ProcessGone):
-            self._guests.on_process_gone(self)
+            self._guests.on_process_gone(self, calls)
         elif worker.ready_at is None and isinstance(self.phase, phases.Launching):
             self._owner.on_start(self, failure)
         self.step(

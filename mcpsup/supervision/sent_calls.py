@@ -1,7 +1,8 @@
 """The calls that one worker has been sent and has not answered, and what follows from them."""
 
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 import trio
@@ -14,9 +15,13 @@ from mcpsup.supervision.call import Call, Timeout
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.messages import AnsweredLate
 from mcpsup.supervision.recent_callers import RecentCallers
+from mcpsup.text import printable, shorten
+from mcpsup.transports.base import CallInFlight
 
 _OVERTAKING: Final = 0.5  # a POST that is sent this much later may still arrive first
 _MAX_ABANDONED: Final = 1024
+_MAX_NAMED: Final = 20  # calls in a failure
+_LONGEST_NAME: Final = 128
 
 
 class Causes(Struct, frozen=True):
@@ -26,6 +31,21 @@ class Causes(Struct, frozen=True):
     clients: set[Client]  # theirs, and those of calls that were given up
 
 
+class _Named(Struct, frozen=True):
+    """What a failure may say of a call."""
+
+    call: int
+    method: str
+    tool: str | None
+    sent_at: float
+
+    @classmethod
+    def of(cls, call: Call, exchange: Exchange) -> "_Named":
+        method = call.request.method
+        tool = shorten(call.route.name, _LONGEST_NAME) if method == "tools/call" else None
+        return cls(call.request.id, shorten(method, _LONGEST_NAME), tool, exchange.sent_at)
+
+
 class _Abandoned(Struct, frozen=True):
     """What is kept of a call that was cancelled or timed out, on which the server may work on."""
 
@@ -33,6 +53,7 @@ class _Abandoned(Struct, frozen=True):
     exchange: Exchange  # without its payload
     timeout: Timeout
     forgotten_at: float  # until then the server may still ask about it
+    named: _Named
 
 
 class SentCalls:
@@ -52,6 +73,8 @@ class SentCalls:
         self.held_tasks: set[Call] = set()
         self.callers = RecentCallers()
         self._abandoned: dict[int, _Abandoned] = {}  # by request id
+        # With the time at which each one's own connection broke.
+        self._broken_off: deque[tuple[float, _Named]] | None = None
         self._progress = progress
         self._is_remote = is_remote
         self._slack = _OVERTAKING if is_remote else 0
@@ -97,9 +120,33 @@ class SentCalls:
             Timeout(timeout.renewal, timeout.limit, min(timeout.deadline, now + timeout.renewal)),
             # One that waits for a question's answer ends with the refusal that it now gets.
             now + (0 if timeout.holds else timeout.renewal),
+            _Named.of(call, exchange),
         )
         if len(self._abandoned) > _MAX_ABANDONED:
             del self._abandoned[next(iter(self._abandoned))]
+
+    def note_broken_off(self, call: Call, exchange: Exchange) -> None:
+        """A remote server's crash first shows in this way, and only later as its worker's end."""
+        if not call.request.is_probe:
+            self._broken_off = self._broken_off or deque(maxlen=_MAX_NAMED)
+            self._broken_off.append((trio.current_time(), _Named.of(call, exchange)))
+
+    def in_flight(self) -> tuple[CallInFlight, ...]:
+        """The calls that the server may be at work on. A hang outlasts the call that caused it."""
+        connection, now = self.connection, trio.current_time()
+        named = [one for time, one in self._broken_off or () if time >= connection.last_heard]
+        named += [_Named.of(call, exchange) for call, exchange in self._read_calls()]
+        answered = connection.latest_answered
+        named += [one.named for one in self._read_abandoned() if one.exchange.id > answered]
+        return oldest(
+            CallInFlight(
+                method=printable(one.method),
+                tool=one.tool and printable(one.tool),
+                age=round(now - one.sent_at, 3),
+                call=one.call,
+            )
+            for one in {one.call: one for one in named}.values()
+        )
 
     def last_progress(self, exchange: Exchange) -> float:
         """When the server last got through something that this request was queued behind."""
@@ -155,3 +202,8 @@ class SentCalls:
     def _open_places(self) -> list[float]:
         every = [*self.running.values(), *(one.exchange for one in self._abandoned.values())]
         return [self._place(exchange) + self._slack for exchange in every]
+
+
+def oldest(calls: Iterable[CallInFlight]) -> tuple[CallInFlight, ...]:
+    """As many as a failure names."""
+    return tuple(sorted(calls, key=lambda one: -one.age)[:_MAX_NAMED])

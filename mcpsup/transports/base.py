@@ -17,10 +17,21 @@ Stream = Literal["stdout", "stderr"]
 
 
 @attrs.frozen(kw_only=True)
+class CallInFlight:
+    """A call that a server had not answered when it ended. It has no arguments, and no URI."""
+
+    method: str
+    tool: str | None  # of a `tools/call`, by the server's own name
+    age: float  # seconds since it was sent
+    call: int  # its id, as in the events
+
+
+@attrs.frozen(kw_only=True)
 class Failure:
     """Why a server ended or could not start, the evidence, and what to do.
 
-    Its text is safe to print, and known secrets have been taken out.
+    Its text is safe to print, and known secrets have been taken out. That text is given to
+    callers, so it leaves out `calls`, which may be other clients'.
     """
 
     cause: str
@@ -31,6 +42,7 @@ class Failure:
     signal: str | None = None
     stderr: tuple[str, ...] = ()
     stray_stdout: tuple[str, ...] = ()
+    calls: tuple[CallInFlight, ...] = ()  # the oldest 20
 
     def __str__(self) -> str:
         evidence = [f"stderr: {line}" for line in self.stderr[-_STDERR_LINES_IN_TEXT:]]

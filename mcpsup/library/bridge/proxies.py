@@ -3,18 +3,21 @@
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, Concatenate, Final, Generic, ParamSpec, Self, TypeVar
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Concatenate, Final, Generic, ParamSpec, Protocol, Self, TypeVar
 
-from mcpsup.library.bridge.thread import TrioThread
+import trio
+
+from mcpsup.library.bridge.thread import TrioThread, settle
 from mcpsup.library.starting import NewProcess
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.library.toolbox.toolbox import Toolbox
 from mcpsup.library.values import Tool
-from mcpsup.observe.events import Event
-from mcpsup.observe.streams import EventStream
 
 T = TypeVar("T")
 R = TypeVar("R")
+Item = TypeVar("Item", covariant=True)
 P = ParamSpec("P")
 
 _CALLBACKS: Final = ("approve", "on_elicit", "on_event", "on_progress", "on_sample", "on_url")
@@ -100,20 +103,60 @@ class ToolboxProxy(Proxy[Toolbox]):
         return self._thread.call(lambda: iter(self._target))
 
 
-class StreamProxy(Proxy[EventStream]):
-    """Only the waiting is done on the trio thread, so a cancelled wait loses no event."""
+class _Stream(Protocol[Item]):
+    """A stream of events, or of trace lines."""
 
-    close = plain(EventStream.close)
+    @property
+    def _closed(self) -> bool: ...
 
-    def _take(self, end: type[Exception]) -> Event | None:
+    async def _wait(self) -> None: ...
+
+    def _take(self) -> Item | None: ...
+
+    def close(self) -> None: ...
+
+
+class StreamProxy(Proxy[_Stream[R]]):
+    """Only the waiting is done on the trio thread, so a cancelled wait loses no item."""
+
+    def close(self) -> None:
+        """Take no more. What is already here can still be read."""
+        self._thread.call(self._target.close)
+
+    def _take(self, end: type[Exception]) -> R | None:
         """None if another reader was quicker."""
-        event, is_closed = self._thread.call(lambda: (self._target._take(), self._target._closed))
-        if event is None and is_closed:
+        item, is_closed = self._thread.call(lambda: (self._target._take(), self._target._closed))
+        if item is None and is_closed:
             raise end
-        return event
+        return item
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class BlockProxy(Proxy[AbstractAsyncContextManager[None]]):
+    """Holds an async context open on the trio thread, for a block on the host's side."""
+
+    def _enter(self) -> Future[None]:
+        entered, self._leaving = Future[None](), trio.Event()
+
+        async def hold() -> None:
+            async with self._target:
+                settle(entered, None)
+                await self._leaving.wait()
+
+        def on_done(job: Future[None]) -> None:
+            settle(entered, None, job.exception())
+            settle(self._held, None, job.exception())
+
+        self._held = Future[None]()  # not the job's own, which a cancelled waiter would cancel
+        self._thread.submit(hold).add_done_callback(on_done)
+        return entered
+
+    def _exit(self) -> Future[None]:
+        if not self._held.done():
+            self._thread.call(self._leaving.set)
+        return self._held

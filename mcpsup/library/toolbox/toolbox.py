@@ -228,6 +228,7 @@ class Toolbox:
 
     def _record(self, request: CallRequest, outcome: Json | Error) -> None:
         (reply := Reply()).set(outcome)
+        self._gateway.calls.announce(request)
         self._gateway.calls.record(request, reply)
 
     async def _call(

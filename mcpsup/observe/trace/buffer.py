@@ -59,6 +59,7 @@ class TraceBuffer:
     def __init__(self, max_bytes: int | None, *, takes_notes: bool) -> None:
         self.takes_notes = takes_notes
         self.is_closed = False
+        self.lost = 0  # copies, in all
         self.on_close: Callable[[], None] | None = None
         self.lines: deque[bytes | Note] = deque()  # ready to be read
         self._max_whole = min(max_bytes or MAX_WHOLE, MAX_WHOLE)
@@ -67,7 +68,7 @@ class TraceBuffer:
         self._copies: deque[Copy | Note] = deque()
         self._size = 0
         self._largest: Copy | Note | None = None
-        self._dropped = 0
+        self._reported = 0  # of the lost ones
         self._work: Work[None] | None = None
         self._readers = trio.lowlevel.ParkingLot()
 
@@ -119,6 +120,10 @@ class TraceBuffer:
             if not self.lines:
                 await trio.lowlevel.checkpoint()
 
+    def take_all(self) -> deque[bytes | Note]:
+        lines, self.lines = self.lines, deque()
+        return lines
+
     def advance(self) -> None:
         """Do one slice of the work that makes `lines`."""
         if self._work is None and not self.lines:
@@ -132,7 +137,7 @@ class TraceBuffer:
         if self._largest is None or len(copy.data) >= len(self._largest.data):
             self._largest = copy
         while self._size > CAPACITY + (len(self._largest.data) if self._largest else 0):
-            self._dropped += isinstance(self._pop(), Copy)
+            self.lost += isinstance(self._pop(), Copy)
         if self._readers:
             self._readers.unpark_all()
 
@@ -154,8 +159,8 @@ class TraceBuffer:
         while self._copies and (not batch or len(self._copies[0].data) <= room):
             batch.append(copy := self._pop())
             room -= len(copy.data)
-            if self._dropped and isinstance(copy, Copy):
-                copy.head.dropped, self._dropped = self._dropped, 0
+            if self.lost > self._reported and isinstance(copy, Copy):
+                copy.head.dropped, self._reported = self.lost - self._reported, self.lost
         return batch
 
     def _format(self, batch: list[Copy | Note]) -> Work[None]:

@@ -21,8 +21,10 @@ from mcpsup.errors import Error
 from mcpsup.observe.states import RUNNING, TAKES_CALLS, State
 from mcpsup.supervision.call_queue import CallQueue
 from mcpsup.supervision.lifecycle import events, phases
+from mcpsup.supervision.sent_calls import oldest
 from mcpsup.supervision.subscriptions import Subscriptions
 from mcpsup.supervision.worker import Worker
+from mcpsup.transports.base import CallInFlight
 
 
 class Child(Protocol):
@@ -71,6 +73,7 @@ class Guests:
         # With the owner's worker at the time of each one's latest launch.
         self._guests: dict[Child, Worker | None] = {}
         self._dying: Worker | None = None  # the owner's, though only a guest knows it yet
+        self._cut_off: tuple[CallInFlight, ...] = ()  # the calls of the guests that know it
         self._broken: Worker | None = None  # the owner's, when a session found its process so
 
     @property
@@ -101,15 +104,23 @@ class Guests:
         owners = self._owners_worker
         return bool(owners and owners.connection and owners.connection.last_heard < time)
 
+    def in_flight(self, child: Child, ended: Worker) -> tuple[CallInFlight, ...]:
+        """The calls that a worker's end cuts off. The owner reports those of its guests too."""
+        guests = [one for one, worker in self._guests.items() if worker is ended]
+        sent = filter(None, (one.queue.sent for one in (child, *guests)))
+        earlier = self._cut_off if self._dying is ended else ()
+        return oldest([*earlier, *(call for one in sent for call in one.in_flight())])
+
     # What children tell it.
 
     def on_launch(self, child: Child) -> None:
         if child.config.is_guest:
             self._guests[child] = self._owners_worker
 
-    def on_process_gone(self, guest: Child) -> None:
+    def on_process_gone(self, guest: Child, calls: tuple[CallInFlight, ...]) -> None:
         if self._guests.get(guest) is self._owners_worker:
-            self._dying = self._owners_worker
+            earlier = self._cut_off if self._dying is self._owners_worker else ()
+            self._dying, self._cut_off = self._owners_worker, oldest([*earlier, *calls])
 
     def on_call(self) -> None:
         owner = self.owner

@@ -16,6 +16,8 @@ from mcpsup.text import count, printable, shorten
 _SLOW: Final = 1  # seconds, after which a health check is shown after all
 _MAX_REMEMBERED: Final = 10_000
 _LEAST_BODY: Final = 40  # characters, however narrow the terminal
+_LONGEST_TITLE: Final = 250
+_LONGEST: Final = 1000
 _ARROWS: Final = {"sent": "->", "received": "<-"}
 _OPPOSITE: Final = {"sent": "received", "received": "sent"}
 _LISTEN: Final = "subscriptions/listen"  # which is open for as long as its connection
@@ -196,9 +198,10 @@ class TraceView:
         name = shorten(printable(server), 40) + ("" if is_first else f"/{connection}")
         self._name_width = max(self._name_width, len(name))
         when = datetime.datetime.fromtimestamp(row.about["time"]).strftime("%H:%M:%S.%f")[:-3]
-        name, title = name.ljust(self._name_width), f"{row.mark} {printable(row.title)}"
+        name = name.ljust(self._name_width)
+        title = f"{row.mark} {shorten(printable(row.title[:_LONGEST]), _LONGEST_TITLE)}"
         room = max(_LEAST_BODY, width - len(f"{when} {name} {title} "))
-        body = printable(row.body[:1000])
+        body = printable(row.body[:_LONGEST])
         body = body if row.mark == "!!" else shorten(body, room)  # a cause is worth a second line
         if self._has_colours:
             when, title = click.style(when, dim=True), click.style(title, fg=row.colour)

@@ -1,11 +1,10 @@
 """A supervisor's messages for its host: as a stream, or written to a recording."""
 
 import contextlib
-import functools
 import weakref
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Final, Literal, Self
 
 import attrs
 import trio
@@ -19,8 +18,10 @@ if TYPE_CHECKING:
     from mcpsup.observe.trace.buffer import TraceBuffer
     from mcpsup.observe.trace.recording import RecordingFile
 
+_MESSAGE: Final = b',"message":'  # which is a line's last member
 
-@attrs.frozen(kw_only=True, slots=False)
+
+@attrs.frozen(kw_only=True)
 class TraceLine:
     """One message between mcpsup and a server, with its secrets masked."""
 
@@ -33,11 +34,14 @@ class TraceLine:
     dropped: int = 0  # lines that were lost before this one
     preamble: bool = False  # it stands for a handshake or listing from before the trace
     json: bytes = attrs.field(repr=False)  # the whole line, in which numbers have all their digits
+    _message: dict[str, Any] = attrs.field(factory=dict, init=False, eq=False, repr=False)
 
-    @functools.cached_property
+    @property
     def message(self) -> dict[str, Any]:
         """The JSON-RPC message. It is parsed on first use, in the thread that uses it."""
-        return dict(codec.decode(self.json[self.json.index(b',"message":') + 11 : -1]))
+        if not self._message:
+            self._message.update(codec.decode(self.json.partition(_MESSAGE)[2][:-1]))
+        return self._message
 
 
 class TraceStream:
@@ -79,7 +83,7 @@ class TraceStream:
             buffer.advance()
         if not buffer.lines or not isinstance(line := buffer.lines.popleft(), bytes):
             return None
-        return TraceLine(**codec.decode(line[: line.index(b',"message":')] + b"}"), json=line)
+        return TraceLine(**codec.decode(line[: line.index(_MESSAGE)] + b"}"), json=line)
 
     def __enter__(self) -> Self:
         return self

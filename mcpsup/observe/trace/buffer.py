@@ -114,9 +114,7 @@ class TraceBuffer:
             await self.until_filled()
             if self.is_empty:
                 return
-            # Work yields often, since it cannot know how much a slice has cost.
-            for _ in range(4):
-                self.advance()
+            self.advance()
             if not self.lines:
                 await trio.lowlevel.checkpoint()
 

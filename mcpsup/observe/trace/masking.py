@@ -10,7 +10,7 @@ import bisect
 import functools
 import json
 import re
-from collections.abc import Collection, Container, Generator, Sequence
+from collections.abc import Callable, Collection, Container, Generator, Iterator, Sequence
 from typing import Final, TypeVar
 
 from mcpsup.auth.masking import MASK, Masker, Span, with_masks
@@ -20,12 +20,15 @@ T = TypeVar("T")
 Work = Generator[None, None, T]
 
 SLICE: Final = 16 * 1024  # characters
-_TOKENS_IN_A_SLICE: Final = 1000
 _MOST_ESCAPED: Final = 12  # characters that stand for one
 _BY_CHANCE: Final = 8  # a secret shorter than this turns up in images and in long numbers
 _ENVELOPE: Final = 100  # characters, within which a message has its id and its method
 
-_TOKEN: Final = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+')
+# Up to 16 KiB of a string, which ends neither within an escape nor within a surrogate pair.
+_PART: Final = re.compile(
+    r'(?:[^"\\]{1,64}+|\\u[dD][89abAB]..\\u....|\\u....|\\.){0,256}+', re.DOTALL
+)
+_TOKEN: Final = re.compile(rf'"({_PART.pattern})|-?\d[\d.eE+-]*+', re.DOTALL)
 _BASE64: Final = re.compile(r"[A-Za-z0-9+/]{256}")
 _METHOD: Final = re.compile(r'\{"jsonrpc":"2.0",(?:"id":[^,]+,)?"method":"[a-zA-Z/_]+"')
 _ID_KEYS: Final = ('"jsonrpc":"2.0","id":', '"progressToken":', '"requestId":', 'error":{"code":')
@@ -86,21 +89,43 @@ def mask_json(text: str, secrets: Sequence[Secrets]) -> Work[str]:
     if not spans:
         return text
     starts, ends = sorted(start for start, _ in spans), sorted(end for _, end in spans)
-    pieces, done = [], 0
-    known = method.end() if (method := _METHOD.match(text, 0, _ENVELOPE)) else 0
-    for number, token in enumerate(_TOKEN.finditer(text, known), 1):
-        start, end = token.span()
+
+    def is_touched(start: int, end: int) -> bool:
+        return bisect.bisect_left(starts, end) > bisect.bisect_right(ends, start)
+
+    pieces, done, paused = [], 0, 0
+    first = method.end() if (method := _METHOD.match(text, 0, _ENVELOPE)) else 0
+    for start, end, is_number in _scalars(text, first, lambda at: is_touched(at, at)):
         if start >= ends[-1]:
             break
-        is_touched = bisect.bisect_left(starts, end) > bisect.bisect_right(ends, start)
-        if is_touched and not text.endswith(_ID_KEYS, 0, start):
-            mask = _mask_string if text[start] == '"' else _mask_number
-            if (masked := (yield from mask(token[0], secrets))) is not None:
-                pieces += [text[done:start], codec.as_text(masked)]
-                done = end
-        if number % _TOKENS_IN_A_SLICE == 0:
+        if is_touched(start, end) and not (is_number and text.endswith(_ID_KEYS, 0, start)):
+            mask = _mask_number if is_number else _mask_string
+            pieces += [text[done:start], (yield from mask(text[start:end], secrets))]
+            done = end
+        if end - paused > SLICE // 4:
+            paused = end
             yield
     return "".join([*pieces, text[done:]])
+
+
+def _scalars(
+    text: str, position: int, is_in_secret: Callable[[int], bool]
+) -> Iterator[tuple[int, int, bool]]:
+    """Where each number is, and what each string has between its quotes: a long one in parts."""
+    while found := _TOKEN.search(text, position):
+        if found[1] is None:
+            yield found.start(), (position := found.end()), True
+            continue
+        start, end = found.span(1)
+        while text[end] != '"':
+            if not is_in_secret(end):
+                yield start, end, False
+                start = end
+            part = _PART.match(text, end)
+            assert part is not None and part.end() > end
+            end = part.end()
+        yield start, end, False
+        position = end + 1
 
 
 def mask_text(text: str, secrets: Sequence[Secrets]) -> Work[str]:
@@ -114,18 +139,18 @@ def _find(text: str, secrets: Sequence[Secrets]) -> Work[list[Span]]:
     return spans
 
 
-def _mask_string(token: str, secrets: Sequence[Secrets]) -> Work[str | None]:
-    text = json.loads(token, strict=False)
+def _mask_string(escaped: str, secrets: Sequence[Secrets]) -> Work[str]:
+    text = json.loads(f'"{escaped}"', strict=False)
     if text in _PROTOCOL_WORDS or _PROTOCOL_KEY.fullmatch(text):
-        return None
+        return escaped
     spans = yield from _find(text, [one for one in secrets if text not in one.spared])
-    return with_masks(text, spans) if spans else None
+    return codec.as_text(with_masks(text, spans))[1:-1] if spans else escaped
 
 
-def _mask_number(token: str, secrets: Sequence[Secrets]) -> Work[str | None]:
-    spans = yield from _find(token, secrets)
-    is_secret = any(end - start >= min(len(token), _BY_CHANCE) for start, end in spans)
-    return MASK if is_secret else None
+def _mask_number(digits: str, secrets: Sequence[Secrets]) -> Work[str]:
+    spans = yield from _find(digits, secrets)
+    is_secret = any(end - start >= min(len(digits), _BY_CHANCE) for start, end in spans)
+    return f'"{MASK}"' if is_secret else digits
 
 
 def _is_by_chance(text: str, span: Span) -> bool:

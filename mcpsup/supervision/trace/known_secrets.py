@@ -3,7 +3,7 @@
 import os
 from typing import Final
 
-from mcpsup.config.model import Config, ServerConfig
+from mcpsup.config.model import ServerConfig
 from mcpsup.observe.trace.masking import Secrets
 from mcpsup.supervision.table import ServerTable
 from mcpsup.transports.local.environment import for_server
@@ -20,7 +20,7 @@ class KnownSecrets:
 
     def __init__(self, table: ServerTable) -> None:
         self._table = table
-        self._seen: tuple[Config, int] | None = None
+        self._seen: list[ServerConfig] = []
         self._own: dict[str, tuple[ServerConfig, Secrets]] = {}
         self._distinct: frozenset[str] = frozenset()
         self._shared = Secrets(())
@@ -28,10 +28,9 @@ class KnownSecrets:
     @property
     def shared(self) -> Secrets:
         """Those that are masked in the messages of every server."""
-        table, seen = self._table, self._seen
-        if seen is None or seen[0] is not table.config or seen[1] != len(table.configs):
-            self._seen = table.config, len(table.configs)
-            for config in table.configs.values():
+        if (configs := [*self._table.configs.values()]) != self._seen:
+            self._seen = configs
+            for config in configs:
                 self.own(config)
         return self._shared
 

@@ -54,7 +54,7 @@ class ConnectionTap:
     def on_sent(self, message: Json, about: Exchange | None) -> None:
         if about is not None and "params" in message and self._is_setup(about):
             message = {**message, "params": _without_values(message["params"])}
-        elif "result" in message and "content" in message["result"] and self._is_in_setup():
+        elif "result" in message and "content" in message["result"] and self._is_in_setup(about):
             # What a user has entered for a login is as secret as its arguments.
             result = message["result"]
             message = {**message, "result": {**result, "content": _masked(result["content"])}}
@@ -128,13 +128,14 @@ class ConnectionTap:
             watcher.buffer.put_note({"event": event, **place, **facts})
 
     def _is_setup(self, exchange: Exchange) -> bool:
-        if exchange.method != "tools/call":
-            return False
-        call = exchange.caller
-        return call is None or self._rules.is_setup_tool(self._live.config(), call.route.name)
+        """Also for a request about such a call's task."""
+        if (call := exchange.caller) is None:
+            return exchange.method == "tools/call"
+        is_tool = call.request.method == "tools/call"
+        return is_tool and self._rules.is_setup_tool(self._live.config(), call.route.name)
 
-    def _is_in_setup(self) -> bool:
-        return any(map(self._is_setup, self._live.connection.pending))
+    def _is_in_setup(self, about: Exchange | None) -> bool:
+        return any(map(self._is_setup, [about] if about else self._live.connection.pending))
 
     def _secrets(self, about: Exchange | None) -> tuple[Secrets, ...]:
         config, setup = self._live.config(), self._live.setup_secrets.values

@@ -18,6 +18,7 @@ _MODULES: Final = {
     "tools": "tools call",
     "status": "status top",
     "control": "logs start stop restart reload shutdown",
+    "trace": "trace",
     "importing": "import",
     "trust": "trust",
     "login": "login logout",

@@ -17,8 +17,10 @@ from mcpsup.cli import instances
 from mcpsup.cli.control import log_line
 from mcpsup.cli.instances import instance_options
 from mcpsup.cli.runner import json_option, run, say_json
+from mcpsup.observe.events import in_flight
 from mcpsup.protocol.codec import Json
 from mcpsup.text import megabytes, printable
+from mcpsup.transports.base import CallInFlight
 
 _HISTORY: Final = 20  # seconds
 _BARS: Final = "▁▂▃▄▅▆▇█"
@@ -132,6 +134,8 @@ def _failures(report: Json) -> Iterable[Text]:
             yield Text(printable(f"  To try its newest release again: mcpsup restart {name}"))
         if failure := server["last_failure"]:
             yield Text("\n" + printable(f"{name}: last failure: {failure['cause']}"))
+            if calls := [CallInFlight(**one) for one in failure.get("calls", ())]:
+                yield Text(f"  {in_flight(calls)}")
             if server["state"] not in ("ready", "idle") or server.get("is_outdated"):
                 evidence = [
                     *(f"stderr: {line}" for line in failure["stderr"][-3:]),

@@ -17,6 +17,7 @@ from tests.benchmarks import (
     release,
     replacing,
     scaling,
+    tracing,
 )
 from tests.benchmarks.figures import Figure, Target
 from tests.benchmarks.routes import Routes, install, versions
@@ -41,7 +42,7 @@ ALONE = (
         embedding.search,
         embedding.disclosure,
     ),
-    *(replacing.replicas, replacing.upgrade),
+    *(replacing.replicas, replacing.upgrade, tracing.tracing),
 )
 MEASURES = {one.__name__: one for one in (*WITH_PEERS, *ALONE)}
 
@@ -54,7 +55,7 @@ def main(names):
         install()
         print(versions())
     with tempfile.TemporaryDirectory() as folder, Routes(Path(folder)) as routes:
-        for name in release.PYTHONS if with_peers else ["mcpsup"]:
+        for name in ["mcpsup", release.RELEASE] if with_peers else ["mcpsup"]:
             release.prepare(name, routes.environment(release.PYTHONS[name]))
     results = []
     for name in names or MEASURES:

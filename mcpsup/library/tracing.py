@@ -11,6 +11,7 @@ import trio
 
 from mcpsup.errors import Error
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.observe.streams import Closing
 from mcpsup.protocol import codec
 from mcpsup.text import count, printable
 
@@ -44,7 +45,7 @@ class TraceLine:
         return self._message
 
 
-class TraceStream:
+class TraceStream(Closing):
     """The messages from the moment it was opened. Iterate with `async for`.
 
     It keeps the newest 32 MiB. A reader that falls further behind loses the oldest lines, which the
@@ -84,18 +85,6 @@ class TraceStream:
         if not buffer.lines or not isinstance(line := buffer.lines.popleft(), bytes):
             return None
         return TraceLine(**codec.decode(line[: line.index(_MESSAGE)] + b"}"), json=line)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self.close()
 
 
 @contextlib.asynccontextmanager

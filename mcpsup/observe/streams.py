@@ -12,7 +12,26 @@ from mcpsup.observe.events import LEVELS, Event, EventsDropped, Level
 CAPACITY: Final = 1024
 
 
-class EventStream:
+class Closing:
+    """A stream that `with` and `async with` both close."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+
+class EventStream(Closing):
     """The events from the moment it was opened. Iterate with `async for`.
 
     It keeps the newest 1,024. A reader that falls further behind gets an `EventsDropped` in place
@@ -58,18 +77,6 @@ class EventStream:
             dropped, self._dropped = self._dropped, 0
             return EventsDropped(count=dropped)
         return self._events.popleft() if self._events else None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self.close()
 
 
 class Broadcast:

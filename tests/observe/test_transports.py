@@ -1,6 +1,5 @@
 """Traces and crashes of servers that are reached over a network."""
 
-
 from mcpsup import open_supervisor
 from tests.observe.test_trace import read
 from tests.support.memory import outcome, text

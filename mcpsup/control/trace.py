@@ -18,7 +18,7 @@ from mcpsup.routing.gateway import Gateway
 
 _GATHER: Final = 0.02  # seconds for which lines pile up, so that a call does not pay for a write
 _LAST_LINES: Final = 2  # seconds for what is left at the end
-_STALLED: Final = 0.25  # after this long without reading, a watcher does not get those
+_STALLED: Final = 1  # after this long without reading, a watcher does not get those
 _CHUNK: Final = 2**18
 
 

@@ -62,7 +62,7 @@ def test_the_daemons_messages_come_as_json_up_to_ctrl_c(bench):
         b'{"jsonrpc":"2.0","id":0,"method":"tools/call",'
         b'"params":{"name":"a__echo","arguments":{"n":1.10,"s":"\\u2028\xe2\x80\xa8"}}}'
     )
-    host.next()
+    wait_for(lambda: host.next().get("id") == 0)
     sent, answered = parsed(printed := trace.end())
     assert '"n":1.10' in printed and sent["call"] == answered["call"]
 

@@ -169,7 +169,9 @@ class TraceBuffer:
                 continue
             data = copy.data
             if copy.head.size is None and copy.secrets in suspects:
-                data = (yield from masking.mask_json(data.decode(), copy.secrets)).encode()
+                masked = yield from masking.mask_json(text := data.decode(), copy.secrets)
+                data = data if masked is text else masked.encode()
+                del text, masked  # which may be large
                 if len(data) > MAX_WHOLE:  # masks can be longer than what they replace
                     copy.head.size = len(copy.data)
             if copy.head.size is not None:

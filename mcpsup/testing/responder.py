@@ -21,6 +21,8 @@ SILENCE: Final = object()  # a handler's result for no answer at all
 class Script(abc.ABC):
     """What all the processes of one server share: what they offer, and what they have read."""
 
+    _keeps_journal = True
+
     def __init__(self, *, modern: bool) -> None:
         self.modern = modern
         self.instructions: str | None = None
@@ -228,7 +230,9 @@ class Process:
             self._read += 1
             if self._read in self._taken_back:
                 continue
-            self.server.journal.append({"pid": self.number, "time": trio.current_time(), **message})
+            if self.server._keeps_journal:
+                read = {"pid": self.number, "time": trio.current_time(), **message}
+                self.server.journal.append(read)
             await self._take(message, nursery)
 
     async def _take(self, message: Json, nursery: trio.Nursery) -> None:

@@ -81,7 +81,7 @@ class Server(Script):
         """The requests for this tool that it has really read."""
         found = [one for one in self.received("tools/call") if one["params"]["name"] == tool]
         if not found:  # or a test that it was never called would pass for a misspelt name
-            _check_name(tool, [*self._functions, *(one.get("name", "") for one in self.tools)])
+            self._check_name(tool)
         return found
 
     def kill(self) -> None:
@@ -110,7 +110,7 @@ class Server(Script):
 
     def crash_during(self, tool: str) -> None:
         """It dies once it has run this tool the next time, before it answers."""
-        _check_name(tool, list(self._functions))
+        self._check_name(tool)
         self._fatal.append(tool)
 
     @contextlib.asynccontextmanager
@@ -139,9 +139,19 @@ class Server(Script):
         except BaseException as error:  # as pytest's failures are
             return error_result(str(error))
         finally:
-            if params["name"] in self._fatal and process.is_alive:
-                self._fatal.remove(params["name"])
-                process.exit()
+            self._crash_if_fatal(process, params["name"])
+
+    def _crash_if_fatal(self, process: Process, tool: str) -> None:
+        if tool in self._fatal and process.is_alive:
+            self._fatal.remove(tool)
+            process.exit()
+
+    def _check_name(self, tool: str) -> None:
+        if tool not in (known := self._tool_names()):
+            raise NotFound(f"Unknown tool {quoted(tool)}.{suggestion(tool, known)}")
+
+    def _tool_names(self) -> list[str]:
+        return [*self._functions, *(str(one.get("name", "")) for one in self.tools)]
 
     def _inject(self, fault: Callable[[Process], None]) -> None:
         def strike() -> None:
@@ -162,11 +172,6 @@ class Server(Script):
 
 def _is_call(method: str) -> bool:
     return methods.lookup(method).routed_by is not None
-
-
-def _check_name(tool: str, known: list[str]) -> None:
-    if tool not in known:
-        raise NotFound(f"Unknown tool {quoted(tool)}.{suggestion(tool, known)}")
 
 
 def _schema(annotation: object) -> Json:

@@ -1,0 +1,1 @@
+"""Replaying a recording that `mcpsup trace -o` has written."""

@@ -23,6 +23,7 @@ _MODULES: Final = {
     "trust": "trust",
     "login": "login logout",
     "chaos": "chaos",
+    "replay": "replay",
     "demo": "demo",
     "completion": "completion",
 }

@@ -41,6 +41,7 @@ class Call(Struct, eq=False):
     has_caller: bool  # as far as the trace says. mcpsup's own probes and setup calls have none.
     turns: list[Turn] = field(default_factory=lambda: [Turn()])
     outcome: Response | None = None
+    was_task: bool = False
     why_no_outcome: str = "it was never answered"
     # No caller has got its outcome, so it is replayed only if there is no other like it.
     is_spare: bool = True
@@ -188,7 +189,7 @@ class CallReader:
         call = found.call
         if created := tasks.created(result, was_asked_for="task" in found.request.params):
             self._by_task[str(tasks.state_of(created[0]).get("taskId"))] = call
-            call.why_no_outcome = "its task had not ended"
+            call.was_task, call.why_no_outcome = True, "its task had not ended"
             return True
         if open_members(result, ("resultType",)).get("resultType") != "input_required":
             return False

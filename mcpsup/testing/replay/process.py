@@ -5,14 +5,15 @@ from collections.abc import Callable
 from typing import Any, Final
 
 import trio
-from msgspec import Struct, field
+from msgspec import Struct
 
 from mcpsup.errors import ServerError
-from mcpsup.protocol import codec, messages, methods, repair, revisions, tasks
+from mcpsup.protocol import capabilities, codec, messages, methods, repair, revisions, tasks
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Notification, RequestId, Response
 from mcpsup.testing.replay import matching
 from mcpsup.testing.replay.calls import REFUSED, Call, is_round
+from mcpsup.testing.replay.played_task import PlayedTask, unwrap
 from mcpsup.testing.replay.player import NotRecorded, Player, Position
 from mcpsup.testing.responder import SILENCE, Process, Script
 from mcpsup.transports.base import Receiver
@@ -20,7 +21,6 @@ from mcpsup.transports.base import Receiver
 NOT_RECORDED: Final = -31002  # beside the codes in protocol/translate.py
 
 _MAX_PARKED: Final = 10_000
-_POLL_INTERVAL: Final = 50  # milliseconds
 
 
 class Hooks(Struct, frozen=True):
@@ -29,15 +29,6 @@ class Hooks(Struct, frozen=True):
     is_own_tool: Callable[[Any], bool]  # one that the test has added as a function
     on_played: Callable[[Process, Call], None]  # just before the outcome is written
     on_unrecorded: Callable[[str], None]
-
-
-class _Task(Struct):
-    """A call that is played as a task of the legacy form."""
-
-    state: Json
-    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
-    ended: trio.Event = field(default_factory=trio.Event)
-    outcome: Response | None = None
 
 
 class ReplayProcess(Process):
@@ -52,7 +43,7 @@ class ReplayProcess(Process):
         self._exact: dict[tuple[bool, RequestId], Json] = {}
         self._playing: dict[RequestId, trio.CancelScope] = {}
         self._parked: dict[str, Position] = {}  # by `requestState`
-        self._tasks: dict[str, _Task] = {}
+        self._tasks: dict[str, PlayedTask] = {}
         self._offered: Json = {}  # by a legacy client
 
     def send(self, message: Json) -> int:
@@ -71,7 +62,7 @@ class ReplayProcess(Process):
             self._offered = params.get("capabilities", {})
             return self._describe()
         if row.is_for_tasks:
-            return await self._about_task(method, params)
+            return await self._about_task(method, exact)
         if not is_call or (method == "tools/call" and self._hooks.is_own_tool(params.get("name"))):
             return await super().usual(request)
         try:
@@ -113,12 +104,13 @@ class ReplayProcess(Process):
                 raise ServerError(messages.INVALID_PARAMS, f"no answer to {min(unanswered)}")
             return await self._play(request, self._player.advance(position, answers))
         position = self._player.begin(matching.subject(request["method"], exact))
-        if "task" in params and not self.server.modern:
+        if self._is_task(position.call, params):
             return await self._play_as_task(request, position)
         return await self._play(request, position)
 
-    async def _play(self, request: Json, position: Position, task_id: str | None = None) -> Any:
-        """Play up to the outcome, or in the modern era up to the next questions."""
+    async def _play(self, request: Json, position: Position, task: PlayedTask | None = None) -> Any:
+        """Play up to the outcome. A modern call that is no task stops at its next questions."""
+        task_id = task.id if task and not self.server.modern else None
         while True:
             for notification in position.turn.notifications:
                 self._notify(request, notification, task_id)
@@ -126,14 +118,17 @@ class ReplayProcess(Process):
             if position.is_last:
                 break
             questions = self._askable(position, request["params"])
-            if questions and self.server.modern:
+            if not (questions and self.server.modern):
+                answers = {k: await self._ask(request, q, task_id) for k, q in questions.items()}
+            elif task is not None:
+                answers = await task.ask(questions)
+            else:
                 return self._park(position, questions)
-            answers = {key: await self._ask(request, questions[key], task_id) for key in questions}
             position = self._player.advance(position, answers)
         if (outcome := position.call.outcome) is None:
             raise self._player.without_outcome(position.call)
         self._hooks.on_played(self, position.call)
-        return _unwrap(outcome)
+        return unwrap(outcome)
 
     def _notify(self, request: Json, notification: Notification, task_id: str | None) -> None:
         meta, params = request["params"].get("_meta", {}), notification.params
@@ -178,40 +173,39 @@ class ReplayProcess(Process):
             del self._parked[next(iter(self._parked))]
         return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
 
+    def _is_task(self, call: Call, params: Json) -> bool:
+        """In the legacy form the client decides, and in the modern one the server."""
+        if not self.server.modern:
+            return "task" in params
+        offered = params["_meta"].get(revisions.CLIENT_CAPABILITIES, {})
+        return call.was_task and capabilities.has_extension(offered, revisions.TASKS)
+
     async def _play_as_task(self, request: Json, position: Position) -> object:
-        """A legacy client that asks for a task cannot take a result."""
-        id = secrets.token_urlsafe(12)
-        state = {"taskId": id, "status": "working", "pollInterval": _POLL_INTERVAL}
-        state["ttl"] = as_object(request["params"]["task"]).get("ttl")
-        task = self._tasks[id] = _Task(state)
-        self.write(id=request["id"], result={"task": state})
-        status = "cancelled"
+        def announce(method: str, state: Json) -> None:
+            self.write(method=method, params=state)
+
+        ttl = as_object(request["params"].get("task")).get("ttl")
+        task, outcome = PlayedTask(ttl, announce, modern=self.server.modern), None
+        self._tasks[task.id] = task
+        self.write(id=request["id"], result=task.creation())
         with task.scope:
             try:
-                task.outcome = Response(None, await self._play(request, position, id))
+                outcome = Response(None, await self._play(request, position, task))
             except NotRecorded as problem:
-                task.outcome = Response(None, error=self._refusal(problem, NOT_RECORDED))
+                outcome = Response(None, error=self._refusal(problem, NOT_RECORDED))
             except ServerError as error:
-                task.outcome = Response(None, error=error)
-            is_error = codec.as_scalar(as_object(task.outcome.result).get("isError")) is True
-            status = "failed" if is_error or task.outcome.error else "completed"
-        state["status"] = status
-        task.ended.set()
-        self.write(method="notifications/tasks/status", params=state)
+                outcome = Response(None, error=error)
+        task.end(outcome)
         return SILENCE
 
     async def _about_task(self, method: str, params: Json) -> Any:
-        if (task := self._tasks.get(params.get("taskId", ""))) is None:
+        if (task := self._tasks.get(str(params.get("taskId")))) is None:
             raise ServerError(messages.INVALID_PARAMS, "unknown task")
-        if method == "tasks/cancel":
-            task.scope.cancel()
-        if method != "tasks/get":
-            await task.ended.wait()
-        if method != "tasks/result":
-            return task.state
-        self._tasks.pop(task.state["taskId"], None)  # mcpsup keeps the outcome from here on
-        cancelled = ServerError(messages.INTERNAL_ERROR, "the task was cancelled")
-        return _unwrap(task.outcome or Response(None, error=cancelled))
+        try:
+            return await task.answer(method, params)
+        finally:
+            if task.was_fetched:  # mcpsup keeps the outcome from here on
+                self._tasks.pop(task.id, None)
 
     def _refusal(self, problem: NotRecorded, code: int) -> ServerError:
         self._hooks.on_unrecorded(str(problem))
@@ -224,9 +218,3 @@ def _can_answer(offered: Json, question: Json) -> bool:
         return needed in offered
     mode = as_object(question.get("params")).get("mode", "form")
     return str(mode) in (as_object(offered[needed]) or ["form"])
-
-
-def _unwrap(outcome: Response) -> Any:
-    if (error := outcome.error) is not None:
-        raise ServerError(error.code, error.message, error.data)  # without an earlier traceback
-    return outcome.result

@@ -81,7 +81,7 @@ class Server(Script):
         """The requests for this tool that it has really read."""
         found = [one for one in self.received("tools/call") if one["params"]["name"] == tool]
         if not found:  # or a test that it was never called would pass for a misspelt name
-            self._check_name(tool)
+            _check_name(tool, [*self._runnable(), *(one.get("name", "") for one in self.tools)])
         return found
 
     def kill(self) -> None:
@@ -110,7 +110,7 @@ class Server(Script):
 
     def crash_during(self, tool: str) -> None:
         """It dies once it has run this tool the next time, before it answers."""
-        self._check_name(tool)
+        _check_name(tool, self._runnable())
         self._fatal.append(tool)
 
     @contextlib.asynccontextmanager
@@ -146,12 +146,8 @@ class Server(Script):
             self._fatal.remove(tool)
             process.exit()
 
-    def _check_name(self, tool: str) -> None:
-        if tool not in (known := self._tool_names()):
-            raise NotFound(f"Unknown tool {quoted(tool)}.{suggestion(tool, known)}")
-
-    def _tool_names(self) -> list[str]:
-        return [*self._functions, *(str(one.get("name", "")) for one in self.tools)]
+    def _runnable(self) -> list[str]:
+        return list(self._functions)
 
     def _inject(self, fault: Callable[[Process], None]) -> None:
         def strike() -> None:
@@ -172,6 +168,11 @@ class Server(Script):
 
 def _is_call(method: str) -> bool:
     return methods.lookup(method).routed_by is not None
+
+
+def _check_name(tool: str, known: list[str]) -> None:
+    if tool not in known:
+        raise NotFound(f"Unknown tool {quoted(tool)}.{suggestion(tool, known)}")
 
 
 def _schema(annotation: object) -> Json:

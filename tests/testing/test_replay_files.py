@@ -31,8 +31,18 @@ def refusal(path, data=None, **options):
         lambda text: ("\n" + text.replace("\n", " \n\t\n")).encode(),
         lambda text: text.rstrip().encode(),
         lambda text: text.encode("utf-8-sig") * 2,
+        lambda text: text.replace(": 1,", ": 1.0,").replace(": 1}", ": 1.0}").encode(),
     ],
-    ids=["bom", "powershell", "utf-16-be", "cr", "blank lines", "no last line end", "joined"],
+    ids=[
+        "bom",
+        "powershell",
+        "utf-16-be",
+        "cr",
+        "blank lines",
+        "no last line end",
+        "joined",
+        "1.0",
+    ],
 )
 async def test_a_file_reads_the_same_however_it_was_saved(trace, save):
     trace.call("get", {"city": "Zürich"}, "mild\u2028😀")

@@ -14,7 +14,6 @@ from mcpsup.errors import ConfigError
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json, kind_of
 from mcpsup.protocol.messages import Malformed, Notification, Request, Response
-from mcpsup.text import printable
 
 VERSION: Final = 1
 MAX_SIZE: Final = 256 * 2**20
@@ -38,7 +37,7 @@ class Line(Struct, frozen=True):
     is_first: bool = False  # of a recording, which may have been appended to another
 
 
-class _BadLineError(Exception):
+class _BadLine(Exception):
     """Its text is a sentence about the line."""
 
 
@@ -49,18 +48,15 @@ def read_lines(path: Path) -> Iterator[Line]:
         if not (text := text.removeprefix(codecs.BOM_UTF8).strip()):
             continue
         try:
-            fields = _fields(text)
+            _check_kind(fields := _fields(text), is_first=not has_lines)
+            line = _line(number, fields)
         except ValueError:
             reason = _why_not_json(text, is_first=not has_lines, is_last=not stream.read().strip())
             raise ConfigError(f"{path}: line {number}: {reason}") from None
-        except _BadLineError as error:
+        except _BadLine as error:
             raise ConfigError(f"{path}: line {number}: {error}") from None
-        try:
-            _check_kind(fields, is_first=not has_lines)
-            yield _line(number, fields)
-        except _BadLineError as error:
-            raise ConfigError(f"{path}: line {number}: {printable(str(error))}") from None
         has_lines = True
+        yield line
     if not has_lines:
         raise ConfigError(f"{path}: the file is empty. {HOW_TO_RECORD}")
 
@@ -85,12 +81,16 @@ def _fields(text: bytes) -> Json:
     """Raises ValueError if it is not JSON."""
     value, _ = codec.read(text, mend_halves=True)
     try:
-        text.isascii() or text.decode()
+        text.decode()  # which `read` would have mended
     except UnicodeDecodeError:
-        raise _BadLineError("this is not UTF-8. Save the file as UTF-8.") from None
+        raise _BadLine("this is not UTF-8. Save the file as UTF-8.") from None
     if kind_of(value) is not dict:
-        raise _BadLineError("this is not a JSON object, as each line of a recording is.")
-    return codec.open_members(value, ("server", "direction", *_COUNTS))
+        raise _BadLine("this is not a JSON object, as each line of a recording is.")
+    fields = codec.open_members(value, ("server", "direction", *_COUNTS))
+    for name in fields.keys() & _COUNTS:
+        if (whole := messages.as_id(fields[name])) is not None:  # some tools write 1 as 1.0
+            fields[name] = whole
+    return fields
 
 
 def _why_not_json(text: bytes, *, is_first: bool, is_last: bool) -> str:
@@ -110,24 +110,24 @@ def _check_kind(fields: Json, *, is_first: bool) -> None:
     version = fields.get("version")
     if type(version) is int and version > VERSION:
         known = f"this mcpsup reads version {VERSION}"
-        raise _BadLineError(f"the recording has version {version}, and {known}. Upgrade mcpsup.")
+        raise _BadLine(f"the recording has version {version}, and {known}. Upgrade mcpsup.")
     if is_first and "direction" not in fields and kind_of(fields.get("message")) is not dict:
         what = "a log, not" if "event" in fields or "level" in fields else "not"
         lack = 'it has no "direction" and no JSON-RPC "message"'
-        raise _BadLineError(f"this is {what} a recording: {lack}. {HOW_TO_RECORD}")
+        raise _BadLine(f"this is {what} a recording: {lack}. {HOW_TO_RECORD}")
 
 
 def _line(number: int, fields: Json) -> Line:
     for name in _COUNTS:
-        if (value := fields.get(name)) is not None and (type(value) is not int or value < 0):
-            raise _BadLineError(f'"{name}" must be a whole number. {_REPAIR}')
+        if fields.get(name) is not None and type(fields[name]) is not int:
+            raise _BadLine(f'"{name}" must be a whole number. {_REPAIR}')
     dropped = fields.get("dropped") or 0
     if dropped and "message" not in fields:
         return Line(number, "", False, None, dropped=dropped)
     if not isinstance(fields.get("server"), str):
-        raise _BadLineError(f'"server" must be a string. {_REPAIR}')
+        raise _BadLine(f'"server" must be a string. {_REPAIR}')
     if fields.get("direction") not in ("sent", "received"):
-        raise _BadLineError(f'"direction" must be "sent" or "received". {_REPAIR}')
+        raise _BadLine(f'"direction" must be "sent" or "received". {_REPAIR}')
     is_cut = fields.get("size") is not None
     return Line(
         number,
@@ -138,13 +138,13 @@ def _line(number: int, fields: Json) -> Line:
         fields.get("call"),
         is_cut,
         dropped,
-        is_first="version" in fields,
+        is_first=fields.get("version") is not None,
     )
 
 
 def _message(value: object, *, is_cut: bool) -> Request | Notification | Response:
     if kind_of(value) is not dict:
-        raise _BadLineError(f'"message" must be a JSON-RPC message. {_REPAIR}')
+        raise _BadLine(f'"message" must be a JSON-RPC message. {_REPAIR}')
     if is_cut:
         members = codec.open_members(value, ("method",))
         rest: Json = {"params": {}} if "method" in members else {"result": {}}
@@ -155,4 +155,4 @@ def _message(value: object, *, is_cut: bool) -> Request | Notification | Respons
         return message
     if message.is_bare and message.id is not None:  # which mcpsup takes for an empty answer
         return Response(message.id)
-    raise _BadLineError(f'"message" is no JSON-RPC message: {message.reason}. {_REPAIR}')
+    raise _BadLine(f'"message" is no JSON-RPC message: {message.reason}. {_REPAIR}')

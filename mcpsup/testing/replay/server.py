@@ -32,9 +32,8 @@ class Replay(Server):
         loaded = recording.load(user_path(path), server, self._HOW_TO_CHOOSE)
         super().__init__(modern=loaded.modern)
         self.settings |= {"protocol": "modern" if loaded.modern else "legacy", **settings}
-        self.unrecorded: list[str] = []  # why each request that it could not answer has failed
+        self._unrecorded: list[str] = []
         self._handshake, self._player = loaded.handshake, Player(loaded)
-        # A tool may be listed only after some call.
         requests = (call.request for call in loaded.calls)
         self._called = {str(one["params"].get("name")) for one in requests if _is_tool_call(one)}
         self.capabilities = dict(as_object(loaded.handshake.get("capabilities")))
@@ -49,18 +48,23 @@ class Replay(Server):
             flaws = " ".join(loaded.flaws)
             self._warn(f"{loaded.path}: {flaws} Some calls or answers may be missing.")
 
+    @property
+    def unrecorded(self) -> list[str]:
+        """The error's message for each call that the recording could not answer."""
+        return list(self._unrecorded)
+
     def _warn(self, message: str) -> None:
         warnings.warn(message, stacklevel=3)
 
     def _on_unrecorded(self, reason: str) -> None:
-        self.unrecorded.append(reason)
+        self._unrecorded.append(reason)
 
     def _new_process(self, receiver: Receiver) -> Process:
         hooks = Hooks(self._functions.__contains__, self._on_played, self._on_unrecorded)
         return ReplayProcess(self, receiver, self._handshake, self._player, hooks)
 
-    def _tool_names(self) -> list[str]:
-        return [*super()._tool_names(), *self._called]
+    def _runnable(self) -> list[str]:
+        return [*super()._runnable(), *self._called]
 
     def _on_played(self, process: Process, call: Call) -> None:
         for kind, items in call.lists.items():

@@ -19,6 +19,7 @@ PARTLY = {
     "Config": "servers warnings path project_file",
     "CallFailed": "kind server may_have_run",
     "ServerError": "code message data",
+    "Replay": "unrecorded",
     "Server": """tool kill freeze delay cut tear pollute crash_during calls received tools prompts
         resources resource_templates instructions start_delay failing_starts journal""",
 }

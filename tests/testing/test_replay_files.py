@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 
@@ -138,3 +139,9 @@ async def test_a_gap_is_warned_of_and_named_when_a_call_is_missing(trace):
     async with supervise({"a": replay}) as sup:
         assert (await sup.call_tool("a__get")).text == "got"
         assert "lost 12 lines" in str(await outcome(sup.call_tool("a__put")))
+
+
+async def test_a_recording_of_version_1_is_replayed():
+    replay = testing.Replay(Path(__file__).parents[1] / "surface/version-1/recording.jsonl")
+    async with supervise({"notes": replay}) as sup:
+        assert (await sup.call_tool("notes__search", {"query": "milk"})).text == "Buy milk."

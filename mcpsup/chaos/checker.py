@@ -7,7 +7,7 @@ from typing import Final
 
 import attrs
 
-from mcpsup.chaos.history import CallRecord, History, ProcessRecord
+from mcpsup.chaos.history import DID_NOT_RUN, CallRecord, History, ProcessRecord
 from mcpsup.chaos.key_checker import broken_promises
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.events import CallEnded, CallResent, Event, ServerEnded, StateChanged, Warned
@@ -15,7 +15,6 @@ from mcpsup.observe.states import COMING_UP, TRANSITIONS, State
 from mcpsup.text import seconds, shorten
 from mcpsup.transports.base import SessionLost
 
-_DID_NOT_RUN: Final = ("unavailable", "overloaded", "needs_auth", "state_lost", "not_found")
 _STEADY: Final = 10
 _SETUP_ROOTS_WAIT: Final = 5  # a start may wait this long for roots, before any probe
 _INSTANT: Final = 1e-6
@@ -81,7 +80,7 @@ def _effects(
     if not call.outcomes:
         return
     effects, outcome = history.effects.get(call.number, []), call.outcomes[0]
-    most = 0 if outcome in _DID_NOT_RUN else 1 if call.is_write else 2
+    most = 0 if outcome in DID_NOT_RUN else 1 if call.is_write else 2
     if not (outcome == "ok") <= len(effects) <= most:
         kind = "write" if call.is_write else "read"
         yield "effects", f"is a {kind} that ended as {outcome}, and ran {len(effects)} times"

@@ -2,8 +2,9 @@
 
 from typing import Final, Protocol
 
-FAULTS: Final = ("kill", "freeze", "delay", "cut", "tear", "pollute")
+FAULTS: Final = ("kill", "freeze", "delay", "cut", "tear", "pollute", "slow", "slice")
 FATAL: Final = ("kill", "freeze", "cut", "tear")  # to a local server
+THROTTLING: Final = ("slow", "slice")
 
 # What servers really print by mistake, and answers that nobody waits for.
 JUNK: Final = (

@@ -1,14 +1,16 @@
 """What happened in a run. Times are seconds on one clock."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import attrs
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.events import Event
+from mcpsup.transports.base import Failure
 
 ANSWERED = frozenset({"ok", "tool_error", "server_error"})
+DID_NOT_RUN = frozenset({"unavailable", "overloaded", "needs_auth", "state_lost", "not_found"})
 
 
 @attrs.define(kw_only=True)
@@ -20,6 +22,10 @@ class CallRecord:
     began: float
     deadline: float
     is_write: bool  # so it must never be repeated
+    tool: str = ""  # as the user named it; or else the method
+    marker: str = ""  # what stood for `{id}` in its arguments
+    is_read_only: bool = False  # by its tool's own word
+    is_control: bool = False  # made alone after healing, to see that `--verify` can show it
     must_succeed: bool = False  # no fault is aimed at its server or its client
     ended: float = math.inf
     outcomes: tuple[str, ...] = ()  # as in `CallEnded`; there must be exactly one
@@ -33,8 +39,16 @@ class CallRecord:
         self.ended, self.outcomes = min(self.ended, now), (*self.outcomes, outcome)
 
     @property
+    def outcome(self) -> str:
+        return self.outcomes[0] if self.outcomes else ""
+
+    @property
     def is_answered(self) -> bool:
-        return bool(self.outcomes) and self.outcomes[0] in ANSWERED
+        return self.outcome in ANSWERED
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome == "ok"
 
 
 @attrs.define(kw_only=True)
@@ -49,6 +63,7 @@ class ProcessRecord:
     is_frozen: bool = False  # for good
     had_work: bool = True  # it may have read a call that it never answered
     was_found_hung: bool = False
+    fatal_fault: "Fault | None" = None
 
 
 @attrs.frozen
@@ -58,6 +73,21 @@ class Fault:
     time: float
     server: str
     kind: str
+
+
+@attrs.define(kw_only=True)
+class Readback:
+    """What one tool of `--verify` has shown. Markers are given by their calls' numbers."""
+
+    server: str
+    tool: str
+    failure: str = ""  # of its latest read
+    time: float = 0  # of its latest result
+    counts: Counter[int] = attrs.Factory(Counter)  # how often that has each marker
+    pages: int = 1
+    is_partial: bool = False  # it says that there is more
+    drops_older: bool = False  # markers went from it as others came
+    ever_shown: set[int] = attrs.Factory(set)
 
 
 @attrs.define(kw_only=True)
@@ -75,6 +105,10 @@ class History:
     events: list[tuple[float, Event]] = attrs.Factory(list)
     # The processes in which each call took effect.
     effects: dict[int, list[int]] = attrs.Factory(lambda: defaultdict(list))
+    verify_began: float | None = None
+    readbacks: list[Readback] = attrs.Factory(list)
+    down: dict[str, Failure] = attrs.Factory(dict)  # the servers that did not come back
+    errors: dict[tuple[str, str], str] = attrs.Factory(dict)  # the first, by server and tool
     # Each is a rule, a server, what was looked at, what it should be, and what it is.
     comparisons: list[tuple[str, str | None, str, object, object]] = attrs.Factory(list)
 

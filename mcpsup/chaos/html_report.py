@@ -1,147 +1,155 @@
-"""The report as one HTML page, with no script and nothing to fetch."""
+"""The report as one HTML page in the console's look, with no script and nothing to fetch."""
 
+import base64
+import hashlib
 import html
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from importlib import resources
 from typing import Final
 
-from mcpsup.chaos.faults import FAULTS
+from mcpsup.chaos import chart, text_report
+from mcpsup.chaos.recoveries import PARTS
+from mcpsup.chaos.text_report import took
 from mcpsup.protocol.codec import Json
 from mcpsup.text import count, printable, seconds
 
-_WIDTH: Final = 900
-_LEFT: Final = 64
-_BARS: Final = 80
-_LANE: Final = 16
+_SHOWN: Final = 200  # writes of one finding
 
 _STYLE: Final = """
-:root { color-scheme: light dark; --good: #2a9d6f; --bad: #d1495b; --fault: #c77d0a; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
-h1, h2, td:last-child { overflow-wrap: anywhere; }
-table { border-collapse: collapse; margin: .5rem 0; }
-th, td { text-align: left; padding: .2rem 1.2rem .2rem 0; border-bottom: 1px solid #8884; }
-svg { width: 100%; min-width: 40rem; font-size: 12px; fill: currentColor; }
-.wide { overflow-x: auto; } .wide td { white-space: nowrap; }
-.good { color: var(--good); } .bad { color: var(--bad); } .fault { color: var(--fault); }
-line { stroke: #8884; }
+main { max-width: 66rem; margin: 0 auto; padding: 1.5rem 1rem; }
+h1 .badge, h2 .badge { vertical-align: 0.1em; }
+h2, p, .prose td:last-child { overflow-wrap: anywhere; }
+p { margin: 0.5rem 0; }
+header { margin-bottom: 1rem; }
+summary { margin-top: 0.5rem; color: var(--accent); cursor: pointer; }
+tr:last-child td { border-bottom: 0; }
+svg { display: block; width: 100%; min-width: 44rem; font-size: 12px; fill: var(--muted); }
+line { stroke: var(--line); }
+.problem { border-left: 4px solid var(--bad); }
+.note { border-left: 4px solid var(--warn); padding-block: 0.4rem; }
+.wide { overflow-x: auto; }
+.wide th, .wide td, .legend span { white-space: nowrap; }
+.wide td:first-child { max-width: 16rem; overflow: hidden; text-overflow: ellipsis; }
+.legend { display: flex; flex-wrap: wrap; gap: 0 1rem; font-size: 0.85em; }
+.verifying { color: var(--sunken); }
+.detection { color: var(--muted); }
+.backoff { color: light-dark(#9340bf, #d9a0f5); }
+.start { color: var(--accent); }
 """
+
+_LEGEND: Final = {
+    "good": "succeeded",
+    "warn": "answered with an error",
+    "bad": "unanswered, lost or not recovered",
+    "detection": "fault and its detection",
+    "backoff": "mcpsup's backoff",
+    "start": "the server's start",
+}
 
 
 def render(report: Json) -> str:
-    verdict = (
-        "Passed"
-        if report["ok"]
-        else f"Failed, with {count(report['violation_count'], 'violation')}"
-    )
-    colour = "good" if report["ok"] else "bad"
+    style = (resources.files("mcpsup.observe") / "theme.css").read_text("utf-8") + _STYLE
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
+    verdict, colour = ("Passed", "good") if report["ok"] else ("Failed", "bad")
     facts = f"{count(report['calls'], 'call')} through {count(report['faults'], 'fault')}"
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8"><title>mcpsup chaos</title>',
+        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        """<meta http-equiv="Content-Security-Policy" """
-        """content="default-src 'none'; style-src 'unsafe-inline'">""",
-        f"<style>{_STYLE}</style>",
-        f'<h1>mcpsup chaos: <span class="{colour}">{verdict}</span></h1>',
-        f"<p>{facts} in {seconds(report['duration'])}, with seed {report['seed']}.</p>",
+        f"<title>mcpsup chaos: {verdict}</title><style>{style}</style><main>",
+        f"<header><h1>mcpsup chaos {_badge(colour, verdict)}</h1>",
+        f'<p class="muted">{facts} in {seconds(report["duration"])}, with seed {report["seed"]}: '
+        f"{count(report['violation_count'], 'violation')}.</p></header>",
+        *_problems(report),
     ]
-    if report["violations"]:
-        rows = ([one["rule"], one["server"] or "", one["message"]] for one in report["violations"])
-        parts += ["<h2>Violations</h2>", _table(["Rule", "Server", "What happened"], rows)]
-    parts += [f'<p class="fault">Note: {_safe(note)}</p>' for note in report["notes"]]
-    parts.append(f'<div class="wide">{_table(*overview(report))}</div>')
+    for title, (titles, rows) in text_report.tables(report).items():
+        if rows:
+            parts.append(_card("", title, _table(titles, rows, numbers=range(1, len(titles)))))
+    parts += [_server(name, report) for name in report["servers"]]
+    return "\n".join([*parts, "</main></html>\n"])
+
+
+def _problems(report: Json) -> Iterator[str]:
     for name, server in report["servers"].items():
+        if down := server["down"]:
+            stderr = "\n".join(map(_safe, down["stderr"]))
+            body = f"<pre>{stderr}</pre>" if stderr else '<p class="muted">Nothing on stderr.</p>'
+            body = f"<p>{_safe(down['cause'])}</p>{body}{_remedy(down['remedy'])}"
+            yield _card("problem", f"{_safe(name)} {_badge('bad', 'stayed down')}", body)
+    yield from map(_finding, report["findings"])
+    if others := text_report.other_violations(report):
+        rows = ([one["rule"], one["server"] or "mcpsup", one["message"]] for one in others)
+        table = _table(["Rule", "Server", "What happened"], rows, style="prose")
+        yield _card("problem", "Violations", table)
+    for note in report["notes"]:
+        yield f'<div class="card note"><p>{_badge("warn", "note")} {_safe(note)}</p></div>'
+
+
+def _finding(finding: Json) -> str:
+    writes, message = finding["writes"], finding["message"]
+    body = f"<p>{_safe(message[0].upper() + message[1:])}</p>{_remedy(finding['remedy'])}"
+    if writes:
         rows = (
-            [seconds(one["time"]), one["fault"], took(one["recovery"])]
-            for one in server["timeline"]
+            [
+                seconds(one["time"]),
+                one["marker"],
+                one["tool"],
+                text_report.circumstances(one, finding),
+            ]
+            for one in writes[:_SHOWN]
         )
-        parts += [
-            f"<h2>{_safe(name)}</h2>",
-            '<p>Calls <span class="good">■ answered</span> and <span class="bad">■ failed</span>, '
-            'above each <span class="fault">■ fault</span> until its recovery.</p>',
-            f'<div class="wide">{_chart(server, report["duration"])}</div>',
-            "<details><summary>Each fault</summary>",
-            _table(["At", "Fault", "Recovery"], rows),
-            "</details>",
-        ]
-    return "\n".join([*parts, "</html>\n"])
+        which = "Each write" if len(writes) <= _SHOWN else f"The first {_SHOWN} writes"
+        body += _details(which, _table(["At", "Marker", "Tool", "What happened"], rows))
+    label = f"{len(writes):,} {finding['kind']}" if writes else "not verified"
+    return _card("problem", f"{_safe(finding['server'])} {_badge('bad', label)}", body)
 
 
-def overview(report: Json) -> tuple[list[str], list[list[str]]]:
-    titles = [
-        "Server",
-        "Calls",
-        "Answered",
-        "Faults",
-        "Recovery p50",
-        "p90",
-        "p99",
-        "max",
-        "Failures",
-    ]
-    return titles, [
-        [
-            name,
-            f"{server['calls']:,}",
-            f"{server['availability']:.2%}",
-            str(len(server["timeline"])),
-            *map(took, server["recovery"].values()),
-            ", ".join(f"{number:,} {kind}" for kind, number in server["failures"].items())
-            or "none",
-        ]
-        for name, server in report["servers"].items()
-    ]
-
-
-def took(value: float | None) -> str:
-    return "-" if value is None else seconds(value) if value >= 1 else f"{value * 1000:.0f} ms"
+def _server(name: str, report: Json) -> str:
+    server = report["servers"][name]
+    findings = [one for one in report["findings"] if one["server"] == name]
+    keys = (f'<span><b class="{style}">■</b> {text}</span>' for style, text in _LEGEND.items())
+    rows = (
+        [seconds(one["time"]), one["fault"], *(took(one[key]) for key in ("recovery", *PARTS))]
+        for one in server["timeline"]
+    )
+    drawing = chart.draw(server, findings, report["duration"], report["verify_time"])
+    titles = ["At", "Fault", "Recovery", *map(str.capitalize, PARTS)]
+    body = (
+        f'<div class="wide">{drawing}</div>'
+        f'<p class="legend muted">{"".join(keys)}</p>'
+        + _details("Each fault", _table(titles, rows, numbers=range(2, len(titles))))
+    )
+    return _card("", _safe(name), body)
 
 
 def _safe(text: str) -> str:
     return html.escape(printable(text))
 
 
-def _table(titles: list[str], rows: Iterable[list[str]]) -> str:
-    lines = ["".join(f"<th>{title}</th>" for title in titles)]
-    lines += ["".join(f"<td>{_safe(cell)}</td>" for cell in row) for row in rows]
-    return f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>"
+def _badge(colour: str, text: str) -> str:
+    return f'<span class="badge {colour}">{_safe(text)}</span>'
 
 
-def _chart(server: Json, duration: float) -> str:
-    bottom = _BARS + _LANE * (len(FAULTS) + 1)
-    shapes = [*_traffic(server["traffic"]), *_faults(server["timeline"], duration)]
-    for tick in range(6):
-        x, anchor = _LEFT + _WIDTH * tick / 5, "end" if tick == 5 else "middle"
-        shapes.append(f'<line x1="{x}" x2="{x}" y1="0" y2="{bottom}"/>')
-        label = seconds(round(duration * tick / 5, 1))
-        shapes.append(f'<text x="{x}" y="{bottom + 14}" text-anchor="{anchor}">{label}</text>')
-    box = f"0 0 {_LEFT + _WIDTH} {bottom + 20}"
-    return f'<svg viewBox="{box}" role="img" aria-label="Calls and faults">{"".join(shapes)}</svg>'
+def _remedy(text: str) -> str:
+    return f"<p><b>Try this:</b> {_safe(text)}</p>" if text else ""
 
 
-def _traffic(slices: list[list[int]]) -> Iterator[str]:
-    most, width = max(1, *map(sum, slices)), _WIDTH / len(slices)
-    yield f'<text y="12">{most:,}</text><text y="{_BARS}">calls</text>'
-    for index, (good, bad) in enumerate(slices):
-        x, below = _LEFT + index * width, _BARS * good / most
-        if good:
-            yield _box("good", x, _BARS - below, width - 1, below, f"{good:,} answered")
-        if bad:
-            height = max(3, _BARS * bad / most)
-            yield _box(
-                "bad", x, max(0, _BARS - below - height), width - 1, height, f"{bad:,} failed"
-            )
+def _card(style: str, title: str, body: str) -> str:
+    return f'<section class="card {style}"><h2>{title}</h2>{body}</section>'
 
 
-def _faults(timeline: list[Json], duration: float) -> Iterator[str]:
-    tops = {kind: _BARS + _LANE * lane + 10 for lane, kind in enumerate(FAULTS)}
-    yield from (f'<text y="{top + 10}">{kind}</text>' for kind, top in tops.items())
-    for one in timeline:
-        is_back = one["recovery"] is not None
-        length = one["recovery"] if is_back else duration - one["time"]
-        x, width = _LEFT + _WIDTH * one["time"] / duration, max(2, _WIDTH * length / duration)
-        title = f"{one['fault']}: {took(length) if is_back else 'no recovery'}"
-        yield _box("fault" if is_back else "bad", x, tops[one["fault"]], width, _LANE - 4, title)
+def _details(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>{body}</details>"
 
 
-def _box(style: str, x: float, y: float, width: float, height: float, title: str) -> str:
-    place = f'x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}"'
-    return f'<rect class="{style}" fill="currentColor" {place}><title>{title}</title></rect>'
+def _table(
+    titles: list[str], rows: Iterable[list[str]], numbers: Container[int] = (), style: str = "wide"
+) -> str:
+    def line(tag: str, cells: list[str]) -> str:
+        starts = (f'{tag} class="number"' if n in numbers else tag for n in range(len(cells)))
+        pairs = zip(starts, cells, strict=True)
+        return f"<tr>{''.join(f'<{start}>{_safe(cell)}</{tag}>' for start, cell in pairs)}</tr>"
+
+    body = line("th", titles) + "".join(line("td", row) for row in rows)
+    return f'<div class="{style}"><table>{body}</table></div>'

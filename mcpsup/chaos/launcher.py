@@ -12,6 +12,7 @@ from mcpsup.chaos.history import History, ProcessRecord
 from mcpsup.chaos.local import FaultyHttpServer, FaultyTransport
 from mcpsup.chaos.network import FaultyProxy
 from mcpsup.chaos.received_calls import MessageRecord, RequestRecord
+from mcpsup.chaos.throttle import Throttle
 from mcpsup.config.model import ServerConfig
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
@@ -31,6 +32,8 @@ class FaultyLauncher:
         configs = history.configs.items()
         self._proxies = {name: FaultyProxy(one) for name, one in configs if one.is_remote}
         self._alive: dict[Transport, ProcessRecord] = {}
+        self._throttles = {name: Throttle() for name, one in configs if one.is_local_http}
+        self._latest: dict[str, Transport] = {}
         self.groups: list[int] = []  # every process group that was started
 
     @contextlib.asynccontextmanager
@@ -49,9 +52,13 @@ class FaultyLauncher:
         async with self._launch(config, receiver) as transport:
             record = ProcessRecord(number=len(history.processes), server=config.name, began=began)
             history.processes.append(record)
-            self._alive[transport] = record
+            self._alive[transport], self._latest[config.name] = record, transport
             http = getattr(transport, "http", None)
             sent = RequestRecord(http) if http else MessageRecord(transport)
+            if http and config.name in self._throttles:
+                from mcpsup.chaos.throttled_http import throttle_answers
+
+                throttle_answers(http, self._throttles[config.name])
             self.groups += filter(None, [transport.pid])
             try:
                 yield transport
@@ -66,6 +73,10 @@ class FaultyLauncher:
 
     def login_stamp(self, config: ServerConfig) -> object:
         return self._launch.login_stamp(config)
+
+    def redact(self, server: str, text: str) -> str:
+        """A server's words without its configured secrets, since reports get passed around."""
+        return self._latest[server].redact(text)
 
     def is_out_of_reach(self, server: str) -> bool:
         """Whether the proxy never reached this server. Its failure then names only the proxy."""
@@ -89,7 +100,8 @@ class FaultyLauncher:
         for transport, record in self._alive.items():
             if record.server == server and not (has_replicas and record.is_frozen):
                 if self._history.configs[server].is_local_http:
-                    return FaultyHttpServer(cast("LocalHttpTransport", transport).tree), record
+                    tree = cast("LocalHttpTransport", transport).tree
+                    return FaultyHttpServer(tree, self._throttles[server]), record
                 is_local = isinstance(transport, FaultyTransport)
                 return cast("FaultTarget", transport if is_local else self._proxies[server]), record
         return None

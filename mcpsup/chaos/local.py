@@ -4,8 +4,9 @@ from typing import Any
 
 import trio
 
-from mcpsup.chaos.faults import JUNK
-from mcpsup.platform import process_groups
+from mcpsup.chaos.faults import JUNK, THROTTLING
+from mcpsup.chaos.throttle import Throttle
+from mcpsup.platform import pipes, process_groups
 from mcpsup.platform.process import Process
 from mcpsup.platform.process_tree import ProcessTree
 from mcpsup.protocol.framing import LineSplitter, Oversized
@@ -41,6 +42,18 @@ class FaultyTransport(StdioTransport):
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self._splitter = _FaultySplitter(self._config.max_message_size)
+        self._throttle = Throttle()
+
+    async def _read_stdout(self) -> None:
+        # What is held back stays in the pipe, where it is still found if the server ends.
+        stdout = self._ends.stdout.reading
+        while True:
+            await trio.lowlevel.wait_readable(stdout)
+            if not (chunk := await pipes.read_chunk(stdout, await self._throttle.next_size())):
+                break
+            await self._deliver(self._splitter.feed(chunk))
+        self._closed["stdout"].set()
+        self._ending.set()
 
     async def inject(self, fault: str, seconds: float) -> None:
         leader = self._tree.leader
@@ -58,16 +71,22 @@ class FaultyTransport(StdioTransport):
             case "pollute":
                 for line in JUNK:
                     self._deliver_line(line)
+            case "slow" | "slice":
+                await self._throttle.inject(fault, seconds)
 
 
 class FaultyHttpServer:
     """A local server on HTTP. It has no stream of ours to cut or tear, so those faults kill it."""
 
-    def __init__(self, tree: ProcessTree) -> None:
+    def __init__(self, tree: ProcessTree, throttle: Throttle) -> None:
         self._leader = tree.leader
+        self._throttle = throttle
 
     async def inject(self, fault: str, seconds: float) -> None:
-        await _signal(self._leader, "kill" if fault in ("cut", "tear") else fault, seconds)
+        if fault in THROTTLING:
+            await self._throttle.inject(fault, seconds)
+        else:
+            await _signal(self._leader, "kill" if fault in ("cut", "tear") else fault, seconds)
 
 
 async def _signal(leader: Process, fault: str, seconds: float) -> None:

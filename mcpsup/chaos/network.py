@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 import trio
 
-from mcpsup.chaos.faults import JUNK
+from mcpsup.chaos.faults import JUNK, THROTTLING
+from mcpsup.chaos.throttle import Throttle
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ConfigError
 from mcpsup.platform.accounts import own_uid
@@ -22,7 +23,7 @@ _BROKEN: Final = (OSError, ValueError, trio.BrokenResourceError, trio.ClosedReso
 
 
 class FaultyProxy:
-    """An HTTP proxy in front of one remote server, which can stall, cut or corrupt traffic."""
+    """An HTTP proxy in front of one remote server, which can slow, cut or corrupt traffic."""
 
     def __init__(self, config: ServerConfig) -> None:
         upstream = proxy_for(config.url, config.proxy)  # which it would be reached through anyway
@@ -34,6 +35,7 @@ class FaultyProxy:
         self._tears = False
         self._torn = trio.Event()
         self._open = trio.CancelScope()
+        self._throttle = Throttle()
         self._outage = 0.0
         self._port = 0
         self.receiver: Receiver | None = None
@@ -76,6 +78,8 @@ class FaultyProxy:
             # A freeze lasts long enough for a tight health check to end the connection.
             self._stalled_until = trio.current_time() + seconds * (8 if fault == "freeze" else 1)
             await self._wait_out_stall()
+        elif fault in THROTTLING:
+            await self._throttle.inject(fault, seconds)
         elif fault == "pollute":
             for message in map(messages.parse, JUNK):
                 if self.receiver is not None and not isinstance(message, list):
@@ -149,7 +153,9 @@ class FaultyProxy:
                     await client.send_all(data[: len(data) * 3 // 4])
                     self._torn.set()
                     break
-                await client.send_all(data)
+                waiting = bytearray(data)
+                while waiting:
+                    await client.send_all(await self._throttle.take(waiting))
         scope.cancel()
 
     async def _wait_out_stall(self) -> None:

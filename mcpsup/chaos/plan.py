@@ -1,5 +1,6 @@
 """What a chaos run is to do, to which servers, and with what settings."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import attrs
 from mcpsup.catalog.names import Naming
 from mcpsup.chaos.faults import FAULTS
 from mcpsup.chaos.history import Fault
+from mcpsup.chaos.markers import PLACEHOLDER
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import ConfigError
 from mcpsup.protocol.codec import Json
@@ -20,11 +22,27 @@ class Plan:
 
     calls: Sequence[tuple[str, Json]] = ()
     first_calls: Sequence[tuple[str, Json]] = ()  # made once, before the others and any fault
+    verify: Sequence[tuple[str, Json]] = ()  # made after healing, to read the markers back
     duration: float = 30
     seed: int = 0
     faults: Sequence[str] = FAULTS
     script: Sequence[Fault] = ()  # in place of random faults, with times from the start
     callers: int = 2  # for each tool
+
+    def __attrs_post_init__(self) -> None:
+        if self.verify and not any(has_marker(arguments) for _, arguments in self.calls):
+            example = """--call notes__add '{"text": "{id}"}'"""
+            raise ConfigError(
+                f"--verify has nothing to look for. Put {{id}} in a write, as in {example}"
+            )
+        if any(has_marker(arguments) for _, arguments in self.verify):
+            raise ConfigError(
+                "{id} belongs in a --call. Give --verify a tool that shows all writes at once."
+            )
+
+
+def has_marker(arguments: Json) -> bool:
+    return PLACEHOLDER in json.dumps(arguments)
 
 
 def servers_for(config: Config, plan: Plan) -> dict[str, ServerConfig]:
@@ -35,7 +53,7 @@ def servers_for(config: Config, plan: Plan) -> dict[str, ServerConfig]:
     if not chosen:
         reasons = map(_why_left_out, every)
         raise ConfigError("\n".join(["this config has no server that starts by itself", *reasons]))
-    for tool, _ in plan.calls:
+    for tool, _ in (*plan.calls, *plan.verify):
         owners = [one for one in every if naming.could_expose(one, tool)]
         if owners and all(map(_why_left_out, owners)):
             raise ConfigError(f"{quoted(tool)} cannot be called. {_why_left_out(owners[0])}")

@@ -7,22 +7,30 @@ from typing import Final
 
 import attrs
 
+from mcpsup.chaos import durability, recoveries
 from mcpsup.chaos.checker import Violation, check
 from mcpsup.chaos.faults import FATAL
+from mcpsup.chaos.findings import Finding
 from mcpsup.chaos.history import CallRecord, History
 from mcpsup.observe.events import ServerEnded
 from mcpsup.protocol.codec import Json
-from mcpsup.text import count, seconds
+from mcpsup.text import count, quoted, seconds
 
 _SHOWN: Final = 100  # violations; a broken rule may be broken by every call
 _SLICES: Final = 120
+_STDERR_LINES: Final = 20
 
 
 def summarise(
     history: History, seed: int, min_availability: float = 0, max_recovery: float = math.inf
 ) -> Json:
-    servers = {name: _server(name, history) for name in history.configs}
-    violations = check(history)
+    verdict = durability.judge(history)
+    servers = {name: _server(name, history, verdict.writes.get(name)) for name in history.configs}
+    violations = [
+        Violation("durability", one.server, f"{one.message} {one.remedy}")
+        for one in verdict.findings
+    ]
+    violations += check(history)
     for name, server in servers.items():
         if (percent := 100 * server["availability"]) < min_availability:
             message = f"{percent:.2f}% of calls were answered, not {min_availability:g}%"
@@ -34,11 +42,13 @@ def summarise(
         "ok": not violations,
         "seed": seed,
         "duration": round(history.ended - history.began, 3),
+        "verify_time": history.verify_began and round(history.verify_began - history.began, 3),
         "faults": len(history.faults),
         "calls": len(history.calls),
         "violations": [attrs.asdict(one) for one in violations[:_SHOWN]],
         "violation_count": len(violations),
-        "notes": [note for name in servers for note in _notes(name, history)],
+        "findings": [_finding(one, history.began) for one in verdict.findings],
+        "notes": [note for name in servers for note in _notes(name, history)] + verdict.notes,
         "servers": servers,
     }
 
@@ -49,41 +59,75 @@ def _notes(name: str, history: History) -> Iterator[str]:
     fatal = sum(one.server == name and one.kind in FATAL for one in history.faults)
     if ends > fatal and not history.configs[name].is_remote:
         yield f"{name} ended {count(ends - fatal, 'time')} by itself, not by a fault"
-    answers = {one.outcomes[0] for one in history.calls if one.server == name and one.is_answered}
-    if answers and "ok" not in answers:
-        yield f"{name} answered only with errors. Check the tools and arguments of --call."
+    answers = [one for one in history.calls if one.server == name and one.is_answered]
+    totals = Counter(one.tool for one in answers)
+    for tool, errors in Counter(one.tool for one in answers if not one.succeeded).items():
+        if 2 * errors > totals[tool]:
+            share = "only" if errors == totals[tool] else "mostly"
+            yield (
+                f"{name} answered {tool} {share} with errors ({errors:,} of {totals[tool]:,}), "
+                f"first with {quoted(history.errors.get((name, tool), ''))}. "
+                "Check the arguments of --call, and whether a fault has spoilt the server's data."
+            )
 
 
-def _server(name: str, history: History) -> Json:
+def _finding(finding: Finding, began: float) -> Json:
+    return {
+        "server": finding.server,
+        "kind": finding.kind,
+        "cause": finding.suspects[0].cause if finding.kind == "lost" else None,
+        "message": finding.message,
+        "remedy": finding.remedy,
+        "writes": [
+            {
+                "call": one.call.number,
+                "tool": one.call.tool,
+                "marker": one.call.marker,
+                "time": round(one.call.ended - began, 3),
+                "outcome": one.call.outcome,
+                "fault": one.fault and one.fault.kind,
+                "fault_time": one.fault and round(one.fault.time - began, 3),
+                "overlapped": one.overlapped and one.overlapped.number,
+            }
+            for one in finding.suspects
+        ],
+    }
+
+
+def _server(name: str, history: History, writes: Json | None) -> Json:
     calls = [call for call in history.calls if call.server == name]
     good = [call for call in calls if call.is_answered]
-    timeline = []
-    for fault in [one for one in history.faults if one.server == name]:
-        back = min((call.ended for call in good if call.began > fault.time), default=None)
-        recovery = None if back is None else round(back - fault.time, 4)
-        timeline.append(
-            {
-                "time": round(fault.time - history.began, 3),
-                "fault": fault.kind,
-                "recovery": recovery,
-            }
-        )
-    times = sorted(one["recovery"] for one in timeline if isinstance(one["recovery"], float))
+    timeline = recoveries.timeline(name, good, history)
     outcomes = Counter(outcome for call in calls for outcome in call.outcomes)
     ends = [event for _, event in history.events if isinstance(event, ServerEnded)]
+    down = history.down.get(name)
+    errors = _traffic([call for call in good if not call.succeeded], history)
     return {
         "calls": len(calls),
         "answered": len(good),
+        "succeeded": outcomes["ok"],
+        "tool_errors": outcomes["tool_error"],
+        "server_errors": outcomes["server_error"],
         "availability": len(good) / max(len(calls), 1),
         "failures": {kind: number for kind, number in outcomes.most_common() if kind != "ok"},
         "restarts": sum(event.server == name and event.retry_in is not None for event in ends),
         "recovery": {
-            label: times[math.ceil(share * len(times)) - 1] if times else None
+            label: _percentile(timeline, "recovery", share)
             for label, share in (("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("max", 1))
         },
+        "recovery_parts": {part: _percentile(timeline, part, 0.5) for part in recoveries.PARTS},
+        "down": down
+        and {"cause": down.cause, "stderr": [*down.stderr[-_STDERR_LINES:]], "remedy": down.remedy},
+        "writes": writes,
         "timeline": timeline,
         "traffic": _traffic(calls, history),
+        "error_traffic": [answered for answered, _ in errors],
     }
+
+
+def _percentile(timeline: list[Json], key: str, share: float) -> float | None:
+    times: list[float] = sorted(one[key] for one in timeline if one[key] is not None)
+    return times[math.ceil(share * len(times)) - 1] if times else None
 
 
 def _traffic(calls: list[CallRecord], history: History) -> list[list[int]]:

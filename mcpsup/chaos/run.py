@@ -1,4 +1,4 @@
-"""One chaos run: start, drive calls through faults, heal, and stop."""
+"""One chaos run: start, drive calls through faults, heal, verify, and stop."""
 
 import contextlib
 import itertools
@@ -10,11 +10,16 @@ from typing import Final
 import attrs
 import trio
 
+from mcpsup.catalog.server_catalog import Entry
+from mcpsup.chaos import evidence
 from mcpsup.chaos.checker import hang_bound
+from mcpsup.chaos.faults import FATAL, THROTTLING
 from mcpsup.chaos.history import CallRecord, Fault, History
 from mcpsup.chaos.launcher import FaultyLauncher
-from mcpsup.chaos.plan import Plan, servers_for
+from mcpsup.chaos.markers import PLACEHOLDER, Markers
+from mcpsup.chaos.plan import Plan, has_marker, servers_for
 from mcpsup.chaos.received_calls import TAG
+from mcpsup.chaos.verification import CONTROL_WRITES, Verification
 from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
@@ -28,9 +33,9 @@ from mcpsup.routing.gateway import Gateway, open_gateway
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.list_refresher import GAP
 from mcpsup.supervision.replay import is_repeatable
-from mcpsup.supervision.reply import Reply
+from mcpsup.supervision.reply import Outcome, Reply
 from mcpsup.supervision.request import CallRequest
-from mcpsup.text import quoted, suggestion
+from mcpsup.text import quoted, suggestion, summary
 
 _PAUSE: Final = 0.02
 _SLACK: Final = 1
@@ -41,7 +46,10 @@ class _Load:
     server: str
     method: str
     params: Json
+    tool: str = ""
     is_write: bool = False
+    is_read_only: bool = False
+    is_marked: bool = False
 
 
 async def perform(
@@ -89,11 +97,13 @@ class _Run:
     _answered: dict[str, float] = attrs.Factory(dict)  # when each one's latest good call began
     _latest: dict[str, object] = attrs.Factory(dict)  # each one's outcome
     _held: set[str] = attrs.Factory(set)  # servers that get no new call for now
+    _markers: Markers = attrs.Factory(Markers)
     _is_over: bool = False
 
     async def perform(self) -> None:
         await self.gateway.waits.until(self._has_started)
         loads = list(self._loads())
+        readers = [(self._find(name), arguments) for name, arguments in self.plan.verify]
         for name, arguments in self.plan.first_calls:
             params = {"name": name, "arguments": arguments}
             await self.gateway.calls.call(CallRequest(self.client, "tools/call", params))
@@ -108,6 +118,23 @@ class _Run:
         async with open_plain_nursery() as nursery:
             for server in self.history.configs:
                 nursery.start_soon(self._expect_true_catalog, server)
+        if readers:
+            await self._verify(readers, loads)
+
+    async def _verify(self, readers: list[tuple[Entry, Json]], loads: list[_Load]) -> None:
+        history = self.history
+
+        async def make_control_writes() -> None:
+            for load in loads * CONTROL_WRITES:
+                if load.is_marked and load.server not in history.down:
+                    (await self._call(load)).is_control = True
+
+        await Verification(
+            self.gateway, self.client, history, self._markers, readers, self._describe
+        ).perform(make_control_writes)
+        for time, server in history.commands:
+            if self.gateway.servers.status()[server].state is not State.READY:
+                self._note_if_down(server, time)
 
     def _has_started(self) -> bool:
         statuses = self.gateway.servers.status()
@@ -119,44 +146,68 @@ class _Run:
                 raise CallFailed("unavailable", name, message)
         return all(status.state is State.READY for status in statuses.values())
 
+    def _find(self, name: str) -> Entry:
+        catalog = self.gateway.catalog
+        if (entry := catalog.find(TOOLS, name)) is None:
+            advice = suggestion(name, (one.exposed for one in catalog.entries(TOOLS)))
+            raise ConfigError(f"Unknown tool {quoted(name)}.{advice}")
+        return entry
+
     def _loads(self) -> Iterator[_Load]:
-        catalog, unused = self.gateway.catalog, dict(self.history.configs)
+        unused = dict(self.history.configs)
         for name, arguments in self.plan.calls:
-            if (entry := catalog.find(TOOLS, name)) is None:
-                advice = suggestion(name, (one.exposed for one in catalog.entries(TOOLS)))
-                raise ConfigError(f"Unknown tool {quoted(name)}.{advice}")
+            entry = self._find(name)
             unused.pop(entry.server, None)
-            is_write = not is_repeatable(self.history.configs[entry.server], "tools/call", entry)
-            params = {"name": entry.own, "arguments": arguments}
-            yield _Load(entry.server, "tools/call", params, is_write)
+            yield _Load(
+                entry.server,
+                "tools/call",
+                {"name": entry.own, "arguments": arguments},
+                tool=name,
+                is_write=not is_repeatable(self.history.configs[entry.server], "tools/call", entry),
+                is_read_only=bool(entry.item.get("annotations", {}).get("readOnlyHint")),
+                is_marked=has_marker(arguments),
+            )
         for server in unused:
             server_info = self.gateway.servers.server_info(server)
             yield _Load(server, server_info.kinds[0].method if server_info else TOOLS.method, {})
 
     async def _keep_calling(self, load: _Load) -> None:
-        history, template = self.history, json.dumps(load.params)
         while not self._is_over:
-            number, began = len(history.calls), trio.current_time()
-            deadline = began + history.configs[load.server].max_timeout
-            record = CallRecord(
-                number=number,
-                server=load.server,
-                began=began,
-                deadline=deadline,
-                is_write=load.is_write,
-            )
-            history.calls.append(record)
-            params = json.loads(template.replace("{n}", str(number))) | {"_meta": {TAG: number}}
-            request, reply = CallRequest(self.client, load.method, params, load.server), Reply()
-            with trio.move_on_at(deadline + 2 * _SLACK), contextlib.suppress(Error):
-                await self.gateway.calls.call(request, reply)
-            record.end(reply.verdict, trio.current_time())
-            self._latest[load.server] = reply.outcome
-            if record.is_answered:
-                self._answered[load.server] = max(began, self._answered.get(load.server, began))
+            await self._call(load)
             await trio.sleep(_PAUSE)
             while load.server in self._held:
                 await trio.sleep(_PAUSE)
+
+    async def _call(self, load: _Load) -> CallRecord:
+        history, server = self.history, load.server
+        number, began = len(history.calls), trio.current_time()
+        record = CallRecord(
+            number=number,
+            server=server,
+            began=began,
+            deadline=began + history.configs[server].max_timeout,
+            is_write=load.is_write,
+            tool=load.tool or load.method,
+            marker=self._markers.of(number) if load.is_marked else "",
+            is_read_only=load.is_read_only,
+        )
+        history.calls.append(record)
+        text = json.dumps(load.params).replace("{n}", str(number))
+        params = json.loads(text.replace(PLACEHOLDER, record.marker) if load.is_marked else text)
+        request = CallRequest(self.client, load.method, params | {"_meta": {TAG: number}}, server)
+        reply = Reply()
+        with trio.move_on_at(record.deadline + 2 * _SLACK), contextlib.suppress(Error):
+            await self.gateway.calls.call(request, reply)
+        record.end(reply.verdict, trio.current_time())
+        self._latest[server] = reply.outcome
+        if record.is_answered:
+            self._answered[server] = max(began, self._answered.get(server, began))
+            if not record.succeeded and (server, record.tool) not in history.errors:
+                history.errors[server, record.tool] = self._describe(server, reply.outcome)
+        return record
+
+    def _describe(self, server: str, error: Outcome | None) -> str:
+        return summary(self.launcher.redact(server, evidence.error_text(error)), 300)
 
     async def _harm_and_heal(self, server: str) -> None:
         config, end = self.history.configs[server], self.history.began + self.plan.duration
@@ -186,20 +237,25 @@ class _Run:
         if (found := self.launcher.target_of(server)) is None:
             return
         target, record = found
-        if kind in ("freeze", "delay", "cut", "tear"):
+        if kind in ("freeze", "delay", "cut", "tear", *THROTTLING):
             record.stalled = trio.current_time()
             record.is_frozen = kind == "freeze" and not self.history.configs[server].is_remote
         self.history.faults.append(fault := Fault(trio.current_time(), server, kind))
+        if kind in FATAL:
+            record.fatal_fault = fault
         self.show(fault)
         await target.inject(kind, length)
 
     async def _strike_between_writes(self, server: str, kind: str) -> None:
         """A script is to cost no caller anything."""
+        length, calls = self.history.configs[server].health.timeout / 2, self.history.calls
+        if kind in THROTTLING:  # which is harmless, and nothing without calls
+            await self._strike(server, kind, length)
+            return
         self._held.add(server)
-        calls = self.history.calls
         while any(one.server == server and one.is_write and not one.outcomes for one in calls):
             await trio.sleep(_PAUSE)
-        await self._strike(server, kind, self.history.configs[server].health.timeout / 2)
+        await self._strike(server, kind, length)
         self._held.remove(server)
 
     async def _recovery(self, server: str) -> None:
@@ -228,7 +284,13 @@ class _Run:
                 server
             ).why_not_ready()
             found = str(why).partition("\n")[0]
+            self._note_if_down(server, since)
         self.history.expect("recovery", server, "after the last fault", "an answer", found)
+
+    def _note_if_down(self, server: str, since: float) -> None:
+        status = self.gateway.servers.status()[server]
+        if failure := evidence.why_down(status, since, self.history):
+            self.history.down[server] = failure
 
     async def _expect_true_catalog(self, server: str) -> None:
         """Of a server that announces its changes, once no call can cause any more."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from mcpsup.chaos import html_report, report
+from mcpsup.chaos import html_report, report, text_report
 from mcpsup.chaos.faults import FAULTS
 from mcpsup.chaos.history import Fault
 from mcpsup.chaos.plan import Plan
@@ -19,7 +19,7 @@ from mcpsup.config.values import positive_duration
 from mcpsup.errors import ConfigError, Error
 from mcpsup.observe.events import CallResent, Event, ServerEnded, StateChanged
 from mcpsup.protocol.codec import Json
-from mcpsup.text import count, printable, quoted, seconds
+from mcpsup.text import printable, quoted, seconds
 
 
 def _faults(text: str) -> list[str]:
@@ -37,7 +37,16 @@ def _faults(text: str) -> list[str]:
     nargs=2,
     multiple=True,
     metavar="TOOL JSON",
-    help="Call this tool over and over, for real. {n} in a string is the call's number.",
+    help="Call this tool over and over, for real. In a string, {n} is the call's number, "
+    "and {id} a unique marker.",
+)
+@click.option(
+    "--verify",
+    nargs=2,
+    multiple=True,
+    metavar="TOOL JSON",
+    help="After healing, call this tool. Its result must hold the marker of every write that "
+    "succeeded, and of none that did not run.",
 )
 @click.option(
     "--duration", type=positive_duration, default="30s", metavar="DURATION", show_default=True
@@ -62,6 +71,7 @@ def chaos(
     path: str | None,
     dialect: str | None,
     calls: Sequence[tuple[str, str]],
+    verify: Sequence[tuple[str, str]],
     duration: float,
     seed: int | None,
     faults: list[str],
@@ -77,7 +87,13 @@ def chaos(
         from mcpsup.chaos.run import perform
 
         config = load(path, dialect)
-        plan = Plan(calls=list(map(_read_call, calls)), duration=duration, seed=seed, faults=faults)
+        plan = Plan(
+            calls=list(map(_read_call, calls)),
+            verify=list(map(_read_call, verify)),
+            duration=duration,
+            seed=seed,
+            faults=faults,
+        )
         if page_path is not None and not Path(page_path).parent.is_dir():
             raise ConfigError(f"the folder for {page_path} does not exist")
         if page_path and os.path.realpath(page_path) in map(os.path.realpath, config.files):
@@ -87,7 +103,10 @@ def chaos(
         say(f"Seed {seed}, for {seconds(duration)}", err=True)
         history = await perform(config, plan, narrator(lambda line: say(line, err=True)))
         figures = report.summarise(history, seed, min_availability, max_recovery or math.inf)
-        (say_json if as_json else _print)(figures)
+        if as_json:
+            say_json(figures)
+        else:
+            say("\n".join(text_report.lines(figures)))
         try:
             if page_path is not None:
                 Path(page_path).write_text(html_report.render(figures), encoding="utf-8")
@@ -124,33 +143,3 @@ def narrator(tell: Callable[[str], None]) -> Callable[[Event | Fault, float], No
         tell(f"{time:6.2f} s  {text}")
 
     return narrate
-
-
-def _print(figures: Json) -> None:
-    for name, server in figures["servers"].items():
-        say(f"\n{printable(name)}")
-        for one in server["timeline"]:
-            end = (
-                "no recovery"
-                if one["recovery"] is None
-                else f"back in {html_report.took(one['recovery'])}"
-            )
-            say(f"  {one['time']:6.2f} s  {one['fault']:8}{end}")
-    titles, rows = html_report.overview(figures)
-    table = [titles, *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    say()
-    for row in table:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
-    say()
-    print_verdict(figures)
-
-
-def print_verdict(figures: Json) -> None:
-    for note in figures["notes"]:
-        say(f"note: {printable(note)}")
-    for one in figures["violations"]:
-        say(printable(f"violation of {one['rule']}: {one['server'] or 'mcpsup'}: {one['message']}"))
-    facts = [count(figures[key], noun) for key, noun in (("calls", "call"), ("faults", "fault"))]
-    facts.append(count(figures["violation_count"], "violation"))
-    say(f"{'PASS' if figures['ok'] else 'FAIL'}: {', '.join(facts)}")

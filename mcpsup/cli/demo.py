@@ -7,10 +7,10 @@ from typing import Final
 
 import click
 
-from mcpsup.chaos import html_report, report
+from mcpsup.chaos import report, text_report
 from mcpsup.chaos.history import Fault
 from mcpsup.chaos.plan import Plan
-from mcpsup.cli.chaos import narrator, print_verdict
+from mcpsup.cli.chaos import narrator
 from mcpsup.cli.runner import FAILED, json_option, run, say, say_json
 from mcpsup.config.load import load_config
 from mcpsup.config.model import Config
@@ -73,9 +73,9 @@ def _config(notes: Path) -> Config:
 def _print(figures: Json) -> None:
     say("\nWhat the callers saw:")
     for name, seen in figures["servers"].items():
-        waited = html_report.took(seen["recovery"]["max"])
+        waited = text_report.took(seen["recovery"]["max"])
         say(f"  {name}: {seen['answered']} of {seen['calls']} calls answered; back in {waited}")
     if figures["ok"]:
         say("  Each write ran exactly once, and in order.")
         say("  They logged in to the bank once, and were still logged in after its crash.")
-    print_verdict(figures)
+    say("\n".join(text_report.verdict(figures)))

@@ -80,6 +80,7 @@ def test_the_exit_status_tells_ci(settings, flags, rule, bench):
         ({"fail": "no key"}, [], 1, "before any fault"),
         ({}, ["--call", "a__wrte", "{}"], 2, 'Did you mean "a__write"'),
         ({}, ["--call", "a__write", "[1]"], 2, "JSON object"),
+        ({}, ["--call", "a__write", '{"key": "{id}"}', "--verify", "a__al", "{}"], 2, "Unknown"),
         ({}, ["--faults", "flood"], 2, "kill,freeze"),
     ],
 )

@@ -2,7 +2,8 @@
 
 Nearly every write of a run overlaps another, and comes before some fault. What tells the two apart
 is what else its process stored: a process that dies takes its *last* writes with it, while a race
-leaves gaps between writes that were kept.
+leaves gaps between writes that were kept. A store that is wiped loses the *first* writes, whichever
+process made them.
 """
 
 import bisect
@@ -14,7 +15,7 @@ from msgspec import Struct
 
 from mcpsup.chaos.history import CallRecord, Fault, History, ProcessRecord
 
-Cause = Literal["process_end", "overlap", "fault", "none"]
+Cause = Literal["process_end", "wiped", "overlap", "fault", "none"]
 
 
 class Suspect(Struct, frozen=True):
@@ -23,6 +24,7 @@ class Suspect(Struct, frozen=True):
     call: CallRecord
     cause: Cause
     # For `process_end`, what ended it, which may also be a "crash" or the last "restart".
+    # For `wiped`, the last before a write was kept, or None if one process saw both sides.
     # Otherwise the latest fault before the call's end.
     fault: Fault | None
     overlapped: CallRecord | None = None
@@ -47,8 +49,20 @@ def explain_losses(
         is_last = last_kept.get(process.number, -math.inf) < call.ended
         return _end_of(process, history) if is_last else None
 
-    has_race = any(call.number in partners and not ending(call) for call in lost)
     suspects = []
+    if first := next((call for call in calls if call.number in stored), None):
+        older = [call for call in lost if call.ended <= first.ended]
+        newer = [call for call in lost if call.ended > first.ended]
+        makers = {ran_in.get(call.number) for call in older}
+        # A server that saves late would lose the last writes of later processes too.
+        saves_late = any(
+            ending(call) and partners.get(call.number, call).number not in stored for call in newer
+        )
+        if len(makers) > 1 and not saves_late:
+            fault = None if ran_in.get(first.number) in makers else before(first)
+            suspects = [Suspect(call, "wiped", fault) for call in older]
+            lost = newer
+    has_race = any(call.number in partners and not ending(call) for call in lost)
     for call in lost:
         partner, end = partners.get(call.number), ending(call)
         # A race that is seen elsewhere also explains the loser of a process's last pair.

@@ -39,6 +39,16 @@ def lost(config: ServerConfig, suspects: list[Suspect], total: int) -> Finding:
                 "Have the server write to disk before it answers. If it rewrites a file, have it "
                 "write a new one and rename that, so that a crash cannot destroy the old data."
             )
+        case "wiped":
+            fault = suspects[0].fault
+            why = f"up to a {fault.kind}" if fault else "up to a moment between faults"
+            why += ": nothing from before it is left, though later writes were kept"
+            remedy = (
+                "If the server rewrites a file in place, have it write a new one and rename that. "
+                "Otherwise have it write to disk before it answers."
+            )
+            if fault is None and config.max_concurrency > 1:
+                remedy += ' Also try "maxConcurrency": 1, since a call may read half a file.'
         case _:
             why = f"with no other write running, and no end of the {what} to explain it"
             remedy = (

@@ -60,7 +60,9 @@ def other_violations(report: Json) -> list[Json]:
 def circumstances(write: Json, finding: Json) -> str:
     fault = write["fault"] and f"the {write['fault']} at {seconds(write['fault_time'])}"
     if finding["cause"] == "process_end":
-        return f"answered, then lost to {fault}"
+        return f"answered, and then its process ended with {fault}"
+    if finding["cause"] == "wiped":
+        return f"gone with all that came before {fault or 'the first write that was kept'}"
     if finding["cause"] == "overlap":
         return f"call {write['call']} overlapped call {write['overlapped']}"
     return f"after {fault}" if fault else "before any fault"

@@ -116,6 +116,17 @@ def test_a_race_just_before_a_kill_is_not_blamed_on_the_kill():
     assert found(history) == [("lost", "overlap", [0, 3])]
 
 
+def test_a_store_that_starts_afresh_is_told_from_one_that_saves_late():
+    history = run_of((1, "ok", 0), (5, "ok", 0), (20, "ok", 1))
+    history.processes.append(ProcessRecord(number=2, server="a", began=0, ended=3))
+    history.effects[0] = [2]
+    assert found(history) == [("lost", "wiped", [0, 1])]
+    history = run_of((1, "ok", 0), (5, "ok", 0), (20, "ok", 1), (21, "ok", 0))
+    history.processes.append(ProcessRecord(number=2, server="a", began=0, ended=3))
+    history.effects[0], history.processes[1].ended = [2], 22
+    assert found(history) == [("lost", "process_end", [0, 1, 3])]
+
+
 def test_calls_that_only_wait_together_do_not_overlap():
     history = run_of((1, "ok", 0), (1.1, "ok", 1), (2, "ok", 1), max_concurrency=1)
     assert found(history) == [("lost", "none", [0])]

@@ -3,6 +3,7 @@
 from typing import Self, cast
 
 import httpx
+import trio
 
 from mcpsup.chaos.throttle import Throttle
 
@@ -27,7 +28,13 @@ class _ThrottledBody(httpx.AsyncByteStream):
     async def __anext__(self) -> bytes:
         if not self._waiting:
             self._waiting += await anext(self._chunks)
-        return await self._throttle.take(self._waiting)
+        try:
+            return await self._throttle.take(self._waiting)
+        except trio.Cancelled:
+            # httpx's generators end only if the cancellation passes through them.
+            async for _ in self._chunks:
+                pass
+            raise
 
     async def aclose(self) -> None:
         await self._body.aclose()

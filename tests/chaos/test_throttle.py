@@ -4,6 +4,7 @@ import socket
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 import trio
 
@@ -13,6 +14,7 @@ from mcpsup.chaos.plan import Plan
 from mcpsup.chaos.report import summarise
 from mcpsup.chaos.run import perform
 from mcpsup.chaos.throttle import Throttle
+from mcpsup.chaos.throttled_http import throttle_answers
 
 
 @pytest.mark.parametrize(("fault", "size", "seconds"), [("slice", 1, 0), ("slow", 64, 0.08)])
@@ -29,6 +31,26 @@ async def test_output_comes_in_pieces_and_whole_again_afterwards(
         assert trio.current_time() == pytest.approx(0.5 + seconds)
     assert b"".join(pieces) == data and max(map(len, pieces)) == size
     assert await throttle.take(bytearray(data)) == data
+
+
+async def test_an_answer_that_is_cancelled_halfway_leaves_no_reader_behind(autojump_clock):
+    ended, throttle = [], Throttle()
+
+    async def body():
+        try:
+            yield b"x" * 1000
+            await trio.sleep_forever()
+        finally:
+            ended.append(True)
+
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, content=body()))
+    async with httpx.AsyncClient(transport=transport) as http, trio.open_nursery() as nursery:
+        throttle_answers(http, throttle)
+        nursery.start_soon(throttle.inject, "slow", 1)
+        await trio.sleep(0.1)
+        with trio.move_on_after(0.1):
+            await http.get("http://127.0.0.1/")
+        assert ended
 
 
 async def test_no_call_fails_on_any_transport(bench, monkeypatch):

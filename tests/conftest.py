@@ -74,7 +74,7 @@ def refused_starts(request):
 def own_state(tmp_path, monkeypatch):
     """No test sees the user's logins, settings or proxies."""
     for name in list(os.environ):
-        if name.startswith("MCPSUP_") or name.lower().endswith("_proxy"):
+        if name.startswith(("MCPSUP_", "OTEL_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     # Or else each of some hundred commands would compile the package anew.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)

@@ -23,6 +23,7 @@ LAYERS = [
     {"control", "chaos"},
     {"sidecar", "library", "importer"},
     {"routing"},
+    {"telemetry"},
     {"supervision"},
     {"observe"},
     {"client"},

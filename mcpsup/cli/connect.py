@@ -1,6 +1,7 @@
 """`connect`, and the daemon that it starts."""
 
 import contextlib
+import os
 from collections.abc import AsyncIterator, Sequence
 from typing import Final
 
@@ -79,6 +80,10 @@ def connect(
                 nursery.cancel_scope.cancel()
 
         async with logged(log_level, log_format) as broadcast:
+            if any(name.startswith("OTEL_") for name in os.environ):
+                from mcpsup.control.otel.variables import can_export
+
+                can_export(broadcast)  # it is the daemon that exports, but nobody reads its stderr
             await serve_stdio(open_daemon, stop, NAME)
         return 0
 

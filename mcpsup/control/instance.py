@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import trio
 from msgspec import Struct, field
@@ -28,6 +28,9 @@ from mcpsup.supervision.send_rules import ServerPolicy
 from mcpsup.transports.local.environment import INSIDE
 from mcpsup.version import __version__
 
+if TYPE_CHECKING:
+    from mcpsup.control.otel.export import Export
+
 
 class Instance(Struct, frozen=True):
     """Opens a gateway together with its control socket, its log file and its config watcher."""
@@ -48,11 +51,13 @@ class Instance(Struct, frozen=True):
         os.environ[INSIDE] = f"{os.environ.get(INSIDE, '')} {key}".strip()
         log = log_file.LogFile(key, self.broadcast)
         policy = ServerPolicy(how_to_start=start_by_command)
+        export = _export(self.broadcast)
+        launcher = partial(export.around, self.open_launcher) if export else self.open_launcher
         async with open_plain_nursery() as outer:
             outer.start_soon(log.run)
             async with (
                 open_gateway(
-                    self.config, client, self.broadcast, None, self.open_launcher, policy
+                    self.config, client, self.broadcast, None, launcher, policy
                 ) as gateway,
                 open_plain_nursery() as nursery,
             ):
@@ -62,7 +67,8 @@ class Instance(Struct, frozen=True):
                 if self.config.files:
                     nursery.start_soon(follow_files, gateway, self.read)
                     await nursery.start(self._reload_on_request, gateway)
-                yield gateway
+                with export.tracing(gateway) if export else contextlib.nullcontext():
+                    yield gateway
                 nursery.cancel_scope.cancel()
 
     def _about(self, gateway: Gateway, client: Client | None) -> dict[str, object]:
@@ -86,6 +92,14 @@ class Instance(Struct, frozen=True):
             task_status.started()
             async for _ in requests:
                 await try_reload(gateway, self.read)
+
+
+def _export(broadcast: Broadcast) -> "Export | None":
+    if not any(name.startswith("OTEL_") for name in os.environ):
+        return None
+    from mcpsup.control.otel.export import start_export
+
+    return start_export(broadcast)
 
 
 async def _control(key: str, commands: Commands) -> None:

@@ -70,8 +70,17 @@ class Dependencies:
         }
         if differing & self.variables or (self.reads_folder and one.folder != other.folder):
             return False
+        if any(name.startswith("OTEL_") for name in differing) and _either_exports(one, other):
+            return False
         used = (server for name, server in self.servers.items() if only is None or name in only)
         return all(_is_same(server, one, other, differing) for server in used)
+
+
+def _either_exports(*origins: Origin) -> bool:
+    """A daemon sends all its spans one way, and one host's must not reach another's collector."""
+    from mcpsup.control.otel import variables
+
+    return any(variables.is_wanted(one.environment) for one in origins) and variables.has_sdk()
 
 
 def _is_a_hosts_file(config: Config) -> bool:

@@ -86,6 +86,7 @@ class Broadcast:
         self._closed = False
         self.has_debug_readers = False  # now, or once
         self.on_close: list[Callable[[], None]] = []  # for what ends when the events do
+        self.listeners: list[Callable[[Event], None]] = []  # called at once, and must not raise
 
     def subscribe(self, level: Level) -> EventStream:
         stream = EventStream(level)
@@ -98,6 +99,8 @@ class Broadcast:
     def publish(self, event: Event) -> None:
         for stream in self._streams.values():
             stream._put(event)
+        for listener in self.listeners:
+            listener(event)
 
     def close(self) -> None:
         self._closed = True

@@ -24,6 +24,7 @@ from mcpsup.transports.base import Launcher
 
 if TYPE_CHECKING:
     from mcpsup.supervision.trace.tracer import Tracer
+    from mcpsup.telemetry.client_requests import RequestTracer
 
 
 class Gateway:
@@ -39,6 +40,7 @@ class Gateway:
         self.lists = Lists(self.servers, context.cache, self.waits)
         self.calls = Router(dispatcher, broadcast)
         self.clients = self.calls.clients
+        self.request_tracer: RequestTracer | None = None  # if a sidecar exports spans
         self.commands = ServerCommands(dispatcher, dispatcher.changes, context.detached, self.waits)
         self._context = context
         self._tracer: Tracer | None = None

@@ -40,6 +40,7 @@ class Router:
         self._audit = dispatcher.audit
         self._rules = context.rules
         self.clients = ClientUpdates(dispatcher, self._in_order)
+        self.trace: Callable[[CallRequest, Reply], None] | None = None  # may give `call` spans
         self._broadcast = broadcast
         self._resolver = Resolver(self._table, context.policy)
         self._middleware = middleware.by_method(self._table, context.cache)
@@ -54,7 +55,10 @@ class Router:
 
     async def call(self, request: CallRequest, reply: Reply | None = None) -> Json:
         await trio.lowlevel.checkpoint_if_cancelled()
-        self.submit(request, reply := reply or Reply())
+        reply = reply or Reply()
+        if self.trace is not None:
+            self.trace(request, reply)
+        self.submit(request, reply)
         return await self.result(request, reply)
 
     def submit(self, request: CallRequest, reply: Reply) -> None:

@@ -1,7 +1,7 @@
 """One request from a client, open until it is answered or cancelled."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -12,6 +12,9 @@ from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Request
 from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.failures import as_error
+
+if TYPE_CHECKING:
+    from mcpsup.telemetry.client_requests import RequestSpan
 
 
 @attrs.define(eq=False)
@@ -27,6 +30,7 @@ class InboundRequest:
     on_end: Callable[[], None] | None = None
     open: bool = True
     audience: Audience | None = None  # as in `CallRequest`
+    span: "RequestSpan | None" = None  # if it is traced
     meta: Json = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:

@@ -109,6 +109,8 @@ class PendingCalls:
         self._pending_calls[pending.reply], inbound.on_cancel = pending, pending.reply.cancel
         if request.task is not None:
             pending.reply.follow_task(partial(self._on_task, pending))
+        if inbound.span is not None:
+            inbound.span.follow(request, pending.reply)
         self._router.submit(request, pending.reply)
 
     def _task_wanted(self, inbound: InboundRequest, stated: Json | None) -> Json | None:
@@ -261,6 +263,8 @@ class PendingCalls:
         if not is_same_call(inbound.request, pending.inbound.request):
             raise ServerError(messages.INVALID_PARAMS, "this requestState is for another request")
         self._unpark(pending)
+        if inbound.span is not None:
+            inbound.span.continue_from(pending.inbound.span)
         pending.inbound, inbound.on_cancel = inbound, pending.reply.cancel
         if pending.questions is not None:
             pending.questions.answer(inbound.request.params.get("inputResponses"))

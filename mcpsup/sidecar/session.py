@@ -45,6 +45,8 @@ class Session:
         self._listens = ListenRequests(view, client)
         self._to_client = ToClient(client, send, self._pending_calls, self._listens)
         self._questions = self._to_client.questions
+        tracer = view.gateway.request_tracer
+        self._spans = None if tracer is None else tracer.open_session(client, view.server)
         self._has_listed = False
         self._is_refusing = False
         self._closed = False
@@ -140,6 +142,8 @@ class Session:
         for inbound in list(self._requests.values()):
             inbound.cancel("the client has gone")
         self._questions.close()
+        if self._spans is not None:
+            self._spans.close()
         if not self._client.anonymous:
             self._pending_calls.cancel_all("the client has gone")
             self._view.tasks.forget(self._client)
@@ -157,6 +161,8 @@ class Session:
             InboundRequest(request, self.revision or LEGACY[0], self._view, send, end),
             False,
         )
+        if self._spans is not None:
+            inbound.span = self._spans.begin(inbound)
         try:
             if self._is_refusing and (self._closed or not self._is_served_in_drain(request)):
                 raise Closed

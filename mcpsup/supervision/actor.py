@@ -189,6 +189,10 @@ class Actor:
         return self._children.states
 
     @property
+    def states_by_role(self) -> dict[str | None, State]:
+        return {child.events.role: child.state for child in self._children}
+
+    @property
     def failed_replacement(self) -> Failure | None:
         """Why the latest `restart.overlap` has left a process as it was, if it has."""
         return next(filter(None, (pool.overlap.failure for pool in self._children.pools)), None)

@@ -177,6 +177,8 @@ class CallQueue:
             self._end(call, refusal)
             return
         exchange = sent.running[call] = self._exchanges.new(call, sent.connection)
+        if call.reply.spans is not None:
+            call.reply.spans.on_send(exchange, sent.connection)
         if call.task is not None:
             sent.connection.resume(exchange)
             return
@@ -297,6 +299,8 @@ class CallQueue:
         if error.kind == "bad_reply":
             self._end(call, call_failures.bad_reply(server, str(error)))
         elif error.kind == "outcome_unknown" and exchange.task is None:
+            if call.reply.spans is not None:  # not with the error's text, which quotes the server
+                call.reply.spans.on_cut_off("the request ended without an answer", delivered=True)
             call.not_before = trio.current_time() + error.retry_after
             is_late = call.not_before >= call.timeout.deadline
             if is_late or not self._resends(call, exchange, delivered=True):
@@ -395,6 +399,8 @@ class CallQueue:
         for call, exchange in sent.running.items():
             if delivered := sent.connection.was_read(exchange):
                 self._note_use(call, sent)
+            if call.reply.spans is not None:
+                call.reply.spans.on_cut_off(failure.cause, delivered=delivered)
             if self._resends(call, exchange, delivered=delivered):
                 resent.append(call)
             else:

@@ -1,5 +1,7 @@
 """A server's question on its way to a client, from the moment it comes until it is answered."""
 
+from contextlib import nullcontext
+
 import trio
 
 from mcpsup.client.exchange import Exchange
@@ -36,7 +38,11 @@ class InputRequest:
         """Raises ServerError if there is none."""
         if isinstance(client := await self._decision.receive(), ServerError):
             raise client
-        with self._scope:
+        question, spans = self.question, self.calls[0].reply.spans if len(self.calls) == 1 else None
+        with (
+            self._scope,
+            spans.asking(question.method, question.params) if spans else nullcontext(),
+        ):
             await trio.lowlevel.checkpoint_if_cancelled()
             if self._is_for_its_call and (ask := self.calls[0].reply.asker):
                 return await ask(self.question)

@@ -1,12 +1,15 @@
 """The one-shot slot in which a caller gets the outcome of its request."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Final
+from contextlib import AbstractContextManager
+from typing import Any, Final, Protocol
 
 import trio
 from msgspec import Struct
 
 from mcpsup.catalog.resource_cache import Read
+from mcpsup.client.connection import Connection
+from mcpsup.client.exchange import Exchange
 from mcpsup.client.server_task import ServerTask
 from mcpsup.errors import CallFailed, Closed, Declined, Error, NotFound, ServerError
 from mcpsup.protocol.codec import Json
@@ -37,6 +40,24 @@ class Restored(Struct, frozen=True):
 _NOTHING_RESTORED: Final = Restored()
 
 
+class Spans(Protocol):
+    """What `telemetry/` is told of a call that it traces. None of these raises."""
+
+    def on_send(self, exchange: Exchange, connection: Connection) -> None:
+        """An attempt is about to be sent. This may give the exchange other `params`."""
+
+    def on_cut_off(self, cause: str, *, delivered: bool) -> None:
+        """The attempt will get no answer."""
+
+    def on_join(self, running: "Reply") -> None:
+        """It waits for the outcome of its idempotency key's call."""
+
+    def asking(self, method: str, params: Json) -> AbstractContextManager[object]:
+        """For as long as a question of the server's is open."""
+
+    def on_end(self) -> None: ...
+
+
 class Reply:
     """A future for one call's outcome. The caller waits or cancels, and the call's holder sets it.
 
@@ -55,6 +76,7 @@ class Reply:
         "restored",
         "route",
         "shares_attempt",
+        "spans",
     )
 
     def __init__(self, on_done: Callable[[], None] | None = None) -> None:
@@ -64,6 +86,7 @@ class Reply:
         self._on_cancel: Callable[[str], object] | None = None
         self.outcome: Outcome | None = None
         self.route: Route | None = None
+        self.spans: Spans | None = None  # while it is traced
         self.attempts = 0  # how often it has been sent to a worker
         self.asked = False  # the server asked for input, on which the result may depend
         self.restarted = False  # the caller must be told that the server has restarted
@@ -170,5 +193,7 @@ class Reply:
             self.outcome, self.restarted = outcome, restarted
             on_done = self._on_done
             self._on_done = self._on_progress = self._on_task = self._on_cancel = None
+            if self.spans is not None:
+                self.spans.on_end()
             if on_done is not None:
                 on_done()

@@ -12,6 +12,7 @@ from typing import Any, Final, Generic, TypeVar
 import trio
 
 from mcpsup.errors import Closed, Error
+from mcpsup.library.host_tracing import in_current_span
 from mcpsup.nurseries import open_plain_nursery
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class TrioThread(Generic[T]):
     def submit(self, function: Callable[[], Awaitable[R]]) -> Future[R]:
         """Run an async function over there. Cancelling the future cancels it."""
         future: Future[R] = Future()
-        scope = trio.CancelScope()
+        scope, function = trio.CancelScope(), in_current_span(function)
 
         async def job() -> None:
             try:

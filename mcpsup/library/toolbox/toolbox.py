@@ -227,7 +227,10 @@ class Toolbox:
         )
 
     def _record(self, request: CallRequest, outcome: Json | Error) -> None:
-        (reply := Reply()).set(outcome)
+        reply = Reply()
+        if self._gateway.calls.trace is not None:
+            self._gateway.calls.trace(request, reply)
+        reply.set(outcome)
         self._gateway.calls.announce(request)
         self._gateway.calls.record(request, reply)
 

@@ -77,6 +77,8 @@ class RunningCall(Reply):
             reply.shares_attempt = True
             reply.set(CallFailed("timeout", config.name, f"{message} Retry later."))
             return
+        if reply.spans is not None:
+            reply.spans.on_join(self)
         self._callers.append(caller := _Caller(request, reply, None))
         reply.claim(lambda reason: self._on_leaving(caller, reason))
         self._deadlines.discard(self._unattended_timer)

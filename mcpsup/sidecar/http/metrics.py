@@ -1,6 +1,7 @@
 """`/metrics`, for Prometheus."""
 
 import itertools
+import zlib
 from collections.abc import Iterator
 from typing import Final
 
@@ -24,6 +25,13 @@ def render(gateway: Gateway) -> bytes:
     return generate_latest(registry)
 
 
+def _label(server: str) -> str:
+    """Two names may look the same once printable, and Prometheus would drop one's series."""
+    if (shown := printable(server)) == server:
+        return server
+    return f"{shown} ({zlib.crc32(ascii(server).encode()):08x})"
+
+
 @attrs.frozen(eq=False)
 class _ServerCollector(Collector):
     gateway: Gateway
@@ -38,7 +46,7 @@ class _ServerCollector(Collector):
         queue = GaugeMetricFamily("mcpsup_queue_depth", "Calls that wait.", labels=by)
         actors, bounds = self.gateway.servers.actors, [*map(str, map(float, BUCKETS)), "+Inf"]
         for name, status in self.gateway.servers.status().items():
-            server, stats = [printable(name)], actors[name].stats
+            server, stats = [_label(name)], actors[name].stats
             restarts.add_metric(server, status.restarts)
             running.add_metric(server, status.running)
             queue.add_metric(server, status.waiting)

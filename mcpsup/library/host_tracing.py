@@ -67,7 +67,7 @@ class HostTracing:
 
 def in_current_span(function: Callable[[], Awaitable[R]]) -> Callable[[], Awaitable[R]]:
     """For a function that will run as a task of its own on another thread."""
-    if _API not in sys.modules:
+    if sys.modules.get(_API) is None:
         return function
     from opentelemetry import context
 

@@ -12,7 +12,7 @@ from mcpsup.config.load import ConfigSource, load_config
 from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, FailureKind
 from mcpsup.library.callbacks import CallbackRunner, OnEvent, OnQuestion, relay_events
-from mcpsup.library.host_tracing import HostTracing
+from mcpsup.library.host_spans import HostSpans
 from mcpsup.library.starting import OnStart, for_the_core
 from mcpsup.library.supervisor import Supervisor
 from mcpsup.nurseries import open_plain_nursery
@@ -77,7 +77,7 @@ async def open_supervisor(
         open_gateway(loaded, client, broadcast, folder, policy=policy) as gateway,
         open_plain_nursery() as nursery,
     ):
-        HostTracing(gateway).attach()
+        HostSpans(gateway).attach()
         if watch:
             nursery.start_soon(follow_files, gateway)
         if strict:

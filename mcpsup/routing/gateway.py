@@ -24,7 +24,7 @@ from mcpsup.transports.base import Launcher
 
 if TYPE_CHECKING:
     from mcpsup.supervision.trace.tracer import Tracer
-    from mcpsup.telemetry.client_requests import RequestTracer
+    from mcpsup.telemetry.client_requests import ClientSpans
 
 
 class Gateway:
@@ -40,7 +40,7 @@ class Gateway:
         self.lists = Lists(self.servers, context.cache, self.waits)
         self.calls = Router(dispatcher, broadcast)
         self.clients = self.calls.clients
-        self.request_tracer: RequestTracer | None = None  # if a sidecar exports spans
+        self.client_spans: ClientSpans | None = None  # if a sidecar exports spans
         self.commands = ServerCommands(dispatcher, dispatcher.changes, context.detached, self.waits)
         self._context = context
         self._tracer: Tracer | None = None

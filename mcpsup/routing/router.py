@@ -40,7 +40,7 @@ class Router:
         self._audit = dispatcher.audit
         self._rules = context.rules
         self.clients = ClientUpdates(dispatcher, self._in_order)
-        self.trace: Callable[[CallRequest, Reply], None] | None = None  # may give `call` spans
+        self.add_spans: Callable[[CallRequest, Reply], None] | None = None  # to a `call`
         self._broadcast = broadcast
         self._resolver = Resolver(self._table, context.policy)
         self._middleware = middleware.by_method(self._table, context.cache)
@@ -56,8 +56,8 @@ class Router:
     async def call(self, request: CallRequest, reply: Reply | None = None) -> Json:
         await trio.lowlevel.checkpoint_if_cancelled()
         reply = reply or Reply()
-        if self.trace is not None:
-            self.trace(request, reply)
+        if self.add_spans is not None:
+            self.add_spans(request, reply)
         self.submit(request, reply)
         return await self.result(request, reply)
 

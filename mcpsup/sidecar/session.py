@@ -45,7 +45,7 @@ class Session:
         self._listens = ListenRequests(view, client)
         self._to_client = ToClient(client, send, self._pending_calls, self._listens)
         self._questions = self._to_client.questions
-        tracer = view.gateway.request_tracer
+        tracer = view.gateway.client_spans
         self._spans = None if tracer is None else tracer.open_session(client, view.server)
         self._has_listed = False
         self._is_refusing = False

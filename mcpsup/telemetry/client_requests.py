@@ -23,7 +23,7 @@ from mcpsup.telemetry import conventions, propagation
 from mcpsup.telemetry.call_spans import GatewayCallSpans
 from mcpsup.telemetry.conventions import Attributes, Operation, text
 from mcpsup.telemetry.recorder import contained
-from mcpsup.telemetry.tracing import Tracing
+from mcpsup.telemetry.supervisor_spans import SupervisorSpans
 
 
 class Inbound(Protocol):
@@ -48,10 +48,10 @@ _STDIO: Final = _Carrier(conventions.PIPE, {}, Context())
 _carrier: Final = contextvars.ContextVar("carrier", default=_STDIO)
 
 
-class RequestTracer:
+class ClientSpans:
     """Gives each session of a sidecar the means to trace its requests."""
 
-    def __init__(self, tracing: Tracing) -> None:
+    def __init__(self, tracing: SupervisorSpans) -> None:
         self.recorder = tracing.recorder
         self.starts = tracing.starts
         self.sessions: set[SessionSpans] = set()
@@ -82,7 +82,7 @@ class RequestTracer:
 class SessionSpans:
     """Begins the spans of one client's requests, and times its session."""
 
-    def __init__(self, tracer: RequestTracer, client: Client, server: str | None) -> None:
+    def __init__(self, tracer: ClientSpans, client: Client, server: str | None) -> None:
         self.recorder = tracer.recorder
         self.tracer = tracer
         self.client = client

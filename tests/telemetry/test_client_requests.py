@@ -6,8 +6,8 @@ import pytest
 import trio
 from opentelemetry.trace import NoOpTracerProvider, SpanKind
 
-from mcpsup.telemetry.client_requests import RequestTracer
-from mcpsup.telemetry.tracing import Tracing
+from mcpsup.telemetry.client_requests import ClientSpans
+from mcpsup.telemetry.supervisor_spans import SupervisorSpans
 from tests.support.collector import TRACEPARENT
 from tests.support.memory import MODERN, Server, asking
 from tests.support.sessions import LEGACY, share
@@ -18,7 +18,7 @@ from tests.support.tasks import EXTENSION, TaskServer
 async def traced(provider, server, revision=LEGACY, only=None, **options):
     async with share(server, only) as join:
         gateway = (await join(revision, **options)).gateway
-        gateway.request_tracer = RequestTracer(Tracing(gateway.servers, pytest.fail, provider))
+        gateway.client_spans = ClientSpans(SupervisorSpans(gateway.servers, pytest.fail, provider))
         yield await join(revision, **options)
 
 

@@ -76,14 +76,14 @@ class Export:
         from opentelemetry.metrics import NoOpMeterProvider
         from opentelemetry.trace import NoOpTracerProvider
 
-        from mcpsup.telemetry.client_requests import RequestTracer
-        from mcpsup.telemetry.tracing import Tracing
+        from mcpsup.telemetry.client_requests import ClientSpans
+        from mcpsup.telemetry.supervisor_spans import SupervisorSpans
 
         tracers, meters = self._tracers or NoOpTracerProvider(), self._meters or NoOpMeterProvider()
-        tracing = Tracing(gateway.servers, gateway.warn, tracers, meters)
-        gateway.calls.trace = tracing.on_call
+        tracing = SupervisorSpans(gateway.servers, gateway.warn, tracers, meters)
+        gateway.calls.add_spans = tracing.on_call
         gateway.broadcast.listeners.append(tracing.on_event)
-        gateway.request_tracer = requests = RequestTracer(tracing)
+        gateway.client_spans = requests = ClientSpans(tracing)
         try:
             yield
         finally:

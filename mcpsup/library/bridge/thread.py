@@ -12,7 +12,7 @@ from typing import Any, Final, Generic, TypeVar
 import trio
 
 from mcpsup.errors import Closed, Error
-from mcpsup.library.host_tracing import in_current_span
+from mcpsup.library.host_spans import in_current_span
 from mcpsup.nurseries import open_plain_nursery
 
 T = TypeVar("T")

@@ -228,8 +228,8 @@ class Toolbox:
 
     def _record(self, request: CallRequest, outcome: Json | Error) -> None:
         reply = Reply()
-        if self._gateway.calls.trace is not None:
-            self._gateway.calls.trace(request, reply)
+        if self._gateway.calls.add_spans is not None:
+            self._gateway.calls.add_spans(request, reply)
         reply.set(outcome)
         self._gateway.calls.announce(request)
         self._gateway.calls.record(request, reply)

@@ -41,8 +41,8 @@ async def route(app: HttpApp, connection: HttpConnection, head: RequestHead) -> 
     if found[1] and unquote(found[1]) not in app.gateway.servers.actors:
         raise RequestRefused(404, "there is no server of that name")
     view = app.view(unquote(found[1])) if found[1] else app.main
-    if app.gateway.request_tracer is not None:
-        app.gateway.request_tracer.note_http(connection.stream, head.headers)
+    if app.gateway.client_spans is not None:
+        app.gateway.client_spans.note_http(connection.stream, head.headers)
     if found[2] == "sse":
         await sse.serve(app, view, connection, head)
     elif head.headers.get("upgrade", "").lower() == "websocket":

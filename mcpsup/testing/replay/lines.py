@@ -11,11 +11,11 @@ from typing import Final
 from msgspec import Struct
 
 from mcpsup.errors import ConfigError
+from mcpsup.observe.trace.recording import VERSION
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json, kind_of
 from mcpsup.protocol.messages import Malformed, Notification, Request, Response
 
-VERSION: Final = 1
 MAX_SIZE: Final = 256 * 2**20
 
 HOW_TO_RECORD: Final = "Record with `mcpsup trace -o FILE`."

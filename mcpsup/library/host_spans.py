@@ -1,4 +1,4 @@
-"""Tracing with the host's own OpenTelemetry provider, from whenever it has one.
+"""Making spans with the host's own OpenTelemetry provider, from whenever it has one.
 
 Nothing is imported before that. An installed or even imported API is no sign of being wanted,
 since the official MCP SDK brings it along.
@@ -14,23 +14,23 @@ from mcpsup.supervision.reply import Reply
 from mcpsup.supervision.request import CallRequest
 
 if TYPE_CHECKING:
-    from mcpsup.telemetry.tracing import Tracing
+    from mcpsup.telemetry.supervisor_spans import SupervisorSpans
 
 R = TypeVar("R")
 
 _API: Final = "opentelemetry.trace"
 
 
-class HostTracing:
+class HostSpans:
     """Passes a gateway's calls and events on to `telemetry/`, if the host has a provider."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._provider: object = None  # as last seen
-        self._tracing: Tracing | None = None
+        self._tracing: SupervisorSpans | None = None
 
     def attach(self) -> None:
-        self._gateway.calls.trace = self._on_call
+        self._gateway.calls.add_spans = self._on_call
         self._gateway.broadcast.listeners.append(self._on_event)
         if _API in sys.modules:
             self._current()  # now, so that the first starts have spans
@@ -43,7 +43,7 @@ class HostTracing:
         if _API in sys.modules and (tracing := self._current()):
             tracing.on_event(event)
 
-    def _current(self) -> "Tracing | None":
+    def _current(self) -> "SupervisorSpans | None":
         api = sys.modules[_API]
         try:
             provider = api.get_tracer_provider()
@@ -55,11 +55,11 @@ class HostTracing:
                 self._tracing = self._begin()
         return self._tracing
 
-    def _begin(self) -> "Tracing | None":
+    def _begin(self) -> "SupervisorSpans | None":
         try:
-            from mcpsup.telemetry.tracing import Tracing
+            from mcpsup.telemetry.supervisor_spans import SupervisorSpans
 
-            return Tracing(self._gateway.servers, self._gateway.warn)
+            return SupervisorSpans(self._gateway.servers, self._gateway.warn)
         except Exception as error:  # such as a misspelt OTEL_PROPAGATORS
             self._gateway.warn(None, f"OpenTelemetry: mcpsup makes no spans: {error}")
             return None

@@ -1,4 +1,4 @@
-"""The tracing of one supervisor, and of the calls that are made on it from Python."""
+"""The spans of one supervisor's starts, and of the calls that are made on it from Python."""
 
 import time
 
@@ -20,7 +20,7 @@ from mcpsup.telemetry.recorder import Recorder, Warn, contained
 from mcpsup.telemetry.server_starts import ServerStarts
 
 
-class Tracing:
+class SupervisorSpans:
     """Takes a gateway's events and direct calls. Without providers, it uses the global ones."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Tracing:
 class _DirectCallSpans(CallSpans):
     """Of a call from Python. They are children of the current span, or of the one in `meta`."""
 
-    def __init__(self, tracing: Tracing, request: CallRequest, reply: Reply) -> None:
+    def __init__(self, tracing: SupervisorSpans, request: CallRequest, reply: Reply) -> None:
         # One of the toolbox's own tools is announced only when it has run.
         self._began = time.time_ns() - int((trio.current_time() - request.created) * 1e9)
         current = context.get_current()

@@ -26,6 +26,7 @@ class InstanceClient:
     """Sends control commands to one running instance, over its socket."""
 
     path: Path
+    is_exact: bool = False  # decimals in what it sends stay raw, and so keep their digits
 
     @property
     def key(self) -> str:
@@ -52,7 +53,7 @@ class InstanceClient:
             raise Gone(f"the mcpsup with pid {self.pid} cannot be reached: {error}") from None
         with contextlib.closing(channel):
             await channel.send({"command": command, **fields})
-            while (reply := await channel.receive()) and "item" in reply:
+            while (reply := await channel.receive(exact=self.is_exact)) and "item" in reply:
                 on_item(reply["item"])
             if not reply:
                 raise Gone(f"the mcpsup with pid {self.pid} ended before it was done")
@@ -63,7 +64,11 @@ class InstanceClient:
             return dict(reply["result"])
 
 
-async def running() -> list[InstanceClient]:
+def socket_paths() -> list[Path]:
+    """Those of this account's instances, and those that killed ones have left behind."""
     folders = filter(is_private, sockets.folders())
-    paths = [path for folder in folders for path in folder.glob("*-[0-9]*-*.sock")]
-    return [InstanceClient(path) for path in await local_sockets.sweep(paths)]
+    return [path for folder in folders for path in folder.glob("*-[0-9]*-*.sock")]
+
+
+async def running() -> list[InstanceClient]:
+    return [InstanceClient(path) for path in await local_sockets.sweep(socket_paths())]

@@ -96,8 +96,30 @@ class Commands(Struct, frozen=True):
             case "tools" | "call":
                 return await self._use(request, channel)
             case _:
-                raise Error("the running mcpsup is of another version, and lacks this command")
+                return await self._for_console(request, channel)
         return {}
+
+    async def _for_console(self, request: Json, channel: Channel) -> Json:
+        from mcpsup.control import server_use, server_views
+
+        gateway = self.gateway
+        match request.get("command"):
+            case "vitals":
+                servers = await server_views.vitals(gateway, self.log)
+                return {"instance": self.about(), "servers": servers}
+            case "history":
+                return server_views.history(gateway, self.log, request["server"])
+            case "catalog":
+                return server_views.catalog(gateway, request["server"], request["kind"])
+            case "definition":
+                return server_views.definition(
+                    gateway, request["server"], request["kind"], request["key"]
+                )
+            case "use":
+                return await server_use.use(gateway, request, channel)
+            case "login":
+                return await server_use.login(gateway, request["server"], channel)
+        raise Error("the running mcpsup is of another version, and lacks this command")
 
     async def _end_process(self, request: Json, channel: Channel) -> None:
         server, now = request["server"], bool(request.get("now"))

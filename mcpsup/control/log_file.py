@@ -5,15 +5,23 @@ import heapq
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Reversible
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal
 
 import trio
 
 from mcpsup import storage
 from mcpsup.appender import Appender
-from mcpsup.observe.events import Event, EventsDropped, ServerOutput, Warned
+from mcpsup.observe.events import (
+    Event,
+    EventsDropped,
+    ServerEnded,
+    ServerHung,
+    ServerOutput,
+    StateChanged,
+    Warned,
+)
 from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object, is_number
@@ -22,8 +30,11 @@ from mcpsup.text import printable_lines
 ROTATE_AT: Final = 2 * 2**20
 VERSION: Final = 1
 FAILURE: Final = "instance_failed"  # the event that says why a process could not serve
-_KEPT: Final = 200  # for each server, of its output and of its other events
-_MAX_RINGS: Final = 2048
+_KEPT: Final = 200  # for each server, of each sort of event
+_MAX_RINGS: Final = 3 * 1024
+
+# Each has a ring of its own, so that neither output nor failed calls can push a crash out.
+Sort = Literal["output", "lifecycle", "other"]
 
 
 def file_of(key: str) -> Path:
@@ -47,10 +58,16 @@ def as_record(event: Event) -> Json:
     }
 
 
+def _sort_of(event: Event) -> Sort:
+    if isinstance(event, ServerOutput):
+        return "output"
+    return "lifecycle" if isinstance(event, StateChanged | ServerEnded | ServerHung) else "other"
+
+
 class LogFile:
     def __init__(self, key: str, broadcast: Broadcast) -> None:
         self._events = broadcast.subscribe("info")
-        self._rings: dict[tuple[str | None, bool], deque[Event]] = {}
+        self._rings: dict[tuple[str | None, Sort], deque[Event]] = {}
         self._file = Appender(
             file_of(key),
             lambda trouble: broadcast.publish(Warned(server=None, message=f"the log {trouble}")),
@@ -71,14 +88,18 @@ class LogFile:
     def latest(self, server: str | None, number: int, *, output: bool = True) -> list[Json]:
         rings = [
             ring
-            for (name, is_output), ring in self._rings.items()
-            if server in (None, name) and (output or not is_output)
+            for (name, sort), ring in self._rings.items()
+            if server in (None, name) and (output or sort != "output")
         ]
         events = deque(heapq.merge(*rings, key=lambda event: event.time), number)
         return list(map(as_record, events))
 
+    def kept(self, server: str, sort: Sort) -> Reversible[Event]:
+        """One server's latest events of one sort, the oldest first."""
+        return self._rings.get((server, sort), ())
+
     def _keep(self, event: Event) -> None:
-        key = event.server, isinstance(event, ServerOutput)
+        key = event.server, _sort_of(event)
         self._rings.setdefault(key, deque(maxlen=_KEPT)).append(event)
         if len(self._rings) > _MAX_RINGS:
             del self._rings[next(iter(self._rings))]

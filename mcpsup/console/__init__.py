@@ -1,0 +1,1 @@
+"""The web console: a process of its own, which reaches instances over their control sockets."""

@@ -15,6 +15,14 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
+def host_and_port(text: str) -> tuple[str, int]:
+    """Read a `--listen` value."""
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
+        raise ValueError("expected PORT or HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
 def as_http(url: str) -> str:
     """A WebSocket's URL is that of the HTTP request which opens it."""
     return f"http{url[2:]}" if url.lower().startswith("ws") else url

@@ -19,6 +19,7 @@ _MODULES: Final = {
     "status": "status top",
     "control": "logs start stop restart reload shutdown",
     "trace": "trace",
+    "ui": "ui",
     "importing": "import",
     "trust": "trust",
     "login": "login logout",

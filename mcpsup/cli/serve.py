@@ -9,7 +9,7 @@ import attrs
 import click
 import trio
 
-from mcpsup.addresses import is_url, name_for, origin
+from mcpsup.addresses import host_and_port, is_url, name_for, origin
 from mcpsup.cli.config_options import (
     config_options,
     load,
@@ -28,13 +28,6 @@ from mcpsup.config.values import duration, fold
 from mcpsup.config.variables import literal
 from mcpsup.errors import ConfigError
 from mcpsup.observe.events import Level
-
-
-def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
-        raise ValueError("expected PORT or HOST:PORT")
-    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def _host(text: str) -> str:
@@ -62,7 +55,7 @@ _TOP_LEVEL: Final = ("startupwait", "roots", "auditlog", "resourcecache", "saved
 _serving_options: Final = options(
     click.option(
         "--listen",
-        type=_address,
+        type=host_and_port,
         metavar="[HOST:]PORT",
         help="Serve on HTTP and WebSocket, not stdio. Beyond loopback, this needs MCPSUP_TOKEN.",
     ),

@@ -1,5 +1,6 @@
 """What the page asks for. A GET only reads. Whatever acts, or starts a trace, is a POST."""
 
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Final, Literal, TypeVar
@@ -145,22 +146,26 @@ class Api(Struct, frozen=True):
     async def traffic(self, request: Request) -> Json:
         query, exchanges = await _body(request, _TrafficQuery), self.traces.exchanges
         await self.instances.note_page()
-        chosen = [one for one in self.instances.all() if query.instance in (None, one.id)]
+        chosen = [
+            one.client for one in self.instances.all() if query.instance in (None, one.client.id)
+        ]
         traces = [self.traces.renew(one, query.server) for one in chosen]
         with trio.move_on_after(_TRAFFIC_HOLD):
-            await trio.sleep(0 if query.version < 0 else _TRAFFIC_PACE)
+            await trio.sleep(_TRAFFIC_PACE / 4 if query.version < 0 else _TRAFFIC_PACE)
             while exchanges.version == query.version:
                 await trio.sleep(_TRAFFIC_PACE)
         return {
             "version": exchanges.version,
             "rows": exchanges.rows(query),
             "dropped": exchanges.dropped,
-            "is_live": any(one.is_live for one in traces),
+            "is_live": any(one.covers(query.server) for one in traces),
             "problems": sorted({one.problem for one in traces if one.problem}),
         }
 
     async def exchange(self, request: Request) -> Json:
-        return self.traces.exchanges.get(request.path_params["id"]).detail()
+        exchange = self.traces.exchanges.get(request.path_params["id"])
+        hosts = (one.about for one in self.instances.all() if one.client.id == exchange.instance)
+        return exchange.detail() | {"host": next(hosts, None)}
 
     async def clear_traffic(self, request: Request) -> Json:
         self.traces.exchanges.clear(await _body(request, Selection))
@@ -217,10 +222,11 @@ def _query(request: Request, shape: type[T]) -> T:
 
 async def _body(request: Request, shape: type[T]) -> T:
     body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > MAX_BODY:
-            raise ConfigError(f"The console sends at most {megabytes(MAX_BODY)} at once.")
+    async with contextlib.aclosing(request.stream()) as pieces:
+        async for piece in pieces:
+            body += piece
+            if len(body) > MAX_BODY:
+                raise ConfigError(f"The console sends at most {megabytes(MAX_BODY)} at once.")
     try:
         return msgspec.json.decode(body, type=shape)
     except (ValueError, RecursionError) as error:

@@ -23,14 +23,14 @@ _MEDIA: Final = re.compile(
 _BASE64: Final = re.compile(r"[A-Za-z0-9+/\r\n]*+={0,2}\s*")
 
 
-def of_json(data: bytes) -> Json:
-    """The start of some JSON, indented. Its numbers keep their digits."""
-    size = len(data)
+def of_json(data: bytes, whole_size: int | None = None) -> Json:
+    """The start of some JSON, indented. With `whole_size`, the data is itself only a start."""
+    size = whole_size or len(data)
     if size <= _WORTH_INDENTING:
-        with contextlib.suppress(msgspec.DecodeError):  # such as for half a surrogate pair
+        with contextlib.suppress(msgspec.DecodeError):
             data = msgspec.json.format(data)
     text = data[:MAX_TEXT].decode(errors="ignore")
-    return {"text": text, "size": size, "is_cut": len(data) > MAX_TEXT}
+    return {"text": text, "size": size, "is_cut": bool(whole_size) or len(data) > MAX_TEXT}
 
 
 def of_answer(data: bytes) -> Json:

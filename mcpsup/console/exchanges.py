@@ -1,14 +1,15 @@
 """The traffic that the console has seen: trace lines, with each request paired to its answer."""
 
 import itertools
+import re
 from collections import OrderedDict
-from collections.abc import Iterator
 from typing import Any, Final, Literal
 
 from msgspec import Struct
 
 from mcpsup.auth.masking import MASK
 from mcpsup.console import excerpts
+from mcpsup.control.trace_client import Traced
 from mcpsup.errors import NotFound
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
@@ -20,6 +21,9 @@ MAX_ROWS: Final = 200  # that a page is sent at once
 _OVERHEAD: Final = 1024  # bytes that an exchange takes beside its messages
 _MAX_LABEL: Final = 200
 _REPEATABLE: Final = ("tools/call", "resources/read", "prompts/get")
+# In the preview of a message that the trace has shortened.
+_TARGET: Final = re.compile(r'"params":\{"(?:name|uri)":"([^"\\]{1,200})"')
+_ERROR: Final = re.compile(r'\{"jsonrpc":"2.0","id":[^,]+,"error":')
 
 Status = Literal["pending", "ok", "error", "cancelled", "unanswered", "notification"]
 # The instance, the server, the connection, who asked, and the request's id as JSON.
@@ -28,15 +32,14 @@ _Key = tuple[str, str, object, str, bytes]
 
 class Message(Struct, frozen=True):
     data: bytes
-    whole_size: int | None  # set if the trace has shortened it
+    whole_size: int | None  # set if the trace has shortened it, and `data` is only its start
 
     @property
     def size(self) -> int:
         return self.whole_size or len(self.data)
 
     def excerpt(self) -> Json:
-        shown = excerpts.of_json(self.data)
-        return shown | {"size": self.size, "is_cut": shown["is_cut"] or bool(self.whole_size)}
+        return excerpts.of_json(self.data, self.whole_size)
 
 
 class Exchange(Struct):
@@ -51,6 +54,7 @@ class Exchange(Struct):
     request: Message | None = None
     answer: Message | None = None
     duration: float | None = None
+    cause: str = ""  # why it has no answer
 
     @property
     def instance(self) -> str:
@@ -64,6 +68,11 @@ class Exchange(Struct):
     def cost(self) -> int:
         bodies = sum(len(one.data) for one in (self.request, self.answer) if one)
         return _OVERHEAD + bodies + len(self.key[-1])
+
+    def give_up(self, cause: str) -> None:
+        """No answer is expected any more. One that comes all the same is still paired."""
+        if self.status == "pending":
+            self.status, self.cause = "unanswered", _label(cause)
 
     def row(self) -> Json:
         return {
@@ -88,6 +97,7 @@ class Exchange(Struct):
             "request": self.request and self.request.excerpt(),
             "answer": answer and answer.excerpt(),
             "result": result and excerpts.of_answer(codec.encode(result)),
+            "cause": self.cause,
             "again": self._again(),
         }
 
@@ -135,27 +145,56 @@ class Exchanges:
         self._ids = itertools.count(1)
         self._size = 0
 
-    def add(self, instance: str, line: Json) -> None:
+    def add(self, instance: str, traced: Traced) -> None:
         self.version += 1
+        if isinstance(traced, bytes):
+            self._add_line(instance, as_object(codec.read(traced, mend_halves=True)[0]))
+        elif "server" in traced:
+            self._add_note(instance, traced)
+        while self._size > MAX_BYTES:
+            self._forget(self._by_id.popitem(last=False)[1])
+
+    def note_end_of_trace(self, instance: str) -> None:
+        self.version += 1
+        self._give_up((instance,), "the trace ended first")
+
+    def _add_line(self, instance: str, line: Json) -> None:
         self.dropped += line.get("dropped", 0)
-        if not (body := as_object(line.get("message"))):
-            return
-        message = Message(codec.encode(body), line.get("size"))
-        time, asker = codec.as_number(line["time"]) or 0, line["direction"]
+        body, time = as_object(line["message"]), codec.as_number(line["time"]) or 0
+        data = body["preview"].encode() if "size" in line else codec.encode(line["message"])
+        message, asker = Message(data, line.get("size")), line["direction"]
         if "method" not in body:
             asker = "sent" if asker == "received" else "received"
-        place = (instance, line["server"], line.get("connection"), asker)
-        key = (*place, codec.encode(body.get("id")))
+        key = (instance, line["server"], line["connection"], asker, codec.encode(body.get("id")))
         if "method" in body:
             self._add_request(key, time, body, message)
         else:
             self._add_answer(key, time, body, message)
-        while self._size > MAX_BYTES:
-            self._forget(self._by_id.popitem(last=False)[1])
+
+    def _add_note(self, instance: str, note: Json) -> None:
+        place = (instance, note["server"], note["connection"])
+        key = (*place, "sent", codec.encode(note.get("id")))
+        if note["event"] == "ended":
+            self._give_up(place, note["cause"])
+        elif note["event"] == "unanswered" and key in self._open:
+            self._open[key].give_up(note["cause"])
+        elif note["event"] == "open" and key in self._open:  # known from an earlier trace
+            self._open[key].status = "pending"
+        elif note["event"] == "open":
+            began, id = note["time"] - note["age"], next(self._ids)
+            waiting = Exchange(id, key, began, note["method"], note["tool"], "pending")
+            self._open[key] = self._keep(waiting)
+
+    def _give_up(self, place: tuple[object, ...], cause: str) -> None:
+        for key, exchange in self._open.items():
+            if key[: len(place)] == place:
+                exchange.give_up(cause)
 
     def _add_request(self, key: _Key, time: float, body: Json, message: Message) -> None:
         params, method = as_object(body.get("params")), _label(body["method"])
         target = _label(params.get("name") or params.get("uri"))
+        if message.whole_size and (found := _TARGET.search(body["preview"], 0, 2 * _MAX_LABEL)):
+            target = found[1]
         status: Status = "pending" if "id" in body else "notification"
         exchange = self._keep(Exchange(next(self._ids), key, time, method, target, status, message))
         if status == "pending":
@@ -171,6 +210,7 @@ class Exchanges:
         else:
             exchange = self._keep(Exchange(next(self._ids), key, time, "", "", "ok"))
         is_error = "error" in body or as_object(body.get("result")).get("isError") is True
+        is_error |= bool(message.whole_size and _ERROR.match(body["preview"]))
         exchange.answer, exchange.status = message, "error" if is_error else "ok"
         self._size += len(message.data)
 
@@ -183,15 +223,6 @@ class Exchanges:
         self._size -= exchange.cost
         if self._open.get(exchange.key) is exchange:
             del self._open[exchange.key]
-
-    def pending(self, instance: str) -> Iterator[Exchange]:
-        ours = (one for one in self._open.values() if one.instance == instance)
-        return (one for one in ours if one.status == "pending")
-
-    def give_up(self, exchange: Exchange) -> None:
-        """No answer is expected any more. One that comes all the same is still paired."""
-        exchange.status = "unanswered"
-        self.version += 1
 
     def get(self, id: int) -> Exchange:
         if id not in self._by_id:

@@ -35,7 +35,6 @@ class WatchedInstance:
     """The latest that one instance has said of itself, and its servers' series."""
 
     def __init__(self, path: Path) -> None:
-        self.id = path.stem
         self.client = InstanceClient(path)
         self.about: Json = {"pid": self.client.pid}
         self.servers: dict[str, Json] = {}
@@ -52,7 +51,7 @@ class WatchedInstance:
         """Give a command that should take no time. Raises Silent if it does."""
         items = [] if items is None else items
         if not self.is_silent:
-            with trio.move_on_after(_SILENT_AFTER):
+            with trio.move_on_after(client.PATIENCE):
                 return await self.client.ask(command, items.append, **fields)
         raise Silent(self.client.pid)
 
@@ -84,7 +83,7 @@ class WatchedInstance:
         now = time.time()
         return {
             **{key: value for key, value in self.about.items() if key != "servers"},
-            "id": self.id,
+            "id": self.client.id,
             "is_silent": self.is_silent,
             "is_loading": not self.sampled,
             "problem": self.problem,
@@ -148,9 +147,9 @@ class Instances:
 
     def _discover(self) -> None:
         for path in client.socket_paths():
-            if path.stem not in self._by_id:
+            if (id := InstanceClient(path).id) not in self._by_id:
                 with contextlib.suppress(ValueError):  # a file that only looks like a socket's
-                    self._by_id[path.stem] = found = WatchedInstance(path)
+                    self._by_id[id] = found = WatchedInstance(path)
                     self._nursery.start_soon(self._follow, found)
 
     async def _follow(self, instance: WatchedInstance) -> None:
@@ -161,7 +160,7 @@ class Instances:
                 self._announce()
                 await self._pause()
         await local_sockets.sweep([instance.client.path])
-        del self._by_id[instance.id]
+        del self._by_id[instance.client.id]
         self._announce()
 
     def _announce(self) -> None:

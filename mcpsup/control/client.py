@@ -26,7 +26,11 @@ class InstanceClient:
     """Sends control commands to one running instance, over its socket."""
 
     path: Path
-    is_exact: bool = False  # decimals in what it sends stay raw, and so keep their digits
+
+    @property
+    def id(self) -> str:
+        """Unlike its pid, this is not given to a later instance."""
+        return self.path.stem
 
     @property
     def key(self) -> str:
@@ -53,7 +57,7 @@ class InstanceClient:
             raise Gone(f"the mcpsup with pid {self.pid} cannot be reached: {error}") from None
         with contextlib.closing(channel):
             await channel.send({"command": command, **fields})
-            while (reply := await channel.receive(exact=self.is_exact)) and "item" in reply:
+            while (reply := await channel.receive()) and "item" in reply:
                 on_item(reply["item"])
             if not reply:
                 raise Gone(f"the mcpsup with pid {self.pid} ended before it was done")

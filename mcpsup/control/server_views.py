@@ -140,8 +140,12 @@ def definition(gateway: Gateway, server: str, field: str, key: str) -> Json:
     kind, items = _list(gateway, server, field)
     if key not in items:
         raise NotFound(f"{quoted(server)} lists no {kind.noun} {quoted(key)}.")
-    entry = (_offered(gateway, server, kind) or {}).get(key)
-    return {"text": codec.as_text(items[key]), "exposed": entry and entry.exposed}
+    offered = _offered(gateway, server, kind)
+    return {
+        "text": codec.as_text(items[key]),
+        "exposed": offered[key].exposed if offered and key in offered else None,
+        "is_filtered": offered is not None and key not in offered,
+    }
 
 
 def is_read_only(tool: Json) -> bool:

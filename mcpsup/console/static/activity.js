@@ -11,11 +11,15 @@ export function activityTab(place, refresh) {
   const [events, about, instructions] = [h("div"), h("div"), h("div")];
   const element = h(
     "div",
-    h("div.charts", charts.map((one) => one.element)),
+    h("div.spans", spanChooser(refresh)),
+    h(
+      "div.charts",
+      charts.map((one) => one.element),
+    ),
     h(
       "div.columns",
       h("section.card", h("h2", "Timeline"), events),
-      h("div", h("div.toolbar.spans", h("span.muted", "Charts show the last"), spanChooser(refresh)), h("section.card", h("h2", "Details"), about, instructions)),
+      h("section.card", h("h2", "Details"), about, instructions),
     ),
   );
   const [uptime, calls] = [h("span"), h("span")];
@@ -37,11 +41,28 @@ export function activityTab(place, refresh) {
       ["Config", instance.config],
       ["Folder", instance.folder],
     ];
-    const tally = [["ended", server.calls], ["unanswered", server.failed_calls], ["running", server.running], ["waiting", server.waiting]];
-    redraw(calls, tally, () => tally.flatMap(([label, many]) => (many ? `${number(many)} ${label}` : [])).join(", ") || "None yet");
+    const tally = [
+      ["ended", server.calls],
+      ["unanswered", server.failed_calls],
+      ["running", server.running],
+      ["waiting", server.waiting],
+    ];
+    redraw(
+      calls,
+      tally,
+      () =>
+        tally.flatMap(([label, many]) => (many ? `${number(many)} ${label}` : [])).join(", ") || "None yet",
+    );
     redraw(uptime, server.uptime, () => (server.uptime == null ? "Not running" : age(server.uptime)));
-    redraw(about, texts, () => facts([["Up", uptime], ["Calls", calls], ...texts.map(([term, text]) => [term, text && named(text)])]));
-    redraw(instructions, server.instructions, () => server.instructions && folded("Its instructions to the model", h("pre.long", server.instructions)));
+    redraw(about, texts, () =>
+      facts([["Up", uptime], ["Calls", calls], ...texts.map(([term, text]) => [term, text && named(text)])]),
+    );
+    redraw(
+      instructions,
+      server.instructions,
+      () =>
+        server.instructions && folded("Its instructions to the model", h("pre.long", server.instructions)),
+    );
   }
   return { element, update };
 }

@@ -55,7 +55,8 @@ async function request(path, options, read) {
 const asJson = (response) => response.json();
 
 export const get = (path, query = {}) => request(`${path}?${new URLSearchParams(query)}`, {}, asJson);
-export const post = (path, body = {}) => request(path, { method: "POST", body: JSON.stringify(body) }, asJson);
+export const post = (path, body = {}) =>
+  request(path, { method: "POST", body: JSON.stringify(body) }, asJson);
 export const getBlob = (path) => request(path, {}, (response) => response.blob());
 
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

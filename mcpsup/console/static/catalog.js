@@ -7,14 +7,26 @@ import { itemView } from "./item.js";
 import { button, empty, loading, searchBox, segments, serverLink, split } from "./widgets.js";
 
 const PAGE = 100; // items that are drawn at first, and for each "Show more"
-const ADVICE = { tools: "See its definition, and call it.", resources: "Read it.", prompts: "Fill it in, and see its messages." };
+const ADVICE = {
+  tools: "See its definition, and call it.",
+  resources: "Read it.",
+  prompts: "Fill it in, and see its messages.",
+};
 
 /** `kinds` are the lists that the tab shows together. */
 export function catalogTab(place, tab, kinds) {
   const noun = tab.slice(0, -1);
   const [list, cost, tail] = [h("ul.items"), h("p.muted.cost"), h("div")];
   const search = searchBox(`Search ${tab}`, () => draw((limit = PAGE)));
-  const order = segments("Order", [[false, "As listed"], [true, "Largest"]], false, (value) => draw((bySize = value)));
+  const order = segments(
+    "Order",
+    [
+      [false, "As listed"],
+      [true, "Largest"],
+    ],
+    false,
+    (value) => draw((bySize = value)),
+  );
   const panes = split([list, tail], empty(`Choose a ${noun}`, ADVICE[tab]), () => choose(null));
   const content = h("div", h("div.toolbar", search, order, cost), panes.element);
   const element = h("div", loading());
@@ -22,7 +34,8 @@ export function catalogTab(place, tab, kinds) {
   let [items, limit, bySize, largest] = [[], PAGE, false, 1];
   let [chosen, server, loaded] = [];
 
-  const address = (item) => serverLink(place.instance, place.server, { tab, ...(item && { kind: item.kind, key: item.key }) });
+  const address = (item) =>
+    serverLink(place.instance, place.server, { tab, ...(item && { kind: item.kind, key: item.key }) });
 
   function row(first) {
     const onclick = (event) => {
@@ -53,13 +66,20 @@ export function catalogTab(place, tab, kinds) {
   function draw() {
     const matches = matcher(search.value);
     const found = items.filter((item) => matches(`${item.key} ${item.title} ${item.description}`));
-    found.sort(bySize ? (one, other) => other.size - one.size : (one, other) => matches(other.key) - matches(one.key));
+    found.sort(
+      bySize ? (one, other) => other.size - one.size : (one, other) => matches(other.key) - matches(one.key),
+    );
     const size = sum(found.filter((item) => !item.is_filtered).map((item) => item.size));
     const many = `${found.length < items.length ? `${number(found.length)} of ` : ""}${count(items.length, noun)}`;
     write(cost, size ? `${many} · ${bytes(size)} of definitions, ${tokens(size)}` : many);
     showItems(found.slice(0, limit));
     redraw(tail, [found.length, limit], () => {
-      if (found.length > limit) return button(`Show more (${number(found.length - limit)} left)`, () => draw((limit += 5 * PAGE)), "quiet.more");
+      if (found.length > limit)
+        return button(
+          `Show more (${number(found.length - limit)} left)`,
+          () => draw((limit += 5 * PAGE)),
+          "quiet.more",
+        );
       return !found.length && empty(`No ${noun} matches`);
     });
   }
@@ -70,10 +90,9 @@ export function catalogTab(place, tab, kinds) {
     draw();
     if (!item) return;
     panes.open(loading());
-    const view = await get("catalog", { ...place, kind: item.kind, key: item.key }).then(
-      (definition) => itemView(place, server, item, definition),
-      (error) => empty("It cannot be shown", capital(error.message)),
-    );
+    const view = await get("catalog", { ...place, kind: item.kind, key: item.key })
+      .then((definition) => itemView(place, server, item, definition))
+      .catch((error) => empty("It cannot be shown", capital(error.message)));
     if (chosen === item) panes.open(view);
   }
 
@@ -90,7 +109,9 @@ export function catalogTab(place, tab, kinds) {
     largest = items.reduce((most, item) => Math.max(most, item.size), 1);
     draw();
     const hasListed = ["ready", "idle"].includes(server.state);
-    const nothing = hasListed ? empty(`It offers no ${tab}`) : empty(`No ${tab} are known`, "They are listed once the server has started.");
+    const nothing = hasListed
+      ? empty(`It offers no ${tab}`)
+      : empty(`No ${tab} are known`, "They are listed once the server has started.");
     if (element.firstChild !== content || !items.length) fill(element, items.length ? content : nothing);
   }
 

@@ -9,7 +9,9 @@ const scaled = (value, top) => (HEIGHT - (value / top) * (HEIGHT - 6)).toFixed(1
 
 function bars(values, top) {
   const height = (value) => Math.min(scaled(value, top), HEIGHT - 6); // a single call still shows
-  return values.map((value, at) => (value ? `M${at + 0.14} ${HEIGHT}V${height(value)}h.72V${HEIGHT}z` : "")).join("");
+  return values
+    .map((value, at) => (value ? `M${at + 0.14} ${HEIGHT}V${height(value)}h.72V${HEIGHT}z` : ""))
+    .join("");
 }
 
 /** A stretch of measures is a line, with the area below it. One by itself is a dash. */
@@ -48,7 +50,11 @@ export function plot(measure) {
 }
 
 const CHARTS = {
-  calls: { title: "Calls", unit: (value) => number(value ?? 0), now: (server) => sum(server.series?.calls ?? []) },
+  calls: {
+    title: "Calls",
+    unit: (value) => number(value ?? 0),
+    now: (server) => sum(server.series?.calls ?? []),
+  },
   latency: { title: "Latency", unit: duration, now: (server) => server.latency, caption: "recent median" },
   memory: { title: "Memory", unit: bytes, now: (server) => server.memory, caption: "now" },
 };
@@ -69,9 +75,15 @@ export function chart(measure) {
     const length = series[measure].length;
     const at = pointed === null ? null : Math.max(0, Math.min(length - 1, Math.floor(pointed * length)));
     const within = (name) => (at === null ? sum(series[name]) : series[name][at]);
-    const parts = [at === null ? (caption ?? `in ${age(length * series.step)}`) : `${age((length - 1 - at) * series.step)} ago`];
-    if (measure === "calls" && within("error_calls")) parts.push(`${number(within("error_calls"))} with errors`);
-    if (measure === "calls" && within("failed_calls")) parts.push(`${number(within("failed_calls"))} unanswered`);
+    const parts = [
+      at === null
+        ? (caption ?? `in ${age(length * series.step)}`)
+        : `${age((length - 1 - at) * series.step)} ago`,
+    ];
+    if (measure === "calls" && within("error_calls"))
+      parts.push(`${number(within("error_calls"))} with errors`);
+    if (measure === "calls" && within("failed_calls"))
+      parts.push(`${number(within("failed_calls"))} unanswered`);
     write(figure, unit(at === null ? now(server) : series[measure][at]));
     write(remark, parts.join(" · "));
     write(start, `${age(length * series.step)} ago`);
@@ -85,11 +97,20 @@ export function chart(measure) {
     label();
   });
   drawing.element.addEventListener("pointerleave", () => label((pointed = null)));
-  const element = h("figure.card.chart", h("figcaption", h("h3", title), peak), h("p", figure, remark), drawing.element, h("footer", start, h("span", "now")));
+  const element = h(
+    "figure.card.chart",
+    h("figcaption", h("h3", title), peak),
+    h("p", figure, remark),
+    drawing.element,
+    h("footer", start, h("span", "now")),
+  );
   function update(latest) {
     server = latest;
     const highest = drawing.update(server?.series || null);
-    write(peak, highest ? `peak ${unit(highest)}${measure === "calls" ? ` in ${age(server.series.step)}` : ""}` : "");
+    write(
+      peak,
+      highest ? `peak ${unit(highest)}${measure === "calls" ? ` in ${age(server.series.step)}` : ""}` : "",
+    );
     label();
   }
   return { element, update };

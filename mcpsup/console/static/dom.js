@@ -1,13 +1,17 @@
 // Making elements. Every string becomes a text node, so nothing from a server is ever markup.
 
 // Controls and direction overrides, which can make text read as other text.
-const MISLEADING = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]|\r(?!\n)/g;
+const MISLEADING =
+  /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]|\r(?!\n)/g;
 // In a name, also whatever cannot be seen or told from a space.
 const UNSEEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Default_Ignorable_Code_Point}\u2800]|(?! )\p{Z}|^ | (?= |$)/gu;
 
 /** As JSON would write it. */
 export function escaped(text) {
-  return text.split("").map((one) => `\\u${one.charCodeAt(0).toString(16).padStart(4, "0")}`).join("");
+  return text
+    .split("")
+    .map((one) => `\\u${one.charCodeAt(0).toString(16).padStart(4, "0")}`)
+    .join("");
 }
 
 export const plain = (text) => String(text).replace(MISLEADING, escaped);

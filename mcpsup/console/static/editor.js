@@ -12,7 +12,8 @@ const ABOUT_MEMBERS = ["$ref", "allOf", "anyOf", "oneOf", "patternProperties", "
 export function argumentsEditor(schema, value) {
   const [slot, remark] = [h("div"), h("p.bad.invalid", { role: "alert" })];
   const takesNone = isObject(schema) && !hasFields(schema) && !ABOUT_MEMBERS.some((key) => schema[key]);
-  const asForm = (start) => (takesNone ? { element: h("p.muted", "It takes none."), read: () => ({}) } : schemaForm(schema, start));
+  const asForm = (start) =>
+    takesNone ? { element: h("p.muted", "It takes none."), read: () => ({}) } : schemaForm(schema, start);
   const form = asForm(value);
   let [current, isForm] = [form ?? asJson(value ?? {}), Boolean(form)];
 
@@ -37,8 +38,23 @@ export function argumentsEditor(schema, value) {
     return true;
   }
 
-  const modes = form && segments("Enter them as", [[true, "Form"], [false, "JSON"]], true, change);
-  const element = h("div", h("div.subhead", h("h3", "Arguments"), modes), fill(slot, current.element), remark);
+  const modes =
+    form &&
+    segments(
+      "Enter them as",
+      [
+        [true, "Form"],
+        [false, "JSON"],
+      ],
+      true,
+      change,
+    );
+  const element = h(
+    "div",
+    h("div.subhead", h("h3", "Arguments"), modes),
+    fill(slot, current.element),
+    remark,
+  );
   return { element, read: () => stringify(current.read(true)) };
 }
 

@@ -5,6 +5,7 @@ import { fill, h, named } from "./dom.js";
 import { argumentsEditor } from "./editor.js";
 import { Invalid } from "./form.js";
 import { capital, clock, duration } from "./format.js";
+import { hostName } from "./health.js";
 import { parse } from "./json.js";
 import { contentView, excerpt } from "./result.js";
 import { sender } from "./sender.js";
@@ -27,37 +28,78 @@ export function exchangeView({ id }) {
     const { request, answer, result, status } = exchange;
     const [tone, word] = STATUSES[status];
     const open = () => fill(again, resender(exchange)).querySelector("textarea, input").focus();
-    const remarks = [h("a", { href: serverLink(exchange.instance, exchange.server) }, named(exchange.server)), exchange.target && named(exchange.method), clock(exchange.time), exchange.duration != null && duration(exchange.duration)];
+    const remarks = [
+      h("a", { href: serverLink(exchange.instance, exchange.server) }, named(exchange.server)),
+      exchange.host && h("bdi", hostName(exchange.host)),
+      exchange.target && named(exchange.method),
+      clock(exchange.time),
+      exchange.duration != null && duration(exchange.duration),
+    ];
     fill(
       head,
-      h("header", h("h2", h("code", named(exchange.target || exchange.method || "An answer"))), h(`span.badge.${tone}`, word), exchange.again && h("div.actions", button("Edit and send again", open))),
-      h("p.muted.remarks", remarks.map((one) => one && h("span", one))),
+      h(
+        "header",
+        h("h2", h("code", named(exchange.target || exchange.method || "An answer"))),
+        h(`span.badge.${tone}`, word),
+        exchange.again && h("div.actions", button("Edit and send again", open)),
+      ),
+      h(
+        "p.muted.remarks",
+        remarks.map((one) => one && h("span", one)),
+      ),
     );
-    const part = (title, ...body) => h("section", { "aria-label": title }, h("div.subhead", h("h3", title)), body);
-    const missing = { pending: "It has not come yet.", cancelled: "The request was cancelled.", unanswered: "None was seen. The server may have ended first, or the trace." };
+    const part = (title, ...body) =>
+      h("section", { "aria-label": title }, h("div.subhead", h("h3", title)), body);
+    const missing = {
+      pending: "It has not come yet.",
+      cancelled: "The request was cancelled.",
+      unanswered: `None came: ${exchange.cause}`,
+    };
     const hasMedia = result?.blocks.some((block) => block.url);
     fill(
       messages,
-      part(status === "notification" ? "Notification" : "Request", request ? excerpt(request) : h("p.muted", "It was sent before the trace began.")),
-      request?.is_cut && !exchange.again && h("p.muted.cut", "It was too long to keep whole, so it cannot be sent again."),
+      part(
+        status === "notification" ? "Notification" : "Request",
+        request ? excerpt(request) : h("p.muted", "It was sent before the trace began."),
+      ),
+      request?.is_cut &&
+        !exchange.again &&
+        h("p.muted.cut", "It was too long to keep whole, so it cannot be sent again."),
       hasMedia && part("Content", contentView(result)),
       status !== "notification" && part("Answer", answer ? excerpt(answer) : h("p.muted", missing[status])),
     );
   }
 
-  const load = () => get(`traffic/${id}`).then(show, (error) => fill(messages, empty("It cannot be shown", capital(error.message))));
+  const load = () =>
+    get(`traffic/${id}`).then(show, (error) =>
+      fill(messages, empty("It cannot be shown", capital(error.message))),
+    );
   load();
   return { element: h("div", head, again, messages), load };
 }
 
 function resender({ instance, server, method, again }) {
-  const uri = method === "resources/read" && h("input", { "aria-label": "URI", value: again.target, spellcheck: "false" });
+  const uri =
+    method === "resources/read" &&
+    h("input", { "aria-label": "URI", value: again.target, spellcheck: "false" });
   const editor = !uri && argumentsEditor(null, parse(again.arguments));
   const hasMask = (again.target + again.arguments).includes(MASK);
-  const warning = hasMask && notice("warn", "Secrets in this request are masked", h("p", "Put the real value in place of each ", h("code", MASK), "."));
+  const warning =
+    hasMask &&
+    notice(
+      "warn",
+      "Secrets in this request are masked",
+      h("p", "Put the real value in place of each ", h("code", MASK), "."),
+    );
   function read() {
-    const request = { method, target: uri ? uri.value : again.target, arguments: uri ? "{}" : editor.read(), is_from_trace: true };
-    if ((request.target + request.arguments).includes(MASK)) throw new Invalid(null, `${MASK} is still in it.`);
+    const request = {
+      method,
+      target: uri ? uri.value : again.target,
+      arguments: uri ? "{}" : editor.read(),
+      is_from_trace: true,
+    };
+    if ((request.target + request.arguments).includes(MASK))
+      throw new Invalid(null, `${MASK} is still in it.`);
     return request;
   }
   return h("div.again", sender({ instance, server }, "Send", [warning, uri || editor.element], read));

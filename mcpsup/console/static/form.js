@@ -37,7 +37,13 @@ function field(shape, value, context, depth, isNeeded) {
   const isNested = ["object", "array", "variants"].includes(shape.kind);
   const kind = isNested && !fits(shape, context, depth) ? "json" : shape.kind;
   const start = value === undefined && isNeeded ? shape.default : value;
-  const made = FIELDS[kind](shape, start === null && isNeeded && shape.isNullable ? undefined : start, context, depth, isNeeded && !shape.isNullable);
+  const made = FIELDS[kind](
+    shape,
+    start === null && isNeeded && shape.isNullable ? undefined : start,
+    context,
+    depth,
+    isNeeded && !shape.isNullable,
+  );
   function read(isStrict) {
     const entered = made.read(isStrict);
     if (entered !== undefined || !isNeeded) return entered;
@@ -51,18 +57,26 @@ function field(shape, value, context, depth, isNeeded) {
 function hint(shape) {
   const example = Array.isArray(shape.examples) ? shape.examples[0] : undefined;
   const [word, value] = shape.default === undefined ? ["Such as", example] : ["Default:", shape.default];
-  return value === undefined ? "" : `${word} ${spelled(typeof value === "string" && value ? value : oneLine(value))}`;
+  return value === undefined
+    ? ""
+    : `${word} ${spelled(typeof value === "string" && value ? value : oneLine(value))}`;
 }
 
 function textBox(selector, shape, value, attributes) {
-  const input = h(selector, { placeholder: hint(shape), spellcheck: "false", autocomplete: "off", ...attributes });
+  const input = h(selector, {
+    placeholder: hint(shape),
+    spellcheck: "false",
+    autocomplete: "off",
+    ...attributes,
+  });
   input.value = value ?? "";
   return input;
 }
 
 function stringField(shape, value) {
   const onkeydown = (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.ctrlKey || event.metaKey || event.isComposing) return;
+    if (event.key !== "Enter" || event.shiftKey || event.ctrlKey || event.metaKey || event.isComposing)
+      return;
     event.preventDefault();
     input.form.requestSubmit();
   };
@@ -77,16 +91,20 @@ function numberField(shape, value) {
     const text = input.value.trim();
     if (!text) return undefined;
     if (!NUMBER.test(text)) throw new Invalid(input, "This must be a number.");
-    if (shape.kind === "integer" && !/^-?\d+$/.test(text)) throw new Invalid(input, "This must be a whole number.");
+    if (shape.kind === "integer" && !/^-?\d+$/.test(text))
+      throw new Invalid(input, "This must be a whole number.");
     return new Digits(text);
   }
   return { element: input, input, read };
 }
 
 function choiceField(shape, value, context, depth, isNeeded) {
-  const options = shape.values.map((one) => h("option", spelled(typeof one === "string" && one ? one : oneLine(one))));
+  const options = shape.values.map((one) =>
+    h("option", spelled(typeof one === "string" && one ? one : oneLine(one))),
+  );
   const input = h("select", h("option", isNeeded ? "Choose…" : hint(shape) || "Not set"), options);
-  input.selectedIndex = isNeeded && options.length === 1 ? 1 : shape.values.findIndex((one) => same(one, value)) + 1;
+  input.selectedIndex =
+    isNeeded && options.length === 1 ? 1 : shape.values.findIndex((one) => same(one, value)) + 1;
   return { element: input, input, read: () => shape.values[input.selectedIndex - 1] };
 }
 
@@ -120,7 +138,11 @@ function arrayField(shape, value, context, depth, isNeeded) {
     rows.append(row);
     return row;
   }
-  const input = button("Add an item", () => add().querySelector("input, textarea, select, button").focus(), "add");
+  const input = button(
+    "Add an item",
+    () => add().querySelector("input, textarea, select, button").focus(),
+    "add",
+  );
   if (Array.isArray(value) && value.length > MAX_FIELDS - context.fields) return jsonField(shape, value);
   if (Array.isArray(value)) value.forEach(add);
   function read(isStrict) {
@@ -140,7 +162,11 @@ function objectField(shape, value, context, depth, isNeeded) {
       show(!isPresent);
       element.querySelector("input, textarea, select, button").focus();
     };
-    fill(element, inner && h("div.nested", inner.element), !isNeeded && button(isPresent ? "Leave out" : "Set", toggle, "add"));
+    fill(
+      element,
+      inner && h("div.nested", inner.element),
+      !isNeeded && button(isPresent ? "Leave out" : "Set", toggle, "add"),
+    );
   }
   show(isNeeded || isObject(value));
   return { element, read: (isStrict) => inner?.read(isStrict) };
@@ -155,14 +181,30 @@ function members(shape, value, context, depth) {
     const made = field(own, start, context, depth, isRequired(shape, name));
     return { name, read: made.read, element: labelled(name, own, made, isRequired(shape, name)) };
   });
-  const read = (isStrict) => Object.fromEntries(fields.map((one) => [one.name, one.read(isStrict)]).filter(([, one]) => one !== undefined));
-  return { element: h("div.fields", fields.map((one) => one.element)), read };
+  const read = (isStrict) =>
+    Object.fromEntries(
+      fields.map((one) => [one.name, one.read(isStrict)]).filter(([, one]) => one !== undefined),
+    );
+  return {
+    element: h(
+      "div.fields",
+      fields.map((one) => one.element),
+    ),
+    read,
+  };
 }
 
 function variantsField(shape, value, context, depth, isNeeded) {
   const slot = h("div");
-  const names = shape.options.map((one, at) => h("option", `${at + 1}. ${spelled(typeof one.title === "string" ? one.title : typeName(one))}`));
-  const input = h("select", { onchange: () => show() }, !isNeeded && h("option", hint(shape) || "Not set"), names);
+  const names = shape.options.map((one, at) =>
+    h("option", `${at + 1}. ${spelled(typeof one.title === "string" ? one.title : typeName(one))}`),
+  );
+  const input = h(
+    "select",
+    { onchange: () => show() },
+    !isNeeded && h("option", hint(shape) || "Not set"),
+    names,
+  );
   const offset = isNeeded ? 0 : 1;
   let inner;
   function show(start) {
@@ -171,8 +213,13 @@ function variantsField(shape, value, context, depth, isNeeded) {
     inner?.input?.setAttribute("aria-label", "Value");
     fill(slot, inner?.element);
   }
-  const kinds = Array.isArray(value) ? ["array"] : value instanceof Digits ? ["number", "integer"] : [typeof value];
-  const suits = (one) => (one.values ? one.values.some((known) => same(known, value)) : kinds.includes(one.kind));
+  const kinds = Array.isArray(value)
+    ? ["array"]
+    : value instanceof Digits
+      ? ["number", "integer"]
+      : [typeof value];
+  const suits = (one) =>
+    one.values ? one.values.some((known) => same(known, value)) : kinds.includes(one.kind);
   if (value !== undefined) input.selectedIndex = Math.max(0, shape.options.findIndex(suits)) + offset;
   show(value);
   return { element: h("div.rows", input, slot), input, read: (isStrict) => inner?.read(isStrict) };
@@ -190,17 +237,36 @@ const FIELDS = {
 };
 
 function typeName(shape) {
-  if (shape.kind === "choice") return shape.values.every((one) => typeof one === "boolean") ? "boolean" : "choice";
+  if (shape.kind === "choice")
+    return shape.values.every((one) => typeof one === "boolean") ? "boolean" : "choice";
   return { variants: "one of several", json: "JSON" }[shape.kind] ?? shape.kind;
 }
 
 function labelled(name, shape, { element, input }, isNeeded) {
   const id = `field-${++ids}`;
-  const bounds = [["from", shape.minimum], ["to", shape.maximum]].flatMap(([word, bound]) => (bound instanceof Digits ? `${word} ${bound}` : []));
-  const type = [typeName(shape), typeof shape.format === "string" && `(${shape.format})`, ...bounds].filter(Boolean).join(" ");
-  const about = typeof shape.description === "string" && h("p.muted.lines", { id: `${id}-about` }, shape.description.slice(0, 2000));
+  const bounds = [
+    ["from", shape.minimum],
+    ["to", shape.maximum],
+  ].flatMap(([word, bound]) => (bound instanceof Digits ? `${word} ${bound}` : []));
+  const type = [typeName(shape), typeof shape.format === "string" && `(${shape.format})`, ...bounds]
+    .filter(Boolean)
+    .join(" ");
+  const about =
+    typeof shape.description === "string" &&
+    h("p.muted.lines", { id: `${id}-about` }, shape.description.slice(0, 2000));
   if (input) Object.assign(input, { id, ariaRequired: isNeeded });
   if (input && about) input.setAttribute("aria-describedby", about.id);
-  const head = h("div.head", h("label", { for: input && id, id: `${id}-label` }, named(name)), h("span.muted", spelled(type)), isNeeded && h("span.needed", "required"));
-  return h("div.field", { role: !input && "group", "aria-labelledby": !input && `${id}-label` }, head, about, element);
+  const head = h(
+    "div.head",
+    h("label", { for: input && id, id: `${id}-label` }, named(name)),
+    h("span.muted", spelled(type)),
+    isNeeded && h("span.needed", "required"),
+  );
+  return h(
+    "div.field",
+    { role: !input && "group", "aria-labelledby": !input && `${id}-label` },
+    head,
+    about,
+    element,
+  );
 }

@@ -5,7 +5,14 @@ import { age, capital, count, sum } from "./format.js";
 
 const LATELY = 300; // seconds
 
-const TONES = { ready: "good", idle: "calm", failed: "bad", needs_auth: "bad", stopped: "muted", disabled: "muted" };
+const TONES = {
+  ready: "good",
+  idle: "calm",
+  failed: "bad",
+  needs_auth: "bad",
+  stopped: "muted",
+  disabled: "muted",
+};
 
 export const stateTone = (state) => TONES[state] ?? "warn";
 export const stateName = (state) => (state === "needs_auth" ? "Needs login" : capital(state));
@@ -16,7 +23,8 @@ export function trouble(server, now) {
   const hasJustEnded = server.last_end > now - LATELY;
   if (state === "failed") return { tone: "bad", text: capital(cause ?? "it has failed") };
   if (state === "needs_auth") return { tone: "bad", text: "It needs a login" };
-  if (state === "restarting" && hasJustEnded) return { tone: "bad", text: `${capital(cause ?? "it ended")}. Restarting` };
+  if (state === "restarting" && hasJustEnded)
+    return { tone: "bad", text: `${capital(cause ?? "it ended")}. Restarting` };
   if (state === "untrusted") return { tone: "warn", text: "Its config is not trusted. Run: mcpsup trust" };
   if (server.is_outdated) return { tone: "warn", text: "Its replacement failed, so the old process serves" };
   if (server.fallback) return { tone: "warn", text: "Its newest release fails, so an older one runs" };
@@ -24,14 +32,17 @@ export function trouble(server, now) {
     return { tone: "warn", text: `${capital(cause)}, ${age(now - server.last_end)} ago`, isOver: true };
   }
   const failed = series ? sum(series.failed_calls.slice(-Math.ceil(LATELY / series.step))) : 0;
-  return failed ? { tone: "warn", text: `${count(failed, "call")} got no answer lately`, isOver: true } : null;
+  return failed
+    ? { tone: "warn", text: `${count(failed, "call")} got no answer lately`, isOver: true }
+    : null;
 }
 
 /** The answer to "is anything wrong?", with the `problems` behind it, the worst first. */
 export function verdict({ instances, now }) {
   const problems = [];
   for (const instance of instances) {
-    if (instance.is_silent) problems.push({ instance, tone: "bad", text: "It does not answer. It may be suspended" });
+    if (instance.is_silent)
+      problems.push({ instance, tone: "bad", text: "It does not answer. It may be suspended" });
     else if (instance.problem) problems.push({ instance, tone: "warn", text: capital(instance.problem) });
     for (const server of instance.is_silent ? [] : instance.servers) {
       const found = trouble(server, now);
@@ -41,24 +52,45 @@ export function verdict({ instances, now }) {
   problems.sort((one, other) => (other.tone === "bad") - (one.tone === "bad"));
   const bad = problems.filter((one) => one.tone === "bad");
   const subjects = (some) =>
-    [["server", some.filter((one) => one.server)], ["instance", some.filter((one) => !one.server)]]
+    [
+      ["server", some.filter((one) => one.server)],
+      ["instance", some.filter((one) => !one.server)],
+    ]
       .flatMap(([noun, those]) => (those.length ? count(those.length, noun) : []))
       .join(" and ");
   if (bad.length) {
-    return { tone: "bad", title: `${subjects(bad)} ${bad.length === 1 ? "needs" : "need"} attention`, problems, down: bad.length };
+    return {
+      tone: "bad",
+      title: `${subjects(bad)} ${bad.length === 1 ? "needs" : "need"} attention`,
+      problems,
+      down: bad.length,
+    };
   }
   if (problems.length) {
     const isOver = problems.every((one) => one.isOver);
-    const title = isOver ? `${subjects(problems)} had trouble lately` : `Have a look at ${subjects(problems)}`;
+    const title = isOver
+      ? `${subjects(problems)} had trouble lately`
+      : `Have a look at ${subjects(problems)}`;
     return { tone: "warn", title, problems };
   }
+  const starting = instances
+    .flatMap((one) => one.servers)
+    .filter((one) => ["starting", "restarting"].includes(one.state));
+  if (starting.length)
+    return { tone: "muted", title: `Starting ${count(starting.length, "server")}`, problems };
   if (instances.some((one) => one.is_loading)) return { tone: "muted", title: "Asking…", problems };
-  return instances.length ? { tone: "good", title: "All is well", problems } : { tone: "muted", title: "Nothing runs", problems };
+  return instances.length
+    ? { tone: "good", title: "All is well", problems }
+    : { tone: "muted", title: "Nothing runs", problems };
 }
 
 /** An instance is known by its host. */
 export function hostName(instance) {
   if (!instance.mode) return `mcpsup ${instance.pid}`;
   if (instance.client) return instance.client === "unknown" ? "Unnamed host" : spelled(instance.client);
-  return instance.port ? `HTTP on port ${instance.port}` : instance.mode === "shared" ? "Shared by hosts" : "HTTP";
+  return instance.port
+    ? `HTTP on port ${instance.port}`
+    : instance.mode === "shared"
+      ? "Shared by hosts"
+      : "HTTP";
 }

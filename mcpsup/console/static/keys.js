@@ -17,10 +17,17 @@ const HELP = [
   [["?"], "This list"],
 ];
 
-const shown = (selector) => [...document.querySelectorAll(selector)].filter((one) => one.getClientRects().length);
+const shown = (selector) =>
+  [...document.querySelectorAll(selector)].filter((one) => one.getClientRects().length);
 
 function showHelp() {
-  const rows = HELP.map(([keys, does]) => [h("dt", keys.map((key) => (key === "…" ? key : h("kbd", key)))), h("dd", does)]);
+  const rows = HELP.map(([keys, does]) => [
+    h(
+      "dt",
+      keys.map((key) => (key === "…" ? key : h("kbd", key))),
+    ),
+    h("dd", does),
+  ]);
   dialog("Keyboard", h("dl.facts.keys", rows), [["", "Close"]]);
 }
 
@@ -56,7 +63,14 @@ function actionFor({ key, target }) {
 export function setUpKeys() {
   document.getElementById("help").addEventListener("click", showHelp);
   document.body.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector("dialog")) return;
+    if (
+      event.ctrlKey ||
+      event.metaKey ||
+      event.altKey ||
+      event.isComposing ||
+      document.querySelector("dialog")
+    )
+      return;
     const action = actionFor(event);
     if (action) {
       event.preventDefault();

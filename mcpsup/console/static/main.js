@@ -9,7 +9,10 @@ import { serverPage } from "./server.js";
 import { setUpShell, showInTab } from "./shell.js";
 import { trafficPage } from "./traffic.js";
 
-const PAGES = new Map([["#/server", serverPage], ["#/traffic", trafficPage]]);
+const PAGES = new Map([
+  ["#/server", serverPage],
+  ["#/traffic", trafficPage],
+]);
 
 let current;
 
@@ -29,7 +32,11 @@ function route() {
     set(document.getElementById("to-overview"), "aria-current", make === overviewPage && "page");
     set(document.getElementById("to-traffic"), "aria-current", make === trafficPage && "page");
     if (make !== overviewPage) {
-      poll(leaving.signal, { ask: () => get("overview"), show: (report) => showInTab(verdict(report)), pause: 3000 });
+      poll(leaving.signal, {
+        ask: () => get("overview"),
+        show: (report) => showInTab(verdict(report)),
+        pause: 3000,
+      });
     }
   }
   current.page.navigate?.(params);

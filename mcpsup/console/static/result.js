@@ -16,7 +16,15 @@ function coloured(text) {
 }
 
 function copyButton(text) {
-  const copy = button("Copy", () => navigator.clipboard.writeText(text).then(() => tell("Copied"), () => tell("Not allowed")), "copy");
+  const copy = button(
+    "Copy",
+    () =>
+      navigator.clipboard.writeText(text).then(
+        () => tell("Copied"),
+        () => tell("Not allowed"),
+      ),
+    "copy",
+  );
   function tell(word) {
     write(copy, word);
     setTimeout(() => write(copy, "Copy"), 1500);
@@ -26,8 +34,18 @@ function copyButton(text) {
 
 /** Some text, or the start of it. */
 export function excerpt({ text, size, is_cut: isCut }, isJson = true) {
-  const box = text && h("div.excerpt", h("pre.long", { tabindex: 0 }, isJson ? coloured(text) : text), !isCut && copyButton(text));
-  return [box, isCut && h("p.muted.cut", `This has ${bytes(size)}${text ? ", of which the start is shown" : ""}.`), !size && h("p.muted", "Empty text")];
+  const box =
+    text &&
+    h(
+      "div.excerpt",
+      h("pre.long", { tabindex: 0 }, isJson ? coloured(text) : text),
+      !isCut && copyButton(text),
+    );
+  return [
+    box,
+    isCut && h("p.muted.cut", `This has ${bytes(size)}${text ? ", of which the start is shown" : ""}.`),
+    !size && h("p.muted", "Empty text"),
+  ];
 }
 
 const BLOCKS = {
@@ -40,7 +58,15 @@ const BLOCKS = {
 
 function blockView(block) {
   const labels = [block.role, block.uri, block.mime_type, block.url && bytes(block.size)].filter(Boolean);
-  return h("div.block", labels.length && h("p.muted.remarks", labels.map((one) => h("span", named(one)))), BLOCKS[block.kind](block));
+  return h(
+    "div.block",
+    labels.length &&
+      h(
+        "p.muted.remarks",
+        labels.map((one) => h("span", named(one))),
+      ),
+    BLOCKS[block.kind](block),
+  );
 }
 
 /** The content of a result. */
@@ -54,17 +80,53 @@ export function contentView({ blocks, has_more_blocks: hasMore, structured }) {
 }
 
 /** How a call from this page has ended. */
-export function outcomeView({ id, answer, failure, may_have_run: mayHaveRun, is_refusal: isRefusal, duration: took }) {
-  if (!answer) return notice("bad", mayHaveRun ? "No answer. It may have run" : "It did not run", h("p.lines", capital(failure)));
+export function outcomeView({
+  id,
+  answer,
+  failure,
+  may_have_run: mayHaveRun,
+  is_refusal: isRefusal,
+  duration: took,
+}) {
+  if (!answer)
+    return notice(
+      "bad",
+      mayHaveRun ? "No answer. It may have run" : "It did not run",
+      h("p.lines", capital(failure)),
+    );
   const body = h("div");
   const show = (asJson) => fill(body, asJson ? excerpt(answer.json) : contentView(answer));
-  const [tone, word] = isRefusal ? ["bad", "Refused"] : answer.is_error ? ["bad", "Tool error"] : ["good", "OK"];
-  const download = button("Download", () => save(id).catch((error) => body.prepend(notice("warn", error.message))), "quiet");
+  const [tone, word] = isRefusal
+    ? ["bad", "Refused"]
+    : answer.is_error
+      ? ["bad", "Tool error"]
+      : ["good", "OK"];
+  const download = button(
+    "Download",
+    () => save(id).catch((error) => body.prepend(notice("warn", error.message))),
+    "quiet",
+  );
   show(isRefusal);
   return h(
     "section.result",
     { "aria-label": "Result" },
-    h("div.subhead", h("h3", "Result"), h(`span.badge.${tone}`, word), h("span.muted.grow", `${duration(took)} · ${bytes(answer.json.size)}`), download, !isRefusal && segments("Show it as", [[false, "Content"], [true, "JSON"]], false, show)),
+    h(
+      "div.subhead",
+      h("h3", "Result"),
+      h(`span.badge.${tone}`, word),
+      h("span.muted.grow", `${duration(took)} · ${bytes(answer.json.size)}`),
+      download,
+      !isRefusal &&
+        segments(
+          "Show it as",
+          [
+            [false, "Content"],
+            [true, "JSON"],
+          ],
+          false,
+          show,
+        ),
+    ),
     body,
   );
 }

@@ -23,7 +23,8 @@ export class SchemaReader {
   shape(given, nesting = 0) {
     const { anyOf, oneOf, ...schema } = this.#flatten(given, nesting);
     if ("const" in schema) return { ...schema, kind: "choice", values: [schema.const] };
-    if (list(schema.enum).length && schema.enum.length <= MAX_CHOICES) return { ...schema, kind: "choice", values: schema.enum };
+    if (list(schema.enum).length && schema.enum.length <= MAX_CHOICES)
+      return { ...schema, kind: "choice", values: schema.enum };
     const types = list(schema.type).map((type) => ({ type }));
     const options = types.length ? types : schema.properties ? [] : list(anyOf ?? oneOf);
     if (options.length > MAX_CHOICES) return { ...schema, kind: "json" };
@@ -31,20 +32,26 @@ export class SchemaReader {
     const type = schema.type ?? (schema.properties ? "object" : null);
     if (type === "boolean") return { ...schema, kind: "choice", values: [true, false] };
     const isPlain = ["string", "number", "integer"].includes(type);
-    const isKnown = isPlain || (type === "array" && isObject(schema.items) && !schema.prefixItems) || (type === "object" && hasFields(schema));
+    const isKnown =
+      isPlain ||
+      (type === "array" && isObject(schema.items) && !schema.prefixItems) ||
+      (type === "object" && hasFields(schema));
     return { ...schema, kind: isKnown ? type : "json" };
   }
 
   #union(schema, options, nesting) {
     const { type, title, description, default: usual, ...shared } = schema;
-    const own = Object.fromEntries(Object.entries({ title, description, default: usual }).filter(([, value]) => value !== undefined));
+    const own = Object.fromEntries(
+      Object.entries({ title, description, default: usual }).filter(([, value]) => value !== undefined),
+    );
     const inherited = { ...shared, ...(typeof type === "string" && { type }) };
     const all = options.map((option) => this.shape({ ...inherited, ...option }, nesting + 1));
     const shapes = all.filter((one) => one.type !== "null");
     const isNullable = shapes.length < all.length || shapes.some((one) => one.isNullable);
     if (shapes.length === 1) return { ...shapes[0], ...own, isNullable };
     const values = shapes.flatMap((one) => one.values ?? []);
-    if (values.length <= MAX_CHOICES && shapes.every((one) => one.kind === "choice")) return { ...own, isNullable, kind: "choice", values };
+    if (values.length <= MAX_CHOICES && shapes.every((one) => one.kind === "choice"))
+      return { ...own, isNullable, kind: "choice", values };
     return { ...own, isNullable, kind: "variants", options: shapes };
   }
 
@@ -52,11 +59,15 @@ export class SchemaReader {
   #flatten(given, nesting) {
     if (!isObject(given) || nesting > MAX_NESTING || ++this.#steps > MAX_STEPS) return {};
     const { $ref, allOf, ...own } = given;
-    const parts = [...(typeof $ref === "string" ? [this.#lookUp($ref)] : []), ...list(allOf).slice(0, MAX_CHOICES)];
+    const parts = [
+      ...(typeof $ref === "string" ? [this.#lookUp($ref)] : []),
+      ...list(allOf).slice(0, MAX_CHOICES),
+    ];
     return [...parts.map((part) => this.#flatten(part, nesting + 1)), own].reduce((merged, part) => ({
       ...merged,
       ...part,
-      ...(merged.properties && part.properties && { properties: { ...merged.properties, ...part.properties } }),
+      ...(merged.properties &&
+        part.properties && { properties: { ...merged.properties, ...part.properties } }),
       required: [...new Set([...list(merged.required), ...list(part.required)])],
     }));
   }
@@ -66,7 +77,9 @@ export class SchemaReader {
     const [start, ...path] = reference.split("/");
     try {
       const keys = path.map((key) => decodeURIComponent(key).replaceAll("~1", "/").replaceAll("~0", "~"));
-      return start === "#" && keys.reduce((node, key) => (Object.hasOwn(node, key) ? node[key] : null), this.#root);
+      return (
+        start === "#" && keys.reduce((node, key) => (Object.hasOwn(node, key) ? node[key] : null), this.#root)
+      );
     } catch {
       return null;
     }

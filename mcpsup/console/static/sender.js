@@ -62,16 +62,30 @@ export function sender(place, verb, fields, read) {
     form.querySelector("[aria-invalid]")?.removeAttribute("aria-invalid");
   }
 
-  const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit();
-  const form = h("form", { novalidate: true, onsubmit, onkeydown, oninput: clearComplaint }, fields, h("div.actions", submit, progress));
+  const onkeydown = (event) =>
+    event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit();
+  const form = h(
+    "form",
+    { novalidate: true, onsubmit, onkeydown, oninput: clearComplaint },
+    fields,
+    h("div.actions", submit, progress),
+  );
   return h("div.sender", form, outcome);
 }
 
 function confirm(place, request) {
   const isLong = request.arguments.length > MAX_CONFIRMED_SHOWN;
   const body = [
-    h("p", "It is not marked read-only, so it may change something in ", h("strong", named(place.server)), ". It gets these arguments:"),
+    h(
+      "p",
+      "It is not marked read-only, so it may change something in ",
+      h("strong", named(place.server)),
+      ". It gets these arguments:",
+    ),
     h("pre.long", { tabindex: 0 }, request.arguments.slice(0, MAX_CONFIRMED_SHOWN), isLong && "\n… and more"),
   ];
-  return dialog(["Call ", h("code", named(request.target)), "?"], body, [["", "Cancel"], ["yes", "Call it", "primary"]]);
+  return dialog(["Call ", h("code", named(request.target)), "?"], body, [
+    ["", "Cancel"],
+    ["yes", "Call it", "primary"],
+  ]);
 }

@@ -27,12 +27,27 @@ export function serverPage(signal, params) {
   const [host, state, problem, panel] = [h("bdi"), h("span"), h("div"), h("div.panel")];
   const controls = commandControls(place, () => refresh());
   const links = new Map(
-    [...TABS.keys()].map((tab) => [tab, h("a", { href: serverLink(place.instance, place.server, { tab }) }, capital(tab), h("span.count"))]),
+    [...TABS.keys()].map((tab) => [
+      tab,
+      h("a", { href: serverLink(place.instance, place.server, { tab }) }, capital(tab), h("span.count")),
+    ]),
   );
-  const content = h("div", controls.status, problem, h("nav.tabs", { "aria-label": "About this server" }, [...links.values()]), panel);
+  const content = h(
+    "div",
+    controls.status,
+    problem,
+    h("nav.tabs", { "aria-label": "About this server" }, [...links.values()]),
+    panel,
+  );
   const [body, absence] = [h("div", loading()), h("div")];
   const crumbs = h("p.crumbs", h("a", { href: "#/" }, "Overview"), host);
-  const element = h("div", crumbs, h("header.title", h("h1", named(place.server)), state, controls.buttons), absence, body);
+  const element = h(
+    "div",
+    crumbs,
+    h("header.title", h("h1", named(place.server)), state, controls.buttons),
+    absence,
+    body,
+  );
   const tabs = new Map(); // they are kept, so that a half-filled form survives a look at the logs
   let [report, shown, leaving, wanted] = [];
 
@@ -54,12 +69,26 @@ export function serverPage(signal, params) {
     write(host, hostName(instance));
     set(state, "class", `badge state ${stateTone(server.state)}`);
     write(state, stateName(server.state));
-    for (const [tab, many] of [["tools", counts.tools], ["resources", counts.resources + counts.resourceTemplates], ["prompts", counts.prompts]]) {
+    for (const [tab, many] of [
+      ["tools", counts.tools],
+      ["resources", counts.resources + counts.resourceTemplates],
+      ["prompts", counts.prompts],
+    ]) {
       write(links.get(tab).lastChild, many ? number(many) : "");
     }
-    const failure = (["failed", "restarting", "needs_auth"].includes(server.state) || server.is_outdated || server.fallback) && server.last_failure;
-    const isPlanned = server.state === "restarting" && server.timeline.find((one) => one.failure || one.state === "ready")?.state;
-    redraw(problem, [failure, isPlanned], () => failure && !isPlanned && notice("bad", capital(failure.cause), evidence(failure, 5)));
+    const failure =
+      (["failed", "restarting", "needs_auth"].includes(server.state) ||
+        server.is_outdated ||
+        server.fallback) &&
+      server.last_failure;
+    const isPlanned =
+      server.state === "restarting" &&
+      server.timeline.find((one) => one.failure || one.state === "ready")?.state;
+    redraw(
+      problem,
+      [failure, isPlanned],
+      () => failure && !isPlanned && notice("bad", capital(failure.cause), evidence(failure, 5)),
+    );
     redraw(absence, null, () => null);
     element.classList.remove("absent");
     controls.update(server);
@@ -71,12 +100,34 @@ export function serverPage(signal, params) {
   async function failed(error) {
     const { instances } = await get("overview").catch(() => ({ instances: [] }));
     const isSilent = error.status === 504;
-    const others = isSilent ? [] : instances.filter((one) => one.id !== place.instance && one.servers.some(({ name }) => name === place.server));
-    const title = isSilent ? "Its mcpsup does not answer" : error.status === 410 ? "Its mcpsup has ended" : "This server cannot be shown";
-    const onward = others.map((one) => h("a", { href: serverLink(one.id, place.server) }, "Open it in ", h("bdi", hostName(one)), `, pid ${one.pid}`));
+    const others = isSilent
+      ? []
+      : instances.filter(
+          (one) => one.id !== place.instance && one.servers.some(({ name }) => name === place.server),
+        );
+    const title = isSilent
+      ? "Its mcpsup does not answer"
+      : error.status === 410
+        ? "Its mcpsup has ended"
+        : "This server cannot be shown";
+    const onward = others.map((one) =>
+      h(
+        "a",
+        { href: serverLink(one.id, place.server) },
+        "Open it in ",
+        h("bdi", hostName(one)),
+        `, pid ${one.pid}`,
+      ),
+    );
     const why = error.status !== 410 && capital(error.message);
     redraw(absence, [title, why, others.map((one) => one.id)], () =>
-      report ? notice("bad", title, [why, "What you see is out of date.", ...onward].map((one) => one && h("p", one))) : empty(title, why, ...onward),
+      report
+        ? notice(
+            "bad",
+            title,
+            [why, "What you see is out of date.", ...onward].map((one) => one && h("p", one)),
+          )
+        : empty(title, why, ...onward),
     );
     if (!report) fill(body);
     element.classList.add("absent");
@@ -96,7 +147,9 @@ export function serverPage(signal, params) {
 /** The buttons for start, stop, restart and login, and a line on how the latest is going. */
 function commandControls(place, refresh) {
   const status = h("div");
-  const buttons = Object.fromEntries(Object.keys(DOING).map((one) => [one, button(one === "login" ? "Log in" : capital(one), () => run(one))]));
+  const buttons = Object.fromEntries(
+    Object.keys(DOING).map((one) => [one, button(one === "login" ? "Log in" : capital(one), () => run(one))]),
+  );
   let latest = 0;
 
   async function run(command, now = false) {
@@ -106,11 +159,26 @@ function commandControls(place, refresh) {
     setTimeout(refresh, 150);
     const job = await runJob("command", { ...place, command, now }, ({ id, news }) => {
       if (news?.url) draw(news, () => loginNotice(news.url, id));
-      else if (news) draw(news, () => notice("warn", capital(news.message), h("p", button(`${capital(command)} now`, () => run(command, true)))));
+      else if (news)
+        draw(news, () =>
+          notice(
+            "warn",
+            capital(news.message.replace(`${place.server}: `, "")),
+            h(
+              "p",
+              button(`${capital(command)} now`, () => run(command, true)),
+            ),
+          ),
+        );
       else draw(command, () => notice("calm", `${DOING[command]}…`));
     });
     const dismiss = button("Dismiss", () => fill(status));
-    draw(job, () => job.failure && notice("bad", `${capital(command)} did not succeed`, h("p.lines", job.failure), h("p", dismiss)));
+    draw(
+      job,
+      () =>
+        job.failure &&
+        notice("bad", `${capital(command)} did not succeed`, h("p.lines", job.failure), h("p", dismiss)),
+    );
     refresh();
   }
 
@@ -124,13 +192,23 @@ function commandControls(place, refresh) {
     buttons.login.classList.toggle("primary", isIn("needs_auth"));
   }
   update(null);
-  return { status, update, buttons: h("div.actions", buttons.login, buttons.start, buttons.restart, buttons.stop) };
+  return {
+    status,
+    update,
+    buttons: h("div.actions", buttons.login, buttons.start, buttons.restart, buttons.stop),
+  };
 }
 
 /** The address comes from the server's metadata, so it is a link only if it is a web page's. */
 function loginNotice(url, job) {
   const cancel = button("Cancel", () => cancelJob(job));
-  if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) return notice("bad", "The login's address is not a web page", h("p", named(url)), h("p", cancel));
-  const link = h("a.button.primary", { href: url, target: "_blank", rel: "noopener noreferrer" }, "Continue at ", named(new URL(url).host));
+  if (!/^https?:\/\//i.test(url) || !URL.canParse(url))
+    return notice("bad", "The login's address is not a web page", h("p", named(url)), h("p", cancel));
+  const link = h(
+    "a.button.primary",
+    { href: url, target: "_blank", rel: "noopener noreferrer" },
+    "Continue at ",
+    named(new URL(url).host),
+  );
   return notice("calm", "Finish the login in a new tab", h("p.actions", link, cancel));
 }

@@ -9,12 +9,22 @@ const CONNECTION = {
   lost: {
     label: "Disconnected",
     tone: "bad",
-    advice: () => [h("strong", "Disconnected."), " What you see is out of date. Trying again. If ", h("code", "mcpsup ui"), " has ended, run it again and open its new address."],
+    advice: () => [
+      h("strong", "Disconnected."),
+      " What you see is out of date. Trying again. If ",
+      h("code", "mcpsup ui"),
+      " has ended, run it again and open its new address.",
+    ],
   },
   locked: {
     label: "No token",
     tone: "bad",
-    advice: () => [h("strong", "This page needs the console's token."), " Open the address that ", h("code", "mcpsup ui"), " printed. It is a new one each time."],
+    advice: () => [
+      h("strong", "This page needs the console's token."),
+      " Open the address that ",
+      h("code", "mcpsup ui"),
+      " printed. It is a new one each time.",
+    ],
   },
 };
 

@@ -12,11 +12,18 @@ const STATES = { idle: "Idle until it is called", failed: "Given up" };
 /** The stderr, the calls in flight and the remedy of a failure. */
 export function evidence(failure, linesShown = STDERR_SHOWN) {
   const [earlier, last] = [failure.stderr.slice(0, -linesShown), failure.stderr.slice(-linesShown)];
-  const calls = (failure.calls ?? []).map((call) => h("li", h("code", named(call.tool ?? call.method)), h("span.muted", ` for ${duration(call.age)}`)));
+  const calls = (failure.calls ?? []).map((call) =>
+    h("li", h("code", named(call.tool ?? call.method)), h("span.muted", ` for ${duration(call.age)}`)),
+  );
   const part = (title, ...body) => h("div.evidence", h("h4", title), h("div", body));
   return [
     calls.length && part("In flight", h("ul", calls)),
-    last.length && part("stderr", earlier.length && folded(count(earlier.length, "earlier line"), h("pre", earlier.join("\n"))), h("pre", last.join("\n"))),
+    last.length &&
+      part(
+        "stderr",
+        earlier.length && folded(count(earlier.length, "earlier line"), h("pre", earlier.join("\n"))),
+        h("pre", last.join("\n")),
+      ),
     failure.stray_stdout.length && part("stdout", h("pre", failure.stray_stdout.join("\n"))),
     failure.remedy && part("Remedy", h("p", failure.remedy)),
   ];
@@ -30,22 +37,52 @@ export function timeline(events) {
   let hasHung = false;
   for (const event of events.toReversed()) {
     const before = processes.get(event.role);
-    if (event.event === "server_hung") hasHung = true;
-    else if (event.failure) {
-      entries.push(entry(event, "bad", hasHung ? "Hung" : endName(event, before), plan(event), [h("p", capital(event.failure.cause)), evidence(event.failure)]));
+    if (event.event === "server_hung") {
+      hasHung = true;
+    } else if (event.failure) {
+      entries.push(endEntry(event, hasHung ? "Hung" : endName(event, before), ends[ends.indexOf(event) - 1]));
       processes.set(event.role, { state: "ended", time: event.time });
       hasHung = false;
     } else if (!event.state) {
-      entries.push(entry(event, event.level === "info" ? "muted" : "warn", null, null, h("p", capital(event.message))));
-    } else if (event.state === "ready" || !ends.some((end) => end.role === event.role && Math.abs(end.time - event.time) < TOGETHER && event.state !== "starting")) {
-      const wait = event.state === "ready" && before && `after ${duration(event.time - before.time)}`;
-      const remark = [event.state === "ready" && event.pid && `pid ${event.pid}`, wait].filter(Boolean).join(", ");
-      const tone = ["starting", "stopping", "restarting"].includes(event.state) ? "muted" : stateTone(event.state);
-      entries.push(entry(event, tone, STATES[event.state] ?? stateName(event.state), remark));
+      entries.push(
+        entry(event, event.level === "info" ? "muted" : "warn", null, null, h("p", capital(event.message))),
+      );
+    } else if (!ends.some((end) => isPartOf(event, end))) {
+      entries.push(stateEntry(event, before));
       processes.set(event.role, event);
     }
   }
   return entries.length ? h("ol.timeline", entries.reverse()) : empty("Nothing has happened yet");
+}
+
+function isPartOf(change, end) {
+  const isConsequence = ["restarting", "failed", "stopped"].includes(change.state);
+  return isConsequence && end.role === change.role && Math.abs(end.time - change.time) < TOGETHER;
+}
+
+function stateEntry(event, before) {
+  const remarks =
+    event.state === "ready"
+      ? [event.pid && `pid ${event.pid}`, before && `after ${duration(event.time - before.time)}`]
+      : [];
+  const tone = ["starting", "stopping", "restarting"].includes(event.state)
+    ? "muted"
+    : stateTone(event.state);
+  return entry(
+    event,
+    tone,
+    STATES[event.state] ?? stateName(event.state),
+    remarks.filter(Boolean).join(", "),
+  );
+}
+
+/** In a run of equal failures, only the latest shows its evidence. */
+function endEntry(event, title, next) {
+  const isRepeated = JSON.stringify(event.failure) === JSON.stringify(next?.failure);
+  const body = isRepeated
+    ? h("p.muted", "The same as above.")
+    : [h("p", capital(event.failure.cause)), evidence(event.failure)];
+  return entry(event, "bad", title, plan(event), body);
 }
 
 function endName({ failure }, before) {
@@ -56,10 +93,17 @@ function endName({ failure }, before) {
 
 function plan({ retry_in: wait, gave_up: hasGivenUp }) {
   if (wait == null) return "not restarted";
-  return `${hasGivenUp ? "given up, with another try" : "restarted"} ${wait ? `after ${duration(wait)}` : "at once"}`;
+  return `${hasGivenUp ? "given up; " : ""}${wait ? `next start after ${duration(wait)}` : "restarted at once"}`;
 }
 
 function entry(event, tone, title, remark, body) {
-  const head = title && h("p", h("strong", title), event.role && h("span.badge.muted", event.role), remark && h("span.muted", remark));
+  const head =
+    title &&
+    h(
+      "p",
+      h("strong", title),
+      event.role && h("span.badge.muted", event.role),
+      remark && h("span.muted", remark),
+    );
   return h(`li.${tone}`, h("time.muted", clock(event.time)), h("div", head, body));
 }

@@ -11,24 +11,59 @@ const MOST_SENT = 200;
 export function trafficPage(signal) {
   const tab = trafficTab({});
   tab.enter(signal);
-  return { title: "Traffic", element: h("div", h("header.title", h("h1", "Traffic"), h("span.muted", "between every mcpsup and its servers")), tab.element) };
+  return {
+    title: "Traffic",
+    element: h(
+      "div",
+      h("header.title", h("h1", "Traffic"), h("span.muted", "between every mcpsup and its servers")),
+      tab.element,
+    ),
+  };
 }
 
 /** `place` may name an `instance` and a `server`. */
 export function trafficTab(place) {
   const query = { ...place, show: "all", text: "", version: -1 };
-  const [list, tail, warnings, state] = [h("ul.messages"), h("div", loading()), h("div"), h("span.state.muted")];
+  const [list, tail, warnings, state] = [
+    h("ul.messages"),
+    h("div", loading()),
+    h("div"),
+    h("span.state.muted"),
+  ];
   const showRows = keyed(list, (row) => row.id, rowView);
-  const panes = split([list, tail], empty("Choose a message", "See its request and its answer, and send it again."), () => choose(null));
+  const panes = split(
+    [list, tail],
+    empty("Choose a message", "See its request and its answer, and send it again."),
+    () => choose(null),
+  );
   const search = searchBox("Filter by any text", (text) => change({ text }));
-  const kinds = segments("Show", [["all", "All"], ["calls", "Calls"], ["problems", "Problems"]], "all", (show) => change({ show }));
+  const kinds = segments(
+    "Show",
+    [
+      ["all", "All"],
+      ["calls", "Calls"],
+      ["problems", "Problems"],
+    ],
+    "all",
+    (show) => change({ show }),
+  );
   const pause = button("Pause", () => {
     isPaused = !isPaused;
     write(pause, isPaused ? "Resume" : "Pause");
     change({});
   });
-  const clear = button("Clear", () => post("traffic/clear", place).then(() => change({}), () => {}));
-  const element = h("div.traffic", h("div.toolbar", search, kinds, h("div.actions", state, pause, clear)), warnings, panes.element);
+  const clear = button("Clear", () =>
+    post("traffic/clear", place).then(
+      () => change({}),
+      () => {},
+    ),
+  );
+  const element = h(
+    "div.traffic",
+    h("div.toolbar", search, kinds, h("div.actions", state, pause, clear)),
+    warnings,
+    panes.element,
+  );
   let [rows, isPaused, isChanged, chosen, refresh] = [[], false, false];
 
   function change(fields) {
@@ -46,13 +81,24 @@ export function trafficTab(place) {
   function rowView(first) {
     const [status, took, size] = [h("span"), h("span.number"), h("span.number.muted.size")];
     const isOurs = first.direction === "sent";
-    const what = [first.target ? [h("code", named(first.target)), h("span.muted", named(first.method))] : h("code", first.method ? named(first.method) : "an earlier request")];
+    const what = [
+      first.target
+        ? [
+            h("code", named(first.target)),
+            first.method !== "tools/call" && h("span.muted", named(first.method)),
+          ]
+        : h("code", first.method ? named(first.method) : "an earlier request"),
+    ];
     const link = h(
       "button",
-      { type: "button", "data-item": true, onclick: () => panes.focus(choose(rows.find((one) => one.id === first.id))) },
+      {
+        type: "button",
+        "data-item": true,
+        onclick: () => panes.focus(choose(rows.find((one) => one.id === first.id))),
+      },
       h("time.muted", clock(first.time)),
       h("span.muted", { title: isOurs ? "To the server" : "From the server" }, isOurs ? "→" : "←"),
-      h("span.what", !place.server && h("span.badge.muted", named(first.server)), what),
+      h("span.what", !place.server && h("span.server", named(first.server)), what),
       status,
       took,
       size,
@@ -82,8 +128,17 @@ export function trafficTab(place) {
     }
     const isFiltered = query.text !== "" || query.show !== "all";
     redraw(tail, [!rows.length, rows.length === MOST_SENT, isFiltered], () => {
-      if (rows.length) return rows.length === MOST_SENT && h("p.muted.more", `These are the latest ${MOST_SENT}. A filter finds earlier ones.`);
-      return isFiltered ? empty("No message matches") : empty("Waiting for messages", "They are traced only while this view is open. Use a tool in your host, and it appears here.");
+      if (rows.length)
+        return (
+          rows.length === MOST_SENT &&
+          h("p.muted.more", `These are the latest ${MOST_SENT}. A filter finds earlier ones.`)
+        );
+      return isFiltered
+        ? empty("No message matches")
+        : empty(
+            "Waiting for messages",
+            "They are traced only while this view is open. Use a tool in your host, and it appears here.",
+          );
     });
     redraw(warnings, [answer.problems, answer.dropped], () => [
       answer.problems.map((problem) => notice("warn", capital(problem))),

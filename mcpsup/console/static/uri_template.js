@@ -16,7 +16,8 @@ export function expand(template, values) {
   return template.replace(EXPRESSION, (_, operator, list) => {
     const [first, between] = JOINS[operator] ?? [operator, operator];
     const keepsReserved = ["+", "#"].includes(operator);
-    const encode = (text) => (keepsReserved ? encodeURI(text).replace(/%25(?=[\da-f]{2})/gi, "%") : encodeURIComponent(text));
+    const encode = (text) =>
+      keepsReserved ? encodeURI(text).replace(/%25(?=[\da-f]{2})/gi, "%") : encodeURIComponent(text);
     const parts = specs(list)
       .filter(([name]) => Object.hasOwn(values, name))
       .map(([name, most]) => {

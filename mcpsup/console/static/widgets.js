@@ -7,9 +7,15 @@ export function serverLink(instance, name, more = {}) {
   return `#/server?${new URLSearchParams({ instance, name, ...more })}`;
 }
 
-export const empty = (title, ...rest) => h("div.empty", h("strong", title), rest.map((one) => one && h("p", one)));
+export const empty = (title, ...rest) =>
+  h(
+    "div.empty",
+    h("strong", title),
+    rest.map((one) => one && h("p", one)),
+  );
 
-export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
+export const loading = () =>
+  h("div.loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
 
 export const notice = (tone, title, ...rest) =>
   h(`div.notice.${tone}`, { role: tone === "bad" ? "alert" : "status" }, h("strong", title), rest);
@@ -24,8 +30,11 @@ export function searchBox(label, onChange) {
 
 /** Buttons of which one is pressed. `onChange` may return false to refuse the change. */
 export function segments(label, choices, chosen, onChange) {
-  const buttons = choices.map(([value, text]) => button(text, () => onChange(value) !== false && press(value)));
-  const press = (value) => buttons.forEach((one, at) => set(one, "aria-pressed", String(choices[at][0] === value)));
+  const buttons = choices.map(([value, text]) =>
+    button(text, () => onChange(value) !== false && press(value)),
+  );
+  const press = (value) =>
+    buttons.forEach((one, at) => set(one, "aria-pressed", String(choices[at][0] === value)));
   press(chosen);
   return h("div.segments", { role: "group", "aria-label": label }, buttons);
 }
@@ -34,16 +43,29 @@ export function segments(label, choices, chosen, onChange) {
 export const span = { seconds: Number(stored("mcpsup-span")) || 300 };
 
 export function spanChooser(onChange) {
-  return segments("Time span", [[300, "5 min"], [3600, "1 hour"]], span.seconds, (seconds) => {
-    stored("mcpsup-span", (span.seconds = seconds));
-    onChange();
-  });
+  return segments(
+    "Time span",
+    [
+      [300, "5 min"],
+      [3600, "1 hour"],
+    ],
+    span.seconds,
+    (seconds) => {
+      stored("mcpsup-span", (span.seconds = seconds));
+      onChange();
+    },
+  );
 }
 
 /** A list beside the item that is chosen in it. A narrow window shows one at a time. */
 export function split(list, placeholder, onClose = () => {}) {
   const content = h("div", placeholder);
-  const detail = h("section.detail", { tabindex: -1, "aria-label": "Details" }, button("← Back", close, "back.quiet"), content);
+  const detail = h(
+    "section.detail",
+    { tabindex: -1, "aria-label": "Details" },
+    button("← Back", close, "back.quiet"),
+    content,
+  );
   const element = h("div.split", h("div.master", list), detail);
   function close() {
     const chosen = element.querySelector(".master [aria-current]");
@@ -62,7 +84,13 @@ export function split(list, placeholder, onClose = () => {}) {
 /** A modal dialog. Gives the value of the button that closed it, or "" for Escape. */
 export function dialog(title, body, choices) {
   const buttons = choices.map(([value, label, kind]) => button(label, () => element.close(value), kind));
-  const element = h("dialog", { "aria-labelledby": "dialog-title" }, h("h2", { id: "dialog-title" }, title), body, h("footer", buttons));
+  const element = h(
+    "dialog",
+    { "aria-labelledby": "dialog-title" },
+    h("h2", { id: "dialog-title" }, title),
+    body,
+    h("footer", buttons),
+  );
   document.body.append(element);
   element.showModal();
   buttons[0].focus();
@@ -77,4 +105,8 @@ export function dialog(title, body, choices) {
 export const folded = (title, ...body) => h("details", h("summary", title), body);
 
 /** A definition list of those pairs that have a value. */
-export const facts = (pairs) => h("dl.facts", pairs.map(([term, value]) => value && [h("dt", term), h("dd", value)]));
+export const facts = (pairs) =>
+  h(
+    "dl.facts",
+    pairs.map(([term, value]) => value && [h("dt", term), h("dd", value)]),
+  );

@@ -18,6 +18,7 @@ from tests.benchmarks import (
     replacing,
     scaling,
     tracing,
+    watching,
 )
 from tests.benchmarks.figures import Figure, Target
 from tests.benchmarks.routes import Routes, install, versions
@@ -43,6 +44,8 @@ ALONE = (
         embedding.disclosure,
     ),
     *(replacing.replicas, replacing.upgrade, tracing.tracing),
+    *(replacing.replicas, replacing.upgrade),
+    watching.console,
 )
 MEASURES = {one.__name__: one for one in (*WITH_PEERS, *ALONE)}
 

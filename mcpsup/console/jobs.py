@@ -64,7 +64,11 @@ class Jobs:
             job.news = item
 
         began, is_call = trio.current_time(), command == "use"
-        outcome: Json = {"failure": "It was cancelled.", "may_have_run": is_call}
+        outcome: Json = {
+            "failure": "It was cancelled.",
+            "may_have_run": is_call,
+            "is_cancelled": True,
+        }
         with job.scope:
             try:
                 outcome = await instance.ask(command, note, **fields)

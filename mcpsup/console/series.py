@@ -1,6 +1,7 @@
 """One server's calls, latency and memory over the last hour, in a fixed number of bytes."""
 
 from array import array
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from mcpsup.protocol.codec import Json
@@ -9,7 +10,7 @@ STEP: Final = 10  # seconds
 STEPS: Final = 360
 
 # The totals of `vitals` whose growth in each step is kept.
-_COUNTERS: Final = ("calls", "failed_calls", "error_calls", "seconds", "restarts")
+_COUNTERS: Final = ("calls", "failed_calls", "error_calls", "seconds")
 _COLUMNS: Final = (*_COUNTERS, "memory")
 BYTES: Final = len(_COLUMNS) * STEPS * array("f").itemsize
 
@@ -36,12 +37,14 @@ class Series:
         self._advance(now)
         steps = max(1, min(STEPS, span // STEP))
         width = -(-steps // most)
-        starts = range(STEPS - steps // width * width, STEPS, width)
-        sums = {
-            name: [sum(self._columns[name][start : start + width]) for start in starts]
-            for name in _COUNTERS
-        }
-        memory = self._columns["memory"]
+
+        def merged(name: str, merge: Callable[[Sequence[float]], float]) -> Sequence[float]:
+            values = self._columns[name][-(steps // width * width) :]
+            if width == 1:
+                return values
+            return [merge(values[start : start + width]) for start in range(0, len(values), width)]
+
+        sums = {name: merged(name, sum) for name in _COUNTERS}
         return {
             "step": width * STEP,
             **{name: list(map(int, sums[name])) for name in _COUNTERS if name != "seconds"},
@@ -49,7 +52,7 @@ class Series:
                 round(seconds / calls, 5) if calls else None
                 for seconds, calls in zip(sums["seconds"], sums["calls"], strict=True)
             ],
-            "memory": [int(max(memory[start : start + width])) or None for start in starts],
+            "memory": [int(size) or None for size in merged("memory", max)],
         }
 
     def _advance(self, now: float) -> None:

@@ -37,6 +37,7 @@ class Commands(Struct, frozen=True):
     about: Callable[[], Json]
     read: Reread
     shut_down: Callable[[], None]
+    hosts: Callable[[], list[str]]
 
     async def serve(self, channel: Channel) -> None:
         """Answer one request. It is cancelled if whoever asked goes away."""
@@ -106,7 +107,7 @@ class Commands(Struct, frozen=True):
         match request.get("command"):
             case "vitals":
                 servers = await server_views.vitals(gateway, self.log)
-                return {"instance": self.about(), "servers": servers}
+                return {"instance": self.about() | {"hosts": self.hosts()}, "servers": servers}
             case "history":
                 return server_views.history(gateway, self.log, request["server"])
             case "catalog":

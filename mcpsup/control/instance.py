@@ -42,6 +42,7 @@ class Instance(Struct, frozen=True):
     read: Reread = reread
     port: int | None = None
     open_launcher: OpenLauncher = open_real_launcher
+    hosts: Callable[[], list[str]] = list  # the names of those that share it
     _started: float = field(default_factory=time.time)
 
     @contextlib.asynccontextmanager
@@ -62,7 +63,7 @@ class Instance(Struct, frozen=True):
                 open_plain_nursery() as nursery,
             ):
                 about = partial(self._about, gateway, client)
-                commands = Commands(gateway, log, about, self.read, self.shut_down)
+                commands = Commands(gateway, log, about, self.read, self.shut_down, self.hosts)
                 nursery.start_soon(_control, key, commands)
                 if self.config.files:
                     nursery.start_soon(follow_files, gateway, self.read)

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import psutil
 
 from tests.support.console import Console, gallery, serve
-from tests.support.processes import PATIENCE, send, wait_for
+from tests.support.processes import PATIENCE, alive, send, wait_for
 
 
 def test_a_write_needs_its_confirmation_and_keeps_its_digits(bench):
@@ -59,6 +59,9 @@ def test_watching_reaches_no_server_and_keeps_none_from_idling(bench):
     idle = bench.journal("a")
     assert [look(), look()] == ["idle", "idle"]
     assert (bench.journal("a"), bench.journal("b")) == (idle, other)
+    assert console.call(places[1], "echo")["answer"]
+    [_, own] = [one["pid"] for one in bench.journal("b") if one.get("event") == "start"]
+    wait_for(lambda: not alive(own))
 
 
 def test_the_timeline_has_a_crash_from_before_the_console_however_many_calls_failed_since(bench):
@@ -93,6 +96,15 @@ def test_instances_come_and_go_and_a_frozen_one_stalls_no_other(bench):
     wait_for(lambda: not console.instances()[frozen.process.pid]["is_silent"])
     other.process.kill()
     wait_for(lambda: list(console.instances()) == [frozen.process.pid])
+
+
+def test_a_daemon_is_shown_with_the_hosts_that_share_it(bench):
+    console, path = Console(bench), bench.write({"mcpServers": {"a": gallery(bench)}})
+    hosts = [bench.host("connect", "-c", path, "--linger", "0") for _ in range(2)]
+    wait_for(lambda: [one.get("hosts") for one in console.instances().values()] == [["test"] * 2])
+    for host in hosts:
+        host.process.stdin.close()
+    wait_for(lambda: not console.instances())
 
 
 def test_it_traces_only_while_a_page_asks_for_traffic(bench):

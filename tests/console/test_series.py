@@ -2,7 +2,7 @@ from mcpsup.console.series import Series
 
 
 def sample(calls, seconds=0.0, memory=0):
-    others = dict.fromkeys(("failed_calls", "error_calls", "restarts"), 0)
+    others = dict.fromkeys(("failed_calls", "error_calls"), 0)
     return {"calls": calls, "seconds": seconds, "memory": memory, **others}
 
 

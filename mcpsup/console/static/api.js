@@ -13,10 +13,7 @@ export function stored(key, value) {
   }
 }
 
-// The token leaves the address bar, where a screenshot or a copied link would show it.
-const given = new URLSearchParams(location.search).get("token");
-history.replaceState(null, "", `/ui/${location.hash}`);
-let token = given ?? stored(TOKEN_KEY);
+let token = new URLSearchParams(location.search).get("token") ?? stored(TOKEN_KEY);
 // Another tab has been opened with the token of a console that was started again.
 addEventListener("storage", (event) => event.key === TOKEN_KEY && (token = event.newValue));
 
@@ -33,7 +30,11 @@ export const connection = { state: null, onchange() {} };
 
 function note(state) {
   if (state === connection.state) return;
-  if (state === "live") stored(TOKEN_KEY, token); // a wrong one never replaces the right one
+  if (state === "live") {
+    // The token is right, so it is kept. It leaves the address bar, where a screenshot would show it.
+    stored(TOKEN_KEY, token);
+    history.replaceState(null, "", `/ui/${location.hash}`);
+  }
   connection.onchange((connection.state = state));
 }
 

@@ -65,10 +65,13 @@ export function catalogTab(place, tab, kinds) {
 
   function draw() {
     const matches = matcher(search.value);
-    const found = items.filter((item) => matches(`${item.key} ${item.title} ${item.description}`));
-    found.sort(
-      bySize ? (one, other) => other.size - one.size : (one, other) => matches(other.key) - matches(one.key),
+    // Those that match by their name come first.
+    const byName = items.filter((item) => matches(item.key));
+    const byText = items.filter(
+      (item) => !matches(item.key) && matches(`${item.key} ${item.title} ${item.description}`),
     );
+    const found = [...byName, ...byText];
+    if (bySize) found.sort((one, other) => other.size - one.size);
     const size = sum(found.filter((item) => !item.is_filtered).map((item) => item.size));
     const many = `${found.length < items.length ? `${number(found.length)} of ` : ""}${count(items.length, noun)}`;
     write(cost, size ? `${many} · ${bytes(size)} of definitions, ${tokens(size)}` : many);

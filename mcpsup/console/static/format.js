@@ -47,8 +47,11 @@ export function clock(time) {
 /** Gives a test of whether a text has all the words of a query, in any case. */
 export function matcher(query) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  return (text) => !words.length || words.every((word) => text.toLowerCase().includes(word));
+  return (text) => {
+    const lower = words.length ? text.toLowerCase() : "";
+    return words.every((word) => lower.includes(word));
+  };
 }
 
 /** A rule of thumb: each model has its own tokenizer. */
-export const tokens = (size) => `about ${count(Math.ceil(size / 4), "token")}`;
+export const tokens = (size) => `about ${count(Number(Math.ceil(size / 4).toPrecision(2)), "token")}`;

@@ -87,10 +87,9 @@ export function verdict({ instances, now }) {
 /** An instance is known by its host. */
 export function hostName(instance) {
   if (!instance.mode) return `mcpsup ${instance.pid}`;
-  if (instance.client) return instance.client === "unknown" ? "Unnamed host" : spelled(instance.client);
-  return instance.port
-    ? `HTTP on port ${instance.port}`
-    : instance.mode === "shared"
-      ? "Shared by hosts"
-      : "HTTP";
+  const hosts = [...new Set(instance.client ? [instance.client] : instance.hosts)];
+  if (hosts.length)
+    return hosts.map((name) => (name === "unknown" ? "Unnamed host" : spelled(name))).join(", ");
+  if (instance.mode === "shared") return "Daemon";
+  return instance.port ? `HTTP on port ${instance.port}` : "HTTP";
 }

@@ -5,21 +5,29 @@ import { fill, set } from "./dom.js";
 import { verdict } from "./health.js";
 import { setUpKeys } from "./keys.js";
 import { overviewPage } from "./overview.js";
-import { serverPage } from "./server.js";
 import { setUpShell, showInTab } from "./shell.js";
-import { trafficPage } from "./traffic.js";
+import { empty } from "./widgets.js";
 
+// The overview does not wait for the other pages' scripts.
 const PAGES = new Map([
-  ["#/server", serverPage],
-  ["#/traffic", trafficPage],
+  ["#/server", async () => (await import("./server.js")).serverPage],
+  ["#/traffic", async () => (await import("./traffic.js")).trafficPage],
 ]);
+const PREFETCH_AFTER = 1500;
+
+const missingPage = () => ({
+  title: "Not loaded",
+  element: empty("This page did not load", "Reload once the console is back."),
+});
 
 let current;
 
-function route() {
-  const [path, query] = location.hash.split("?");
+async function route() {
+  const address = location.hash;
+  const [path, query] = address.split("?");
   const params = new URLSearchParams(query);
-  const make = PAGES.get(path) ?? overviewPage;
+  const make = (await PAGES.get(path)?.().catch(() => missingPage)) ?? overviewPage;
+  if (address !== location.hash) return;
   const key = JSON.stringify([path, params.get("instance"), params.get("name")]);
   if (key !== current?.key) {
     current?.leaving.abort();
@@ -30,7 +38,7 @@ function route() {
     scrollTo(0, 0);
     showInTab({ page: current.page.title });
     set(document.getElementById("to-overview"), "aria-current", make === overviewPage && "page");
-    set(document.getElementById("to-traffic"), "aria-current", make === trafficPage && "page");
+    set(document.getElementById("to-traffic"), "aria-current", path === "#/traffic" && "page");
     if (make !== overviewPage) {
       poll(leaving.signal, {
         ask: () => get("overview"),
@@ -46,3 +54,4 @@ setUpShell();
 setUpKeys();
 addEventListener("hashchange", route);
 route();
+setTimeout(() => PAGES.forEach((load) => load().catch(() => {})), PREFETCH_AFTER);

@@ -15,6 +15,13 @@ const SIGNS = {
   warn: "M12 7v6m0 4h0",
   bad: "M12 7v6m0 4h0",
 };
+const MEASURES = ["calls", "latency", "memory"];
+
+// Only rows in view have their plots drawn, which keeps hundreds of servers quick.
+const onViewChange = new WeakMap();
+const viewport = new IntersectionObserver((entries) =>
+  entries.forEach((one) => onViewChange.get(one.target)(one.isIntersecting)),
+);
 
 export function overviewPage(signal) {
   const summary = summaryCard();
@@ -231,49 +238,38 @@ function serverRow(instance, name) {
     h("td.number.extra"),
     h("td.number.extra.muted"),
   ];
-  const measures = ["calls", "latency", "memory"].map((measure) => ({
-    measure,
-    figure: h("span"),
-    drawing: plot(measure),
-  }));
-  const cells = measures.map((one) =>
-    h(`td.measure.${one.measure}`, h("div", one.figure, one.drawing.element)),
-  );
+  const figures = MEASURES.map(() => h("span"));
+  const cells = MEASURES.map((measure, at) => h(`td.measure.${measure}`, h("div", figures[at])));
+  let [plots, series, isInView] = [];
   const onclick = (event) => !link.contains(event.target) && getSelection().isCollapsed && link.click();
 
   function update(server) {
     set(state, "class", `state ${stateTone(server.state)}`);
     write(state, stateName(server.state));
-    write(
-      busy,
-      server.running
-        ? `${number(server.running)} running`
-        : server.waiting
-          ? `${number(server.waiting)} waiting`
-          : "",
-    );
-    const figures = [
-      server.calls ? number(server.calls) : NONE,
-      duration(server.latency),
-      bytes(server.memory),
-    ];
-    measures.forEach(({ figure, drawing }, at) => {
-      write(figure, figures[at]);
-      drawing.update(server.series || null);
-    });
+    const [many, doing] = server.running ? [server.running, "running"] : [server.waiting, "waiting"];
+    write(busy, many ? `${number(many)} ${doing}` : "");
+    write(figures[0], server.calls ? number(server.calls) : NONE);
+    write(figures[1], duration(server.latency));
+    write(figures[2], bytes(server.memory));
+    series = server.series || null;
+    drawPlots();
     write(restarts, server.restarts ? number(server.restarts) : NONE);
     write(uptime, server.uptime == null ? NONE : age(server.uptime));
   }
-  return {
-    element: h(
-      "tr",
-      { onclick },
-      h("th.name", { scope: "row" }, link),
-      h("td.condition", state, busy),
-      cells,
-      restarts,
-      uptime,
-    ),
-    update,
-  };
+
+  function drawPlots() {
+    if (!isInView) return;
+    plots ??= MEASURES.map((measure, at) => {
+      const made = plot(measure);
+      figures[at].after(made.element);
+      return made;
+    });
+    plots.forEach((one) => one.update(series));
+  }
+
+  const heading = h("th.name", { scope: "row" }, link);
+  const element = h("tr", { onclick }, heading, h("td.condition", state, busy), cells, restarts, uptime);
+  onViewChange.set(element, (isNow) => drawPlots((isInView = isNow)));
+  viewport.observe(element);
+  return { element, update };
 }

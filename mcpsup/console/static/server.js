@@ -76,19 +76,8 @@ export function serverPage(signal, params) {
     ]) {
       write(links.get(tab).lastChild, many ? number(many) : "");
     }
-    const failure =
-      (["failed", "restarting", "needs_auth"].includes(server.state) ||
-        server.is_outdated ||
-        server.fallback) &&
-      server.last_failure;
-    const isPlanned =
-      server.state === "restarting" &&
-      server.timeline.find((one) => one.failure || one.state === "ready")?.state;
-    redraw(
-      problem,
-      [failure, isPlanned],
-      () => failure && !isPlanned && notice("bad", capital(failure.cause), evidence(failure, 5)),
-    );
+    const failure = standingFailure(server);
+    redraw(problem, failure, () => failure && notice("bad", capital(failure.cause), evidence(failure, 5)));
     redraw(absence, null, () => null);
     element.classList.remove("absent");
     controls.update(server);
@@ -144,6 +133,14 @@ export function serverPage(signal, params) {
   return { element, title: spelled(place.server), navigate };
 }
 
+/** The failure that explains a server's present state, if there is one. */
+function standingFailure({ state, last_failure: failure, is_outdated: isOutdated, fallback, timeline }) {
+  if (state === "needs_auth") return failure && { ...failure, remedy: "Use “Log in” above." };
+  const hasEnded =
+    state === "restarting" && timeline.find((one) => one.failure || one.state === "ready")?.failure;
+  return (state === "failed" || hasEnded || isOutdated || fallback) && failure;
+}
+
 /** The buttons for start, stop, restart and login, and a line on how the latest is going. */
 function commandControls(place, refresh) {
   const status = h("div");
@@ -177,6 +174,7 @@ function commandControls(place, refresh) {
       job,
       () =>
         job.failure &&
+        !job.is_cancelled &&
         notice("bad", `${capital(command)} did not succeed`, h("p.lines", job.failure), h("p", dismiss)),
     );
     refresh();

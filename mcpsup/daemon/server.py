@@ -45,6 +45,7 @@ class _Peer:
     stream: trio.SocketStream
     origin: Origin | None = None  # once it has greeted
     only: Sequence[str] = ()
+    client: Client | None = None
     session: Session | None = None
     leaving: trio.Event = attrs.Factory(trio.Event)
 
@@ -77,7 +78,13 @@ class Daemon:
             guardian_pipe=NamedPipe(pipe, succession.taken_pipe(pipe), self._stop.cancel),
         )
         instance = Instance(
-            self._config, broadcast, "shared", self._shut_down, self._read, open_launcher=launcher
+            self._config,
+            broadcast,
+            "shared",
+            self._shut_down,
+            self._read,
+            open_launcher=launcher,
+            hosts=lambda: sorted(peer.client.name for peer in self._peers if peer.client),
         )
         async with open_plain_nursery() as nursery:
             nursery.start_soon(self._announce_first_listings, broadcast.subscribe("info"))
@@ -149,7 +156,8 @@ class Daemon:
                 stack.enter_context(self._hosting(peer))
                 only = named_servers(view.gateway.servers.config, hello["only"])
                 view = attrs.evolve(view, only=only if hello["only"] else None)
-                await self._converse(view, peer, Client(revived=greeting == AGAIN), StdioPeer(*fds))
+                peer.client = Client(revived=greeting == AGAIN)
+                await self._converse(view, peer, peer.client, StdioPeer(*fds))
 
     async def _converse(self, view: View, peer: _Peer, client: Client, stdio: StdioPeer) -> None:
         def send(message: Json) -> None:

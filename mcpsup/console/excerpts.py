@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import msgspec
 
-from mcpsup.protocol import codec
+from mcpsup.protocol import codec, syntax
 from mcpsup.protocol.codec import Json, as_list, as_object, as_scalar
 
 MAX_TEXT: Final = 100_000  # characters, in all of an answer's blocks
@@ -15,6 +15,7 @@ MAX_MEDIA: Final = 16 * 2**20  # characters of base64, likewise
 MAX_BLOCKS: Final = 200
 
 _WORTH_INDENTING: Final = 2 * 2**20
+_MAX_INDENTED: Final = 32 * 2**20  # size times depth, which is what indenting may cost
 _MAX_LABEL: Final = 500
 # Not SVG, which can hold a script.
 _MEDIA: Final = re.compile(
@@ -26,7 +27,7 @@ _BASE64: Final = re.compile(r"[A-Za-z0-9+/\r\n]*+={0,2}\s*")
 def of_json(data: bytes, whole_size: int | None = None) -> Json:
     """The start of some JSON, indented. With `whole_size`, the data is itself only a start."""
     size = whole_size or len(data)
-    if size <= _WORTH_INDENTING:
+    if size <= _WORTH_INDENTING and not syntax.is_deeper(data, _MAX_INDENTED // max(1, size)):
         with contextlib.suppress(msgspec.DecodeError):
             data = msgspec.json.format(data)
     text = data[:MAX_TEXT].decode(errors="ignore")

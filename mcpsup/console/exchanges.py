@@ -139,7 +139,7 @@ class Exchanges:
 
     def __init__(self) -> None:
         self.version = 0  # differs after any change
-        self.dropped = 0  # lines that instances left out, since we read too slowly
+        self.dropped = 0  # lines, mostly because we have read too slowly
         self._by_id: OrderedDict[int, Exchange] = OrderedDict()
         self._open: dict[_Key, Exchange] = {}  # the requests that have no answer
         self._ids = itertools.count(1)
@@ -148,7 +148,10 @@ class Exchanges:
     def add(self, instance: str, traced: Traced) -> None:
         self.version += 1
         if isinstance(traced, bytes):
-            self._add_line(instance, as_object(codec.read(traced, mend_halves=True)[0]))
+            try:
+                self._add_line(instance, as_object(codec.read(traced, mend_halves=True)[0]))
+            except ValueError:  # a message that is as deep as may be, and its line one deeper
+                self.dropped += 1
         elif "server" in traced:
             self._add_note(instance, traced)
         while self._size > MAX_BYTES:

@@ -54,11 +54,10 @@ def test_watching_reaches_no_server_and_keeps_none_from_idling(bench):
                 console.get("catalog", **place, kind=kind, key=first["key"])
         return console.get("server", **places[0])["server"]["state"]
 
-    other = bench.journal("b")
     wait_for(lambda: look() == "idle")
-    idle = bench.journal("a")
+    journals = [bench.journal(name) for name in servers]
     assert [look(), look()] == ["idle", "idle"]
-    assert (bench.journal("a"), bench.journal("b")) == (idle, other)
+    assert [bench.journal(name) for name in servers] == journals
     assert console.call(places[1], "echo")["answer"]
     [_, own] = [one["pid"] for one in bench.journal("b") if one.get("event") == "start"]
     wait_for(lambda: not alive(own))
@@ -112,13 +111,15 @@ def test_it_traces_only_while_a_page_asks_for_traffic(bench):
     own = psutil.Process(console.process.pid)
     at_rest = len(own.net_connections("unix"))
     place = console.place(host := serve(bench, a=gallery(bench)))
+
+    def rows(text):
+        return console.post("traffic", **place, text=text)["rows"]
+
     host.text("a__echo", text="before")
-    wait_for(lambda: console.post("traffic", **place)["is_live"])
-    host.text("a__echo", text="during")
-    wait_for(lambda: console.post("traffic", text="during ok")["rows"])
+    wait_for(lambda: host.text("a__echo", text="during") and rows("during ok"))
     wait_for(lambda: len(own.net_connections("unix")) == at_rest)
     host.text("a__echo", text="after")
-    assert len(console.post("traffic", show="calls")["rows"]) == 1
+    assert rows("before") == rows("after") == []
 
 
 def test_the_token_reaches_the_browser_by_a_private_file_and_no_log(bench):

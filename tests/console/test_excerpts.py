@@ -43,3 +43,8 @@ def test_only_media_that_cannot_hold_a_script_get_an_address(mime_type, data, ki
 
 def test_a_block_of_an_unknown_type_is_shown_as_json():
     assert excerpt({"type": "video"})["blocks"][0]["text"] == '{"type":"video"}'
+
+
+def test_json_that_is_both_deep_and_wide_is_not_indented():
+    assert "\n" not in excerpts.of_json(b"[" * 250 + b"0," * 500_000 + b"0" + b"]" * 250)["text"]
+    assert excerpts.of_json(b"[0]")["text"] == "[\n  0\n]"

@@ -76,3 +76,10 @@ def test_only_a_whole_request_is_offered_to_be_sent_again():
     assert seen.get(1).detail()["again"]["arguments"].replace(" ", "") == f'{{"n":{2**64 + 1}}}'
     detail = seen.get(2).detail()
     assert (detail["again"], detail["target"], detail["request"]["is_cut"]) == (None, "long", True)
+
+
+def test_a_line_that_is_too_deep_to_read_is_counted():
+    seen = history(
+        line("received", {"id": 1, "result": json.loads("[" * 255 + "]" * 255)}), call(2)
+    )
+    assert (seen.dropped, statuses(seen)) == (1, [("t", "pending")])

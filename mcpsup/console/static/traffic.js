@@ -142,7 +142,8 @@ export function trafficTab(place) {
     });
     redraw(warnings, [answer.problems, answer.dropped], () => [
       answer.problems.map((problem) => notice("warn", capital(problem))),
-      answer.dropped && notice("warn", `${count(answer.dropped, "message")} came too fast to be shown`),
+      answer.dropped &&
+        notice("warn", `${count(answer.dropped, "message")} could not be shown, as in a flood`),
     ]);
   }
 

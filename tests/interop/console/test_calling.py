@@ -27,6 +27,13 @@ def watch_traffic(page, visit):
     expect(page.get_by_text("Tracing", exact=True)).to_be_visible()
 
 
+def keep_tracing(page, console):
+    """In another tab, so that the trace goes on whatever this one shows."""
+    other = page.context.new_page()
+    other.goto(f"{console.address}#/traffic")
+    expect(other.get_by_text("Tracing", exact=True)).to_be_visible()
+
+
 def test_tools_resources_and_prompts_are_listed_and_used(bench, page, visit, modern):
     serve(bench, modern=modern, a=gallery(bench, "a", {"is_modern": modern}, denyTools=["say"]))
     result = page.get_by_label("Result")
@@ -180,9 +187,7 @@ def test_all_that_a_hostile_server_says_stays_text(bench, page, console, visit):
         page.locator(".items a", has_text=spelled).click()
         assert_text(".detail h2", spelled)
     field(page, "__proto__").select_option(index=1)
-    open_tab("Traffic")
-    expect(page.get_by_text("Tracing", exact=True)).to_be_visible()
-    open_tab("Tools")
+    keep_tracing(page, console)
     press(page, "Call")
     assert_text("dialog", spelled)
     press(page, "Call it")
@@ -195,7 +200,7 @@ def test_all_that_a_hostile_server_says_stays_text(bench, page, console, visit):
     assert_text(".log")
 
 
-def test_a_huge_result_and_ten_thousand_tools_put_little_on_the_page(bench, page, visit):
+def test_a_huge_result_and_ten_thousand_tools_put_little_on_the_page(bench, page, console, visit):
     def assert_small():
         assert len(page.content()) < 500_000 and page.locator("*").count() < 5000
 
@@ -207,9 +212,7 @@ def test_a_huge_result_and_ten_thousand_tools_put_little_on_the_page(bench, page
     expect(page.locator(".items code")).to_have_text(["tool_9999"])
     page.get_by_label("Search tools").fill("huge")
     page.keyboard.press("Enter")
-    page.locator(".tabs").get_by_role("link", name="Traffic").click()
-    expect(page.get_by_text("Tracing", exact=True)).to_be_visible()
-    page.keyboard.press("2")
+    keep_tracing(page, console)
     press(page, "Call")
     expect(page.get_by_label("Result")).to_contain_text("This has 50 MB")
     assert_small()

@@ -27,11 +27,16 @@ _BASE64: Final = re.compile(r"[A-Za-z0-9+/\r\n]*+={0,2}\s*")
 def of_json(data: bytes, whole_size: int | None = None) -> Json:
     """The start of some JSON, indented. With `whole_size`, the data is itself only a start."""
     size = whole_size or len(data)
-    if size <= _WORTH_INDENTING and not syntax.is_deeper(data, _MAX_INDENTED // max(1, size)):
+    is_whole = whole_size is None
+    if (
+        is_whole
+        and size <= _WORTH_INDENTING
+        and not syntax.is_deeper(data, _MAX_INDENTED // max(1, size))
+    ):
         with contextlib.suppress(msgspec.DecodeError):
             data = msgspec.json.format(data)
     text = data[:MAX_TEXT].decode(errors="ignore")
-    return {"text": text, "size": size, "is_cut": bool(whole_size) or len(data) > MAX_TEXT}
+    return {"text": text, "size": size, "is_cut": not is_whole or len(data) > MAX_TEXT}
 
 
 def of_answer(data: bytes) -> Json:

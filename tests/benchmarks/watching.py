@@ -7,10 +7,17 @@ from tests.benchmarks.routes import ENTRY, MCPSUP
 from tests.interop.browser import CHROMIUM_FLAGS, install_chromium
 
 SERVERS = 200
+NEW_WINDOW = 2000  # ms, in which Chromium sets up a window of its own
+# Playwright's own waits look again only after up to half a second.
+UNTIL_DRAWN = """async (rows) => {
+    do await new Promise(requestAnimationFrame);
+    while (document.querySelectorAll("tbody tr").length !== rows);
+    await new Promise(requestAnimationFrame);
+}"""
 
 
 def console(routes):
-    """From opening the address until a filter has been typed and has found the last server."""
+    """From opening the address until all rows are drawn, and a filter has then found one."""
     from playwright.sync_api import sync_playwright
 
     routes.stdio("mcpsup", routes.config({f"s{one}": ENTRY for one in range(SERVERS)}))
@@ -18,9 +25,10 @@ def console(routes):
 
     def use(page):
         page.goto(address)
-        page.locator("tbody tr").nth(SERVERS - 1).wait_for()
-        page.get_by_label("Filter servers").fill(f"s{SERVERS - 1}")
-        assert page.locator("tbody tr").count() == 1
+        page.evaluate(UNTIL_DRAWN, SERVERS)
+        page.keyboard.press("/")
+        page.keyboard.insert_text(f"s{SERVERS - 1}")
+        page.evaluate(UNTIL_DRAWN, 1)
 
     times = []
     with sync_playwright() as playwright:
@@ -29,6 +37,7 @@ def console(routes):
         )
         for _ in range(7):
             with browser.new_page() as page:  # with nothing cached
+                page.wait_for_timeout(NEW_WINDOW)
                 times.append(timed(lambda: use(page)))
     figures = {"median": statistics.median(times), "slowest": max(times)}
     yield Figure(f"Overview of {SERVERS} servers", "ms", figures)

@@ -70,7 +70,11 @@ def test_the_history_is_bounded_in_bytes(monkeypatch):
 
 
 def test_only_a_whole_request_is_offered_to_be_sent_again():
-    preview = '{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"long","argu'
+    preview = (
+        '{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"long","x":"'
+        + "[" * 99
+        + "\\"
+    )
     cut = line("sent", {"id": 2, "method": "tools/call", "preview": preview}, size=10**6)
     seen = history(call(1, n=2**64 + 1), cut)
     assert seen.get(1).detail()["again"]["arguments"].replace(" ", "") == f'{{"n":{2**64 + 1}}}'

@@ -2,11 +2,8 @@
 
 export const NONE = "–";
 
-const grouped = new Intl.NumberFormat("en");
-const timeOfDay = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
-const dayOfYear = new Intl.DateTimeFormat("en", { month: "short", day: "numeric" });
-
-export const number = (value) => grouped.format(value);
+// Not by `Intl`, whose set-up would be a good part of the overview's time to load.
+export const number = (value) => String(value).replace(/\B(?=(\d{3})+$)/g, ",");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const sum = (values) => values.reduce((total, one) => total + (one ?? 0), 0);
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
@@ -41,7 +38,7 @@ export function age(seconds) {
 export function clock(time) {
   const date = new Date(time * 1000);
   const isToday = date.toDateString() === new Date().toDateString();
-  return `${isToday ? "" : `${dayOfYear.format(date)} `}${timeOfDay.format(date)}`;
+  return `${isToday ? "" : date.toDateString().slice(4, 11)}${date.toTimeString().slice(0, 8)}`;
 }
 
 /** Gives a test of whether a text has all the words of a query, in any case. */

@@ -44,7 +44,6 @@ ALONE = (
         embedding.disclosure,
     ),
     *(replacing.replicas, replacing.upgrade, tracing.tracing),
-    *(replacing.replicas, replacing.upgrade),
     watching.console,
 )
 MEASURES = {one.__name__: one for one in (*WITH_PEERS, *ALONE)}

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from mcpsup.chaos.history import CallRecord, Fault, History, ProcessRecord
 
-Cause = Literal["process_end", "wiped", "overlap", "fault", "none"]
+Cause = Literal["process_end", "wiped", "overlap", "none"]
 
 
 class Suspect(Struct, frozen=True):
@@ -27,16 +27,14 @@ class Suspect(Struct, frozen=True):
     # For `wiped`, the last before a write was kept, or None if one process saw both sides.
     # Otherwise the latest fault before the call's end.
     fault: Fault | None
-    overlapped: CallRecord | None = None
+    overlapped: CallRecord | None  # a write that ran beside it, whatever the cause
 
 
 def explain_losses(
     server: str, lost: list[CallRecord], stored: Container[int], read_at: float, history: History
 ) -> list[Suspect]:
     calls = [call for call in history.calls if call.server == server]
-    config, before = history.configs[server], last_fault_before(server, history)
-    # With one call at a time, calls overlap only in our queue.
-    partners = _overlaps(calls, stored) if config.max_concurrency * config.replicas > 1 else {}
+    before, partners = _last_fault_before(server, history), _overlaps(server, stored, history)
     processes = {one.number: one for one in history.processes}
     ran_in = {number: ran[-1] for number, ran in history.effects.items() if ran}
     last_kept = {ran_in.get(call.number): call.began for call in calls if call.number in stored}
@@ -60,7 +58,7 @@ def explain_losses(
         )
         if len(makers) > 1 and not saves_late:
             fault = None if ran_in.get(first.number) in makers else before(first)
-            suspects = [Suspect(call, "wiped", fault) for call in older]
+            suspects = [Suspect(call, "wiped", fault, partners.get(call.number)) for call in older]
             lost = newer
     has_race = any(call.number in partners and not ending(call) for call in lost)
     for call in lost:
@@ -69,11 +67,20 @@ def explain_losses(
         if partner and (end is None or (has_race and partner.number in stored)):
             suspects.append(Suspect(call, "overlap", before(call), partner))
         else:
-            suspects.append(Suspect(call, "process_end" if end else "none", end or before(call)))
+            cause: Cause = "process_end" if end else "none"
+            suspects.append(Suspect(call, cause, end or before(call), partner))
     return suspects
 
 
-def last_fault_before(server: str, history: History) -> Callable[[CallRecord], Fault | None]:
+def explain_extras(
+    server: str, calls: list[CallRecord], stored: Container[int], history: History
+) -> list[Suspect]:
+    """What came before each phantom or duplicate."""
+    before, partners = _last_fault_before(server, history), _overlaps(server, stored, history)
+    return [Suspect(one, "none", before(one), partners.get(one.number)) for one in calls]
+
+
+def _last_fault_before(server: str, history: History) -> Callable[[CallRecord], Fault | None]:
     faults = [one for one in history.faults if one.server == server]
 
     def find(call: CallRecord) -> Fault | None:
@@ -92,12 +99,15 @@ def _end_of(process: ProcessRecord, history: History) -> Fault:
     return Fault(process.ended, process.server, "crash")
 
 
-def _overlaps(calls: list[CallRecord], stored: Container[int]) -> dict[int, CallRecord]:
+def _overlaps(server: str, stored: Container[int], history: History) -> dict[int, CallRecord]:
     """For each call, a write that was open at the same time: if possible, one that was stored."""
+    config = history.configs[server]
+    if config.max_concurrency * config.replicas == 1:
+        return {}  # calls overlap only in our queue
     partners: dict[int, CallRecord] = {}
     running: list[CallRecord] = []  # never more than there are callers
-    for call in calls:
-        if call.is_write or call.marker:
+    for call in history.calls:
+        if call.server == server and (call.is_write or call.marker):
             running = [one for one in running if one.ended > call.began]
             for other in running:
                 for one, partner in ((call, other), (other, call)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from mcpsup.chaos import findings
-from mcpsup.chaos.causes import Suspect, explain_losses, last_fault_before
+from mcpsup.chaos.causes import explain_extras, explain_losses
 from mcpsup.chaos.faults import FATAL
 from mcpsup.chaos.findings import Finding
 from mcpsup.chaos.history import DID_NOT_RUN, CallRecord, History, Readback
@@ -134,11 +134,7 @@ def _extras(store: _Store, history: History) -> Iterator[Finding]:
         (_duplicates(store, history), findings.duplicate),
     ):
         if calls:
-            faults = last_fault_before(store.server, history)
-            suspects = [
-                Suspect(one, "fault" if faults(one) else "none", faults(one)) for one in calls
-            ]
-            yield describe(config, suspects)
+            yield describe(config, explain_extras(store.server, calls, shown, history))
 
 
 def _duplicates(store: _Store, history: History) -> list[CallRecord]:
@@ -161,9 +157,9 @@ def _duplicates(store: _Store, history: History) -> list[CallRecord]:
 def _limits(store: _Store, history: History) -> Iterator[str]:
     """What a pass does not prove."""
     server = store.server
-    if history.configs[server].is_remote or not any(
-        one.server == server and one.kind in FATAL for one in history.faults
-    ):
+    ended = {one.server for one in history.faults if one.kind in FATAL}
+    ended.update(name for _, name in history.commands)
+    if history.configs[server].is_remote or server not in ended:
         yield f"no fault ended a process of {server}, so writes in its memory count as stored"
     for readback in store.readbacks:
         if readback.is_partial and not store.missing:

@@ -4,6 +4,7 @@ from typing import Final, Protocol
 
 FAULTS: Final = ("kill", "freeze", "delay", "cut", "tear", "pollute", "slow", "slice")
 FATAL: Final = ("kill", "freeze", "cut", "tear")  # to a local server
+SUDDEN: Final = ("kill", "freeze", "tear")  # those of them that leave it no time to save
 THROTTLING: Final = ("slow", "slice")
 
 # What servers really print by mistake, and answers that nobody waits for.

@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from mcpsup.chaos.faults import FaultTarget
-from mcpsup.chaos.history import History, ProcessRecord
+from mcpsup.chaos.history import Fault, History, ProcessRecord
 from mcpsup.chaos.local import FaultyHttpServer, FaultyTransport
 from mcpsup.chaos.network import FaultyProxy
 from mcpsup.chaos.received_calls import MessageRecord, RequestRecord
@@ -99,9 +99,18 @@ class FaultyLauncher:
         has_replicas = self._history.configs[server].replicas > 1
         for transport, record in self._alive.items():
             if record.server == server and not (has_replicas and record.is_frozen):
-                if self._history.configs[server].is_local_http:
-                    tree = cast("LocalHttpTransport", transport).tree
-                    return FaultyHttpServer(tree, self._throttles[server]), record
-                is_local = isinstance(transport, FaultyTransport)
-                return cast("FaultTarget", transport if is_local else self._proxies[server]), record
+                return self._target(server, transport), record
         return None
+
+    async def kill_all(self, server: str) -> None:
+        """Kill each process of a local server, outside the faults whose recovery is timed."""
+        for transport, record in list(self._alive.items()):
+            if record.server == server:
+                record.fatal_fault = Fault(trio.current_time(), server, "kill")
+                await self._target(server, transport).inject("kill", 0)
+
+    def _target(self, server: str, transport: Transport) -> FaultTarget:
+        if self._history.configs[server].is_local_http:
+            tree = cast("LocalHttpTransport", transport).tree
+            return FaultyHttpServer(tree, self._throttles[server])
+        return transport if isinstance(transport, FaultyTransport) else self._proxies[server]

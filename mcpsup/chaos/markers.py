@@ -7,6 +7,8 @@ import secrets
 from collections import Counter
 from typing import Final
 
+from mcpsup.protocol.codec import Json, as_list, as_object, encode
+
 PLACEHOLDER: Final = "{id}"
 
 
@@ -20,29 +22,21 @@ class Markers:
     def __init__(self) -> None:
         # Not from the seed: a run that is repeated must not find the writes of the last one.
         self._prefix = f"m{secrets.token_hex(6)}n"
-        self._pattern = re.compile(rf"{self._prefix}(\d{{7,12}})x", re.ASCII | re.IGNORECASE)
+        self._pattern = re.compile(self._prefix.encode() + rb"(\d{7,12})x")
 
     def of(self, call: int) -> str:
         return f"{self._prefix}{call:07}x"
 
-    def count_in(self, result: object) -> Counter[int]:
+    def count_in(self, result: Json) -> Counter[int]:
         """How often each call's marker occurs, in any key or string, or in a resource's blob."""
-        found: Counter[int] = Counter()
-        left = [result]
-        while left:
-            match left.pop():
-                case str(text):
-                    found.update(map(int, self._pattern.findall(text)))
-                case list(items):
-                    left += items
-                case dict(members):
-                    left += [*members, *members.values(), _decoded(members.get("blob"))]
-        return found
+        resources = (as_object(one).get("resource") for one in as_list(result.get("content")))
+        texts = [encode(result), *(_decoded(as_object(one).get("blob")) for one in resources)]
+        return Counter(int(call) for text in texts for call in self._pattern.findall(text.lower()))
 
 
-def _decoded(blob: object) -> str:
+def _decoded(blob: object) -> bytes:
     if isinstance(blob, str):
         with contextlib.suppress(ValueError):
             # Without its zero bytes, a marker in UTF-16 reads as one in any other encoding.
-            return base64.b64decode(blob).replace(b"\0", b"").decode("latin-1")
-    return ""
+            return base64.b64decode(blob).replace(b"\0", b"")
+    return b""

@@ -1,7 +1,7 @@
 """What a chaos run is to do, to which servers, and with what settings."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import attrs
@@ -39,6 +39,11 @@ class Plan:
             raise ConfigError(
                 "{id} belongs in a --call. Give --verify a tool that shows all writes at once."
             )
+
+    def may_inject(self, server: str, kinds: Collection[str]) -> bool:
+        """Whether one of these faults is asked for. A short run may not get to it."""
+        scripted = [one.kind for one in self.script if one.server == server]
+        return any(kind in kinds for kind in (scripted if self.script else self.faults))
 
 
 def has_marker(arguments: Json) -> bool:

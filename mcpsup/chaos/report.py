@@ -55,7 +55,7 @@ def summarise(
 
 def _notes(name: str, history: History) -> Iterator[str]:
     """What breaks no rule, but should not be taken for a clean run."""
-    ends = sum(isinstance(one, ServerEnded) and one.server == name for _, one in history.events)
+    ends = len(_ends(name, history))
     fatal = sum(one.server == name and one.kind in FATAL for one in history.faults)
     if ends > fatal and not history.configs[name].is_remote:
         yield f"{name} ended {count(ends - fatal, 'time')} by itself, not by a fault"
@@ -69,6 +69,16 @@ def _notes(name: str, history: History) -> Iterator[str]:
                 f"first with {quoted(history.errors.get((name, tool), ''))}. "
                 "Check the arguments of --call, and whether a fault has spoilt the server's data."
             )
+
+
+def _ends(name: str, history: History) -> list[ServerEnded]:
+    """Those of its processes, up to the one that `--verify` ends."""
+    last = min((time for time, server in history.commands if server == name), default=math.inf)
+    return [
+        event
+        for time, event in history.events
+        if isinstance(event, ServerEnded) and event.server == name and time < last
+    ]
 
 
 def _finding(finding: Finding, began: float) -> Json:
@@ -99,7 +109,6 @@ def _server(name: str, history: History, writes: Json | None) -> Json:
     good = [call for call in calls if call.is_answered]
     timeline = recoveries.timeline(name, good, history)
     outcomes = Counter(outcome for call in calls for outcome in call.outcomes)
-    ends = [event for _, event in history.events if isinstance(event, ServerEnded)]
     down = history.down.get(name)
     errors = _traffic([call for call in good if not call.succeeded], history)
     return {
@@ -110,7 +119,7 @@ def _server(name: str, history: History, writes: Json | None) -> Json:
         "server_errors": outcomes["server_error"],
         "availability": len(good) / max(len(calls), 1),
         "failures": {kind: number for kind, number in outcomes.most_common() if kind != "ok"},
-        "restarts": sum(event.server == name and event.retry_in is not None for event in ends),
+        "restarts": sum(one.retry_in is not None for one in _ends(name, history)),
         "recovery": {
             label: _percentile(timeline, "recovery", share)
             for label, share in (("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("max", 1))

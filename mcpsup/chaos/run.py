@@ -19,7 +19,7 @@ from mcpsup.chaos.launcher import FaultyLauncher
 from mcpsup.chaos.markers import PLACEHOLDER, Markers
 from mcpsup.chaos.plan import Plan, has_marker, servers_for
 from mcpsup.chaos.received_calls import TAG
-from mcpsup.chaos.verification import CONTROL_WRITES, Verification
+from mcpsup.chaos.verification import Verification
 from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
@@ -124,17 +124,26 @@ class _Run:
     async def _verify(self, readers: list[tuple[Entry, Json]], loads: list[_Load]) -> None:
         history = self.history
 
-        async def make_control_writes() -> None:
-            for load in loads * CONTROL_WRITES:
-                if load.is_marked and load.server not in history.down:
+        async def write(server: str) -> None:
+            for load in loads:
+                if load.is_marked and load.server == server and server not in history.down:
                     (await self._call(load)).is_control = True
 
         await Verification(
-            self.gateway, self.client, history, self._markers, readers, self._describe
-        ).perform(make_control_writes)
+            self.gateway,
+            self.client,
+            history,
+            self.plan,
+            self._markers,
+            readers,
+            self._describe,
+            write,
+            self.launcher.kill_all,
+        ).perform()
         for time, server in history.commands:
             if self.gateway.servers.status()[server].state is not State.READY:
                 self._note_if_down(server, time)
+                history.expect("recovery", server, "after the last restart", "up", "down")
 
     def _has_started(self) -> bool:
         statuses = self.gateway.servers.status()
@@ -312,7 +321,7 @@ class _Run:
 def _shuffled(faults: Sequence[str], chance: random.Random) -> Iterator[str]:
     """Round after round, so that even a short run has most kinds."""
     return itertools.chain.from_iterable(
-        chance.sample(faults, len(faults)) for _ in itertools.count()
+        chance.sample(faults, len(faults)) for _ in (itertools.count() if faults else ())
     )
 
 

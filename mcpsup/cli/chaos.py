@@ -23,9 +23,11 @@ from mcpsup.text import printable, quoted, seconds
 
 
 def _faults(text: str) -> list[str]:
+    if text == "none":
+        return []
     names = list(FAULTS) if text == "all" else [name.strip() for name in text.split(",")]
     if not set(names) <= set(FAULTS):
-        raise ValueError(f"expected some of {','.join(FAULTS)}")
+        raise ValueError(f"expected all, none, or some of {','.join(FAULTS)}")
     return names
 
 

@@ -22,6 +22,11 @@ def append(note):
         file.write(f"{note}\n")
 
 
+def flush():
+    while held:
+        append(held.pop())
+
+
 def text(words, **more):
     return {"content": [{"type": "text", "text": words}], **more}
 
@@ -33,6 +38,9 @@ def add(note):
         held.append(note)
     elif STORES == "later":
         threading.Timer(0.7, append, [note]).start()
+    elif STORES == "at the next call":
+        flush()
+        held.append(note)
     elif STORES == "racing":
         notes, new = stored(), FILE.with_suffix(f".{note}")
         time.sleep(0.05)
@@ -46,13 +54,17 @@ def add(note):
 
 
 def show(cursor=0):
+    if STORES == "at the next call":
+        flush()
     notes = stored() + held
+    if SHOWS == "late" and time.time() - FILE.stat().st_mtime < 1.6:  # as an index does
+        notes = notes[:-1]
     if SHOWS == "error":
         return text("cannot read", isError=True)
     if SHOWS in ("pages", "one page"):
-        more = {"next_cursor": cursor + 7} if SHOWS == "pages" else {"has_more": True}
-        more = more if cursor + 7 < len(notes) else {}
-        return text(json.dumps({"notes": notes[cursor : cursor + 7], **more}))
+        more = {"next_cursor": cursor + 3} if SHOWS == "pages" else {"has_more": True}
+        more = more if cursor + 3 < len(notes) else {}
+        return text(json.dumps({"notes": notes[cursor : cursor + 3], **more}))
     if SHOWS == "blob":
         blob = base64.b64encode(" ".join(notes).upper().encode()).decode()
         return {"content": [{"type": "resource", "resource": {"uri": "notes:", "blob": blob}}]}
@@ -82,6 +94,7 @@ if SCRIPT.get("next_start") and FILE.exists():
     time.sleep(600) if SCRIPT["next_start"] == "hangs" else sys.exit(1)
 for line in sys.stdin:
     if "id" in (request := json.loads(line)):
-        threading.Thread(target=serve, args=[request]).start() if STORES == "racing" else serve(
-            request
-        )
+        if STORES == "racing":
+            threading.Thread(target=serve, args=[request]).start()
+        else:
+            serve(request)

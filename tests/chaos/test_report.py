@@ -100,6 +100,18 @@ def test_a_write_that_did_not_run_must_not_show():
     assert summarise(history, 0)["findings"][0]["writes"][0]["fault"] == "kill"
 
 
+def test_each_write_of_a_finding_names_the_one_that_it_overlapped():
+    history = run_of(
+        (1, "ok", 1), (8, "ok", 0), (8.1, "ok", 0), (11, "unavailable", 1), (11.1, "ok", 1)
+    )
+    lost, phantom = summarise(history, 0)["findings"]
+    assert [(one["fault"], one["overlapped"]) for one in lost["writes"] + phantom["writes"]] == [
+        ("kill", 2),
+        ("kill", 1),
+        ("kill", 4),
+    ]
+
+
 def test_each_loss_is_put_down_to_its_own_cause():
     race = [(1, "ok", 0), (1.1, "ok", 1)]
     alone = [(3, "ok", 0), (4, "ok", 1)]

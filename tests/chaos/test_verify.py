@@ -10,6 +10,7 @@ import pytest
 from mcpsup import load_config
 from mcpsup.chaos import html_report, text_report
 from mcpsup.chaos.history import Fault
+from mcpsup.chaos.launcher import FaultyLauncher
 from mcpsup.chaos.plan import Plan
 from mcpsup.chaos.report import summarise
 from mcpsup.chaos.run import perform
@@ -29,6 +30,7 @@ def store(bench):
 
 
 async def run(servers, fault="pollute", verify="a", duration=0.6):
+    """The fault comes halfway, at a moment when no write is running."""
     plan = Plan(
         calls=[(f"{name}__add", {"note": "{id}"}) for name in servers],
         verify=[(f"{name}__show", {}) for name in verify],
@@ -55,9 +57,40 @@ async def test_writes_in_memory_are_lost_even_those_of_the_last_process(store):
     report = await run({"a": store(stores="memory")}, "kill")
     [finding], server = report["findings"], report["servers"]["a"]
     assert len(finding["writes"]) == server["succeeded"] == server["writes"]["lost"]
-    assert {one["fault"] for one in finding["writes"]} == {"kill", "restart"}
+    assert finding["writes"][-1]["fault_time"] > report["verify_time"]
     assert "write to disk before it answers" in finding["remedy"]
     assert [one["rule"] for one in report["violations"]] == ["durability"]
+
+
+async def test_a_server_that_saves_late_fails_even_if_the_faults_miss_that(store, monkeypatch):
+    monkeypatch.setattr(FaultyLauncher, "target_of", lambda *_: None)
+    report = await run({"a": store(stores="at the next call")}, "kill", duration=0.1)
+    [finding] = report["findings"]
+    assert (finding["cause"], [one["fault"] for one in finding["writes"]]) == (
+        "process_end",
+        ["kill"],
+    )
+    assert (report["faults"], report["servers"]["a"]["restarts"], report["notes"]) == (0, 0, [])
+
+
+async def test_a_stored_write_that_shows_late_is_waited_for_after_the_last_kill(store):
+    assert (await run({"a": store(shows="late")}, "kill", duration=0.1))["violations"] == []
+
+
+async def test_a_server_that_the_last_kill_leaves_down_fails(store, monkeypatch):
+    monkeypatch.setattr(FaultyLauncher, "target_of", lambda *_: None)
+    servers = {"a": store(), "b": store({"restart": {"policy": "never"}}, "b", next_start="fails")}
+    report = await run(servers, "kill", duration=0.1)
+    assert [(one["rule"], one["server"]) for one in report["violations"]] == [("recovery", "b")]
+
+
+def test_the_command_verifies_without_faults(store, bench):
+    done = bench.run(
+        *("chaos", "-c", bench.write({"mcpServers": {"a": store()}}), "--faults", "none"),
+        *("--call", "a__add", '{"note": "{id}"}', "--verify", "a__show", "{}"),
+        *("--duration", "0.1"),
+    )
+    assert done.returncode == 0 and "0 faults, 0 violations" in done.stdout
 
 
 async def test_a_run_that_ends_no_process_says_that_memory_counts(store):
@@ -124,7 +157,7 @@ async def test_a_write_that_is_refused_after_it_ran_is_a_phantom(remote):
             visit.reply(200, visit.answer({"content": [{"type": "text", "text": str(stored)}]}))
 
     remote.tools, remote.on["tools/call"] = [tool("add"), tool("show")], call
-    [finding] = (await run(remote.config()["mcpServers"]))["findings"]
+    [finding] = (await run(remote.config(timeout=2)["mcpServers"]))["findings"]
     assert (finding["kind"], [one["marker"] for one in finding["writes"]]) == (
         "phantom",
         stored[:1],

@@ -171,7 +171,8 @@ class RequestSpan:
         if route is not None and operation.name == self._method:
             operation = self._first
         self._span.update_name(operation.name)
-        error = _error_in(answer)
+        is_let_go = answer is None and self._method == "subscriptions/listen"  # its usual end
+        error = {} if is_let_go else _error_in(answer)
         labels = operation.labels | self._network | error | {"mcp.protocol.version": revision}
         details = operation.details | {"mcpsup.client": text(session.client.name)}
         server = route.server if route else session.server

@@ -26,6 +26,7 @@ PIPE: Final[Attributes] = {"network.transport": "pipe"}
 
 # A password may hold a bare "/", "?" or "@". Digits and a "/" after the colon are a port.
 _USERINFO: Final = re.compile(r"(?<=://)(?:[^/:@]*+:(?!\d+/|//).*|[^/?#]*)@")
+_BARE_USERINFO: Final = re.compile(r"^([\w+.-]++:)[^/@:]*+:[^/@]*+@")  # as in sip:me:word@host
 _QUOTATION: Final = re.compile(r"(?<!could not start): | \(")
 _URI: Final = re.compile(r'\b[\w+.-]{1,32}://[^\s"]+')
 
@@ -66,7 +67,8 @@ def bare_uri(uri: str) -> str:
     """Without the parts that hold passwords, keys or data. It is not shortened yet."""
     if uri[:5].lower() == "data:":
         return "data:"
-    return re.split(r"[?#;]", _USERINFO.sub("", uri[:MAX_CONTENT]), maxsplit=1)[0]
+    uri = _BARE_USERINFO.sub(r"\1", _USERINFO.sub("", uri[:MAX_CONTENT]))
+    return re.split(r"[?#;]", uri, maxsplit=1)[0]
 
 
 def own_words(cause: str) -> str:

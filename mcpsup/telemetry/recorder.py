@@ -55,11 +55,14 @@ class Recorder:
         return Operation.of(method, kind, subject, is_listed=is_listed)
 
     def uri(self, kind: Kind | None, subject: str, server: str | None) -> Attributes:
-        """The attribute for a resource, without the secrets of the server that it leads to."""
+        """The attribute for a resource, without the secrets of the server that it leads to.
+
+        If it leads to none, as when it is misspelt, it may have been meant for any.
+        """
         if kind is not RESOURCES or not subject:
             return {}
-        uri = conventions.bare_uri(subject)
-        if (config := self.servers.configs.get(server or "")) is not None:
+        uri, configs = conventions.bare_uri(subject), self.servers.configs
+        for config in [configs[server]] if server and server in configs else configs.values():
             uri = self._redactor(config)(uri)
         return {"mcp.resource.uri": conventions.text(uri)}
 

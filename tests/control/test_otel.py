@@ -169,6 +169,7 @@ def test_a_collector_that_never_answers_holds_up_neither_calls_nor_the_exit(benc
         ({"OTEL_EXPORTER_OTLP_ENDPOINT": "", "OTEL_SERVICE_NAME": "x"}, None),
         ({"OTEL_TRACES_EXPORTER": "zipkn"}, 'no exporter "zipkn"'),
         ({"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}, "Use http/protobuf or grpc"),
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": "localhost:1"}, "ENDPOINT must be a URL"),
         ({"OTEL_PROPAGATORS": "b4"}, "b4"),
     ],
 )

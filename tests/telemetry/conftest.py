@@ -1,8 +1,19 @@
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+
+class Unfinished(SpanProcessor):
+    def __init__(self):
+        self.names = {}
+
+    def on_start(self, span, parent_context=None):
+        self.names[span.context.span_id] = span.name
+
+    def on_end(self, span):
+        del self.names[span.context.span_id]
 
 
 class Recorded:
@@ -13,6 +24,8 @@ class Recorded:
         self._exporter = InMemorySpanExporter()
         self.provider = TracerProvider(shutdown_on_exit=False)
         self.provider.add_span_processor(SimpleSpanProcessor(self._exporter))
+        self.provider.add_span_processor(unfinished := Unfinished())
+        self.unfinished = unfinished.names
         self.current = self.provider.get_tracer("host").start_as_current_span
 
     def install(self):
@@ -35,7 +48,8 @@ class Recorded:
 
 @pytest.fixture
 def later(monkeypatch):
-    return Recorded(monkeypatch)
+    yield (recorded := Recorded(monkeypatch))
+    assert not recorded.unfinished
 
 
 @pytest.fixture

@@ -86,6 +86,15 @@ async def test_a_timeout_is_a_tool_error_to_the_client_and_says_why(later, autoj
     assert later.under(request)[-1].attributes["error.type"] == "timeout"
 
 
+async def test_a_listen_that_its_client_ends_is_no_error(later, autojump_clock):
+    async with traced(later.provider, Server(), MODERN) as peer:
+        with trio.move_on_after(1):
+            await peer.request("subscriptions/listen", notifications={"toolsListChanged": True})
+        peer.session.close()
+    [listen] = later.named("subscriptions/listen")
+    assert "error.type" not in listen.attributes
+
+
 async def test_a_wrapped_call_is_named_for_the_tool_that_it_calls(later, autojump_clock):
     async with traced(later.provider, Server(progressive=True)) as peer:
         listed = (await peer.request("tools/list"))["result"]["tools"]

@@ -7,7 +7,7 @@ import sys
 import pytest
 import trio
 from opentelemetry import baggage, context
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.trace import SpanKind, StatusCode
 
 import mcpsup
@@ -80,6 +80,19 @@ def test_each_asyncio_task_keeps_its_own_current_span(spans):
             return await asyncio.gather(call(sup), call(sup))
 
     assert [names(spans.under(one)) for one in asyncio.run(main())] == [["tools/call read"]] * 2
+
+
+def test_no_context_reaches_another_callers_call_or_a_restored_one(spans):
+    server = Server(restoreTools=["write"])
+    token = context.attach(baggage.set_baggage("user", "7"))
+    with sync.open_supervisor(config(server)) as sup:
+        sup.call_tool("a__write")
+        context.detach(token)
+        sup.restart("a")
+        sup.call_tool("a__read")
+    sent = [one["params"].get("_meta", {}) for one in server.received("tools/call")]
+    assert [one.get("baggage") for one in sent] == ["user=7", None, None]
+    assert "traceparent" not in sent[1]
 
 
 async def test_a_provider_is_used_from_when_it_is_set(later, autojump_clock):
@@ -209,6 +222,8 @@ async def test_the_cause_of_a_restart_does_not_quote_a_tool(spans, autojump_cloc
         (f"db://me:{SECRET}@host:5432/t?key={SECRET}#{SECRET}", "db://host:5432/t"),
         (f"db://me:a/b?{SECRET}@host/t;password={SECRET}", "db://host/t"),
         (f"https://{SECRET}@host/@scope/x", "https://host/@scope/x"),
+        (f"sip:me:{SECRET}@host", "sip:host"),
+        ("mailto:me@host", "mailto:me@host"),
         (f"data:text/plain,{SECRET}", "data:"),
         (f"https://host/{SECRET}/x", "https://host/[redacted]/x"),
         ("file:///home/a@b/notes.txt", "file:///home/a@b/notes.txt"),
@@ -218,6 +233,14 @@ async def test_a_uri_loses_its_secrets_and_names_no_span(spans, uri, shown, auto
     async with supervise(Server(env={"API_KEY": SECRET})) as sup:
         await outcome(sup.read_resource(uri, server="a"))
     assert spans.named("resources/read")[0].attributes["mcp.resource.uri"] == shown
+
+
+async def test_a_uri_that_leads_nowhere_loses_the_secrets_of_all_servers(spans, autojump_clock):
+    servers = {"a": Server(), "b": Server(env={"API_KEY": SECRET})}
+    async with mcpsup.open_supervisor(testing.config(servers)) as sup:
+        await outcome(sup.read_resource(f"misspelt://host/{SECRET}/x"))
+    [read] = spans.named("resources/read")
+    assert read.attributes["mcp.resource.uri"] == "misspelt://host/[redacted]/x"
 
 
 @pytest.mark.parametrize("restores", [[], ["write"]])
@@ -292,6 +315,27 @@ async def test_a_toolbox_shows_the_calls_that_it_refuses(spans, autojump_clock):
         ("tools/call a__write", "declined"),
         ("tools/call", "not_found"),
     ]
+
+
+async def test_calls_that_the_close_cuts_off_leave_no_span_open(spans, autojump_clock):
+    async with trio.open_nursery() as nursery, supervise(Server(maxConcurrency=1)) as sup:
+        for key in ("k", "k", None):
+            call = sup.call_tool("a__write", {"sleep": 500}, idempotency_key=key)
+            nursery.start_soon(outcome, call)
+        await trio.sleep(1)
+        assert spans.unfinished
+    assert not spans.unfinished
+
+
+@pytest.mark.parametrize("hook", ["on_start", "on_end"])
+async def test_a_processor_that_raises_fails_no_call(spans, hook, autojump_clock):
+    setattr(broken := SpanProcessor(), hook, lambda *_, **__: 1 / 0)
+    spans.provider = TracerProvider(shutdown_on_exit=False)
+    spans.provider.add_span_processor(broken)
+    spans.install()
+    async with supervise(Server()) as sup:
+        assert (await sup.call_tool("a__read", {"crash": 1})).text == "read"
+        assert (await sup.call_tool("a__write", idempotency_key="k")).text == "write"
 
 
 async def test_a_broken_sampler_fails_no_call_and_is_reported_once(spans, autojump_clock):

@@ -59,6 +59,8 @@ def _exporter(signal: Signal, name: str) -> Any:
         if (protocol := variables.protocol(signal, os.environ)) not in _BY_PROTOCOL:
             known = " or ".join(_BY_PROTOCOL)
             raise ConfigError(f"OTEL_EXPORTER_OTLP_PROTOCOL is {quoted(protocol)}. Use {known}.")
+        if protocol != "grpc":
+            _check_endpoint(signal)
         name = _BY_PROTOCOL[protocol]
     group = f"opentelemetry_{signal.lower()}_exporter"
     for entry in importlib.metadata.entry_points(group=group, name=name):
@@ -69,6 +71,14 @@ def _exporter(signal: Signal, name: str) -> Any:
     if name in _BY_PROTOCOL.values():
         remedy = f"Install opentelemetry-exporter-{name.replace('_', '-')} beside mcpsup."
     raise ConfigError(f"there is no exporter {quoted(name)}. {remedy}")
+
+
+def _check_endpoint(signal: Signal) -> None:
+    """A bare `host:port` is usual for gRPC. Over HTTP each export would fail, and not say why."""
+    names = (f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+    name = next(filter(os.environ.get, names), None)
+    if name and not os.environ[name].strip().lower().startswith(("http://", "https://")):
+        raise ConfigError(f"{name} must be a URL, such as http://localhost:4318.")
 
 
 class _Stderr:

@@ -5,13 +5,15 @@ The transport's reader calls in here, and nothing here awaits on its behalf.
 
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Final, Protocol
+from typing import TYPE_CHECKING, Any, Final
 
 import trio
 
 from mcpsup.client.background_work import BackgroundWork
 from mcpsup.client.exchange import BadReply, Exchange, ignore
+from mcpsup.client.owner import Owner
 from mcpsup.client.questions import Questions
+from mcpsup.client.request_ids import our_id, subscription_id
 from mcpsup.client.subscriptions import ActiveSubscriptions
 from mcpsup.client.task_follower import TaskFollowers
 from mcpsup.errors import ServerError
@@ -24,27 +26,6 @@ if TYPE_CHECKING:
     from mcpsup.client.tap import Tap
 
 _LISTENS: Final = ("subscriptions/listen", "resources/subscribe")
-
-
-class Owner(Protocol):
-    """Whoever holds the connection. `about` is the request that something is known to concern."""
-
-    async def answer(self, method: str, params: Json, about: Exchange | None) -> Json:
-        """Answer a server's question, or refuse it with a ServerError."""
-
-    def on_notification(self, method: str, params: Json, about: Exchange | None) -> None: ...
-
-    async def relist_tools(self) -> None:
-        """Read the list of tools again."""
-
-    def on_output(self, stream: Stream, line: str) -> None: ...
-
-    def on_drained(self) -> None: ...
-
-    def on_late_answer(self, id: int, *, is_result: bool) -> None:
-        """The server has answered a request that was given up."""
-
-    def warn(self, message: str) -> None: ...
 
 
 class Connection:
@@ -198,7 +179,7 @@ class Connection:
     def on_message(self, message: Message, related: RequestId | None = None) -> bool:
         if self.is_closed:
             return True
-        about = None if related is None else self._pending.get(_our_id(related))
+        about = None if related is None else self._pending.get(our_id(related))
         if self.tap is not None:
             self.tap.on_received(message, self._concerned(message) or about)
         match message:
@@ -240,18 +221,18 @@ class Connection:
         return self._heard
 
     def on_unanswered(self, id: RequestId, error: Unanswered) -> None:
-        if exchange := self._pending.pop(_our_id(id), None):
+        if exchange := self._pending.pop(our_id(id), None):
             if self.tap is not None:
                 self.tap.on_unanswered(exchange, str(error))
             exchange.fail(error)
         else:
-            self.subscriptions.on_ended(_our_id(id))
+            self.subscriptions.on_ended(our_id(id))
 
     def _concerned(self, message: Message) -> Exchange | None:
         """The request that a message itself names."""
         if isinstance(message, Response | Malformed):
-            return self._pending.get(_our_id(message.id))
-        id = _our_id(message.params.get("progressToken"))
+            return self._pending.get(our_id(message.id))
+        id = our_id(message.params.get("progressToken"))
         return (
             self._pending.get(id)
             or self._tasks.by_request.get(id)
@@ -270,12 +251,12 @@ class Connection:
 
     def _is_echo(self, request: Request) -> bool:
         """A debug print of our own request. Our refusal would come back too, as its answer."""
-        exchange = self._pending.get(_our_id(request.id))
+        exchange = self._pending.get(our_id(request.id))
         return exchange is not None and exchange.method == request.method != "ping"
 
     def _claim(self, id: RequestId | None) -> Exchange | None:
         """The exchange that this id answers. There is none for a late or made-up answer."""
-        number = _our_id(id)
+        number = our_id(id)
         if number <= self._last_id:
             self.latest_answered = max(self.latest_answered, number)
         return self._pending.pop(number, None)
@@ -283,9 +264,9 @@ class Connection:
     def _on_response(self, response: Response) -> None:
         exchange = self._claim(response.id)
         if exchange is None:
-            self._owner.on_late_answer(_our_id(response.id), is_result=response.error is None)
-            self.subscriptions.on_ended(_our_id(response.id))
-            self._tasks.on_late_answer(_our_id(response.id), response.result)
+            self._owner.on_late_answer(our_id(response.id), is_result=response.error is None)
+            self.subscriptions.on_ended(our_id(response.id))
+            self._tasks.on_late_answer(our_id(response.id), response.result)
         elif response.error is not None:
             self._on_error(exchange, response.error)
         elif not self._begins_task(exchange, response.result):
@@ -345,11 +326,11 @@ class Connection:
             return
         if (of_task := self._tasks.about(params)) is not None:
             params, about = tasks.related(params, None), of_task
-        listen = self._pending.get(_subscription_id(params)) if "_meta" in params else None
+        listen = self._pending.get(subscription_id(params)) if "_meta" in params else None
         if listen is not None and listen.on_notification is not None:
             listen.on_notification(method, params)
         elif method == "notifications/progress":
-            id = _our_id(params.get("progressToken"))
+            id = our_id(params.get("progressToken"))
             exchange = self._pending.get(id) or self._tasks.by_request.get(id)
             if exchange and exchange.on_progress:
                 exchange.on_progress(exchange, repair.progress(params, self.note_mended))
@@ -366,14 +347,14 @@ class Connection:
 
     def _on_cancelled(self, id: RequestId | None) -> None:
         """A server may cancel its own questions, and of our requests only a subscription."""
-        exchange = self._pending.get(_our_id(id))
+        exchange = self._pending.get(our_id(id))
         if not self.modern:
             self._questions.cancel(id)
         elif exchange is None or exchange.method in _LISTENS:
             self._on_response(Response(id, {}))
 
     def _on_acknowledged(self, params: Json) -> None:
-        id = _subscription_id(params)
+        id = subscription_id(params)
         exchange = self._pending.get(id)
         if exchange is None or exchange.method != "resources/subscribe":
             return
@@ -384,15 +365,3 @@ class Connection:
         else:
             self.abandon(exchange, reason="nothing was agreed")
             exchange.fail(ServerError(messages.METHOD_NOT_FOUND, "it offers no subscriptions"))
-
-
-def _subscription_id(params: Json) -> int:
-    return _our_id(as_object(params.get("_meta")).get(revisions.SUBSCRIPTION_ID))
-
-
-def _our_id(value: Any) -> int:
-    """Our ids are positive numbers, which some servers send back as text."""
-    id = messages.as_id(value)
-    if isinstance(id, str):
-        return int(id) if id.isascii() and id.isdigit() and len(id) < 20 else 0
-    return id or 0

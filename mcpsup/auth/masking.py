@@ -7,6 +7,7 @@ with nothing to decode, which is most, is searched once.
 """
 
 import base64
+import functools
 import re
 import string
 from collections.abc import Iterable, Iterator
@@ -23,16 +24,20 @@ _SHORTEST_BASE64: Final = 8
 _LONG_TOKEN: Final = 32  # one this long may be wrapped over three lines
 _BLOCK: Final = 8  # twice this much of its middle is masked
 
+_INVISIBLE: Final = "".join(map(chr, [*range(0x20), *range(0x7F, 0xA0), 0x200B, 0x2028, 0x2029]))
+# Each branch begins with a plain character, which lets `re` skip to the next such one.
 _ESCAPE: Final = re.compile(
-    r"""\x1b\[[0-?]{0,64}[@-~]|[\x00-\x1f\x7f-\x9f\u200b\u2028\u2029]"""  # colours and controls
+    r"""(\x1b\[[0-?]{0,64}[@-~]"""  # a colour
     r"""|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"""  # a surrogate pair
     r"""|\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|u\{[0-9a-fA-F]{1,5}\})"""
     r"""|\\[bfnrtv -/:-@\[-`{-~]|%[0-9a-fA-F]{2}"""
     r"""|&(?:amp|lt|gt|quot|apos|#[0-9]{2,5}|#[xX][0-9a-fA-F]{2,4});"""
     r"""|'"'"'|'\\''"""  # a quote, as shells quote it
+    f"|{'|'.join(_INVISIBLE)})"
 )
-# Many times quicker to look for.
-_ESCAPE_START: Final = re.compile(r"[\x00-\x1f\x7f-\x9f\u200b\u2028\u2029\\%&']")
+# Those that fill a text of JSON, in the order in which they are to be taken out.
+_COMMON: Final = {"\\\\": "\\", '\\"': '"', "\\n": "\n", "\\t": "\t", "\n": "", "\t": ""}
+_MARKS: Final = "\xa4\xa6\xa8\xac\xaf\xb8"  # rare, one byte each, and part of no escape
 _CONTROLS: Final = dict(zip("bfnrtv", "\b\f\n\r\t\v", strict=True))
 # A cut may fall within an escape, and leave a piece of it before the dots.
 _CUT_AFTER: Final = re.compile(r"(?:[\\%][0-9a-fA-Fxu]{0,4})? ?(?:\.\.\.|…)")
@@ -64,10 +69,10 @@ class Masker:
     ) -> None:
         """With `only_known`, what merely stands where a credential would is left alone."""
         self._only_known = only_known
-        certain = set(filter(None, secrets))
+        certain, possible = set(filter(None, secrets)), set(possible)
         self._in_part = _spellings(certain, shortest)
         self._whole = self._in_part | _spellings(possible, shortest)
-        self._in_base64 = {core for secret in certain for core in _base64_cores(secret)}
+        self._in_base64 = {core for secret in certain | possible for core in _base64_cores(secret)}
         self._blocks = {
             token[start : start + _BLOCK]: (token, start)
             for token in certain
@@ -76,19 +81,24 @@ class Masker:
         }
 
     def __call__(self, text: str) -> str:
-        return with_masks(text, self._spans(text, _LAYERS))
+        return with_masks(text, self._spans(text, _LAYERS, {}))
 
-    def spans(self, text: str) -> list[Span]:
-        """Where the secrets are, in a text that may have one more layer of escapes, as JSON has."""
-        return self._spans(text, _LAYERS + 1)
+    def spans(self, text: str, decoded: dict[str, str]) -> list[Span]:
+        """Where the secrets are, in a text that may have one more layer of escapes, as JSON has.
 
-    def _spans(self, text: str, layers: int) -> list[Span]:
+        Maskers that search the same text can share `decoded`, and so decode each layer once.
+        """
+        return self._spans(text, _LAYERS + 1, decoded)
+
+    def _spans(self, text: str, layers: int, decoded: dict[str, str]) -> list[Span]:
         by_place = () if self._only_known else _CREDENTIAL.finditer(text)
         spans = [found.span(found.lastindex or 0) for found in by_place]
         spans += [*self._find_spellings(text.replace("+", " ")), *self._find_base64(text)]
         spans += self._find_middles(text) if any(one in text for one in self._blocks) else ()
-        if layers and _ESCAPE_START.search(text) and (decoded := _decode(text)) != text:
-            spans += _trace_back(text, self._spans(decoded, layers - 1))
+        if layers and text not in decoded:
+            decoded[text] = _decode(text)
+        if layers and decoded[text] != text:
+            spans += _trace_back(text, self._spans(decoded[text], layers - 1, decoded))
         return spans
 
     def _find_spellings(self, text: str) -> Iterator[Span]:
@@ -203,9 +213,27 @@ def _common(one: str, other: str) -> int:
 
 def _decode(text: str) -> str:
     """One layer of escapes undone, and colour codes and control characters taken out."""
-    return _ESCAPE.sub(lambda found: _meaning(found[0]), text)
+    if (quickly := _decode_common(text)) is not None:
+        return quickly
+    pieces = _ESCAPE.split(text)
+    pieces[1::2] = map(_meaning, pieces[1::2])
+    return "".join(pieces)
 
 
+def _decode_common(text: str) -> str | None:
+    """The same, several times as fast, unless the text has other escapes too."""
+    if not text.isascii() and any(mark in text for mark in _MARKS):
+        return None
+    for escape, mark in zip(_COMMON, _MARKS, strict=True):
+        text = text.replace(escape, mark)
+    if _ESCAPE.search(text):
+        return None
+    for meaning, mark in zip(_COMMON.values(), _MARKS, strict=True):
+        text = text.replace(mark, meaning)
+    return text
+
+
+@functools.lru_cache(maxsize=4096)
 def _meaning(escape: str) -> str:
     match escape[0], len(escape):
         case "%", _:

@@ -1,11 +1,13 @@
 """The control command `trace`, which sends each trace line as an item.
 
 With `"notes": true` there are also `{"note": …}` lines: `watching` first, and then `open`,
-`unanswered` and `ended`, which say what no message does. `mcpsup trace` shows them.
+`unanswered` and `ended`, which say what no message does. `mcpsup trace` shows them. The last is
+`finished`, without which a watcher cannot know that it has missed nothing at the end.
 """
 
 import contextlib
 import math
+from collections.abc import Iterator
 from typing import Final
 
 import trio
@@ -13,6 +15,7 @@ import trio
 from mcpsup.control.sockets import Channel
 from mcpsup.errors import ConfigError
 from mcpsup.observe.trace.buffer import Note, TraceBuffer
+from mcpsup.observe.trace.masking import Pieces
 from mcpsup.protocol.codec import Json, as_list, as_scalar
 from mcpsup.routing.gateway import Gateway
 
@@ -74,13 +77,15 @@ class _Sender:
                     await trio.sleep(_GATHER)
                 await buffer.until_lines()
                 await self._write(_take_all(buffer))
+            if buffer.takes_notes:
+                await self._write([b'{"note":{"event":"finished"}}\n'])
         self.ended.set()
 
-    async def _write(self, data: bytes) -> None:
-        for start in range(0, len(data), _CHUNK):
+    async def _write(self, pieces: Pieces) -> None:
+        for chunk in _chunks(pieces):
             self._writing_since = trio.current_time()
             self._set_deadline()
-            await self._stream.send_all(memoryview(data)[start : start + _CHUNK])
+            await self._stream.send_all(chunk)
         self._writing_since = None
         self._set_deadline()
 
@@ -90,9 +95,24 @@ class _Sender:
             self._scope.deadline = min(self._end, since + _STALLED)
 
 
-def _take_all(buffer: TraceBuffer) -> bytes:
-    pieces: list[bytes] = []
+def _take_all(buffer: TraceBuffer) -> Pieces:
+    pieces: Pieces = []
     for line in buffer.take_all():
-        pieces += (b'{"note":', line.data) if isinstance(line, Note) else (b'{"item":', line)
+        pieces += (b'{"note":', line.data) if isinstance(line, Note) else (b'{"item":', *line)
         pieces.append(b"}\n")
-    return b"".join(pieces)
+    return pieces
+
+
+def _chunks(pieces: Pieces) -> Iterator[bytes | bytearray]:
+    """Joining a large message at once would hold up the calls of others."""
+    if sum(map(len, pieces)) <= _CHUNK:
+        yield b"".join(pieces)
+        return
+    chunk = bytearray()
+    for piece in pieces:
+        for start in range(0, len(piece), _CHUNK):
+            chunk += memoryview(piece)[start : start + _CHUNK]
+            if len(chunk) >= _CHUNK:
+                yield chunk
+                chunk = bytearray()
+    yield chunk

@@ -82,8 +82,9 @@ class TraceStream(Closing):
         buffer = self._buffer
         while not (buffer.lines or buffer.is_empty):  # as after the supervisor's thread has ended
             buffer.advance()
-        if not buffer.lines or not isinstance(line := buffer.lines.popleft(), bytes):
+        if not buffer.lines or not isinstance(pieces := buffer.lines.popleft(), list):
             return None
+        line = b"".join(pieces)
         return TraceLine(**codec.decode(line[: line.index(_MESSAGE)] + b"}"), json=line)
 
 
@@ -114,7 +115,7 @@ async def _write(buffer: "TraceBuffer", file: "RecordingFile", errors: list[Erro
         try:
             while not (buffer.is_closed and buffer.is_empty):
                 await buffer.until_lines()
-                await file.write([one for one in buffer.take_all() if isinstance(one, bytes)])
+                await file.write([b"".join(x) for x in buffer.take_all() if isinstance(x, list)])
         except Error as error:
             errors.append(error)
             buffer.close()

@@ -481,7 +481,9 @@ class Worker:
             await self._probe.refuse_own_question(about)
         self._report(messages.Asked(asked := InputRequest(question, about)))
         try:
-            return await asked.answer()
+            answer = await asked.answer()
+            self.setup.note_answered(asked.calls, answer)
+            return answer
         finally:
             self._report(messages.AskEnded(asked))
 

@@ -16,6 +16,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from mcpsup.auth.masking import Masker
 from mcpsup.config.model import ServerConfig
+from mcpsup.config.variables import foreign_name
 from mcpsup.transports.local.environment import passes_by_default
 
 _SECRET_NAME: Final = re.compile(
@@ -34,6 +35,7 @@ _SCHEME: Final = re.compile(r"(?i)\b(bearer|basic|token) ++([^\s,;\"']++)")
 _URL: Final = re.compile(r"(?:http|ws)s?://\S++")
 _VALUE_FLAG: Final = re.compile(r"-[eH]|--(?:env|headers?)")  # its value has a name of its own
 _USER_FLAG: Final = re.compile(r"-u|--(?:proxy-)?user")
+_FROM_FILE: Final = foreign_name("file", "")  # how the name of a `${file:…}` begins
 _DEEPEST: Final = 12
 
 
@@ -84,6 +86,8 @@ class _Secrets:
                 self._add_passwords(value)
             elif not _is_path(name, value):
                 self._add(name, value, given=name in given)
+                if name.startswith(_FROM_FILE) and _is_one_word(value):
+                    self.certain.add(value)
 
     def add_arguments(self, arguments: Sequence[str], depth: int = 0) -> None:
         for before, argument in zip(("", *arguments), arguments, strict=False):
@@ -219,6 +223,11 @@ def _is_path(name: str, value: str) -> bool:
 def _is_compound(value: str) -> bool:
     """Whether it is a URL or JSON, whose start and end it shares with harmless text."""
     return re.match(r'[\w+.-]+://|\s*[{\[]\s*["{]', value) is not None
+
+
+def _is_one_word(value: str) -> bool:
+    """A file that holds no more is kept for a key or a password, whatever its name."""
+    return len(value.split()) == 1 and not _is_compound(value) and value not in ("true", "false")
 
 
 def _is_long(value: str) -> bool:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import mcpsup
 from mcpsup import testing
-from mcpsup.observe.trace.masking import SLICE, Secrets, mask_json
+from mcpsup.observe.trace.masking import SLICE, Secrets, finish, mask_json
 from tests.observe.test_trace import calls, read
 from tests.support.memory import Server, answer, asking, outcome, supervise, text, tool
 from tests.support.remote import browse
@@ -83,6 +83,26 @@ async def test_no_cut_leaves_a_part_of_a_secret():
     assert all(line.size and b"QZ" not in line.json for line in lines)
 
 
+@pytest.mark.parametrize("name", ["TOKEN", "PHRASE"])
+async def test_masks_that_shorten_a_preview_do_not_bring_a_cut_secret_into_it(name):
+    secret = "QZ correct horse battery staple " * 20 + "end"
+    async with supervise(Server(env={name: secret})) as sup:
+        traces = [sup.trace(max_bytes=limit) for limit in range(1000, 1700, 50)]
+        await sup.call_tool("a__read", {"text": secret * 30})
+        lines = [(await read(trace))[0] for trace in traces]
+    assert all(line.size and b"QZ" not in line.json for line in lines)
+
+
+async def test_a_long_value_with_an_innocent_name_is_masked_in_base64_too():
+    said = text(base64.b64encode(SECRET.encode()).decode())
+    assert await traced_result(said, env={"PHRASE": SECRET}) == text(MASK)
+
+
+async def test_a_word_from_a_file_is_masked_whatever_the_names(tmp_path):
+    (path := tmp_path / "a.txt").write_text("sunshine\n")
+    assert await traced_result(text("sunshine"), args=[f"${{file:{path}}}"]) == text(MASK)
+
+
 async def test_a_logins_token_is_masked(remote):
     remote.protected = True
     remote.on["tools/call"] = lambda visit: visit.reply(
@@ -139,6 +159,39 @@ async def test_what_a_user_enters_during_a_setup_call_is_masked(modern):
     assert len(sent) == 2 and b"hunter2" not in b"".join(sent)
 
 
+async def test_what_was_entered_for_a_login_before_the_trace_is_masked_in_it(modern):
+    server = Server(modern=modern, on=asking("elicitation/create"), restoreTools=["write"])
+    reply = {"action": "accept", "content": {"password": "hunter2"}}
+    async with supervise(server, on_elicit=lambda _: reply) as sup:
+        await sup.call_tool("a__write")
+        server.on["tools/call"] = answer(text("accept hunter2"))
+        trace = sup.trace()
+        await sup.call_tool("a__read")
+        assert b"accept [redacted]" in (await read(trace))[-1].json
+
+
+async def test_a_setup_calls_argument_leaves_the_protocol_its_words():
+    first = [{"tool": "put", "arguments": {"cookies": "accept"}}]
+    async with supervise(server := Server(afterStart=first)) as sup:
+        server.on["tools/call"] = answer({"content": [], "action": "accept"})
+        trace = sup.trace()
+        await sup.call_tool("a__read")
+        assert (await read(trace))[-1].message["result"]["action"] == "accept"
+
+
+async def test_a_password_that_is_a_plain_word_leaves_the_tools_their_names():
+    tools = [tool("postgres_query"), tool("as_hunter2hunter2")]
+    server = Server(tools=tools, env={"PASSWORD": "postgres", "TOKEN": "hunter2hunter2"})
+    async with supervise(server) as sup:
+        trace = sup.trace(preamble=True)
+        await sup.call_tool("a__postgres_query", {"password": "postgres"})
+        lines = await read(trace)
+    listed = [one["name"] for one in lines[3].message["result"]["tools"]]
+    assert listed == ["postgres_query", f"as_{MASK}"]
+    assert calls(lines)[0].message["params"]["name"] == "postgres_query"
+    assert calls(lines)[0].message["params"]["arguments"] == {"password": MASK}
+
+
 async def test_a_setup_calls_argument_leaves_the_tools_their_names():
     first = [{"tool": "use", "arguments": {"what": "database"}}]
     server = Server(tools=[tool("use"), tool("query_database")], afterStart=first)
@@ -151,17 +204,20 @@ async def test_a_setup_calls_argument_leaves_the_tools_their_names():
 
 
 def masked(value, secret, **options):
-    work = mask_json(json.dumps(value, **options), [Secrets([secret])])
-    with pytest.raises(StopIteration) as end:
-        while True:
-            next(work)
-    return json.loads(end.value.value)
+    work = mask_json(json.dumps(value, **options).encode(), [Secrets([secret])])
+    return json.loads(b"".join(finish(work)))
 
 
 @pytest.mark.parametrize("shift", range(-30, 2, 3))
 def test_a_secret_is_found_across_two_slices_of_a_long_message(shift):
     before = "." * (SLICE + shift)
     assert masked([before + SECRET, "." * SLICE], SECRET)[0] == before + MASK
+
+
+@pytest.mark.parametrize("shift", range(-8, 3))
+def test_slices_divide_no_character_of_a_long_message(shift):
+    before, after = "." * (shift % 4) + "😀" * (SLICE // 4 + shift), "é" * SLICE
+    assert masked(before + SECRET + after, SECRET, ensure_ascii=False) == before + MASK + after
 
 
 @pytest.mark.parametrize("escapes", range(245, 258))

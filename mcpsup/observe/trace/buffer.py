@@ -11,7 +11,7 @@ import trio
 from msgspec import Struct
 
 from mcpsup.observe.trace import masking
-from mcpsup.observe.trace.masking import SLICE, Secrets, Work
+from mcpsup.observe.trace.masking import SLICE, Pieces, Secrets, Work
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 
@@ -61,7 +61,7 @@ class TraceBuffer:
         self.is_closed = False
         self.lost = 0  # copies, in all
         self.on_close: Callable[[], None] | None = None
-        self.lines: deque[bytes | Note] = deque()  # ready to be read
+        self.lines: deque[Pieces | Note] = deque()  # ready to be read
         self._max_whole = min(max_bytes or MAX_WHOLE, MAX_WHOLE)
         self._preview_size = min(self._max_whole, _MAX_PREVIEW)
         self._preambles: deque[Iterator[Copy]] = deque()  # go first, and are never dropped
@@ -80,7 +80,7 @@ class TraceBuffer:
         """Of a message that is cut, enough more is kept to find a secret that the cut divides."""
         if len(data) > self._max_whole:
             head.size = len(data)
-            data = data[: self._preview_size + max((one.reach for one in secrets), default=0)]
+            data = data[: self._preview_size + masking.reach(secrets)]
         return Copy(head, data, message.get("id"), message.get("method"), secrets)
 
     def put_note(self, note: Json) -> None:
@@ -118,7 +118,7 @@ class TraceBuffer:
             if not self.lines:
                 await trio.lowlevel.checkpoint()
 
-    def take_all(self) -> deque[bytes | Note]:
+    def take_all(self) -> deque[Pieces | Note]:
         lines, self.lines = self.lines, deque()
         return lines
 
@@ -167,32 +167,27 @@ class TraceBuffer:
             if isinstance(copy, Note):
                 self.lines.append(copy)
                 continue
-            data = copy.data
+            message: Pieces = [copy.data]
             if copy.head.size is None and copy.secrets in suspects:
-                masked = yield from masking.mask_json(text := data.decode(), copy.secrets)
-                data = data if masked is text else masked.encode()
-                del text, masked  # which may be large
-                if len(data) > MAX_WHOLE:  # masks can be longer than what they replace
+                message = yield from masking.mask_json(copy.data, copy.secrets)
+                if sum(map(len, message)) > MAX_WHOLE:  # masks can be longer than what they replace
                     copy.head.size = len(copy.data)
             if copy.head.size is not None:
-                data = yield from self._preview(copy)
-            self.lines.append(b'%b,"message":%b}' % (codec.encode(copy.head)[:-1], data))
+                message = [(yield from self._preview(copy))]
+            self.lines.append([codec.encode(copy.head)[:-1], b',"message":', *message, b"}"])
 
     def _preview(self, copy: Copy) -> Work[bytes]:
-        reach = max((one.reach for one in copy.secrets), default=0)
-        start = copy.data[: self._preview_size + reach].decode(errors="ignore")
-        masked = yield from masking.mask_text(start + "…", copy.secrets)
-        preview = masked[:-1].encode()[: self._preview_size].decode(errors="ignore")
+        preview = yield from masking.mask_start(copy.data, self._preview_size, copy.secrets)
         members = {"jsonrpc": "2.0", "id": copy.id, "method": copy.method}
-        envelope = codec.as_text(
+        envelope = codec.encode(
             {
                 name: value[:_MAX_NAME] if isinstance(value, str) else value
                 for name, value in members.items()
                 if value is not None
             }
         )
-        envelope = yield from masking.mask_json(envelope, copy.secrets)
-        return b'%b,"preview":%b}' % (envelope[:-1].encode(), codec.encode(preview))
+        masked = b"".join((yield from masking.mask_json(envelope, copy.secrets)))
+        return b'%b,"preview":%b}' % (masked[:-1], codec.encode(preview))
 
 
 def _with_secrets(batch: list[Copy | Note]) -> Work[set[tuple[Secrets, ...]]]:
@@ -203,8 +198,6 @@ def _with_secrets(batch: list[Copy | Note]) -> Work[set[tuple[Secrets, ...]]]:
             groups.setdefault(copy.secrets, []).append(copy.data)
     suspects = set()
     for secrets, texts in groups.items():
-        for one in secrets:
-            if len(texts) == 1 or (yield from one.find(b" ".join(texts).decode())):
-                suspects.add(secrets)
-                break
+        if len(texts) == 1 or (yield from masking.find(b" ".join(texts), secrets)):
+            suspects.add(secrets)
     return suspects

@@ -222,7 +222,14 @@ class ProcessSetup:
     def note_sent(self, call: Call) -> None:
         self._log.note_user(call.request)
         if self._is_setup(call):
-            self._log.secrets.note_sent(call.route.params.get("arguments"))
+            params = call.route.params
+            answers = codec.as_object(params.get("inputResponses")).values()
+            self._log.secrets.note_sent([params.get("arguments"), *map(_entered, answers)])
+
+    def note_answered(self, calls: list[Call], answer: Json) -> None:
+        """What a user enters when a setup call asks is as secret as that call's arguments."""
+        if any(map(self._is_setup, calls)):
+            self._log.secrets.note_sent(_entered(answer))
 
     def note_result(self, call: Call, exchange: Exchange) -> None:
         if exchange.result.get("isError") or not self._is_setup(call):
@@ -378,3 +385,9 @@ class ProcessSetup:
 def _plain_calls(running: Callable[[], list[Call]]) -> list[Call]:
     """A task's messages name it."""
     return [one for one in running() if one.task is None]
+
+
+def _entered(answer: object) -> object:
+    """The fields of a form. A model's message has a `content` too, but no `action`."""
+    members = codec.as_object(answer)
+    return members.get("content") if "action" in members else None

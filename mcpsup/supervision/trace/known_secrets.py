@@ -1,15 +1,28 @@
 """Which configured secrets are masked in which server's messages."""
 
 import os
+from collections.abc import Collection
 from typing import Final
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.trace.masking import Secrets
+from mcpsup.supervision.send_rules import SendRules
 from mcpsup.supervision.table import ServerTable
 from mcpsup.transports.local.environment import for_server
 from mcpsup.transports.redaction import Redactor
 
 _DISTINCT: Final = 8  # a shorter secret may well be a plain word of another server's
+
+
+class _ToolNames:
+    """Those that any server lists now."""
+
+    def __init__(self, table: ServerTable, rules: SendRules) -> None:
+        self._table = table
+        self._rules = rules
+
+    def __contains__(self, name: object) -> bool:
+        return any(name in self._rules.listed_tools(server) for server in self._table.configs)
 
 
 class KnownSecrets:
@@ -18,8 +31,9 @@ class KnownSecrets:
     A secret that a reload takes away stays known, since a process may still have it.
     """
 
-    def __init__(self, table: ServerTable) -> None:
+    def __init__(self, table: ServerTable, rules: SendRules) -> None:
         self._table = table
+        self._tool_names = _ToolNames(table, rules)
         self._seen: list[ServerConfig] = []
         self._own: dict[str, tuple[ServerConfig, Secrets]] = {}
         self._distinct: frozenset[str] = frozenset()
@@ -43,7 +57,11 @@ class KnownSecrets:
         distinct = {one for one in certain if len(one) >= _DISTINCT}
         if not distinct <= self._distinct:
             self._distinct |= distinct
-            self._shared = Secrets(self._distinct)
-        own = Secrets(certain - distinct - {""}, possible)
+            self._shared = Secrets(self._distinct, tool_names=self._tool_names)
+        own = Secrets(certain - distinct - {""}, possible, tool_names=self._tool_names)
         self._own[config.name] = config, own
         return own
+
+    def of_arguments(self, values: Collection[str]) -> Secrets:
+        """The values in setup calls."""
+        return Secrets(values, tool_names=self._tool_names, are_arguments=True)

@@ -9,7 +9,7 @@ import trio
 from mcpsup.auth.masking import MASK
 from mcpsup.client.exchange import Exchange
 from mcpsup.observe.trace.buffer import Direction, Head
-from mcpsup.observe.trace.masking import Secrets
+from mcpsup.observe.trace.masking import Secrets, finish, mask_start
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.codec import Json, as_object, as_scalar
 from mcpsup.protocol.messages import Malformed, Message, Notification, Request, Response
@@ -22,7 +22,8 @@ from mcpsup.text import shorten
 from mcpsup.transports.base import HoldsTokens
 
 _PRIVATE_PARAMS: Final = ("arguments", "inputResponses", "requestState")
-_LONGEST_NAME: Final = 200  # of what a note or a cut message quotes
+_LONGEST_NAME: Final = 200  # in a note
+_LONGEST_CAUSE: Final = 2000
 
 
 class ConnectionTap:
@@ -79,11 +80,10 @@ class ConnectionTap:
                 self.on_unanswered(about, f"its answer cannot be used: {message.reason}")
 
     def on_unanswered(self, exchange: Exchange, cause: str) -> None:
-        cause = self._live.setup_secrets.mask(cause)
-        self._note(self.watchers, "unanswered", id=exchange.id, cause=cause)
+        self._note(self.watchers, "unanswered", id=exchange.id, cause=self._safe(cause))
 
     def on_end(self, cause: str) -> None:
-        self._note(self.watchers, "ended", cause=cause)
+        self._note(self.watchers, "ended", cause=self._safe(cause))
 
     def tell_open_requests(self, watcher: Watcher) -> None:
         """So that it can pair and time the answers to requests from before it came."""
@@ -94,7 +94,7 @@ class ConnectionTap:
                 "open",
                 id=one.id,
                 method=shorten(one.method, _LONGEST_NAME),
-                tool=shorten(tool, _LONGEST_NAME),
+                tool=self._safe(tool, _LONGEST_NAME),
                 age=trio.current_time() - one.sent_at,
             )
 
@@ -127,6 +127,10 @@ class ConnectionTap:
         for watcher in watchers:
             watcher.buffer.put_note({"event": event, **place, **facts})
 
+    def _safe(self, text: str, size: int = _LONGEST_CAUSE) -> str:
+        """For a note, which may quote the server."""
+        return finish(mask_start(text.encode(errors="replace"), size, self._secrets(None)))
+
     def _is_setup(self, exchange: Exchange) -> bool:
         """Also for a request about such a call's task."""
         if (call := exchange.caller) is None:
@@ -142,12 +146,12 @@ class ConnectionTap:
         shared, tokens = self._known.shared, self._tokens()
         # By identity, which the tuples' comparison tries first.
         if (sources := (config, setup, shared, tokens)) != self._sources:
-            self._sources, tools = sources, _ToolNames(self._rules, self._server)
+            self._sources, of_arguments = sources, self._known.of_arguments
             probed = values_of(dict(config.health.tool.arguments)) if config.health.tool else ()
             own = self._known.own(config)
-            every = (own, self._known.shared, Secrets(tokens), Secrets(setup, spared=tools))
+            every = (own, self._known.shared, Secrets(tokens), of_arguments(setup))
             self._for_calls = tuple(filter(None, every))
-            self._for_others = tuple(filter(None, (*every, Secrets(probed, spared=tools))))
+            self._for_others = tuple(filter(None, (*every, of_arguments(probed))))
         # A probe's arguments are often everyday values, which a client's call may have too.
         return self._for_calls if about and about.caller else self._for_others
 
@@ -164,17 +168,6 @@ class ConnectionTap:
         is_error = isinstance(answer.result, dict) and as_scalar(answer.result.get("isError"))
         given = [setup_call.params.get(name) for name in ("arguments", "inputResponses")]
         return Secrets(values_of(given), masks_short=bool(answer.error or is_error))
-
-
-class _ToolNames:
-    """A setup call's argument may be a part of a tool's name, by which a replay must find it."""
-
-    def __init__(self, rules: SendRules, server: str) -> None:
-        self._rules = rules
-        self._server = server
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._rules.listed_tools(self._server)
 
 
 def _as_answer(response: Response) -> Json:

@@ -23,7 +23,7 @@ class Tracer:
         self._table = table
         self._rules = context.rules
         self._connections = context.connections
-        self._known = KnownSecrets(table)
+        self._known = KnownSecrets(table, context.rules)
         self._watchers: list[Watcher] = []
 
     def watch(

@@ -65,7 +65,8 @@ def trace(
             follower = _Follower(client, None if as_json else _view(pings=pings), file)
             if await follower.run(stopped):
                 say(f"The mcpsup with pid {handle.pid} has ended.", err=True)
-            return _conclude(file, client.lost)
+            is_whole = client.is_finished or follower.has_no_reader
+            return _conclude(file, client.lost, is_whole=is_whole)
 
     def stop() -> None:
         watching.cancel()
@@ -81,6 +82,7 @@ class _Follower:
     def __init__(
         self, client: TraceClient, view: TraceView | None, file: RecordingFile | None
     ) -> None:
+        self.has_no_reader = False  # of stdout
         self._client = client
         self._view = view
         self._file = file
@@ -96,11 +98,13 @@ class _Follower:
         has_ended = False
         async with open_plain_nursery() as nursery:
             nursery.start_soon(stop_in_time)
-            with contextlib.suppress(BrokenPipeError):
+            try:
                 while batch := await self._client.receive():
                     await self._handle(batch)
                 has_ended = not stopped.is_set()
-                await _print(self._view.unanswered() if self._view else b"")
+                await self._show(self._view.unanswered() if self._view else b"")
+            except BrokenPipeError:
+                self.has_no_reader = True
             nursery.cancel_scope.cancel()
         return has_ended
 
@@ -108,7 +112,11 @@ class _Follower:
         lines = [one for one in batch if isinstance(one, bytes)]
         if self._file is not None:
             await self._file.write(lines)
-        await _print(self._view.show(batch) if self._view else as_text(lines) if lines else b"")
+        await self._show(self._view.show(batch) if self._view else as_text(lines))
+
+    async def _show(self, data: bytes) -> None:
+        if self._file is None or not self._file.is_stdout:
+            await _print(data)
 
 
 async def _print(data: bytes) -> None:
@@ -139,12 +147,14 @@ def _open(output: str) -> RecordingFile:
     return file
 
 
-def _conclude(file: RecordingFile | None, lost: int) -> int:
+def _conclude(file: RecordingFile | None, lost: int, *, is_whole: bool) -> int:
     if lost:
         say(f"{count(lost, 'message')} came faster than they were read, and are lost.", err=True)
+    if not is_whole:
+        say("The trace was cut off, so its last messages may be missing.", err=True)
     if file is not None:
         say(f"Recorded {count(file.count, 'message')} in {_shown(file.path)}.", err=True)
-    return FAILED if lost and file else 0
+    return FAILED if file and (lost or not is_whole) else 0
 
 
 def _shown(path: Path) -> str:

@@ -25,6 +25,7 @@ _DROPPED: Final = re.compile(rb',"dropped":(\d+)')
 class TraceClient:
     def __init__(self, stream: trio.SocketStream) -> None:
         self.lost = 0  # lines, as the instance has counted them
+        self.is_finished = False  # the instance has sent all that it had
         self._stream = stream
         self._splitter = LineSplitter(_MAX_LINE)
         self._early: list[Traced] = []
@@ -80,4 +81,7 @@ class TraceClient:
         reply = codec.decode(line)
         if "error" in reply:
             raise (ConfigError if reply["usage"] else Error)(reply["error"])
+        if reply.get("note") == {"event": "finished"}:
+            self.is_finished = True
+            return None
         return dict(reply["note"]) if "note" in reply else None

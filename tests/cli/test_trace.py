@@ -113,12 +113,24 @@ def test_a_frozen_watcher_holds_up_no_call_and_is_told_what_it_lost(bench):
     assert lost and lost + len(lines) == 26
 
 
-def test_a_frozen_watcher_does_not_keep_an_instance_from_ending(bench):
+def test_a_frozen_watcher_keeps_no_instance_from_ending_and_is_told_of_the_cut(bench):
     host = bench.serve(bench.config())
-    Trace(bench, "--json").process.send_signal(signal.SIGSTOP)
+    trace = Trace(bench, "-o", "a.jsonl")
+    trace.process.send_signal(signal.SIGSTOP)
     host.text("a__sized", size=4_000_000)
     host.process.stdin.close()
     assert host.process.wait(PATIENCE) == 0
+    trace.process.send_signal(signal.SIGCONT)
+    assert trace.process.wait(PATIENCE) == 1 and "cut off" in trace.err.read_text()
+
+
+def test_a_recording_on_stdout_has_nothing_between_its_lines(bench):
+    host = bench.serve(bench.config())
+    trace = Trace(bench, "-o", "/dev/stdout")
+    host.text("a__echo")
+    lines = parsed(trace.end())
+    assert sum("call" in line for line in lines) == 2 and lines[0]["version"] == 1
+    assert stat.S_IMODE(trace.out.stat().st_mode) == 0o600
 
 
 @pytest.mark.parametrize("fields", [{"servers": "a"}, {"servers": [1]}, {"max_bytes": 0}])

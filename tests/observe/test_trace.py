@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import os
 import stat
 from pathlib import Path
 
@@ -202,6 +203,29 @@ async def test_a_recording_is_private_and_destroys_nothing(tmp_path, old):
     assert stat.S_IMODE(path.stat().st_mode) == 0o600 and stored(path)[0]["version"] == 1
     kept = {one.read_text() for one in tmp_path.glob("a.jsonl.*")}
     assert kept == {"earliest\n", old} - {""}
+
+
+async def test_whoever_has_opened_an_empty_public_file_does_not_get_the_recording(tmp_path):
+    (path := tmp_path / "a.jsonl").touch()
+    path.chmod(0o644)
+    with path.open() as other:
+        async with supervise(Server()) as sup, sup.record(path):
+            pass
+        assert stored(path) and not other.read()
+
+
+async def test_a_named_pipe_becomes_private_and_is_not_waited_for(tmp_path):
+    async def record():
+        async with sup.record(path):
+            pass
+
+    os.mkfifo(path := tmp_path / "pipe", 0o644)
+    async with supervise(Server()) as sup:
+        assert "a pipe that nothing reads" in str(await outcome(record()))
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+            await record()
+            assert reader.read().startswith(b'{"version":1,')
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
 async def test_overwrite_keeps_no_earlier_file(tmp_path):

@@ -1,6 +1,6 @@
 """Writing trace lines to a file that `replay` reads."""
 
-import io
+import contextlib
 import itertools
 import os
 import re
@@ -11,6 +11,7 @@ from typing import Final
 import trio
 
 from mcpsup.errors import ConfigError, Error
+from mcpsup.platform import private_output
 from mcpsup.text import printable
 
 VERSION: Final = 1
@@ -29,8 +30,12 @@ class RecordingFile:
         self.path = path
         self.earlier: Path | None = None
         self.count = 0  # of lines
+        self.is_stdout = private_output.is_stdout(path)
         try:
-            self._file = self._open(overwrite=overwrite)
+            if path.is_file() and not self.is_stdout:
+                path = Path(os.path.realpath(path))
+                self._make_way(path, overwrite=overwrite)
+            self._file = private_output.open_output(path)
         except OSError as error:
             advice = "Name a file in a folder that exists, and that you may write to."
             raise ConfigError(f"{self._trouble(error)} {advice}") from None
@@ -52,20 +57,19 @@ class RecordingFile:
     def close(self) -> None:
         self._file.close()
 
-    def _open(self, *, overwrite: bool) -> io.FileIO:
-        path = self.path
-        if path.is_file():
-            if not os.access(path, os.W_OK):
-                raise PermissionError(0, "Permission denied")
-            path = Path(os.path.realpath(path))
-            if not path.stat().st_size:
-                path.chmod(0o600)
-            elif overwrite:
-                path.unlink()  # whoever has it open does not get to read the new lines
-            else:
-                names = (Path(f"{path}.{number}") for number in itertools.count(1))
-                self.earlier = path.rename(next(one for one in names if not os.path.lexists(one)))
-        return io.FileIO(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600))
+    def _make_way(self, path: Path, *, overwrite: bool) -> None:
+        """A new file is made, so that whoever has the old one open cannot read the lines."""
+        if not os.access(path, os.W_OK):
+            raise PermissionError(0, "Permission denied")
+        if not path.stat().st_size:
+            if not private_output.is_private(path):
+                with contextlib.suppress(OSError):  # then it is made private in its place
+                    path.unlink()
+        elif overwrite:
+            path.unlink()
+        else:
+            names = (Path(f"{path}.{number}") for number in itertools.count(1))
+            self.earlier = path.rename(next(one for one in names if not os.path.lexists(one)))
 
     def _trouble(self, error: OSError) -> str:
         return f"{printable(str(self.path))} cannot be written: {error.strerror}."

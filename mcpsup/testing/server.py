@@ -121,6 +121,9 @@ class Server(Script):
         process.first_fault = self._waiting_faults.pop(0) if self._waiting_faults else None
         yield process
 
+    def _on_unknown_name(self, method: str, name: str) -> None:
+        """The supervisor has refused a call that may have been meant for this server."""
+
     def _new_process(self, receiver: Receiver) -> Process:
         return Process(self, receiver)
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -139,6 +140,33 @@ async def test_a_gap_is_warned_of_and_named_when_a_call_is_missing(trace):
     async with supervise({"a": replay}) as sup:
         assert (await sup.call_tool("a__get")).text == "got"
         assert "lost 12 lines" in str(await outcome(sup.call_tool("a__put")))
+
+
+async def test_no_call_gets_the_answer_of_another_for_its_own_that_is_lost(trace):
+    trace.call("get", {"n": 1}, "first")
+    trace.call("get", {"n": 2}, "only")
+    trace.start("get", {"n": 3})
+    trace.answer(99, "to a request that was lost", dropped=2)
+    for number in (1, 3):
+        trace.call("get", {"n": number}, "later")
+    with pytest.warns(UserWarning, match="lost 2 lines"):
+        replay = testing.Replay(trace.save())
+    async with supervise({"a": replay}) as sup:
+        results = [await outcome(sup.call_tool("a__get", {"n": n})) for n in (1, 2, 1, 2, 3)]
+    assert [one.text for one in results[:2]] == ["first", "only"]
+    assert len(replay.unrecorded) == 3
+
+
+def test_a_recording_of_small_calls_takes_a_few_times_its_size_in_memory(trace):
+    for number in range(1000):
+        trace.call("get", {"n": number}, str(number))
+    size = trace.save().stat().st_size
+    tracemalloc.start()
+    try:
+        replay = testing.Replay(trace.path)
+        assert replay and tracemalloc.get_traced_memory()[0] < 3 * size
+    finally:
+        tracemalloc.stop()
 
 
 async def test_a_recording_of_version_1_is_replayed():

@@ -5,7 +5,7 @@ import pytest
 import mcpsup
 from mcpsup import testing
 from mcpsup.testing.replay import matching, nearest
-from tests.support.memory import outcome, supervise
+from tests.support.memory import outcome, supervise, tool
 from tests.support.recordings import Trace
 
 
@@ -52,6 +52,26 @@ async def test_arguments_match_by_meaning_and_a_mask_by_what_is_around_it(
     [said] = await answers(trace, given)
     assert said == "found" if matches else "was not recorded" in said
     assert "s3cret" not in said
+
+
+async def test_a_mask_stands_for_no_more_values_than_there_were_calls(trace):
+    for answer in "12":
+        trace.call("get", {"table": "[redacted]"}, answer)
+    *known, other = await answers(trace, *({"table": name} for name in "ababc"))
+    assert known == ["1", "2", "1", "2"] and "already stood for another" in other
+
+
+@pytest.mark.parametrize(
+    ("calls", "reads"),
+    [("ggpgpg", "0 0b 1 2"), ("pg", "1"), ("ppg", "2"), ("gggg", "0 0b 0b 0b"), ("gpgg", "0 1 1")],
+)
+async def test_a_read_shows_the_writes_that_have_been_replayed_and_no_others(either, calls, reads):
+    either.pair("tools/list", {}, {"tools": [tool("get", readOnlyHint=True), tool("put")]})
+    for answer in ("0", "0b", None, "1", None, "2"):
+        either.call("get" if answer else "put", {}, answer or "")
+    async with supervise({"a": testing.Replay(either.save())}) as sup:
+        said = [(await sup.call_tool({"g": "a__get", "p": "a__put"}[one])).text for one in calls]
+    assert list(filter(None, said)) == reads.split()
 
 
 async def test_the_call_with_the_least_masked_is_chosen(trace):
@@ -124,13 +144,24 @@ async def test_a_test_sees_the_unrecorded_calls_whose_errors_an_agent_has_swallo
     assert read.startswith('resources/read "note://1" was not recorded.')
 
 
+async def test_a_test_sees_calls_of_tools_that_the_recording_does_not_list(trace):
+    one, other = testing.Replay(trace.save()), testing.Replay(trace.path)
+    async with mcpsup.open_supervisor(testing.config({"a": one, "b": other})) as sup:
+        await sup.toolbox().run("a__missing", {})
+        await outcome(sup.call_tool("absent", server="b"))
+        await outcome(sup.call_tool("made_up"))
+    names = [[said.split('"')[1] for said in replay.unrecorded] for replay in (one, other)]
+    assert names == [["a__missing", "made_up"], ["absent", "made_up"]]
+
+
 @pytest.mark.parametrize("given", ["plain 7", "page 7, key s3cret", "not recorded"])
 def test_the_work_of_a_lookup_does_not_grow_with_the_recording(given, monkeypatch):
     def encodings(size):
         index, counted = matching.Index(), []
         for number in range(1000, 1000 + size):
             for url in (f"plain {number}", f"page {number}, key [redacted]"):
-                index.add(matching.subject("tools/call", {"name": "get", "url": url}), number)
+                request = matching.subject("tools/call", {"name": "get", "url": url})
+                index.add(matching.key(request), number)
         near = nearest.Nearest(entry.request for entry in index.entries.values())
         request = matching.subject("tools/call", {"name": "get", "url": given.replace("7", "1007")})
         with monkeypatch.context() as patch:

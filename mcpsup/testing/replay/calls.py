@@ -4,6 +4,7 @@ One call may be many messages: progress, logs, questions with their answers, the
 rounds of input, and a task with its polls.
 """
 
+import sys
 from typing import Any, Final
 
 from msgspec import Struct, field
@@ -33,21 +34,47 @@ class Turn(Struct):
     answers: dict[str, Json] = field(default_factory=dict)
 
 
+_SILENT: Final = Turn()  # which most calls share
+
+
 class Call(Struct, eq=False):
-    """One recorded call."""
+    """One recorded call. A recording may have very many, so it is kept small."""
 
     line: int
-    request: Json  # as it is matched
+    method: str
+    name: str  # of its tool or prompt, if it has one
+    key: bytes  # of the request, as it is matched
     has_caller: bool  # as far as the trace says. mcpsup's own probes and setup calls have none.
-    turns: list[Turn] = field(default_factory=lambda: [Turn()])
-    outcome: Response | None = None
+    turns: tuple[Turn, ...] = (_SILENT,)
+    answer: bytes | ServerError | None = None  # a result stays bytes until it is played
     was_task: bool = False
     why_no_outcome: str = "it was never answered"
     # No caller has got its outcome, so it is replayed only if there is no other like it.
     is_spare: bool = True
     # What changed with it.
-    lists: dict[Kind, list[Any]] = field(default_factory=dict)
-    updated: dict[str, None] = field(default_factory=dict)  # URIs
+    lists: tuple[tuple[Kind, list[Any]], ...] = ()
+    updated: dict[str, None] | None = None  # URIs
+
+    @property
+    def request(self) -> Json:
+        return matching.request_of(self.key)
+
+    @property
+    def outcome(self) -> Response | None:
+        if isinstance(self.answer, bytes):
+            result, _ = codec.read(self.answer, mend_halves=True)
+            is_object = codec.kind_of(result) is dict
+            return Response(None, as_object(result) if is_object else codec.as_scalar(result))
+        return None if self.answer is None else Response(None, error=self.answer)
+
+    def keep(self, outcome: Response) -> None:
+        self.answer = outcome.error or codec.encode(outcome.result)
+
+    def last_turn(self) -> Turn:
+        """To add to."""
+        if self.turns[-1] is _SILENT:
+            self.turns = (*self.turns[:-1], Turn())
+        return self.turns[-1]
 
 
 class _Open(Struct):
@@ -78,7 +105,14 @@ class CallReader:
         for table in (self._open, self._running, self._by_token, self._by_trace_id, self._asked):
             table.clear()
 
-    def finish(self) -> None:
+    def finish(self, last_gap: int) -> None:
+        """A call whose answer may be in a gap keeps its place, unless it was sent again."""
+        latest = set(self._by_trace_id.values()) if last_gap else set()
+        for found in self._open.values():
+            call = found.call
+            is_latest = call in latest or not call.has_caller
+            if call.line < last_gap and call.is_spare and is_latest and not found.is_cancelled:
+                call.why_no_outcome, call.is_spare = "its answer may have been lost", False
         if any(call.has_caller for call in self.calls):
             for call in self.calls:
                 call.is_spare |= not call.has_caller
@@ -118,7 +152,7 @@ class CallReader:
             # An error now only confirms the cancellation.
             is_whole = response.error is None and not line.is_cut
             if is_whole and not self._goes_on(found, as_object(response.result)):
-                call.outcome = response
+                call.keep(response)
         elif line.is_cut:
             _cut(call, line)
         elif not self._goes_on(found, as_object(response.result)):
@@ -132,7 +166,7 @@ class CallReader:
         call = self._named(line, request.params) or (len(running) == 1 and next(iter(running)))
         if call and call.is_spare:
             params = tasks.related(request.params, None)
-            self._asked[line.connection, request.id] = call.turns[-1]
+            self._asked[line.connection, request.id] = call.last_turn()
             _ask(call, {"question": {"method": request.method, "params": params}})
 
     def on_answer(self, line: Line, response: Response) -> None:
@@ -144,6 +178,7 @@ class CallReader:
         method, params = notification.method, notification.params
         if method == "notifications/resources/updated":
             if cause := self.cause(line):
+                cause.updated = cause.updated or {}
                 cause.updated[str(params.get("uri"))] = None
             return
         if method == "notifications/progress":
@@ -152,7 +187,7 @@ class CallReader:
         else:
             call = self._named(line, params) or self._newest_running(line)
         if call is not None and call.is_spare:
-            call.turns[-1].notifications.append(Notification(method, tasks.related(params, None)))
+            call.last_turn().notifications.append(Notification(method, tasks.related(params, None)))
 
     def cause(self, line: Line) -> Call | None:
         """The call that most likely led to a change that is noticed at this line."""
@@ -167,7 +202,8 @@ class CallReader:
 
     def _begin(self, line: Line, request: Request) -> Call:
         subject = matching.subject(request.method, request.params)
-        call = Call(line.number, subject, has_caller=line.call is not None)
+        method, name = sys.intern(request.method), sys.intern(str(subject["params"].get("name")))
+        call = Call(line.number, method, name, matching.key(subject), line.call is not None)
         self.calls.append(call)
         return call
 
@@ -197,7 +233,7 @@ class CallReader:
         call.why_no_outcome = "its request for input was never answered"
         # The trace masks the state that a setup call sends back.
         for state in {matching.key(codec.plain(result.get("requestState"))), matching.key(MASK)}:
-            self._parked.setdefault((matching.key(call.request), state), []).append(call)
+            self._parked.setdefault((call.key, state), []).append(call)
         return True
 
     def _on_task_state(self, line: Line, call: Call, state: Json) -> None:
@@ -225,8 +261,8 @@ def is_round(params: Json) -> bool:
 
 def _ask(call: Call, questions: Json) -> None:
     if questions:
-        call.turns[-1].questions = {key: as_object(one) for key, one in questions.items()}
-        call.turns.append(Turn())
+        call.last_turn().questions = {key: as_object(one) for key, one in questions.items()}
+        call.turns += (_SILENT,)
 
 
 def _note_answers(call: Call, params: Json) -> None:
@@ -239,7 +275,8 @@ def _note_answers(call: Call, params: Json) -> None:
 def _end(call: Call, response: Response, *, is_task: bool = False) -> None:
     if is_task and isinstance(response.result, dict):
         response = Response(None, tasks.related(response.result, None))
-    call.outcome, call.is_spare = response, _is_resent_after(response.error)
+    call.keep(response)
+    call.is_spare = _is_resent_after(response.error)
 
 
 def _cut(call: Call, line: Line) -> None:

@@ -50,6 +50,12 @@ def key(value: Any) -> bytes:
     return codec.encode(value)
 
 
+def request_of(text: bytes) -> Json:
+    """The canonical request that has this key."""
+    request: Json = codec.decode(text, exact=True)
+    return request
+
+
 def walk(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """It, and then each value in it, with their paths."""
     yield path, value
@@ -76,14 +82,12 @@ def fits(recorded: Any, given: Any) -> bool:
 class Entry(Struct, Generic[T], eq=False):
     """All that was recorded for one request."""
 
-    request: Json
+    key: bytes  # of the request, which takes a fraction of its memory
     values: list[T]
-    taken: int = 0
 
-    def take(self) -> T:
-        """The values in their order, and then the last one again."""
-        self.taken += 1
-        return self.values[min(self.taken, len(self.values)) - 1]
+    @property
+    def request(self) -> Json:
+        return request_of(self.key)
 
 
 class Index(Generic[T]):
@@ -94,14 +98,16 @@ class Index(Generic[T]):
         self._places: dict[bytes, dict[_Places, None]] = {}  # by method and name
         self._masked: dict[tuple[_Places, bytes], list[Entry[T]]] = {}
 
-    def add(self, request: Json, value: T) -> None:
-        if (entry := self.entries.get(text := key(request))) is None:
-            entry = self.entries[text] = Entry(request, [])
-            if MASK.encode() in text:
-                places = _places_of(request)
-                self._places.setdefault(_group(request), {})[places] = None
-                self._masked.setdefault((places, key(_mask(request, places))), []).append(entry)
-        entry.values.append(value)
+    def add(self, text: bytes, value: T) -> None:
+        """`text` is the request's `key`."""
+        if (entry := self.entries.get(text)) is not None:
+            entry.values.append(value)
+            return
+        entry = self.entries[text] = Entry(text, [value])
+        if MASK.encode() in text:
+            places = _places_of(request := entry.request)
+            self._places.setdefault(_group(request), {})[places] = None
+            self._masked.setdefault((places, key(_mask(request, places))), []).append(entry)
 
     def find(self, request: Json) -> Entry[T] | None:
         """Of several that fit, the one with the least masked."""
@@ -114,9 +120,7 @@ class Index(Generic[T]):
             for entry in self._masked.get((places, key(masked)), ())
             if _fits_between_masks(entry.request, request, places)
         ]
-        return max(
-            found, key=lambda one: len(key(one.request).replace(MASK.encode(), b"")), default=None
-        )
+        return max(found, key=lambda one: len(one.key.replace(MASK.encode(), b"")), default=None)
 
 
 def _sorted(value: Any) -> Any:

@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from mcpsup.auth.masking import MASK
 from mcpsup.protocol.codec import Json
+from mcpsup.protocol.messages import Response
 from mcpsup.testing.replay import matching, nearest
 from mcpsup.testing.replay.calls import Call, Turn
+from mcpsup.testing.replay.order import NoAnswer, Order
 from mcpsup.testing.replay.recording import Recording
 
 # What counts of a user's answer. A model's text and the roots differ from run to run.
@@ -59,19 +61,23 @@ class Player:
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._index = matching.Index[Position]()
+        self._index = matching.Index[Call]()
+        self._turns: dict[tuple[Call, bytes], int] = {}  # that follow an answer
+        self._order = Order(recording)
         # A call that its caller saw no end of is used only if there is no better one like it.
-        best: dict[bytes, tuple[bool, bool]] = {}
-        for rank, positions in sorted(self._ranked(), key=lambda pair: pair[0]):
-            for position in positions:
-                if best.setdefault(matching.key(position.request), rank) == rank:
-                    self._index.add(position.request, position)
+        for call in sorted(recording.calls, key=_rank):
+            for text, turn in _lookups(call):
+                entry = self._index.entries.get(text)
+                if entry is None or _rank(entry.values[0]) == _rank(call):
+                    self._index.add(text, call)
+                    if turn:
+                        self._turns[call, text] = turn
 
     def begin(self, request: Json) -> Position:
         """The first turn for a request in canonical form. Raises NotRecorded."""
         if (entry := self._index.find(request)) is None:
             raise NotRecorded(self._explain(request))
-        return Position(entry.take().call, 0, entry.request)
+        return self._take(entry, request)
 
     def advance(self, position: Position, answers: dict[str, Json]) -> Position:
         """The turn that follows these answers, which may be another call's. Raises NotRecorded."""
@@ -85,24 +91,29 @@ class Player:
                 f" The nearest call is at {self._where(position.call)}."
                 f" In this one, {nearest.differences(recorded, following.request)}."
             )
-        return entry.take()
+        return self._take(entry, following.request)
 
-    def without_outcome(self, call: Call) -> NotRecorded:
+    def end(self, call: Call) -> Response:
+        """The outcome of a call whose turns have been played. Raises NotRecorded."""
+        if (outcome := call.outcome) is None:
+            raise self._unusable(call, call.why_no_outcome)
+        self._order.note_played(call)
+        return outcome
+
+    def _take(self, entry: matching.Entry[Call], request: Json) -> Position:
+        try:
+            call = entry.values[self._order.take(entry.values, entry.key, matching.key(request))]
+        except NoAnswer as why:
+            raise self._unusable(entry.values[0], str(why)) from None
+        return Position(call, self._turns.get((call, entry.key), 0), entry.request)
+
+    def _unusable(self, call: Call, why: str) -> NotRecorded:
         return NotRecorded(
             self._with_flaws(
                 f"{nearest.describe(call.request)} is recorded at {self._where(call)},"
-                f" but {call.why_no_outcome}. Record it again."
+                f" but {why}. Record it again."
             )
         )
-
-    def _ranked(self) -> Iterator[tuple[tuple[bool, bool], list[Position]]]:
-        """For each call, the turns that are looked up: its first, and those after an answer."""
-        for call in self._recording.calls:
-            positions = [position := Position(call, 0, call.request)]
-            while not position.is_last:
-                if (position := position.next({})).request is not positions[-1].request:
-                    positions.append(position)
-            yield (call.is_spare, call.is_spare and call.outcome is None), positions
 
     @functools.cached_property
     def _nearest(self) -> nearest.Nearest:
@@ -113,7 +124,7 @@ class Player:
         text = f"{nearest.describe(request)} was not recorded"
         if (found := self._nearest.find(request)) is None:
             return self._with_flaws(f"{text}: {self._recording.path} has no calls to this server.")
-        call = self._index.entries[matching.key(found)].values[0].call
+        call = self._index.entries[matching.key(found)].values[0]
         is_same = nearest.describe(found) == nearest.describe(request)
         text += " with these arguments" * is_same
         text += f". The nearest call is {nearest.describe(found)}"
@@ -127,6 +138,20 @@ class Player:
 
     def _with_flaws(self, text: str) -> str:
         return " ".join([text, *self._recording.flaws])
+
+
+def _rank(call: Call) -> int:
+    return call.is_spare + (call.is_spare and call.answer is None)
+
+
+def _lookups(call: Call) -> Iterator[tuple[bytes, int]]:
+    """The turns that are looked up, with their keys: the first, and those after an answer."""
+    yield call.key, 0
+    position = Position(call, 0, call.request if len(call.turns) > 1 else {})
+    while not position.is_last:
+        earlier, position = position, position.next({})
+        if position.request is not earlier.request:
+            yield matching.key(position.request), position.number
 
 
 def _decision(answer: Json) -> Json | str:

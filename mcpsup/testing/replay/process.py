@@ -125,8 +125,7 @@ class ReplayProcess(Process):
             else:
                 return self._park(position, questions)
             position = self._player.advance(position, answers)
-        if (outcome := position.call.outcome) is None:
-            raise self._player.without_outcome(position.call)
+        outcome = self._player.end(position.call)
         self._hooks.on_played(self, position.call)
         return unwrap(outcome)
 

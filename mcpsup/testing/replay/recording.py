@@ -40,6 +40,7 @@ class Recording(Struct, frozen=True):
     handshake: Json  # the result of `initialize` or `server/discover`
     lists: dict[Kind, list[Any]]  # before the first call
     calls: list[Call]
+    gaps: list[int]  # the lines before which others were lost
     flaws: list[str]  # sentences about what the trace has lost
 
 
@@ -70,7 +71,7 @@ def load(path: Path, server: str | None, how_to_choose: str) -> Recording:
     if gaps:
         lost = count(sum(line.dropped for line in gaps), "line")
         flaws.append(f"The trace lost {lost}, first before line {gaps[0].number}.")
-    return readers[name].finish(path, name, flaws)
+    return readers[name].finish(path, name, [line.number for line in gaps], flaws)
 
 
 def _choose(path: Path, names: list[str], wanted: str | None, how: str) -> str:
@@ -121,11 +122,11 @@ class _ServerReader:
             case Notification() as notification, False:
                 self._on_notification(line, notification)
 
-    def finish(self, path: Path, name: str, flaws: list[str]) -> Recording:
+    def finish(self, path: Path, name: str, gaps: list[int], flaws: list[str]) -> Recording:
         if self._cut:
             cut = count(len(self._cut), "message")
             flaws = [*flaws, f"The trace cut {cut} short, first at line {self._cut[0]}."]
-        self._calls.finish()
+        self._calls.finish(max(gaps, default=0))
         lists = self._place_lists()
         has_tools = as_object((self._handshake or {}).get("capabilities")).get("tools") is not None
         if self._handshake is None or (has_tools and TOOLS not in lists):
@@ -134,7 +135,7 @@ class _ServerReader:
             raise ConfigError(
                 f"{path}: has no {lack} for the server {quoted(name)}. {cause} {HOW_TO_RECORD}"
             )
-        return Recording(path, self._modern, self._handshake, lists, self._calls.calls, flaws)
+        return Recording(path, self._modern, self._handshake, lists, self._calls.calls, gaps, flaws)
 
     def _on_request(self, line: Line, request: Request) -> None:
         self._open.pop((line.connection, request.id), None)
@@ -205,6 +206,9 @@ class _ServerReader:
             first.setdefault(kind, listing.items)
             if listing.is_announced or listing.items != current.get(kind, listing.items):
                 for cause in map(played.__getitem__, listing.causes):
-                    (first if cause is None else cause.lists)[kind] = listing.items
+                    if cause is None:
+                        first[kind] = listing.items
+                    else:
+                        cause.lists = tuple((dict(cause.lists) | {kind: listing.items}).items())
             current[kind] = listing.items
         return first

@@ -14,6 +14,7 @@ from mcpsup.testing.replay.player import Player
 from mcpsup.testing.replay.process import Hooks, ReplayProcess
 from mcpsup.testing.responder import Process
 from mcpsup.testing.server import Server
+from mcpsup.text import quoted
 from mcpsup.transports.base import Receiver
 
 
@@ -34,14 +35,13 @@ class Replay(Server):
         self.settings |= {"protocol": "modern" if loaded.modern else "legacy", **settings}
         self._unrecorded: list[str] = []
         self._handshake, self._player = loaded.handshake, Player(loaded)
-        requests = (call.request for call in loaded.calls)
-        self._called = {str(one["params"].get("name")) for one in requests if _is_tool_call(one)}
+        self._called = {call.name for call in loaded.calls if call.method == "tools/call"}
         self.capabilities = dict(as_object(loaded.handshake.get("capabilities")))
         self.instructions = loaded.handshake.get("instructions")
         for kind, items in loaded.lists.items():
             self._set_list(kind, items)
         # A real server's list may change unannounced, as at a restart. Here that must be heard.
-        for kind in {kind for call in loaded.calls for kind in call.lists}:
+        for kind in {kind for call in loaded.calls for kind, _ in call.lists}:
             offered = as_object(self.capabilities.get(kind.capability))
             self.capabilities[kind.capability] = offered | {"listChanged": True}
         if loaded.flaws:
@@ -59,6 +59,9 @@ class Replay(Server):
     def _on_unrecorded(self, reason: str) -> None:
         self._unrecorded.append(reason)
 
+    def _on_unknown_name(self, method: str, name: str) -> None:
+        self._on_unrecorded(f"{method} {quoted(name)} was not recorded, and is not listed.")
+
     def _new_process(self, receiver: Receiver) -> Process:
         hooks = Hooks(self._functions.__contains__, self._on_played, self._on_unrecorded)
         return ReplayProcess(self, receiver, self._handshake, self._player, hooks)
@@ -67,15 +70,15 @@ class Replay(Server):
         return [*super()._runnable(), *self._called]
 
     def _on_played(self, process: Process, call: Call) -> None:
-        for kind, items in call.lists.items():
+        for kind, items in call.lists:
             self._set_list(kind, items)
         for one in self.processes:
-            for capability in dict.fromkeys(kind.capability for kind in call.lists):
+            for capability in dict.fromkeys(kind.capability for kind, _ in call.lists):
                 one.announce(capability)
-            for uri in call.updated:
+            for uri in call.updated or ():
                 one.touch(uri)
-        if _is_tool_call(call.request):
-            self._crash_if_fatal(process, call.request["params"].get("name"))
+        if call.method == "tools/call":
+            self._crash_if_fatal(process, call.name)
 
     def _set_list(self, kind: Kind, items: list[Any]) -> None:
         """The tools that the test has added as functions stay."""
@@ -92,7 +95,3 @@ class Replay(Server):
             TEMPLATES: self.resource_templates,
         }
         lists[kind][:] = listed
-
-
-def _is_tool_call(request: Json) -> bool:
-    return bool(request["method"] == "tools/call")

@@ -15,6 +15,7 @@ from mcpsup.library.callbacks import CallbackRunner, OnEvent, OnQuestion, relay_
 from mcpsup.library.host_spans import HostSpans
 from mcpsup.library.starting import OnStart, for_the_core
 from mcpsup.library.supervisor import Supervisor
+from mcpsup.library.unknown_names import tell_in_memory_servers
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.observe.status import start_by_method
@@ -78,6 +79,8 @@ async def open_supervisor(
         open_plain_nursery() as nursery,
     ):
         HostSpans(gateway).attach()
+        if any(one.in_memory for one in loaded.servers.values()):
+            tell_in_memory_servers(gateway)
         if watch:
             nursery.start_soon(follow_files, gateway)
         if strict:

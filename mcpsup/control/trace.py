@@ -22,6 +22,7 @@ from mcpsup.routing.gateway import Gateway
 _GATHER: Final = 0.02  # seconds for which lines pile up, so that a call does not pay for a write
 _LAST_LINES: Final = 2  # seconds for what is left at the end
 _STALLED: Final = 1  # after this long without reading, a watcher does not get those
+_TURN: Final = 0.002  # seconds of work on a large message, after which calls get as long
 _CHUNK: Final = 2**18
 
 
@@ -75,11 +76,24 @@ class _Sender:
                 if buffer.is_empty:
                     await buffer.until_filled()
                     await trio.sleep(_GATHER)
-                await buffer.until_lines()
+                await self._make_lines()
                 await self._write(_take_all(buffer))
             if buffer.takes_notes:
                 await self._write([b'{"note":{"event":"finished"}}\n'])
         self.ended.set()
+
+    async def _make_lines(self) -> None:
+        """A mere checkpoint would put one slice of work before each write of a large answer."""
+        buffer, began = self._buffer, trio.current_time()
+        while not (buffer.lines or buffer.is_empty):
+            buffer.advance()
+            if buffer.lines:
+                return
+            if (took := trio.current_time() - began) < _TURN or buffer.is_pressed:
+                await trio.lowlevel.checkpoint()
+            else:
+                await trio.sleep(min(took, 5 * _TURN))
+                began = trio.current_time()
 
     async def _write(self, pieces: Pieces) -> None:
         for chunk in _chunks(pieces):

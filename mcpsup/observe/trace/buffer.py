@@ -103,6 +103,11 @@ class TraceBuffer:
     def is_empty(self) -> bool:
         return not (self.lines or self._work or self._preambles or self._copies)
 
+    @property
+    def is_pressed(self) -> bool:
+        """Whether a pause in reading might lose lines."""
+        return self.is_closed or self._size > CAPACITY // 8
+
     async def until_filled(self) -> None:
         """Or until it is closed."""
         while self.is_empty and not self.is_closed:

@@ -162,8 +162,10 @@ class Log:
 @contextlib.asynccontextmanager
 async def logged(level: Level, format: str) -> AsyncIterator[Broadcast]:
     """A broadcast whose events are logged, to the last one after the block."""
-    # structlog and httpx import it if they can, for 3 MB, and a service never draws anything.
-    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    # structlog and httpx import these if they can, for some megabytes. A service never draws
+    # anything, and never speaks HTTP/2: h2 is installed only because Hypercorn requires it.
+    for unused in ("rich", "h2"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     broadcast, log = Broadcast(), Log(format)
     with log.writing():
         async with open_plain_nursery() as nursery:

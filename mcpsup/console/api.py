@@ -9,7 +9,7 @@ import msgspec
 import trio
 from msgspec import Meta, Struct
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -206,6 +206,8 @@ def _route(
             result, status = await endpoint(request), 200
         except Error as error:
             result, status = {"error": str(error)}, _STATUSES.get(type(error), 409)
+        except ClientDisconnect:
+            return Response(status_code=400)
         if isinstance(result, Response):
             return result
         return Response(codec.encode(result), status, media_type="application/json")

@@ -31,6 +31,6 @@ async def open_console(host: str, port: int) -> AsyncIterator[str]:
         raise Error(f"cannot listen on {shown}:{port}: {error.strerror}. {advice}") from None
     token = secrets.token_urlsafe(32)
     async with listener, open_plain_nursery() as nursery:
-        nursery.start_soon(asgi_server.serve, Guard(api.application(nursery), token), [listener])
+        nursery.start_soon(asgi_server.serve, Guard(api.application(nursery), token), listener)
         yield f"http://{shown}:{listener.socket.getsockname()[1]}/?token={token}"
         nursery.cancel_scope.cancel()

@@ -1,5 +1,6 @@
 """The console's process against real instances, without a browser."""
 
+import re
 import signal
 import stat
 from pathlib import Path
@@ -138,9 +139,13 @@ def test_the_token_reaches_the_browser_by_a_private_file_and_no_log(bench):
     assert not page.exists() and console.token not in bench.log.read_text()
 
 
-def test_a_sidecar_loads_nothing_of_the_console(bench):
-    bench.env["PYTHONPROFILEIMPORTTIME"] = "1"
-    serve(bench, a=gallery(bench)).text("a__echo")
-    imported = bench.log.read_text()
-    assert "mcpsup.control.commands" in imported
-    assert [one for one in ("starlette", "mcpsup.console", "server_views") if one in imported] == []
+def test_a_sidecar_loads_nothing_of_the_console_or_of_what_it_brings_along(bench, remote):
+    bench.env["PYTHONVERBOSE"] = "1"
+    host = serve(bench, a={"url": remote.url})
+    assert host.text("a__read") == "read"
+    host.process.stdin.close()
+    host.process.wait(PATIENCE)
+    imported = set(re.findall(r"import '([\w.]+)'", bench.log.read_text()))
+    assert {"mcpsup.control.commands", "httpcore", "structlog"} < imported
+    unwanted = "h2 rich hypercorn starlette mcpsup.console mcpsup.control.server_views"
+    assert imported.isdisjoint(unwanted.split())

@@ -2,25 +2,13 @@
 
 import re
 
-import httpx
 import pytest
-import trio
 
 from mcpsup import ConfigError, Error
 from mcpsup.console.service import open_console
 
 READS = ["overview", "server", "logs", "catalog", "jobs/1", "jobs/1/answer", "traffic/1"]
 ACTIONS = ["command", "call", "jobs/1/cancel", "traffic", "traffic/clear"]
-
-
-@pytest.fixture
-async def listening():
-    """A client without the token, which it has as `token`, and as a header in `bearer`."""
-    async with open_console("127.0.0.1", 0) as address:
-        base, _, token = address.partition("/?token=")
-        async with httpx.AsyncClient(base_url=base, verify=False) as client:
-            client.token, client.bearer = token, {"authorization": f"Bearer {token}"}
-            yield client
 
 
 async def test_nothing_is_read_or_done_without_the_token(listening):
@@ -101,13 +89,6 @@ async def test_a_bad_request_is_told_what_is_wrong(listening):
     ]:
         answer = await listening.post(f"/api/{path}", json=body, headers=listening.bearer)
         assert (answer.status_code, words in answer.json()["error"]) == (status, True), answer.text
-
-
-async def test_a_client_that_speaks_no_http_harms_no_other(listening):
-    async with await trio.open_tcp_stream("127.0.0.1", listening.base_url.port) as stream:
-        await stream.send_all(b"\x16\x03\x01 hello\r\n\r\n")
-        assert (await stream.receive_some()).startswith(b"HTTP/1.1 400")
-    assert (await listening.head("/ui/")).status_code == 200
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "example.com"])

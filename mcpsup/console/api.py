@@ -37,6 +37,7 @@ _MAX_LOG_MESSAGE: Final = 4000
 # A question about traffic is held for news, but not so briefly that a busy server floods the page.
 _TRAFFIC_PACE: Final = 0.2
 _TRAFFIC_HOLD: Final = 1
+_MAX_HELD: Final = 2  # since all of a browser's tabs share six connections
 
 
 class _Span(Struct, kw_only=True):
@@ -53,12 +54,16 @@ class _OfList(_OfServer):
     key: str | None = None
 
 
-class _Command(_OfServer):
+class _Action(_OfServer, kw_only=True):
+    nonce: Annotated[str, Meta(max_length=100)] = ""
+
+
+class _Command(_Action):
     command: Literal["start", "stop", "restart", "login"]
     now: bool = False
 
 
-class _Call(_OfServer):
+class _Call(_Action):
     method: str
     target: str
     arguments: str = "{}"  # JSON, as text
@@ -76,6 +81,7 @@ class Api(Struct, frozen=True):
     instances: Instances
     jobs: Jobs
     traces: Traces
+    held: trio.CapacityLimiter  # the questions about traffic that wait for news
 
     async def overview(self, request: Request) -> Json:
         span = _query(request, _Span).span
@@ -124,11 +130,13 @@ class Api(Struct, frozen=True):
         fields = {"method": body.method, "target": body.target, "confirmed": body.confirmed}
         return await self._start(body, "use", fields | {"arguments": arguments})
 
-    async def _start(self, body: _OfServer, command: str, fields: Json) -> Json:
+    async def _start(self, body: _Action, command: str, fields: Json) -> Json:
         instance = self.instances.get(body.instance)
         if instance.is_silent:  # or the command would take effect whenever it is resumed
             raise Silent(instance.client.pid)
-        job = self.jobs.start(instance.client, command, fields | {"server": body.server})
+        job = self.jobs.start(
+            instance.client, command, fields | {"server": body.server}, body.nonce
+        )
         return await job.describe()
 
     async def job(self, request: Request) -> Json:
@@ -150,17 +158,29 @@ class Api(Struct, frozen=True):
             one.client for one in self.instances.all() if query.instance in (None, one.client.id)
         ]
         traces = [self.traces.renew(one, query.server) for one in chosen]
-        with trio.move_on_after(_TRAFFIC_HOLD):
-            await trio.sleep(_TRAFFIC_PACE / 4 if query.version < 0 else _TRAFFIC_PACE)
-            while exchanges.version == query.version:
-                await trio.sleep(_TRAFFIC_PACE)
+        was_held = await self._hold_for_news(query.version)
         return {
+            "was_held": was_held,
             "version": exchanges.version,
             "rows": exchanges.rows(query),
             "dropped": exchanges.dropped,
             "is_live": any(one.covers(query.server) for one in traces),
             "problems": sorted({one.problem for one in traces if one.problem}),
         }
+
+    async def _hold_for_news(self, version: int) -> bool:
+        try:
+            self.held.acquire_nowait()
+        except trio.WouldBlock:
+            return False
+        try:
+            with trio.move_on_after(_TRAFFIC_HOLD):
+                await trio.sleep(_TRAFFIC_PACE / 4 if version < 0 else _TRAFFIC_PACE)
+                while self.traces.exchanges.version == version:
+                    await trio.sleep(_TRAFFIC_PACE)
+        finally:
+            self.held.release()
+        return True
 
     async def exchange(self, request: Request) -> Json:
         exchange = self.traces.exchanges.get(request.path_params["id"])
@@ -174,7 +194,7 @@ class Api(Struct, frozen=True):
 
 def application(nursery: trio.Nursery) -> Starlette:
     """The console, but for its guard. Its own tasks run in the nursery."""
-    api = Api(Instances(nursery), Jobs(nursery), Traces(nursery))
+    api = Api(Instances(nursery), Jobs(nursery), Traces(nursery), trio.CapacityLimiter(_MAX_HELD))
     routes = [
         _route("GET", "/", _file),
         _route("GET", assets.PREFIX + "{name:path}", _file),

@@ -5,7 +5,6 @@ to HTTP/2 ends it, and it cannot be cancelled while a client leaves an answer un
 that it is made of are not documented, so pyproject.toml allows only one minor release.
 """
 
-import contextlib
 from functools import partial
 from typing import Any, Final, cast
 
@@ -35,12 +34,13 @@ async def _serve_client(app: ASGIApp, config: Config, stream: trio.SocketStream)
 
     wrapped = ASGIWrapper(cast(Any, answer))
     server = TCPServer(wrapped, config, cast(Any, WorkerContext(None)), {}, cast(Any, stream))
-    # Hypercorn logs the application's errors. What is left is a client's broken protocol.
-    with contextlib.suppress(Exception):
+    try:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_close_when_cancelled, stream)
             await server.run()
             nursery.cancel_scope.cancel()
+    except* Exception:
+        pass  # a client's broken protocol. Hypercorn has logged any error of the application
 
 
 async def _close_when_cancelled(stream: trio.SocketStream) -> None:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from mcpsup.auth.masking import MASK
 from mcpsup.console import excerpts
+from mcpsup.console.ids import fresh_ids
 from mcpsup.control.trace_client import Traced
 from mcpsup.errors import NotFound
 from mcpsup.protocol import codec
@@ -142,7 +143,7 @@ class Exchanges:
         self.dropped = 0  # lines, mostly because we have read too slowly
         self._by_id: OrderedDict[int, Exchange] = OrderedDict()
         self._open: dict[_Key, Exchange] = {}  # the requests that have no answer
-        self._ids = itertools.count(1)
+        self._ids = fresh_ids()
         self._size = 0
 
     def add(self, instance: str, traced: Traced) -> None:

@@ -1,7 +1,7 @@
 """Who may use the console, and the headers that confine its page.
 
 The token is never in a cookie, since a browser sends those to every port of a host. The printed
-address has it in its query. The page takes it from there and sends it as a bearer token.
+address has it in its query, where a script may leave it. The page sends it as a bearer token.
 """
 
 import re
@@ -39,7 +39,7 @@ _HEADERS: Final = {
     "cross-origin-resource-policy": "same-origin",
     "cache-control": "no-store",
 }
-_HOST: Final = re.compile(r"(?:\[([\da-f:]+)\]|([a-z\d.]+))(?::\d{1,5})?", re.ASCII)
+_HOST: Final = re.compile(r"(?:\[([\da-f:]+)\]|([a-z\d.]+))(?::(\d{1,5}))?", re.ASCII)
 
 
 class Guard(Struct, frozen=True):
@@ -58,11 +58,10 @@ class Guard(Struct, frozen=True):
 
     def _refusal(self, request: Request) -> Response | None:
         host, path = request.headers.get("host", "").lower(), request.scope["path"]
-        # The port may be another than ours, as through `ssh -L`.
-        if not ((found := _HOST.fullmatch(host)) and is_loopback(found[1] or found[2])):
-            return JSONResponse(
-                {"error": "this Host is not allowed. Use the printed address."}, 403
-            )
+        found, port = _HOST.fullmatch(host), request.scope["server"][1]
+        if not (found and is_loopback(found[1] or found[2]) and int(found[3] or 80) == port):
+            advice = f"Use the printed address. A forwarded port must be {port} at both ends."
+            return JSONResponse({"error": f"this Host is not allowed. {advice}"}, 403)
         if any(one != f"http://{host}" for one in request.headers.getlist("origin")):
             return JSONResponse({"error": "only the console's own page may use it"}, 403)
         if path.startswith(assets.PREFIX) or self._has_token(request):
@@ -76,5 +75,5 @@ class Guard(Struct, frozen=True):
     def _has_token(self, request: Request) -> bool:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
-            given = request.query_params.get("token", "") if request.scope["path"] == "/" else ""
+            given = request.query_params.get("token", "")
         return secrets.compare_digest(given.encode(errors="replace"), self.token.encode())

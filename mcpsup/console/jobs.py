@@ -3,13 +3,13 @@
 So none holds one of a browser's few connections, and none is cancelled by a look at another page.
 """
 
-import itertools
 from typing import Final
 
 import trio
 from msgspec import Struct, field
 
 from mcpsup.console import excerpts
+from mcpsup.console.ids import fresh_ids
 from mcpsup.control.client import Gone, InstanceClient
 from mcpsup.errors import Error, NotFound
 from mcpsup.protocol.codec import Json
@@ -24,6 +24,7 @@ class Job(Struct):
     """One command to an instance."""
 
     id: int
+    nonce: str
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     done: trio.Event = field(default_factory=trio.Event)
     news: Json | None = None  # its latest item: progress, what it waits for, or a login's address
@@ -43,13 +44,20 @@ class Jobs:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
         self._by_id: dict[int, Job] = {}
-        self._ids = itertools.count(1)
+        self._ids = fresh_ids()
 
-    def start(self, instance: InstanceClient, command: str, fields: Json) -> Job:
+    def start(self, instance: InstanceClient, command: str, fields: Json, nonce: str = "") -> Job:
+        """A `nonce` that is known gives its job, and starts nothing.
+
+        A browser repeats a POST by itself if its connection breaks before the answer.
+        """
+        for job in self._by_id.values():
+            if nonce and job.nonce == nonce:
+                return job
         self._forget_old()
         if len(self._by_id) >= MAX_JOBS:
             raise Error(f"{MAX_JOBS} commands are still running. Cancel some, or wait.")
-        job = Job(next(self._ids))
+        job = Job(next(self._ids), nonce)
         self._by_id[job.id] = job
         self._nursery.start_soon(self._run, job, instance, command, fields)
         return job

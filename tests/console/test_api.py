@@ -2,6 +2,7 @@
 
 import re
 import signal
+import socket
 import stat
 from pathlib import Path
 from urllib.parse import unquote
@@ -23,6 +24,13 @@ def test_a_write_needs_its_confirmation_and_keeps_its_digits(bench):
     assert not console.call(place, "write", arguments, confirmed=True)["answer"]["is_error"]
     assert [arguments in one.get("line", "") for one in bench.journal()].count(True) == 1
     assert "does not send" in console.call(place, "write", method="ping")["failure"]
+
+
+def test_a_denied_tool_is_not_called_even_if_confirmed(bench):
+    console = Console(bench)
+    place = console.place(serve(bench, a=gallery(bench, denyTools=["write"])))
+    assert "Unknown tool" in console.call(place, "write", confirmed=True)["failure"]
+    assert bench.calls("write") == []
 
 
 def test_a_lazy_tool_that_is_no_longer_read_only_is_not_called_unconfirmed(bench):
@@ -121,6 +129,19 @@ def test_it_traces_only_while_a_page_asks_for_traffic(bench):
     wait_for(lambda: len(own.net_connections("unix")) == at_rest)
     host.text("a__echo", text="after")
     assert rows("before") == rows("after") == []
+
+
+def test_ctrl_c_ends_it_quietly_while_pages_wait_for_news(bench):
+    console = Console(bench)
+    address = console.http.base_url
+    head = f"POST /api/traffic?token={console.token} HTTP/1.1\r\nHost: {address.netloc.decode()}"
+    for body in ('{"version":0}', '{"vers'):
+        page = bench.stack.enter_context(socket.create_connection((address.host, address.port)))
+        page.sendall(f"{head}\r\nContent-Length: 13\r\n\r\n{body}".encode())
+    console.instances()
+    console.process.send_signal(signal.SIGINT)
+    assert console.process.wait(PATIENCE) == 0
+    assert len(bench.log.read_text().splitlines()) == 1
 
 
 def test_the_token_reaches_the_browser_by_a_private_file_and_no_log(bench):

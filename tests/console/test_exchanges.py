@@ -28,6 +28,10 @@ def statuses(seen, **selection):
     return [(one["target"], one["status"]) for one in reversed(seen.rows(Selection(**selection)))]
 
 
+def details(seen):
+    return [seen.get(one["id"]).detail() for one in reversed(seen.rows(Selection()))]
+
+
 def test_an_answer_is_paired_by_connection_direction_and_id():
     seen = history(
         call(1, "first"),
@@ -37,7 +41,7 @@ def test_an_answer_is_paired_by_connection_direction_and_id():
         line("sent", {"id": 1, "result": {}}),
     )
     assert statuses(seen) == [("first", "pending"), ("second", "error"), ("", "ok")]
-    assert seen.get(2).row()["duration"] == 2.5
+    assert details(seen)[1]["duration"] == 2.5
 
 
 def test_a_request_that_will_get_no_answer_says_why():
@@ -49,7 +53,7 @@ def test_a_request_that_will_get_no_answer_says_why():
         ("y", "unanswered"),
         ("z", "pending"),
     ]
-    assert seen.get(2).detail()["cause"] == "it was killed"
+    assert details(seen)[1]["cause"] == "it was killed"
     seen.note_end_of_trace("i")
     assert statuses(seen, show="problems")[-1] == ("z", "unanswered")
 
@@ -63,10 +67,13 @@ def test_a_filter_looks_into_the_bodies():
 def test_the_history_is_bounded_in_bytes(monkeypatch):
     monkeypatch.setattr(exchanges, "MAX_BYTES", 100_000)
     answers = (line("received", {"id": id, "result": {"text": "x" * 9000}}) for id in range(50))
-    seen = history(*(one for id, answer in enumerate(answers) for one in (call(id), answer)))
+    [first] = details(seen := history(call("first")))
+    for id, answer in enumerate(answers):
+        seen.add("i", call(id))
+        seen.add("i", answer)
     assert 80_000 < sum(one["size"] for one in seen.rows(Selection())) <= 100_000
     with pytest.raises(NotFound, match="no longer kept"):
-        seen.get(1)
+        seen.get(first["id"])
 
 
 def test_only_a_whole_request_is_offered_to_be_sent_again():
@@ -76,9 +83,8 @@ def test_only_a_whole_request_is_offered_to_be_sent_again():
         + "\\"
     )
     cut = line("sent", {"id": 2, "method": "tools/call", "preview": preview}, size=10**6)
-    seen = history(call(1, n=2**64 + 1), cut)
-    assert seen.get(1).detail()["again"]["arguments"].replace(" ", "") == f'{{"n":{2**64 + 1}}}'
-    detail = seen.get(2).detail()
+    whole, detail = details(history(call(1, n=2**64 + 1), cut))
+    assert whole["again"]["arguments"].replace(" ", "") == f'{{"n":{2**64 + 1}}}'
     assert (detail["again"], detail["target"], detail["request"]["is_cut"]) == (None, "long", True)
 
 

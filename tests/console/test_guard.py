@@ -19,14 +19,15 @@ async def test_nothing_is_read_or_done_without_the_token(listening):
             for path in paths:
                 answer = await listening.request(method, f"/api/{path}", headers=headers)
                 assert answer.status_code == 401 and token not in answer.text
-    for path in ("/", "/?token=", "/?token=%ff", f"/api/overview?token={token}"):
+    for path in ("/", "/?token=", "/?token=%ff", f"/api/overview?token={token[1:]}"):
         assert (await listening.get(path)).status_code == 401
-    assert (await listening.get(f"/?token={token}")).status_code == 200
+    for path in ("/", "/api/overview"):
+        assert (await listening.get(f"{path}?token={token}")).status_code == 200
     assert (await listening.get("/api/overview", headers=listening.bearer)).status_code == 200
 
 
 async def test_another_host_or_origin_is_refused_even_with_the_token(listening):
-    own = str(listening.base_url).rstrip("/")
+    own, port = str(listening.base_url).rstrip("/"), listening.base_url.port
 
     async def status(**headers):
         return (
@@ -34,17 +35,20 @@ async def test_another_host_or_origin_is_refused_even_with_the_token(listening):
         ).status_code
 
     for host in ("example.com", "127.0.0.1.example.com", "example.com@127.0.0.1", "0.0.0.0", ""):
-        assert await status(host=host) == 403
+        assert await status(host=f"{host}:{port}") == 403
+    for host in ("localhost:9", "127.0.0.1"):
+        assert await status(host=host, origin=f"http://{host}") == 403
     for origin in ("https://example.com", "null", "http://127.0.0.1:1", own + ".example.com"):
         assert await status(origin=origin) == 403
     assert await status(origin=own) == 200
-    assert await status(host="localhost:9", origin="http://localhost:9") == 200  # a forwarded port
+    assert await status(host=f"localhost:{port}", origin=f"http://localhost:{port}") == 200
 
 
 async def test_no_action_is_taken_on_a_get(listening):
     for path in ACTIONS:
-        answer = await listening.get(f"/api/{path}?command=stop", headers=listening.bearer)
-        assert answer.status_code == 405
+        for ask in (listening.get, listening.head):
+            answer = await ask(f"/api/{path}?command=stop", headers=listening.bearer)
+            assert answer.status_code == 405
 
 
 async def test_every_answer_is_confined_and_sets_no_cookie(listening):

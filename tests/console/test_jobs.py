@@ -17,11 +17,13 @@ async def test_old_answers_make_room_but_the_latest_and_running_jobs_stay(nurser
     monkeypatch.setattr(jobs, "MAX_ANSWER_BYTES", 100)
     kept = jobs.Jobs(nursery)
     running = kept.start(Instance(), "use", {})
+    ended = []
     for size in (60, 60, 500):
-        await kept.start(Instance(), "use", {"size": size}).done.wait()
-    assert [len(kept.get(id).answer) for id in (running.id, 3, 4)] == [0, 60, 500]
+        ended.append(kept.start(Instance(), "use", {"size": size}))
+        await ended[-1].done.wait()
+    assert [len(kept.get(job.id).answer) for job in (running, *ended[1:])] == [0, 60, 500]
     with pytest.raises(NotFound):
-        kept.get(2)
+        kept.get(ended[0].id)
 
 
 async def test_a_call_that_is_cancelled_or_loses_its_instance_may_have_run(nursery):
@@ -31,3 +33,18 @@ async def test_a_call_that_is_cancelled_or_loses_its_instance_may_have_run(nurse
     for job in (cancelled, lost):
         await job.done.wait()
         assert (await job.describe())["may_have_run"]
+
+
+async def test_a_request_that_comes_twice_is_one_job(nursery):
+    kept = jobs.Jobs(nursery)
+    ids = [kept.start(Instance(), "use", {}, nonce).id for nonce in ("a", "a", "b", "", "")]
+    assert ids[0] == ids[1] and len(set(ids)) == 4
+
+
+async def test_a_job_of_an_earlier_console_is_not_taken_for_a_new_one(nursery):
+    earlier = jobs.Jobs(nursery).start(Instance(), "use", {"size": 1})
+    await earlier.done.wait()
+    later = jobs.Jobs(nursery)
+    later.start(Instance(), "use", {})
+    with pytest.raises(NotFound):
+        later.get(earlier.id)

@@ -44,6 +44,15 @@ ENDLESS = {
     "properties": {"a": {"$ref": "#"}, "b": {"$ref": "#"}, "c": {"$ref": "#/$defs/c"}},
     "$defs": {"c": {"allOf": [{"$ref": "#/$defs/c"}] * 9}},
 }
+STRICT = {
+    "type": "object",
+    "required": ["mode", "ending"],
+    "properties": {
+        "mode": {"anyOf": [{"enum": ["fast", "slow"]}, {"type": "null"}], "default": "fast"},
+        "ending": {"type": "string", "default": "\r\n"},
+        "text": {"type": "string", "default": "something"},
+    },
+}
 writing = threading.Lock()
 
 
@@ -70,6 +79,7 @@ def tools():
     yield tool("write", read_only=os.path.exists(script.get("harmless_with", "")))
     yield tool("order", ORDER, read_only=False)
     yield tool("endless", ENDLESS)
+    yield tool("strict", STRICT)
     yield from (tool(f"tool_{number}") for number in range(script.get("more_tools", 0)))
     if HOSTILE:
         field = {"enum": [HOSTILE], "description": HOSTILE, "default": HOSTILE}

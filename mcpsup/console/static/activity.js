@@ -8,7 +8,7 @@ import { facts, folded, spanChooser } from "./widgets.js";
 
 export function activityTab(place, refresh) {
   const charts = ["calls", "latency", "memory"].map(chart);
-  const [events, about, instructions] = [h("div"), h("div"), h("div")];
+  const [events, about, instructions] = [timeline(), h("div"), h("div")];
   const element = h(
     "div",
     h("div.spans", spanChooser(refresh)),
@@ -18,7 +18,7 @@ export function activityTab(place, refresh) {
     ),
     h(
       "div.columns",
-      h("section.card", h("h2", "Timeline"), events),
+      h("section.card", h("h2", "Timeline"), events.element),
       h("section.card", h("h2", "Details"), about, instructions),
     ),
   );
@@ -26,7 +26,7 @@ export function activityTab(place, refresh) {
 
   function update({ server, instance }) {
     charts.forEach((one) => one.update(instance.servers[0]));
-    redraw(events, [server.timeline.length, server.timeline[0]], () => timeline(server.timeline));
+    events.update(server.timeline);
     const pids = [...new Set([server.pid, ...server.replica_pids, ...server.client_pids])].filter(Boolean);
     const texts = [
       ["Server", `${server.identity.name} ${server.identity.version}`.trim()],

@@ -2,6 +2,7 @@
 
 const TOKEN_KEY = "mcpsup-token";
 const PATIENCE = 15000;
+const RETRIES = 30; // a second apart, for the outcome of a job
 
 /** Unlike a cookie, this storage is for one port alone. A browser may refuse to offer it. */
 export function stored(key, value) {
@@ -65,8 +66,9 @@ const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
 /**
  * Ask again and again, until `signal` is aborted. Returns a function that asks at once.
  * `failed` gets a refusal, unless it is of the whole console, which the banner shows.
+ * `pause` gives the milliseconds to wait after an answer.
  */
-export function poll(signal, { ask, show, failed = () => {}, pause = 1000 }) {
+export function poll(signal, { ask, show, failed = () => {}, pause = () => 1000 }) {
   let latest = 0;
   async function loop(turn) {
     const isCurrent = () => !signal.aborted && turn === latest;
@@ -74,7 +76,7 @@ export function poll(signal, { ask, show, failed = () => {}, pause = 1000 }) {
       try {
         const answer = await ask();
         if (isCurrent()) show(answer);
-        if (pause) await sleep(pause);
+        if (pause(answer)) await sleep(pause(answer));
       } catch (error) {
         if (!(error instanceof Refused)) reportError(error);
         else if (isCurrent() && ![0, 401].includes(error.status)) failed(error);
@@ -86,14 +88,25 @@ export function poll(signal, { ask, show, failed = () => {}, pause = 1000 }) {
   return () => loop(++latest);
 }
 
+/** A job goes on while the connection is lost, so its outcome is worth waiting for. */
+async function askAfter(id, retries = RETRIES) {
+  try {
+    return await get(`jobs/${id}`);
+  } catch (error) {
+    if (error.status !== 0 || !retries) throw error;
+    await sleep(1000);
+    return askAfter(id, retries - 1);
+  }
+}
+
 /** Start a command or a call, and follow it to its outcome. The console paces the questions. */
 export async function runJob(path, body, onNews) {
   let job;
   try {
-    job = await post(path, body);
+    job = await post(path, { ...body, nonce: crypto.getRandomValues(new Uint32Array(4)).join("-") });
     while (!job.is_done) {
       onNews(job);
-      job = await get(`jobs/${job.id}`);
+      job = await askAfter(job.id);
     }
     return job;
   } catch (error) {

@@ -37,16 +37,18 @@ export function catalogTab(place, tab, kinds) {
   const address = (item) =>
     serverLink(place.instance, place.server, { tab, ...(item && { kind: item.kind, key: item.key }) });
 
+  const isChosen = (item) => item.kind === chosen?.kind && item.key === chosen?.key;
+
   function row(first) {
     const onclick = (event) => {
       if (event.ctrlKey || event.metaKey) return;
       event.preventDefault();
-      choose(first);
+      if (!isChosen(first)) choose(first); // or what was typed into its form would be lost
       panes.focus();
     };
     const link = h("a", { href: address(first), "data-item": true, onclick });
     function update(item) {
-      set(link, "aria-current", item.kind === chosen?.kind && item.key === chosen?.key && "true");
+      set(link, "aria-current", isChosen(item) && "true");
       redraw(link, [item, largest], () => [
         h("span.label", h("code", named(item.key)), badge(item)),
         h("span.muted.size", bytes(item.size)),
@@ -95,7 +97,13 @@ export function catalogTab(place, tab, kinds) {
     panes.open(loading());
     const view = await get("catalog", { ...place, kind: item.kind, key: item.key })
       .then((definition) => itemView(place, server, item, definition))
-      .catch((error) => empty("It cannot be shown", capital(error.message)));
+      .catch((error) =>
+        empty(
+          "It cannot be shown",
+          capital(error.message),
+          button("Try again", () => choose(item)),
+        ),
+      );
     if (chosen === item) panes.open(view);
   }
 

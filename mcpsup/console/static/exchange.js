@@ -5,7 +5,7 @@ import { fill, h, named } from "./dom.js";
 import { argumentsEditor } from "./editor.js";
 import { Invalid } from "./form.js";
 import { capital, clock, duration } from "./format.js";
-import { hostName } from "./health.js";
+import { instanceName } from "./health.js";
 import { parse } from "./json.js";
 import { contentView, excerpt } from "./result.js";
 import { sender } from "./sender.js";
@@ -27,10 +27,13 @@ export function exchangeView({ id }) {
   function show(exchange) {
     const { request, answer, result, status } = exchange;
     const [tone, word] = STATUSES[status];
-    const open = () => fill(again, resender(exchange)).querySelector("textarea, input").focus();
+    function open() {
+      if (!again.firstChild) fill(again, resender(exchange));
+      again.querySelector("textarea, input").focus();
+    }
     const remarks = [
       h("a", { href: serverLink(exchange.instance, exchange.server) }, named(exchange.server)),
-      exchange.host && h("bdi", hostName(exchange.host)),
+      exchange.host && h("bdi", instanceName(exchange.host)),
       exchange.target && named(exchange.method),
       clock(exchange.time),
       exchange.duration != null && duration(exchange.duration),

@@ -3,7 +3,7 @@
 // A field has an `element`, perhaps an `input` for its label, and `read`. That gives its value,
 // or undefined if it is left out, or throws `Invalid`.
 
-import { fill, h, named, spelled } from "./dom.js";
+import { fill, h, named, plain, spelled } from "./dom.js";
 import { Digits, isObject, NUMBER, oneLine, parse, same, stringify } from "./json.js";
 import { isRequired, SchemaReader } from "./schema.js";
 import { button } from "./widgets.js";
@@ -38,7 +38,8 @@ function field(shape, value, context, depth, isNeeded) {
   const kind = isNested && !fits(shape, context, depth) ? "json" : shape.kind;
   const start = value === undefined && isNeeded ? shape.default : value;
   const made = FIELDS[kind](
-    shape,
+    // Left empty it is sent as null, whatever its default, and its hint must say so.
+    isNeeded && shape.isNullable ? { ...shape, default: null } : shape,
     start === null && isNeeded && shape.isNullable ? undefined : start,
     context,
     depth,
@@ -48,7 +49,8 @@ function field(shape, value, context, depth, isNeeded) {
     const entered = made.read(isStrict);
     if (entered !== undefined || !isNeeded) return entered;
     if (shape.isNullable) return null;
-    if (isStrict) throw new Invalid(made.input, "This is required.");
+    const advice = kind === "string" ? " To send an empty string, switch to JSON." : "";
+    if (isStrict) throw new Invalid(made.input, `This is required.${advice}`);
     return undefined;
   }
   return { ...made, read };
@@ -74,6 +76,9 @@ function textBox(selector, shape, value, attributes) {
 }
 
 function stringField(shape, value) {
+  // A text box would hide control characters, and turn each CR LF into LF.
+  if (typeof value === "string" && (value.includes("\r") || plain(value) !== value))
+    return jsonField(shape, value);
   const onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.ctrlKey || event.metaKey || event.isComposing)
       return;
@@ -81,6 +86,7 @@ function stringField(shape, value) {
     input.form.requestSubmit();
   };
   const input = textBox("textarea", shape, typeof value === "string" ? value : "", { rows: 1, onkeydown });
+  if (value === "") input.placeholder = "An empty string";
   return { element: input, input, read: () => (input.value || value === "" ? input.value : undefined) };
 }
 

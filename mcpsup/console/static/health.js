@@ -93,3 +93,7 @@ export function hostName(instance) {
   if (instance.mode === "shared") return "Daemon";
   return instance.port ? `HTTP on port ${instance.port}` : "HTTP";
 }
+
+/** One host can have several instances, and they may have servers of the same name. */
+export const instanceName = (instance) =>
+  instance.mode ? `${hostName(instance)}, pid ${instance.pid}` : hostName(instance);

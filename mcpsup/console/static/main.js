@@ -43,7 +43,7 @@ async function route() {
       poll(leaving.signal, {
         ask: () => get("overview"),
         show: (report) => showInTab(verdict(report)),
-        pause: 3000,
+        pause: () => 3000,
       });
     }
   }

@@ -5,11 +5,11 @@ import { cancelJob, get, poll, runJob } from "./api.js";
 import { catalogTab } from "./catalog.js";
 import { fill, h, named, redraw, set, spelled, write } from "./dom.js";
 import { capital, number } from "./format.js";
-import { hostName, stateName, stateTone } from "./health.js";
+import { instanceName, stateName, stateTone } from "./health.js";
 import { logsTab } from "./logs.js";
 import { evidence } from "./timeline.js";
 import { trafficTab } from "./traffic.js";
-import { button, empty, loading, notice, serverLink, span } from "./widgets.js";
+import { button, carefulButton, empty, loading, notice, serverLink, span } from "./widgets.js";
 
 // Each gives an `element`. It may have `update` for each report, and `enter` for when it is shown.
 const TABS = new Map([
@@ -66,7 +66,7 @@ export function serverPage(signal, params) {
   function show(latest) {
     const { server, instance } = (report = latest);
     const { counts } = server;
-    write(host, hostName(instance));
+    write(host, instanceName(instance));
     set(state, "class", `badge state ${stateTone(server.state)}`);
     write(state, stateName(server.state));
     for (const [tab, many] of [
@@ -100,13 +100,7 @@ export function serverPage(signal, params) {
         ? "Its mcpsup has ended"
         : "This server cannot be shown";
     const onward = others.map((one) =>
-      h(
-        "a",
-        { href: serverLink(one.id, place.server) },
-        "Open it in ",
-        h("bdi", hostName(one)),
-        `, pid ${one.pid}`,
-      ),
+      h("a", { href: serverLink(one.id, place.server) }, "Open it in ", h("bdi", instanceName(one))),
     );
     const why = error.status !== 410 && capital(error.message);
     redraw(absence, [title, why, others.map((one) => one.id)], () =>
@@ -145,7 +139,10 @@ function standingFailure({ state, last_failure: failure, is_outdated: isOutdated
 function commandControls(place, refresh) {
   const status = h("div");
   const buttons = Object.fromEntries(
-    Object.keys(DOING).map((one) => [one, button(one === "login" ? "Log in" : capital(one), () => run(one))]),
+    Object.keys(DOING).map((one) => [
+      one,
+      carefulButton(one === "login" ? "Log in" : capital(one), () => run(one)),
+    ]),
   );
   let latest = 0;
 
@@ -163,7 +160,7 @@ function commandControls(place, refresh) {
             capital(news.message.replace(`${place.server}: `, "")),
             h(
               "p",
-              button(`${capital(command)} now`, () => run(command, true)),
+              carefulButton(`${capital(command)} now`, () => run(command, true)),
             ),
           ),
         );
@@ -181,6 +178,7 @@ function commandControls(place, refresh) {
   }
 
   function update(server) {
+    const focused = Object.values(buttons).find((one) => one === document.activeElement);
     const isIn = (...states) => states.includes(server?.state);
     buttons.start.hidden = !isIn("stopped", "failed", "idle");
     buttons.restart.hidden = !isIn("ready", "starting", "restarting");
@@ -188,13 +186,12 @@ function commandControls(place, refresh) {
     buttons.login.hidden = !server?.has_login || isIn("disabled", "untrusted");
     buttons.start.classList.toggle("primary", isIn("stopped", "failed"));
     buttons.login.classList.toggle("primary", isIn("needs_auth"));
+    // Not to another button, which a second Enter would press.
+    if (focused?.hidden) group.focus({ preventScroll: true });
   }
+  const group = h("div.actions", { tabindex: -1 }, buttons.login, buttons.start, buttons.restart, buttons.stop);
   update(null);
-  return {
-    status,
-    update,
-    buttons: h("div.actions", buttons.login, buttons.start, buttons.restart, buttons.stop),
-  };
+  return { status, update, buttons: group };
 }
 
 /** The address comes from the server's metadata, so it is a link only if it is a web page's. */

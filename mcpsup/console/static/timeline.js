@@ -1,6 +1,6 @@
 // A server's starts, crashes and hangs, each with its evidence.
 
-import { h, named } from "./dom.js";
+import { h, keyed, named, redraw } from "./dom.js";
 import { capital, clock, count, duration } from "./format.js";
 import { stateName, stateTone } from "./health.js";
 import { empty, folded } from "./widgets.js";
@@ -29,8 +29,26 @@ export function evidence(failure, linesShown = STDERR_SHOWN) {
   ];
 }
 
-/** `events` has the latest first. */
-export function timeline(events) {
+/** An entry that has not changed is left alone, so what is unfolded or selected in it stays so. */
+export function timeline() {
+  const [list, remark] = [h("ol.timeline"), h("div")];
+  const showEntries = keyed(
+    list,
+    (one) => one.key,
+    (one) => one,
+  );
+  let drawn;
+  function update(events) {
+    const latest = JSON.stringify([events.length, events[0]]);
+    if (latest !== drawn) showEntries(entriesOf(events));
+    drawn = latest;
+    redraw(remark, !events.length, () => !events.length && empty("Nothing has happened yet"));
+  }
+  return { element: h("div", list, remark), update };
+}
+
+/** `events` has the latest first, and so has the result. */
+function entriesOf(events) {
   const processes = new Map(); // by role: what each was last doing, and since when
   const ends = events.filter((one) => one.failure);
   const entries = [];
@@ -52,7 +70,7 @@ export function timeline(events) {
       processes.set(event.role, event);
     }
   }
-  return entries.length ? h("ol.timeline", entries.reverse()) : empty("Nothing has happened yet");
+  return entries.reverse();
 }
 
 function isPartOf(change, end) {
@@ -93,7 +111,7 @@ function endName({ failure }, before) {
 
 function plan({ retry_in: wait, gave_up: hasGivenUp }) {
   if (wait == null) return "not restarted";
-  return `${hasGivenUp ? "given up; " : ""}${wait ? `next start after ${duration(wait)}` : "restarted at once"}`;
+  return `${hasGivenUp ? "too many failures; " : ""}${wait ? `next start after ${duration(wait)}` : "restarted at once"}`;
 }
 
 function entry(event, tone, title, remark, body) {
@@ -105,5 +123,6 @@ function entry(event, tone, title, remark, body) {
       event.role && h("span.badge.muted", event.role),
       remark && h("span.muted", remark),
     );
-  return h(`li.${tone}`, h("time.muted", clock(event.time)), h("div", head, body));
+  const element = h(`li.${tone}`, h("time.muted", clock(event.time)), h("div", head, body));
+  return { key: `${event.time} ${element.textContent}`, element };
 }

@@ -94,7 +94,10 @@ export function trafficTab(place) {
       {
         type: "button",
         "data-item": true,
-        onclick: () => panes.focus(choose(rows.find((one) => one.id === first.id))),
+        onclick: () => {
+          if (first.id !== chosen?.id) choose(rows.find((one) => one.id === first.id));
+          panes.focus();
+        },
       },
       h("time.muted", clock(first.time)),
       h("span.muted", { title: isOurs ? "To the server" : "From the server" }, isOurs ? "→" : "←"),
@@ -149,8 +152,12 @@ export function trafficTab(place) {
 
   function enter(signal) {
     query.version = -1;
-    // The console paces this, since a browser slows the timers of a tab that is hidden.
-    refresh = poll(signal, { ask: () => post("traffic", query), show, pause: 0 });
+    // The console paces this where it can, since a browser slows the timers of a hidden tab.
+    refresh = poll(signal, {
+      ask: () => post("traffic", query),
+      show,
+      pause: (answer) => (answer.was_held ? 0 : 500),
+    });
   }
   return { element, enter };
 }

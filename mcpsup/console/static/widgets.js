@@ -22,6 +22,9 @@ export const notice = (tone, title, ...rest) =>
 
 export const button = (label, onclick, kind = "") => h(`button.${kind}`, { type: "button", onclick }, label);
 
+/** One that ignores the rest of a double click, which was meant for what was there before. */
+export const carefulButton = (label, act, kind) => button(label, (event) => event.detail < 2 && act(), kind);
+
 export function searchBox(label, onChange) {
   const attributes = { type: "search", placeholder: label, "aria-label": label, spellcheck: "false" };
   const input = h("input.search", { ...attributes, oninput: () => onChange(input.value) });
@@ -83,7 +86,7 @@ export function split(list, placeholder, onClose = () => {}) {
 
 /** A modal dialog. Gives the value of the button that closed it, or "" for Escape. */
 export function dialog(title, body, choices) {
-  const buttons = choices.map(([value, label, kind]) => button(label, () => element.close(value), kind));
+  const buttons = choices.map(([value, label, kind]) => carefulButton(label, () => element.close(value), kind));
   const element = h(
     "dialog",
     { "aria-labelledby": "dialog-title" },

@@ -38,7 +38,7 @@ def test_tools_resources_and_prompts_are_listed_and_used(bench, page, visit, mod
     serve(bench, modern=modern, a=gallery(bench, "a", {"is_modern": modern}, denyTools=["say"]))
     result = page.get_by_label("Result")
     visit("Tools", "picture")
-    expect(page.locator(".cost")).to_have_text(re.compile(r"9 tools · [\d.]+ kB .* tokens"))
+    expect(page.locator(".cost")).to_have_text(re.compile(r"10 tools · [\d.]+ kB .* tokens"))
     expect(page.locator(".items li", has_text="filtered out")).to_contain_text("say")
     press(page, "Largest")
     expect(page.locator(".items code").first).to_have_text("order")
@@ -109,8 +109,53 @@ def test_a_form_sends_what_was_entered_and_only_after_the_confirmation(bench, pa
     expect(page.locator("form .field").first).to_be_visible()
 
 
+def test_a_field_shows_what_it_will_send(bench, page, visit):
+    serve(bench, a=gallery(bench))
+    visit("Tools", "strict")
+    expect(field(page, "ending")).to_have_value(r'"\r\n"')
+    field(page, "mode").select_option("Default: null")
+    press(page, "JSON")
+    editor = field(page, "Arguments as JSON")
+    editor.fill(editor.input_value().replace("{", '{"text": "",'))
+    press(page, "Form")
+    expect(field(page, "text")).to_have_attribute("placeholder", "An empty string")
+    page.locator(".items").get_by_text("strict", exact=True).click()  # which keeps the form
+    press(page, "Call")
+    expect(page.get_by_label("Result")).to_be_visible()
+    assert bench.calls("strict") == [{"mode": None, "ending": "\r\n", "text": ""}]
+
+
+def test_neither_a_double_click_nor_a_repeated_request_makes_a_call(bench, page, visit):
+    def send_twice(route):
+        route.fetch()
+        route.continue_()
+
+    serve(bench, a=gallery(bench))
+    visit("Tools", "write")
+    page.route("**/api/call", send_twice)
+    press(page, "Call")
+    page.get_by_role("button", name="Call it").hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    expect(page.get_by_role("dialog")).to_be_visible()
+    press(page, "Call it")
+    expect(page.get_by_label("Result")).to_contain_text("done")
+    assert bench.calls("write") == [{}]
+
+
+def test_a_running_call_is_followed_through_a_lost_connection(bench, page, visit):
+    serve(bench, a=gallery(bench))
+    visit("Tools", "wait")
+    press(page, "Call")
+    expect(page.locator(".progress")).to_contain_text("Halfway")
+    with page.expect_event("requestfailed"):
+        page.route("**/api/jobs/*", lambda route: route.abort(), times=1)
+    press(page, "Cancel")
+    expect(page.get_by_role("alert").last).to_contain_text("It was cancelled")
+
+
 def test_traffic_is_filtered_opened_and_sent_again_with_edits(bench, page, visit):
-    host = serve(bench, a=gallery(bench, replay="never"))
+    host = serve(bench, a=gallery(bench, replay="never", health={"interval": 600}))
     watch_traffic(page, visit)
     press(page, "Calls")
     host.text("a__write", text="first", id=BIG)
@@ -127,6 +172,8 @@ def test_traffic_is_filtered_opened_and_sent_again_with_edits(bench, page, visit
     press(page, "Edit and send again")
     editor = field(page, "Arguments as JSON")
     editor.fill(editor.input_value().replace("first", "second"))
+    rows.click()  # neither of these discards the edit
+    press(page, "Edit and send again")
     editor.press("Control+Enter")
     expect(page.get_by_role("dialog")).to_be_visible()
     assert len(bench.calls("write")) == 1
@@ -206,7 +253,7 @@ def test_a_huge_result_and_ten_thousand_tools_put_little_on_the_page(bench, page
 
     serve(bench, a=gallery(bench, "a", {"more_tools": 10_000}))
     visit("Tools")
-    expect(page.locator(".cost")).to_contain_text("10,009 tools")
+    expect(page.locator(".cost")).to_contain_text("10,010 tools")
     assert_small()
     page.get_by_label("Search tools").fill("tool_9999")
     expect(page.locator(".items code")).to_have_text(["tool_9999"])

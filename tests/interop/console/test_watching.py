@@ -55,6 +55,20 @@ def test_the_timeline_names_a_hang_and_a_failed_start(bench, page, visit):
         re.compile("Failed to start.*No module named")
     )
     expect(page.get_by_role("alert")).to_contain_text("Remedy")
+    page.keyboard.press("6")
+    expect(page.locator(".log li").last).to_be_visible()
+    expect(page.get_by_role("log")).to_be_in_viewport(ratio=0.99)
+
+
+def test_a_selection_in_the_timeline_outlasts_new_entries(bench, page, visit):
+    host = serve(bench, a=gallery(bench))
+    send(bench.journal()[0]["pid"], signal.SIGKILL)
+    visit()
+    expect(page.locator(".crumbs")).to_contain_text(f"test, pid {host.process.pid}")
+    page.locator(".timeline pre").select_text()
+    assert bench.run("stop", "a").returncode == 0
+    expect(page.locator(".timeline > li").first).to_contain_text("Stopped")
+    assert page.evaluate("getSelection().toString()").strip() == "The gallery is open"
 
 
 def test_a_server_is_stopped_started_and_restarted_and_its_log_is_followed(bench, page, visit):
@@ -73,6 +87,7 @@ def test_a_server_is_stopped_started_and_restarted_and_its_log_is_followed(bench
     expect(page.locator(".title .state")).to_have_text("Stopped")
     press(page, "Start")
     expect(page.locator(".title .state")).to_have_text("Ready")
+    expect(page.locator(".title .actions")).to_be_focused()
     press(page, "Restart")
     wait_for(lambda: bench.events().count("start") == 3)
     expect(page.locator(".notice")).to_have_count(0)

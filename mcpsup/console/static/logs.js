@@ -39,9 +39,10 @@ export function logsTab(place) {
     scroller,
   );
   let [lines, filter, total] = [[], "all", 0];
+  let followedTo = 0; // which still counts as the end if the box has shrunk since
 
   function draw() {
-    const isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+    const isAtEnd = Math.min(followedTo, scroller.scrollHeight - scroller.clientHeight) - scroller.scrollTop < 40;
     const matches = matcher(search.value);
     const shown = lines.filter((line) => FILTERS[filter](line) && matches(line.message));
     showLines(shown);
@@ -51,6 +52,7 @@ export function logsTab(place) {
       () => !shown.length && empty(lines.length ? "No line matches" : "Nothing has been logged yet"),
     );
     if (isAtEnd) scroller.scrollTop = scroller.scrollHeight;
+    followedTo = isAtEnd ? scroller.scrollTop : Infinity;
   }
 
   function add(answer) {

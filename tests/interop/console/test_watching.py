@@ -74,7 +74,11 @@ def test_a_selection_in_the_timeline_outlasts_new_entries(bench, page, visit):
 def test_a_server_is_stopped_started_and_restarted_and_its_log_is_followed(bench, page, visit):
     host = serve(bench, a=gallery(bench))
     visit("Logs")
+    host.text("a__say", text="\n".join(f"line {number}" for number in range(50)))
+    expect(page.get_by_text("line 49")).to_be_in_viewport()
+    page.set_viewport_size({"width": 1280, "height": 600})
     host.text("a__say", text="a needle")
+    expect(page.get_by_text("a needle")).to_be_in_viewport()
     expect(page.get_by_role("log")).to_contain_text("The gallery is open")
     page.get_by_label("Filter the log").fill("needle")
     expect(page.locator(".log li")).to_have_text([re.compile("stderra needle")])

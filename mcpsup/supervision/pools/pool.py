@@ -119,12 +119,16 @@ class Pool:
         return sorted(every, key=lambda submit: submit.request.created)
 
     def step(self, event: events.Command | events.Configured) -> None:
-        is_for_lists = isinstance(event, events.Wake) and event.list_only
+        if isinstance(event, events.Wake) and event.list_only:
+            # Each call that waits for a name sends one, and is looked up again after any news.
+            # So there is no review here: the child asks for one if its phase changes.
+            self.lead.step(event)
+            return
         with self._together():
             if isinstance(event, events.Restart) and self._can_overlap():
                 self._replace_all(drain=event.drain)
                 return
-            for child in [self.lead] if is_for_lists else list(self.members):
+            for child in list(self.members):
                 self._step(child, event)
             if isinstance(event, events.Stop | events.Retire):
                 self._end_leaving(event)

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,17 +15,30 @@ from mcpsup.control import sockets
 from tests.support.processes import Bench
 from tests.support.remote import Remote
 
+sys.dont_write_bytecode = False  # or else each worker of each run would rewrite every assertion
+
 SLOW = tuple(
     line
     for line in Path(__file__).with_name("slow.txt").read_text().splitlines()
     if line.startswith("tests/")
 )
 # Generated, large or on-disk inputs take long, and a plain `pytest` ignores the other folders.
-NOT_FAST_FOLDERS = {"fuzz", "simulation", "cli", "config", "interop", "hosts", "limits"}
-NOT_FAST_FILES = {"test_scale", "test_structure", "test_websocket_limits"}
+NOT_FAST_FOLDERS = {"fuzz", "simulation", "cli", "config", "testing", "interop", "hosts", "limits"}
+NOT_FAST_FILES = {"test_scale", "test_structure", "test_watch", "test_websocket_limits"}
 # Fixtures and names that mean real processes, real sockets, which wait in real time, or seeds.
 NOT_FAST_NAMES = {"bench", "subprocess", "executable", "remote", "listening", "simulate"}
+NOT_FAST_NAMES |= {"steps", "traced"}  # which count work and memory, and so slow them down
 NO_PROCESSES = "a test that starts a process must use the fixture `bench`"
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m fast` saves the time to import what has no such test."""
+    is_skipped = config.option.markexpr == "fast" and collection_path.suffix == ".py"
+    return (is_skipped and _has_no_fast_test(collection_path)) or None
+
+
+def _has_no_fast_test(path):
+    return path.parent.name in NOT_FAST_FOLDERS or path.stem in NOT_FAST_FILES
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -43,13 +57,16 @@ def pytest_collection_modifyitems(config, items):
 
 def _is_fast(item):
     """Judged by its fixtures, and by the names in it and in the functions that it calls."""
-    names = item.function.__code__.co_names
+    names = _names(item.function.__code__)
     called = filter(inspect.isfunction, map(vars(item.module).get, names))
-    uses = {*item.fixturenames, *names, *(name for one in called for name in one.__code__.co_names)}
-    is_elsewhere = item.path.parent.name in NOT_FAST_FOLDERS or item.path.stem in NOT_FAST_FILES
-    return not (is_elsewhere or is_hypothesis_test(item.function)) and uses.isdisjoint(
-        NOT_FAST_NAMES
-    )
+    uses = {*item.fixturenames, *names, *(name for one in called for name in _names(one.__code__))}
+    is_long = _has_no_fast_test(item.path) or is_hypothesis_test(item.function)
+    return not is_long and uses.isdisjoint(NOT_FAST_NAMES)
+
+
+def _names(code):
+    inner = filter(inspect.iscode, code.co_consts)
+    return [*code.co_names, *(name for one in inner for name in _names(one))]
 
 
 @pytest.fixture(autouse=True)

@@ -163,8 +163,8 @@ class Log:
 async def logged(level: Level, format: str) -> AsyncIterator[Broadcast]:
     """A broadcast whose events are logged, to the last one after the block."""
     # structlog and httpx import these if they can, for some megabytes. A service never draws
-    # anything, and never speaks HTTP/2: h2 is installed only because Hypercorn requires it.
-    for unused in ("rich", "h2"):
+    # anything, runs no greenlet, and never speaks HTTP/2, whose h2 comes with Hypercorn.
+    for unused in ("rich", "greenlet", "h2"):
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     broadcast, log = Broadcast(), Log(format)
     with log.writing():

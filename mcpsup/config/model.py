@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final, Literal
 
@@ -226,7 +227,7 @@ class Config:
     # For the servers that are added later.
     defaults: tuple[Defaults, ...] = attrs.field(default=(), repr=False)
 
-    @property
+    @cached_property
     def max_request_size(self) -> int:
         """The limit on one message from a client."""
         return max([MAX_MESSAGE_SIZE, *(one.max_message_size for one in self.servers.values())])

@@ -166,9 +166,8 @@ def open_members(value: Any, names: Iterable[str] = ()) -> Json:
         members = _members(value)
     else:
         return {}
-    for name in names:
-        if name in members and type(member := members[name]) is Raw:
-            members[name] = as_scalar(member)
+    for name in members.keys() & names:
+        members[name] = as_scalar(members[name])
     return members
 
 

@@ -10,9 +10,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, Final, TypedDict
 
-import attrs
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from mcpsup.errors import ServerError
 from mcpsup.protocol import codec, methods, revisions
@@ -40,33 +39,28 @@ _READ_IN_META: Final = (
 )
 
 
-@attrs.define
-class _Message:
+class _Message(Struct, kw_only=True):
     # What had to be changed to read it, in words for the log.
-    mended: Sequence[str] = attrs.field(default=(), kw_only=True, eq=False)
+    mended: Sequence[str] = ()
 
 
-@attrs.define
 class Request(_Message):
     id: RequestId
     method: str
     params: Json
 
 
-@attrs.define
 class Notification(_Message):
     method: str
     params: Json
 
 
-@attrs.define
 class Response(_Message):
     id: RequestId | None
     result: Any = None
     error: ServerError | None = None
 
 
-@attrs.define
 class Malformed(_Message):
     """Something that is no usable message, with whatever could be learned from it."""
 
@@ -177,7 +171,8 @@ def _classify(value: Any, mended: Sequence[str]) -> Message:
         if kind_of(value) is not dict:
             return Malformed(INVALID_REQUEST, "it is not a JSON object")
         value = open_members(value, ("id", "method"))
-    id = as_id(value.get("id"))
+    if type(id := value.get("id")) is not int:
+        id = as_id(id)
     # The version may be left out, but then nothing else may suggest a JSON log record.
     if "jsonrpc" not in value and not (value and value.keys() <= _MEMBERS):
         return Malformed(INVALID_REQUEST, "it is not a JSON-RPC message", id)

@@ -28,29 +28,38 @@ class Method(Struct, frozen=True):
     is_for_tasks: bool = False
 
 
-METHODS: Final = {
-    method.name: method
-    for method in (
-        Method("tools/call", TOOLS, replay="tool", is_use=True),
-        Method("prompts/get", PROMPTS, replay="safe", is_use=True),
-        Method("resources/read", RESOURCES, replay="safe", is_use=True, is_cacheable=True),
-        Method("resources/subscribe", RESOURCES, replay="safe", era="legacy"),
-        Method("completion/complete", RESOURCES, replay="safe"),
-        *(Method(kind.method, lists=kind, replay="safe", is_cacheable=True) for kind in KINDS),
-        Method("initialize", era="legacy"),
-        Method("ping", era="legacy"),
-        Method("logging/setLevel", era="legacy"),
-        Method("resources/unsubscribe", era="legacy"),
-        Method("server/discover", era="modern", is_cacheable=True),
-        Method("subscriptions/listen", era="modern"),
-        Method("tasks/get", is_for_tasks=True),
-        Method("tasks/cancel", is_for_tasks=True),
-        Method("tasks/result", is_for_tasks=True, era="legacy"),
-        Method("tasks/list", is_for_tasks=True, era="legacy"),
-        Method("tasks/update", is_for_tasks=True, era="modern"),
-    )
-}
+class _Table(dict[str, Method]):
+    def __missing__(self, name: str) -> Method:
+        """A method that is not in the table is never routed by name, replayed or cached."""
+        return _UNKNOWN
+
+
+METHODS: Final = _Table(
+    {
+        method.name: method
+        for method in (
+            Method("tools/call", TOOLS, replay="tool", is_use=True),
+            Method("prompts/get", PROMPTS, replay="safe", is_use=True),
+            Method("resources/read", RESOURCES, replay="safe", is_use=True, is_cacheable=True),
+            Method("resources/subscribe", RESOURCES, replay="safe", era="legacy"),
+            Method("completion/complete", RESOURCES, replay="safe"),
+            *(Method(kind.method, lists=kind, replay="safe", is_cacheable=True) for kind in KINDS),
+            Method("initialize", era="legacy"),
+            Method("ping", era="legacy"),
+            Method("logging/setLevel", era="legacy"),
+            Method("resources/unsubscribe", era="legacy"),
+            Method("server/discover", era="modern", is_cacheable=True),
+            Method("subscriptions/listen", era="modern"),
+            Method("tasks/get", is_for_tasks=True),
+            Method("tasks/cancel", is_for_tasks=True),
+            Method("tasks/result", is_for_tasks=True, era="legacy"),
+            Method("tasks/list", is_for_tasks=True, era="legacy"),
+            Method("tasks/update", is_for_tasks=True, era="modern"),
+        )
+    }
+)
 _UNKNOWN: Final = Method("")
+lookup: Final = METHODS.__getitem__
 # The notifications that mcpsup acts on, from either side.
 _NOTIFICATIONS: Final = frozenset(kind.changed for kind in KINDS) | {
     "notifications/cancelled",
@@ -68,11 +77,6 @@ def _letters(name: str) -> str:
 
 
 _KNOWN: Final = frozenset(map(_letters, [*METHODS, *_NOTIFICATIONS]))
-
-
-def lookup(name: str) -> Method:
-    """A method that is not in the table is never routed by name, replayed or cached."""
-    return METHODS.get(name, _UNKNOWN)
 
 
 def is_unknown(name: str) -> bool:

@@ -8,7 +8,10 @@ few of them, and they hold no secret.
 """
 
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, Literal
+
+import msgspec
+from msgspec import Raw, Struct
 
 from mcpsup.protocol import codec, revisions
 from mcpsup.protocol.codec import (
@@ -156,7 +159,34 @@ def _mend_meta(method: str, value: Json, note: Note) -> None:
         value["_meta"] = meta
 
 
+class _TextBlock(Struct, forbid_unknown_fields=True):
+    type: Literal["text"]
+    text: Raw
+
+
+_decode_text_block: Final = msgspec.json.Decoder(_TextBlock).decode
+
+
+def _sole_text_block(content: Any) -> Raw | None:
+    """The usual content, which needs no mending, is recognised in one step and left unopened."""
+    if type(content) is not Raw or bytes((view := memoryview(content))[:2]) != b"[{":
+        return None
+    try:
+        text = _decode_text_block(block := view[1:-1]).text
+    except msgspec.DecodeError:
+        return None
+    return Raw(block) if kind_of(text) is str else None
+
+
 def _mend_tool_result(value: Json, note: Note) -> None:
+    block = _sole_text_block(value.get("content"))
+    value["content"] = _blocks(value, note) if block is None else [block]
+    if "isError" in value and not isinstance(is_error := value["isError"], bool):
+        note('an "isError" that is no boolean became one')
+        value["isError"] = is_error not in (None, "false") and as_number(is_error) != 0
+
+
+def _blocks(value: Json, note: Note) -> list[Any]:
     content = value.get("content")
     if kind_of(content) is not list:
         note('a result without a list of "content" was given one')
@@ -164,13 +194,7 @@ def _mend_tool_result(value: Json, note: Note) -> None:
         content = value.get("content", value.get("toolResult"))
         if kind_of(content) is not list:
             content = [] if kind_of(content) is type(None) else [content]
-    blocks = value["content"] = []
-    for given in as_list(content):
-        if (block := _block(given, note)) is not None:
-            blocks.append(block)
-    if not isinstance(is_error := value.get("isError", False), bool):
-        note('an "isError" that is no boolean became one')
-        value["isError"] = is_error not in (None, "false") and as_number(is_error) != 0
+    return [block for given in as_list(content) if (block := _block(given, note)) is not None]
 
 
 def _mend_contents(value: Json, note: Note) -> None:

@@ -31,9 +31,10 @@ def find(method: str, result: Json) -> list[Json]:
         return list(result["contents"])
     is_prompt = method == "prompts/get"
     blocks = [one["content"] for one in result["messages"]] if is_prompt else result["content"]
+    if dict not in map(type, blocks):  # repair leaves raw only what has no URI
+        return []
     return [
         block["resource"] if block["type"] == "resource" else block
         for block in blocks
-        # Repair leaves raw only what has no URI.
         if isinstance(block, dict) and block["type"] in ("resource", "resource_link")
     ]

@@ -34,7 +34,8 @@ class InboundRequest:
     meta: Json = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        self.meta = as_object(self.request.params.get("_meta"))
+        params = self.request.params
+        self.meta = as_object(params["_meta"]) if "_meta" in params else {}
 
     @property
     def modern(self) -> bool:

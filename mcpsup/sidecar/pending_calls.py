@@ -202,7 +202,8 @@ class PendingCalls:
         except Exception as error:
             pending.peers.pop(pending.reply, None)
             pending.inbound.fail(error)
-        if pending.state is None:  # otherwise the client may yet answer, for another call's sake
+        # While it is parked the client may yet answer, for another call's sake.
+        if pending.questions is not None and pending.state is None:
             pending.drop_questions()
         self._router.record(pending.request, pending.reply)
 

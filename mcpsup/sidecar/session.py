@@ -217,7 +217,7 @@ class Session:
     def _begin(self, inbound: InboundRequest) -> None:
         method, params = inbound.request.method, inbound.request.params
         row = methods.lookup(method)
-        if inbound.modern and row.era == "legacy":
+        if row.era == "legacy" and inbound.modern:
             raise ServerError(messages.METHOD_NOT_FOUND, f"MCP {MODERN} has no {method}")
         if row.routed_by is not None:
             self._route(inbound)

@@ -128,7 +128,7 @@ class Actor:
         self._inbox(Changed(self))
 
     def _handle(self, mail: _Mail) -> None:
-        child = self._shared
+        child = self._children.shared.lead
         try:
             if isinstance(mail, ForChild):
                 child = mail.child

@@ -151,7 +151,8 @@ class CallQueue:
                 self._release(message.call, message.reason)
             case Overdue() if not self.timers.goes_on(message.call, self.sent):
                 self._release(message.call, "timed out")
-        self._send_waiting()
+        if self._waiting or self._watchers:
+            self._send_waiting()
 
     def _send_waiting(self) -> None:
         if self._watchers:
@@ -161,9 +162,10 @@ class CallQueue:
             if sent.load >= self._config.max_concurrency or sent.connection.transport.backlog:
                 return
             now = trio.current_time()
-            if (
-                call := next((one for one in self._waiting if one.not_before <= now), None)
-            ) is None:
+            for call in self._waiting:
+                if call.not_before <= now:
+                    break
+            else:
                 return
             del self._waiting[call]
             is_in_time = call.timeout.deadline > now or self.timers.is_in_time(call, sent)
@@ -215,7 +217,7 @@ class CallQueue:
         self._note_use(call, sent)
         is_silence = exchange.is_given_up or isinstance(exchange.error, Unanswered)
         if not (call.request.is_probe or is_silence):
-            sent.note_answer(exchange)
+            sent.note_answer(exchange, self.last_used)
         sent.remove(call)  # only now, so that after a bug it still counts as sent
 
     def _settle(self, call: Call, exchange: Exchange) -> None:
@@ -356,9 +358,9 @@ class CallQueue:
 
     def _note_use(self, call: Call, sent: SentCalls) -> None:
         if not (request := call.request).is_probe:
-            self.last_used = trio.current_time()
+            self.last_used = now = trio.current_time()
             self._notices.note_use(request, self._generation)
-            sent.callers.note_end(request.client, request.timeout or self._config.timeout)
+            sent.callers.note_end(request.client, now, request.timeout or self._config.timeout)
 
     # Changes of the worker and the config.
 

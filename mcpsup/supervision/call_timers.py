@@ -25,7 +25,8 @@ class CallTimers:
         self._tasks_due = math.inf
 
     def set(self, call: Call, due: float | None = None) -> None:
-        self._deadlines.discard(call.timer)
+        if call.timer:
+            self._deadlines.discard(call.timer)
         if not call.reply.is_done:
             due = call.timeout.deadline if due is None else due
             call.timer = self._deadlines.add(due, self._post, Overdue(call))

@@ -17,11 +17,10 @@ class RecentCallers:
     def __init__(self) -> None:
         self._until: dict[Client, float] = {}  # least recently ended first
 
-    def note_end(self, client: Client, timeout: float) -> None:
+    def note_end(self, client: Client, now: float, timeout: float) -> None:
         if not client.anonymous:  # which is gone with its answer
-            now = trio.current_time()
             self._until[client] = max(self._until.pop(client, now), now + timeout)
-            if not self._counts(oldest := next(iter(self._until)), now):
+            if len(self._until) > 1 and not self._counts(oldest := next(iter(self._until)), now):
                 del self._until[oldest]
 
     def candidates(self, waiting: Iterable[Client]) -> set[Client]:

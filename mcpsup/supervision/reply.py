@@ -71,6 +71,7 @@ class Reply:
         "_on_task",
         "asked",
         "attempts",
+        "is_done",
         "outcome",
         "restarted",
         "restored",
@@ -84,6 +85,7 @@ class Reply:
         self._on_progress: Callable[[Json], None] | None = None
         self._on_task: Callable[[ServerTask], None] | None = None
         self._on_cancel: Callable[[str], object] | None = None
+        self.is_done = False
         self.outcome: Outcome | None = None
         self.route: Route | None = None
         self.spans: Spans | None = None  # while it is traced
@@ -92,10 +94,6 @@ class Reply:
         self.restarted = False  # the caller must be told that the server has restarted
         self.restored = _NOTHING_RESTORED  # and what it is told of the new process
         self.shares_attempt = False  # an earlier request with its idempotency key was sent
-
-    @property
-    def is_done(self) -> bool:
-        return self.outcome is not None
 
     @property
     def has_progress_follower(self) -> bool:
@@ -190,7 +188,7 @@ class Reply:
 
     def set(self, outcome: Outcome, *, restarted: bool = False) -> None:
         if self.outcome is None:
-            self.outcome, self.restarted = outcome, restarted
+            self.is_done, self.outcome, self.restarted = True, outcome, restarted
             on_done = self._on_done
             self._on_done = self._on_progress = self._on_task = self._on_cancel = None
             if self.spans is not None:

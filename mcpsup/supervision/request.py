@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, Final
 
-import attrs
 import trio
+from msgspec import Struct, field
+from msgspec.structs import force_setattr
 
 from mcpsup.catalog.apps import Audience
 from mcpsup.protocol import methods
@@ -19,8 +20,7 @@ MAX_KEY_LENGTH: Final = 256
 _ids: Final = itertools.count(1)
 
 
-@attrs.frozen(eq=False)
-class CallRequest:
+class CallRequest(Struct, frozen=True, eq=False):
     """One request of one client. The trace context travels in `params["_meta"]`."""
 
     client: Client
@@ -38,17 +38,18 @@ class CallRequest:
     conversation: Conversation | None = None  # if its client has several
     approved_hints: Json | None = None  # the tool's annotations, as `approve` was shown them
     audience: Audience | None = None  # "app" if a page may have made it; "model" if a model has
-    id: int = attrs.field(factory=_ids.__next__, init=False)  # unique within this process
-    created: float = attrs.field(factory=trio.current_time, init=False)
-    kind: Kind | None = attrs.field(init=False)  # of the item that it is about, if any
-    target: str = attrs.field(init=False)  # that item, as the caller names it; or else the method
-    is_probe: bool = attrs.field(init=False)
+    # No caller gives the rest.
+    id: int = field(default_factory=_ids.__next__)  # unique within this process
+    created: float = field(default_factory=trio.current_time)
+    kind: Kind | None = None  # of the item that it is about, if any
+    target: str = ""  # that item, as the caller names it; or else the method
+    is_probe: bool = False
 
-    def __attrs_post_init__(self) -> None:
+    def __post_init__(self) -> None:
         kind, name = methods.subject(self.method, self.params)
-        object.__setattr__(self, "kind", kind)
-        object.__setattr__(self, "target", self.method if kind is None else str(name))
-        object.__setattr__(self, "is_probe", self.method == "ping")
+        force_setattr(self, "kind", kind)
+        force_setattr(self, "target", self.method if kind is None else str(name))
+        force_setattr(self, "is_probe", self.method == "ping")
 
     @property
     def conversations(self) -> tuple[Conversation, ...]:

@@ -94,13 +94,13 @@ class SentCalls:
         del self.running[call]
         self.held_tasks.discard(call)
 
-    def note_answer(self, exchange: Exchange) -> None:
-        self._progress.note_answer(self._place(exchange), trio.current_time(), self._open_places)
+    def note_answer(self, exchange: Exchange, now: float) -> None:
+        self._progress.note_answer(self._place(exchange), now, self._open_places)
 
     def note_late_answer(self, late: AnsweredLate, timeout: float) -> None:
         if (abandoned := self._abandoned.pop(late.id, None)) is not None and late.is_result:
-            self.note_answer(abandoned.exchange)
-            self.callers.note_end(abandoned.client, timeout)
+            self.note_answer(abandoned.exchange, now := trio.current_time())
+            self.callers.note_end(abandoned.client, now, timeout)
 
     def abandon(self, call: Call, exchange: Exchange) -> None:
         now, timeout = trio.current_time(), call.timeout

@@ -3,6 +3,7 @@ import random
 
 import pytest
 from msgspec import Raw
+from msgspec.structs import replace
 
 from mcpsup.protocol import codec, messages
 from mcpsup.protocol.framing import LineSplitter, Oversized
@@ -51,7 +52,7 @@ def test_the_owner_of_an_oversized_answer_is_found_at_either_end(line):
     ],
 )
 def test_what_can_be_understood_is(line, expected):
-    assert parse(line) == expected
+    assert replace(parse(line), mended=()) == expected
 
 
 @pytest.mark.parametrize(

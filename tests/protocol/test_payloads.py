@@ -300,3 +300,18 @@ async def test_removing_an_envelope_is_no_repair(modern, autojump_clock):
         await sup.read_resource("x://y")
         await sup.complete("a", prompt="a__greet")
     assert not sup.seen(Warned)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b'[{"text":"\\u00e9" , "type":"text"} ]', b'[{"text":"\\u00e9" , "type":"text"} ]'),
+        (b'[{"type":"text","text":5}]', b'[{"type":"text","text":"5"}]'),
+        (b'[{"type":"text","text":"a","_meta":1}]', b'[{"type":"text","text":"a"}]'),
+        (b'[{"type":"text","text":"a"},null]', b'[{"type":"text","text":"a"}]'),
+    ],
+)
+def test_a_sole_text_block_keeps_its_bytes_unless_it_is_unsound(content, expected):
+    line = b'{"jsonrpc":"2.0","id":1,"result":{"content":%b}}' % content
+    result = repair.result("tools/call", messages.parse(line).result, lambda change: None)
+    assert codec.encode(result["content"]) == expected

@@ -50,7 +50,7 @@ class RequestParser:
         self.body_size = 0
         self._pieces: list[bytes] = []
         self._target = b""
-        self._fields: list[tuple[bytes, bytes]] = []
+        self._fields: list[tuple[str, str]] = []
         self._has_head = False
         self._keep_alive = False
         self._tail = b""  # the last bytes fed, in which a blank line may have begun
@@ -89,7 +89,7 @@ class RequestParser:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._has_head:  # a trailer must not pass for a header
-            self._fields.append((name, value))
+            self._fields.append((name.lower().decode(), value.rstrip().decode("latin-1")))
 
     def on_headers_complete(self) -> None:
         self._has_head, self._keep_alive = True, self._parser.should_keep_alive()
@@ -138,14 +138,8 @@ class RequestParser:
         ):
             raise _too_large("head")
         self._overhead = 0
-        headers: dict[str, str] = {}
-        for raw_name, raw_value in fields:
-            name, value = raw_name.lower().decode(), raw_value.rstrip().decode("latin-1")
-            if name in headers:
-                if name == "host":
-                    raise _invalid("it has more than one Host")
-                value = f"{headers[name]}, {value}"
-            headers[name] = value
+        if len(headers := dict(fields)) < len(fields):
+            headers = _joined(fields)
         target, version = self._target.decode("latin-1"), self._parser.get_http_version()
         if version < "1.0" or not (target.isascii() and target.isprintable()):
             raise _invalid()
@@ -172,6 +166,16 @@ class RequestParser:
         self.reset()
         self._feed(b"POST / HTTP/1.1\r\n" + framing + _BLANK_LINE)
         self.head = head
+
+
+def _joined(fields: list[tuple[str, str]]) -> dict[str, str]:
+    """With the values of a repeated name as one list."""
+    values: dict[str, list[str]] = {}
+    for name, value in fields:
+        values.setdefault(name, []).append(value)
+    if len(values.get("host", ())) > 1:
+        raise _invalid("it has more than one Host")
+    return {name: ", ".join(each) for name, each in values.items()}
 
 
 def _body_length(headers: dict[str, str]) -> int | None:

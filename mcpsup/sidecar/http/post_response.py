@@ -67,7 +67,8 @@ class PostResponse:
         elif self._is_stream or not body:
             self.outbox.put(body)
         else:  # at once, and not after the connection's task has had its turn
-            code = as_object(self._batch.answers[0].get("error")).get("code", 0)
+            first = self._batch.answers[0]
+            code = as_object(first["error"]).get("code", 0) if "error" in first else 0
             status = self._statuses.get(code, 200)
             self._connection.start_response(status, data := codec.encode(body), self._headers)
             self._is_plain = True

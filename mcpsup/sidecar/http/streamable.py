@@ -110,7 +110,8 @@ async def _post(app: HttpApp, view: View, connection: HttpConnection, head: Requ
 
 def _is_modern(parsed: Message | list[Message], head: RequestHead) -> bool:
     request = parsed if isinstance(parsed, Request) else None
-    stated = request and as_object(request.params.get("_meta")).get(revisions.PROTOCOL_VERSION)
+    meta = request and request.params.get("_meta")
+    stated = as_object(meta).get(revisions.PROTOCOL_VERSION) if meta else None
     if stated is not None and not (stated in LEGACY and headers.SESSION in head.headers):
         return True
     if (request and request.method == "initialize") or headers.SESSION in head.headers:

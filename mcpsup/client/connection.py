@@ -256,9 +256,9 @@ class Connection:
 
     def _claim(self, id: RequestId | None) -> Exchange | None:
         """The exchange that this id answers. There is none for a late or made-up answer."""
-        number = our_id(id)
-        if number <= self._last_id:
-            self.latest_answered = max(self.latest_answered, number)
+        number = id if type(id) is int else our_id(id)
+        if self.latest_answered < number <= self._last_id:
+            self.latest_answered = number
         return self._pending.pop(number, None)
 
     def _on_response(self, response: Response) -> None:

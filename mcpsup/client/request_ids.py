@@ -12,7 +12,7 @@ def subscription_id(params: Json) -> int:
 
 def our_id(value: Any) -> int:
     """Our ids are positive numbers, which some servers send back as text."""
-    id = value if type(value) is int else messages.as_id(value)
+    id = messages.as_id(value)
     if isinstance(id, str):
         return int(id) if id.isascii() and id.isdigit() and len(id) < 20 else 0
     return id or 0

@@ -32,9 +32,17 @@ class Middleware(Protocol):
         return outcome
 
 
-def by_method(table: ServerTable, cache: ResourceCache) -> dict[str, list[Middleware]]:
-    """In order from the caller to the server. Outcomes pass them the other way round."""
+Steps = dict[str, list[Middleware]]  # by method
+
+
+def by_method(table: ServerTable, cache: ResourceCache) -> tuple[Steps, Steps]:
+    """The steps that a request passes, and those that its outcome passes, the other way round."""
     steps = [OptionalCompletion(), ResourceLinks(table), CachedReads(table, cache)]
+    inward = [step for step in steps if type(step).before is not Middleware.before]
+    return _grouped(inward), _grouped(steps[::-1])
+
+
+def _grouped(steps: list[Middleware]) -> Steps:
     return {method: [step for step in steps if method in step.methods] for method in METHODS}
 
 

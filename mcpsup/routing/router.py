@@ -43,7 +43,7 @@ class Router:
         self.add_spans: Callable[[CallRequest, Reply], None] | None = None  # to a `call`
         self._broadcast = broadcast
         self._resolver = Resolver(self._table, context.policy)
-        self._middleware = middleware.by_method(self._table, context.cache)
+        self._before, self._after = middleware.by_method(self._table, context.cache)
         self._unrouted = UnroutedCalls(
             self._table, self._resolver, context.deadlines, self._forward
         )
@@ -104,7 +104,7 @@ class Router:
         outcome = reply.outcome
         assert outcome is not None
         if reply.route is not None:
-            for step in reversed(self._middleware.get(request.method, ())):
+            for step in self._after.get(request.method, ()):
                 outcome = step.after(request, reply.route, reply, outcome)
         return outcome
 
@@ -159,7 +159,7 @@ class Router:
         if (kind := request.kind) is not None and entry.own != request.target:
             params = methods.with_subject(request.method, params, kind, entry.own)
         route = Route(entry.server, entry.own, params)
-        for step in self._middleware.get(request.method, ()):
+        for step in self._before.get(request.method, ()):
             if isinstance(passed := step.before(request, route), dict):
                 reply.note_route(route)
                 reply.set(passed)

@@ -65,7 +65,7 @@ class UnroutedCalls:
 
     @property
     def is_empty(self) -> bool:
-        return not self._held and self._mailbox.is_empty
+        return not (self._held or self._mailbox.unhandled)
 
     def send(self, request: CallRequest, reply: Reply) -> None:
         if not self._mailbox.send(_Held(request, reply)):

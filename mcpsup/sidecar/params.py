@@ -20,7 +20,7 @@ _USUAL: Final = {"name", "uri", "arguments", "_meta"}
 
 def forwarded(method: str, params: Json) -> Json:
     """The parameters as the server should get them. Raises ServerError if they are invalid."""
-    params = dict(params)
+    params = params.copy()
     given = params.pop("_meta", None)  # which the parser has opened
     if meta := given and {name: value for name, value in given.items() if name not in _OUR_META}:
         params["_meta"] = meta
@@ -34,10 +34,10 @@ def forwarded(method: str, params: Json) -> Json:
     for key in params.keys() - _USUAL:
         if key.lower() == kind.key:  # which Go's parser would take for it, unseen by any filter
             raise ServerError(messages.INVALID_PARAMS, f'"{key}" must be spelled "{kind.key}"')
-    if (arguments := kind_of(params.get("arguments"))) is type(None):
+    if (arguments := kind_of(params.get("arguments"))) is not dict:
+        if arguments is not type(None):
+            raise ServerError(messages.INVALID_PARAMS, '"arguments" must be an object')
         params.pop("arguments", None)
-    elif arguments is not dict:
-        raise ServerError(messages.INVALID_PARAMS, '"arguments" must be an object')
     params.pop("task", None)  # which goes only to a server that has this form of tasks
     return params
 

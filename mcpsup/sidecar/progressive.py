@@ -1,5 +1,7 @@
 """The two tools by which a client reaches what `progressive` servers keep off the list."""
 
+from typing import Final
+
 from mcpsup.catalog import apps, disclosure
 from mcpsup.observe.states import COMING_UP
 from mcpsup.protocol import codec
@@ -11,14 +13,13 @@ from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.supervision.caller import Client
 from mcpsup.text import quoted
 
+_OWN_TOOLS: Final = (disclosure.SEARCH, disclosure.CALL)
+
 
 def own_tool(inbound: InboundRequest) -> str | None:
     """Which of the two this request calls, if either."""
     name = inbound.request.params.get("name")
-    is_ours = inbound.request.method == "tools/call" and name in (
-        disclosure.SEARCH,
-        disclosure.CALL,
-    )
+    is_ours = name in _OWN_TOOLS and inbound.request.method == "tools/call"
     return name if is_ours and inbound.view.progressive_servers() else None
 
 

@@ -230,7 +230,7 @@ class Actor:
 
     @property
     def has_mail(self) -> bool:
-        return not self._mailbox.is_empty
+        return self._mailbox.unhandled > 0
 
     @property
     def known(self) -> ServerInfo | None:

@@ -197,7 +197,9 @@ class CallQueue:
     def _refusal(self, call: Call) -> CallFailed | None:
         if (why := self._reason_not_to_send(call)) is not None:
             return self._not_sent(call, why)
-        config, request, setup = self._config, call.request, self._setup
+        if not ((config := self._config).restore_tools or config.stateful):
+            return None
+        request, setup = call.request, self._setup
         if setup is None or request.is_probe or call.task is not None:
             return None
         lost = setup.refusal(call) if (remembers := bool(config.restore_tools)) else None

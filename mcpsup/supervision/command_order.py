@@ -18,14 +18,10 @@ class CommandOrder:
 
     def __init__(self) -> None:
         self._queue: deque[Pending] = deque()
-        self._expected = 0  # with those that are still in the dispatcher's inbox
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._expected
+        self.expected = 0  # with those that are still in the dispatcher's inbox
 
     def expect(self) -> None:
-        self._expected += 1
+        self.expected += 1
 
     def join(self, pending: Pending) -> None:
         self._queue.append(pending)
@@ -37,5 +33,5 @@ class CommandOrder:
 
     def _advance(self) -> None:
         while self._queue and not self._queue[0].actors_left:
-            self._expected -= 1
+            self.expected -= 1
             self._queue.popleft().proceed()

@@ -113,7 +113,7 @@ class Dispatcher:
     @property
     def has_commands(self) -> bool:
         """A command has been given, and has not taken effect yet."""
-        return not self._order.is_empty
+        return self._order.expected > 0
 
     def after_commands(self, proceed: Callable[[], None]) -> None:
         """Have this called once the commands so far have taken effect."""

@@ -18,17 +18,13 @@ class Mailbox(Generic[T]):
 
     def __init__(self) -> None:
         self._sender, self._receiver = trio.open_memory_channel[T](math.inf)
-        self._unhandled = 0
+        self.unhandled = 0  # with the message that is being handled
         self._is_closed = False
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._unhandled
 
     def send(self, message: T) -> bool:
         """False if the task has ended, and so will never handle it."""
         if not self._is_closed:
-            self._unhandled += 1
+            self.unhandled += 1
             self._sender.send_nowait(message)
         return not self._is_closed
 
@@ -37,8 +33,8 @@ class Mailbox(Generic[T]):
         message = await self._receiver.receive()
         while True:
             handle(message)
-            self._unhandled -= 1
-            if not self._unhandled:
+            self.unhandled -= 1
+            if not self.unhandled:
                 return
             message = self._receiver.receive_nowait()
 

@@ -89,14 +89,15 @@ class SendRules(Struct, frozen=True):
 
     def reason_not_to_send(self, call: Call) -> str | None:
         """Why it must not be sent, if it must not."""
-        config, name = self._configs.get(call.route.server), call.route.name
-        if config is None or call.request.kind is not TOOLS or call.task is not None:
+        if (config := self._configs.get(call.route.server)) is None:
             return None
         approved = call.request.approved_hints
         is_filtered = config.deny_tools or config.allow_tools is not None
         if not (is_filtered or call.deliveries or approved is not None):
             return None
-        entry = self._catalog.find(TOOLS, name, config.name)
+        if call.request.kind is not TOOLS or call.task is not None:
+            return None
+        entry = self._catalog.find(TOOLS, name := call.route.name, config.name)
         if entry is None and is_filtered:
             return f"the tool {quoted(name)} is no longer allowed."
         if call.deliveries and not self.is_repeatable(call):

@@ -22,7 +22,7 @@ from mcpsup.supervision.child import Child, ChildContext
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.copy_lists import Copy
-from mcpsup.supervision.lifecycle import events
+from mcpsup.supervision.lifecycle import events, phases
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.messages import Submit
 from mcpsup.supervision.pools.eras import Eras, in_era
@@ -100,6 +100,8 @@ class Children:
 
     @property
     def are_retired(self) -> bool:
+        if not isinstance(self.shared.lead.phase, phases.Retired):  # asked after each message
+            return False
         return not self._leaving and self.shared.is_retired
 
     def of(self, client: Client) -> Pool:

@@ -14,8 +14,8 @@ MEGABYTE = "0123456789" * 100_000
 
 
 def stdio(routes):
-    clients = {name: routes.stdio(name) for name in ON_STDIO}
-    times = interleaved({name: client.echo for name, client in clients.items()})
+    clients = _clients(ON_STDIO, routes.stdio)
+    times = _small(clients)
     yield (figure := Figure("Small call, stdio", "ms", times))
     yield Target("times faster than fastmcp", times["fastmcp"] / times["mcpsup"], at_least=5)
     yield figure.against_release(at_most=1.1)
@@ -26,7 +26,7 @@ def stdio(routes):
 
 
 def http(routes):
-    clients = {name: routes.http(name) for name in ON_HTTP}
+    clients = _clients(ON_HTTP, routes.http)
     for title, measure, factor, of_release in (
         ("Small call", _small, 1.5, 1),
         ("1 MB each way", _large, 1.3, 1.1),
@@ -39,25 +39,39 @@ def http(routes):
         yield figure.against_release(at_most=of_release)
 
 
+def _clients(names, start):
+    """By name and number. Two processes of the same code differ by as much as two releases do."""
+    counts = {name: 5 if name in ("mcpsup", RELEASE) else 1 for name in names}
+    return {(name, n): start(name) for n in range(5) for name in names if n < counts[name]}
+
+
+def _by_name(times):
+    return {
+        name: statistics.median(one for key, one in times.items() if key[0] == name)
+        for name, _ in times
+    }
+
+
 def _small(clients):
-    return interleaved({name: one.echo for name, one in clients.items()}, before=_waker(clients))
+    actions = {key: client.echo for key, client in clients.items()}
+    return _by_name(interleaved(actions, before=_waker(clients)))
 
 
 def _large(clients):
     actions = {}
-    for name, client in clients.items():
+    for (name, number), client in clients.items():
         client.reconnect()
         try:
             client.echo(MEGABYTE)
-            actions[name] = partial(client.echo, MEGABYTE)
+            actions[name, number] = partial(client.echo, MEGABYTE)
         except ConnectionError as error:
             assert name not in ("mcpsup", RELEASE)
             print(f"{name} refuses 1 MB: {error}")
-    return interleaved(actions, rounds=10, calls=5, before=_waker(clients))
+    return _by_name(interleaved(actions, rounds=10, calls=5, before=_waker(clients)))
 
 
 def _waker(clients):
-    return lambda name: clients[name].reconnect()
+    return lambda key: clients[key].reconnect()
 
 
 def throughput(routes):

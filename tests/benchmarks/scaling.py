@@ -1,5 +1,6 @@
 """Recovery, many servers, and ten times the size."""
 
+import gc
 import json
 import statistics
 import time
@@ -56,6 +57,12 @@ def _cpu(client):
     return sum(sum(one.cpu_times()[:2]) for one in family(client.process))
 
 
+def _set_heap_aside(name):
+    """Or else only the larger run would meet a full collection of the benchmark's own heap."""
+    gc.collect()
+    gc.freeze()
+
+
 def tenfold(routes):
     """What ten times the usual size costs."""
     client = routes.stdio("mcpsup")
@@ -86,7 +93,8 @@ def tenfold(routes):
     works |= {one.__name__: partial(trio.run, one) for one in (tools, servers, calls)}
     ratios = {}
     for name, work in works.items():
-        times = interleaved({scale: partial(work, scale) for scale in (1, 10)}, rounds=7, calls=1)
+        actions = {scale: partial(work, scale) for scale in (1, 10)}
+        times = interleaved(actions, rounds=7, calls=1, before=_set_heap_aside)
         ratios[name] = times[10] / times[1]
     yield Figure("Ten times the size", "times the cost", ratios)
     yield Target("times at the worst", max(ratios.values()), at_most=15)

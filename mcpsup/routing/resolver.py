@@ -13,7 +13,7 @@ from mcpsup.errors import Error, NotFound
 from mcpsup.observe.states import AVAILABLE, State
 from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, TOOLS, Kind
 from mcpsup.routing import bare_names
-from mcpsup.routing.server_index import ServerIndex
+from mcpsup.routing.owner_index import OwnerIndex
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.request import CallRequest
@@ -44,7 +44,7 @@ class Resolver:
         self._policy = policy
         # Each "Did you mean" searches the whole catalog, while every other client's calls wait.
         self._suggestions = TokenBucket(burst=5, rate=2)
-        self._index = ServerIndex(table)
+        self._index = OwnerIndex(table)
 
     def on_change(self, actor: Actor | None) -> None:
         self._index.on_change(actor)

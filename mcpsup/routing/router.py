@@ -13,7 +13,7 @@ from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import methods
 from mcpsup.protocol.codec import Json, as_scalar, plain
 from mcpsup.routing import middleware
-from mcpsup.routing.client_updates import ClientUpdates
+from mcpsup.routing.actor_notifier import ActorNotifier
 from mcpsup.routing.resolver import Resolver
 from mcpsup.routing.unrouted_calls import UnroutedCalls
 from mcpsup.supervision import call_failures
@@ -39,7 +39,7 @@ class Router:
         self._table = dispatcher.table
         self._audit = dispatcher.audit
         self._rules = context.rules
-        self.clients = ClientUpdates(dispatcher, self._in_order)
+        self.clients = ActorNotifier(dispatcher, self._in_order)
         self.add_spans: Callable[[CallRequest, Reply], None] | None = None  # to a `call`
         self._broadcast = broadcast
         self._resolver = Resolver(self._table, context.policy)

@@ -16,7 +16,7 @@ from mcpsup.config.globs import Globs, Scan, Stamp
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.events import Event, Warned
 from mcpsup.observe.states import COMING_UP, State
-from mcpsup.routing.own_writes import OwnWrites
+from mcpsup.routing.watch_loop_guard import WatchLoopGuard
 from mcpsup.supervision.lifecycle import events as lifecycle
 from mcpsup.supervision.table import ServerTable
 from mcpsup.text import count, printable
@@ -59,7 +59,7 @@ class SourceWatch:
         self._scope = trio.CancelScope()
         self._began = time.time()
         self._links: set[str] = set()
-        self._own_writes = OwnWrites()
+        self._own_writes = WatchLoopGuard()
         self._put_off: dict[str, float] = {}  # files, each with the time of its restart
         self._restless: set[str] = set()  # the files whose latest change restarted nothing
         self._said: set[str] = set()

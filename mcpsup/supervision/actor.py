@@ -21,9 +21,9 @@ from mcpsup.supervision import messages
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.child import Child, ChildContext, ForChild
 from mcpsup.supervision.context import Context
-from mcpsup.supervision.copy_lists import Copy
 from mcpsup.supervision.lifecycle import events, phases
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
+from mcpsup.supervision.lists_per_copy import Copy
 from mcpsup.supervision.mailbox import Mailbox
 from mcpsup.supervision.pools import client_changes
 from mcpsup.supervision.pools.children import Children, News

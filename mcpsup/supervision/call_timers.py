@@ -6,7 +6,7 @@ import trio
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import as_number
-from mcpsup.supervision.backlog_progress import BacklogProgress
+from mcpsup.supervision.backlog_timestamps import BacklogTimestamps
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.input_request import InputRequest
@@ -19,7 +19,7 @@ class CallTimers:
 
     def __init__(self, config: ServerConfig, deadlines: Deadlines, post: Post) -> None:
         self.config = config
-        self.progress = BacklogProgress()  # its own, unless it is one of a server's sessions
+        self.progress = BacklogTimestamps()  # its own, unless it is one of a server's sessions
         self._deadlines = deadlines
         self._post = post
         self._tasks_due = math.inf

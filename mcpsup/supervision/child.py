@@ -22,10 +22,10 @@ from mcpsup.observe.status import explain
 from mcpsup.protocol.codec import Json
 from mcpsup.supervision import call_failures, messages, monitors
 from mcpsup.supervision.call_queue import CallQueue
-from mcpsup.supervision.child_events import ChildEvents
 from mcpsup.supervision.client_delivery import ClientDelivery
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
+from mcpsup.supervision.event_publisher import EventPublisher
 from mcpsup.supervision.health.session_work import SessionWork
 from mcpsup.supervision.lifecycle import actions, events, phases, transitions
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
@@ -107,7 +107,7 @@ class Child:
         self.start_duration: float | None = None  # of its latest start
         self.last_failure: Failure | None = None
         self.was_given_up = False  # it has failed, and only tries again after each cooldown
-        self.events = ChildEvents(config.name, context.emit)
+        self.events = EventPublisher(config.name, context.emit)
         self.on_handled: Callable[[Child, messages.ChildMessage], None] | None = None
         self._context = context
         self._shares_limit = False  # with the other sessions of a remote server

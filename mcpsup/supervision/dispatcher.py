@@ -19,11 +19,11 @@ from mcpsup.supervision.caller import Client
 from mcpsup.supervision.change_notifier import ChangeNotifier
 from mcpsup.supervision.command_order import CommandOrder, Pending
 from mcpsup.supervision.context import Context
-from mcpsup.supervision.copy_lists import Copy
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.detached import DetachedProcesses
 from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.list_refresher import Refresh
+from mcpsup.supervision.lists_per_copy import Copy
 from mcpsup.supervision.live_connections import LiveConnections
 from mcpsup.supervision.mailbox import Mailbox
 from mcpsup.supervision.send_rules import SendRules, ServerPolicy

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange, ignore
-from mcpsup.supervision.backlog_progress import BacklogProgress
+from mcpsup.supervision.backlog_timestamps import BacklogTimestamps
 from mcpsup.supervision.call import Call, Timeout
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.messages import AnsweredLate
@@ -62,7 +62,7 @@ class SentCalls:
     def __init__(
         self,
         connection: Connection,
-        progress: BacklogProgress,
+        progress: BacklogTimestamps,
         *,
         is_remote: bool,
         times_own_calls: bool,

@@ -16,8 +16,8 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, Era, Kind
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.caller import Client
-from mcpsup.supervision.copy_lists import Copy, CopyLists
 from mcpsup.supervision.first_starts import Startup
+from mcpsup.supervision.lists_per_copy import Copy, ListsPerCopy
 from mcpsup.text import quoted, suggestion
 
 
@@ -38,7 +38,7 @@ class ServerTable:
         # Told of each change that clients can see. Unlike events, these are never dropped.
         # Each has the one server that its client is in front of, if so.
         self.watchers: dict[Callable[[CatalogChanged], None], str | None] = {}
-        self._copy_lists: dict[str, CopyLists] = {}
+        self._copy_lists: dict[str, ListsPerCopy] = {}
         self.child_count = 0  # of all actors, also of those that are on their way out
         self.is_closed = False
         self._emit = emit
@@ -131,7 +131,7 @@ class ServerTable:
         if lists is None and copy == "shared":
             self._change(server, lambda: self.catalog.put(server, kind, items))
             return
-        lists = lists or CopyLists(self.catalog.lists(server))
+        lists = lists or ListsPerCopy(self.catalog.lists(server))
         usual = self._copy_for(server, copy.era) if isinstance(copy, Client) else None
         if items == lists.of(kind, copy, usual or "shared") and usual is not None:
             return

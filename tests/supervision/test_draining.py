@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from mcpsup import Draining
-from mcpsup.supervision.backlog_progress import BacklogProgress
+from mcpsup.supervision.backlog_timestamps import BacklogTimestamps
 from tests.support.memory import Server, names, outcome, supervise, together
 
 COMMANDS = ["stop", "restart", "remove_server"]
@@ -92,7 +92,7 @@ async def test_answers_to_later_calls_do_not_keep_a_stuck_one_alive(autojump_clo
 
 
 def test_the_record_of_answers_stays_small_and_true():
-    progress = BacklogProgress()
+    progress = BacklogTimestamps()
     for id in [*range(1, 501), *range(502, 5000)]:
         progress.note_answer(id, id, open_places=lambda: [501])
     assert [progress.ahead_of(id, is_read=True) for id in (501, 9999)] == [500, 4999]

@@ -12,7 +12,7 @@ from watchdog.observers import Observer
 from mcpsup import check_server, load_config
 from mcpsup.observe.events import Warned
 from mcpsup.routing import source_watch
-from mcpsup.routing.own_writes import QUIET, OwnWrites
+from mcpsup.routing.watch_loop_guard import QUIET, WatchLoopGuard
 from mcpsup.supervision.lifecycle import events, phases, transitions
 from mcpsup.transports.base import Failure
 from tests.support.memory import Server, names, supervise, tool
@@ -70,7 +70,7 @@ async def test_every_kind_of_change_restarts_it(source, monkeypatch, has_events)
 
     if not has_events:
         monkeypatch.setattr(Observer, "schedule", refuse)
-    monkeypatch.setattr(OwnWrites, "judge", lambda *_: "restart")  # nobody saves this fast
+    monkeypatch.setattr(WatchLoopGuard, "judge", lambda *_: "restart")  # nobody saves this fast
     inner = source.with_name("new") / "inner.py"
     async with supervise(server := watched()) as sup:
         await is_watching(sup)
@@ -143,7 +143,7 @@ async def test_a_reload_changes_what_is_watched_without_a_restart(source):
 
 
 def test_a_file_written_after_each_start_is_put_off_ever_longer_and_never_ignored():
-    writes, now, pauses = OwnWrites(), 0, []
+    writes, now, pauses = WatchLoopGuard(), 0, []
     for _ in range(20):
         now += 10
         if (verdict := writes.judge("state", now + 1, now)) != "restart":
@@ -153,7 +153,7 @@ def test_a_file_written_after_each_start_is_put_off_ever_longer_and_never_ignore
 
 
 def test_a_file_that_each_start_writes_ends_in_no_loop():
-    writes, now = OwnWrites(), 0
+    writes, now = WatchLoopGuard(), 0
     for _ in range(20):
         now += 10
         verdict = writes.judge("state", now - 0.5, now)
@@ -167,7 +167,7 @@ def test_a_file_that_each_start_writes_ends_in_no_loop():
 
 
 def test_no_save_is_lost_however_fast_they_come():
-    writes = OwnWrites()
+    writes = WatchLoopGuard()
     verdicts = [writes.judge("source", time, time - 0.1) for time in range(100)]
     assert set(verdicts[:10]) == {"restart"} and "ignore" not in verdicts
     assert writes.judge("source", 100 + QUIET, 99) == "restart"

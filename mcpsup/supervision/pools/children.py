@@ -21,9 +21,9 @@ from mcpsup.supervision.caller import Client
 from mcpsup.supervision.child import Child, ChildContext
 from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
-from mcpsup.supervision.copy_lists import Copy
 from mcpsup.supervision.lifecycle import events, phases
 from mcpsup.supervision.list_refresher import Refresh
+from mcpsup.supervision.lists_per_copy import Copy
 from mcpsup.supervision.messages import Submit
 from mcpsup.supervision.pools.eras import Eras, in_era
 from mcpsup.supervision.pools.guests import as_guest

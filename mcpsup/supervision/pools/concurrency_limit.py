@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from mcpsup.supervision.backlog_progress import BacklogProgress
+from mcpsup.supervision.backlog_timestamps import BacklogTimestamps
 from mcpsup.supervision.call_queue import CallQueue
 
 
@@ -13,7 +13,7 @@ class ConcurrencyLimit:
         self._loads: dict[CallQueue, int] = {}
         self._total = 0
         self.progress = (
-            BacklogProgress()
+            BacklogTimestamps()
         )  # an answer in one session renews the calls behind it in all
         self._line: dict[CallQueue, Callable[[], None]] = {}
         self._turn: CallQueue | None = None

@@ -8,7 +8,7 @@ from typing import Final
 _LEAST_TO_COMPACT: Final = 256
 
 
-class BacklogProgress:
+class BacklogTimestamps:
     """The answers that a server has given to calls, by their place in its queue.
 
     A server that takes one call at a time cannot begin a call before it has answered those sent

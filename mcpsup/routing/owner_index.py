@@ -15,7 +15,7 @@ from mcpsup.supervision.table import ServerTable
 _FEW: Final = 16  # servers, which can all be asked for each request
 
 
-class ServerIndex:
+class OwnerIndex:
     """Sets of actors, kept up with each change, so that a request need not look at every server."""
 
     def __init__(self, table: ServerTable) -> None:

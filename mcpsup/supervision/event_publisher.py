@@ -9,7 +9,7 @@ from mcpsup.supervision.call import Call
 from mcpsup.supervision.lifecycle.actions import ReportEnd
 
 
-class ChildEvents:
+class EventPublisher:
     """Emits them under the server's name and the child's role."""
 
     def __init__(self, server: str, emit: Callable[[Event], None]) -> None:

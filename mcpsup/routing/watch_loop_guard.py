@@ -28,7 +28,7 @@ class _File(Struct):
     is_only_in_starts: bool = True
 
 
-class OwnWrites:
+class WatchLoopGuard:
     """The recent changes of one server's files. It has no clock of its own."""
 
     def __init__(self) -> None:

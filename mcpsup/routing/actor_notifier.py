@@ -10,7 +10,7 @@ from mcpsup.supervision.dispatcher import Dispatcher
 from mcpsup.supervision.request import CallRequest
 
 
-class ClientUpdates:
+class ActorNotifier:
     """Tells actors when a client comes, unsubscribes, changes its roots or log level, or leaves."""
 
     def __init__(

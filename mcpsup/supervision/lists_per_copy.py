@@ -14,7 +14,7 @@ Items = dict[str, Json]
 Copy = Literal["shared", "second"] | Client
 
 
-class CopyLists:
+class ListsPerCopy:
     """The catalog names and routes all that any copy lists. This knows whose each item is."""
 
     def __init__(self, shared: dict[Kind, Items]) -> None:

@@ -1,6 +1,7 @@
 """Handing events to any number of readers, none of which can hold up the rest."""
 
 import weakref
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from typing import Final, Self
@@ -12,11 +13,11 @@ from mcpsup.observe.events import LEVELS, Event, EventsDropped, Level
 CAPACITY: Final = 1024
 
 
-class Closing:
+class Closing(ABC):
     """A stream that `with` and `async with` both close."""
 
-    def close(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def close(self) -> None: ...
 
     def __enter__(self) -> Self:
         return self

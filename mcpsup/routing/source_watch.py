@@ -59,7 +59,7 @@ class SourceWatch:
         self._scope = trio.CancelScope()
         self._began = time.time()
         self._links: set[str] = set()
-        self._own_writes = WatchLoopGuard()
+        self._loop_guard = WatchLoopGuard()
         self._put_off: dict[str, float] = {}  # files, each with the time of its restart
         self._restless: set[str] = set()  # the files whose latest change restarted nothing
         self._said: set[str] = set()
@@ -143,12 +143,12 @@ class SourceWatch:
         }
         for name, path in names.items():
             when = new[path].changed if path in new else time.time()
-            match self._own_writes.judge(name, when, start_ended):
+            match self._loop_guard.judge(name, when, start_ended):
                 case "restart":
                     self._put_off.pop(name, None)
                     causes.append(path)
                 case "put off":
-                    self._put_off[name] = trio.current_time() + self._own_writes.pause(name)
+                    self._put_off[name] = trio.current_time() + self._loop_guard.pause(name)
                     self._warn_of_own(name, "the restart waits until it is quiet")
                 case "ignore":
                     self._warn_of_own(name, "a change soon after a start no longer restarts it")
@@ -160,7 +160,7 @@ class SourceWatch:
     def _restart_if_quiet(self) -> None:
         if due := [name for name, when in self._put_off.items() if when <= trio.current_time()]:
             for name in due:
-                self._own_writes.note_late_restart(name)
+                self._loop_guard.note_late_restart(name)
                 del self._put_off[name]
             self._restart(due[0])
 

@@ -38,7 +38,7 @@ class ServerTable:
         # Told of each change that clients can see. Unlike events, these are never dropped.
         # Each has the one server that its client is in front of, if so.
         self.watchers: dict[Callable[[CatalogChanged], None], str | None] = {}
-        self._copy_lists: dict[str, ListsPerCopy] = {}
+        self._lists_per_copy: dict[str, ListsPerCopy] = {}
         self.child_count = 0  # of all actors, also of those that are on their way out
         self.is_closed = False
         self._emit = emit
@@ -78,15 +78,15 @@ class ServerTable:
         """Those that their servers list to this client, in this era."""
 
         def shown(entry: Entry) -> Entry | None:
-            if (lists := self._copy_lists.get(entry.server)) is None:
+            if (lists := self._lists_per_copy.get(entry.server)) is None:
                 return entry
             return lists.shown(kind, entry, client, self._copy_for(entry.server, era))
 
-        return list(filter(None, map(shown, entries))) if self._copy_lists else entries
+        return list(filter(None, map(shown, entries))) if self._lists_per_copy else entries
 
     def own_lists(self, server: str) -> dict[Kind, dict[str, Json]]:
         """Without what only its further copies list."""
-        lists = self._copy_lists.get(server)
+        lists = self._lists_per_copy.get(server)
         return {kind: lists.of(kind) for kind in KINDS} if lists else self.catalog.lists(server)
 
     def offers(self, server: str, capability: str) -> bool:
@@ -124,10 +124,10 @@ class ServerTable:
     def remove(self, server: str) -> None:
         self._change(server, lambda: self.catalog.remove(server))
         del self.configs[server], self.actors[server]
-        self._copy_lists.pop(server, None)
+        self._lists_per_copy.pop(server, None)
 
     def put(self, server: str, kind: Kind, items: dict[str, Json], copy: Copy) -> None:
-        lists = self._copy_lists.get(server)
+        lists = self._lists_per_copy.get(server)
         if lists is None and copy == "shared":
             self._change(server, lambda: self.catalog.put(server, kind, items))
             return
@@ -139,18 +139,18 @@ class ServerTable:
             lists.forget(kind, copy)
         else:
             lists.put(kind, copy, items)
-        self._copy_lists[server] = lists
+        self._lists_per_copy[server] = lists
         self._put_union(server, kind, is_news=usual is not None)
 
     def forget_lists(self, server: str, client: Client) -> None:
         """Its own process or session is gone."""
-        lists = self._copy_lists.get(server)
+        lists = self._lists_per_copy.get(server)
         for kind in [kind for kind in KINDS if lists and lists.forget(kind, client)]:
             self._put_union(server, kind, is_news=not client.is_gone)
 
     def _put_union(self, server: str, kind: Kind, *, is_news: bool) -> None:
         """With `is_news`, one client's list has changed even if the catalog has not."""
-        union = self._copy_lists[server].union(kind)
+        union = self._lists_per_copy[server].union(kind)
         self._change(server, lambda: [*self.catalog.put(server, kind, union), *[kind] * is_news])
 
     def _copy_for(self, server: str, era: Era) -> Copy:

@@ -7,6 +7,9 @@ import attrs
 
 from tests.benchmarks.release import RELEASE
 
+# Two processes of the same code differ by a few percent, so some figures are from several.
+PROCESSES = 5
+
 
 @attrs.frozen
 class Figure:
@@ -56,3 +59,11 @@ def interleaved(actions, *, rounds=20, calls=100, before=lambda name: None):
             before(name)
             times[name] += [timed(action) for _ in range(calls)]
     return {name: statistics.median(each[calls:]) for name, each in times.items()}
+
+
+def median_by_name(times):
+    """`times` has a figure for each name and number of a process."""
+    return {
+        name: statistics.median(one for key, one in times.items() if key[0] == name)
+        for name, _ in times
+    }

@@ -6,7 +6,7 @@ import statistics
 import time
 from functools import partial
 
-from tests.benchmarks.figures import Figure, Target, interleaved
+from tests.benchmarks.figures import PROCESSES, Figure, Target, interleaved, median_by_name
 from tests.benchmarks.release import RELEASE
 from tests.benchmarks.routes import ON_HTTP, ON_STDIO, Routes, megabytes
 
@@ -40,21 +40,14 @@ def http(routes):
 
 
 def _clients(names, start):
-    """By name and number. Two processes of the same code differ by as much as two releases do."""
-    counts = {name: 5 if name in ("mcpsup", RELEASE) else 1 for name in names}
-    return {(name, n): start(name) for n in range(5) for name in names if n < counts[name]}
-
-
-def _by_name(times):
-    return {
-        name: statistics.median(one for key, one in times.items() if key[0] == name)
-        for name, _ in times
-    }
+    """By name and number. A peer has one process."""
+    counts = {name: PROCESSES if name in ("mcpsup", RELEASE) else 1 for name in names}
+    return {(name, n): start(name) for n in range(PROCESSES) for name in names if n < counts[name]}
 
 
 def _small(clients):
     actions = {key: client.echo for key, client in clients.items()}
-    return _by_name(interleaved(actions, before=_waker(clients)))
+    return median_by_name(interleaved(actions, before=_waker(clients)))
 
 
 def _large(clients):
@@ -67,7 +60,7 @@ def _large(clients):
         except ConnectionError as error:
             assert name not in ("mcpsup", RELEASE)
             print(f"{name} refuses 1 MB: {error}")
-    return _by_name(interleaved(actions, rounds=10, calls=5, before=_waker(clients)))
+    return median_by_name(interleaved(actions, rounds=10, calls=5, before=_waker(clients)))
 
 
 def _waker(clients):

@@ -1,16 +1,13 @@
 """What tracing costs a call: with nobody watching, and under `mcpsup trace`."""
 
-import statistics
 import time
 
 from tests.benchmarks import release
 from tests.benchmarks.clients import StdioClient
-from tests.benchmarks.figures import Figure, Target, interleaved
+from tests.benchmarks.figures import PROCESSES, Figure, Target, interleaved, median_by_name
 from tests.benchmarks.release import BEFORE_TRACING, PYTHONS
 from tests.benchmarks.routes import ENTRY, MCPSUP
 
-# Two processes of the same code differ by a few percent, so each figure is from several.
-PROCESSES = 5
 TRACED = "under trace --json"
 # With secrets to look for, as a real config has.
 SECRETS = {"API_KEY": "sk-4eC39HqLyjWDarjtT1zdp7dc8Zx2Qm5B", "DB_PASSWORD": "correct horse 9"}
@@ -31,7 +28,7 @@ def tracing(routes):
     # The pause lets a trace finish its work, which would otherwise slow the next in line.
     actions = {key: client.echo for key, client in clients.items()}
     each = interleaved(actions, rounds=10, calls=300, before=lambda _: time.sleep(0.05))
-    times = {name: statistics.median(each[name, n] for n in range(PROCESSES)) for name in names}
+    times = median_by_name(each)
     assert not any(b'"dropped"' in output.read_bytes() for output in outputs)
     yield Figure("Small call, stdio, and tracing", "ms", times)
     unwatched = times["mcpsup"] / times[BEFORE_TRACING]

@@ -12,9 +12,8 @@ class ConcurrencyLimit:
     def __init__(self) -> None:
         self._loads: dict[CallQueue, int] = {}
         self._total = 0
-        self.progress = (
-            BacklogTimestamps()
-        )  # an answer in one session renews the calls behind it in all
+        # An answer in one session renews the calls behind it in all.
+        self.progress = BacklogTimestamps()
         self._line: dict[CallQueue, Callable[[], None]] = {}
         self._turn: CallQueue | None = None
 

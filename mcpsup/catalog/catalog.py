@@ -7,7 +7,7 @@ from functools import partial
 
 import attrs
 
-from mcpsup.catalog import apps, disclosure, filters
+from mcpsup.catalog import apps, disclosure, filters, overrides
 from mcpsup.catalog.app_servers import AppServers
 from mcpsup.catalog.name_table import NameTable
 from mcpsup.catalog.names import Naming
@@ -62,9 +62,8 @@ class Catalog:
 
     def reconfigure(self, config: ServerConfig) -> list[Kind]:
         offered, before = self._servers[config.name], self._appearance(config.name)
-        if config.prefix != offered.config.prefix:
-            for table in self._tables.values():
-                table.forget(config.name)
+        if (config.prefix, config.tool_names) != (offered.config.prefix, offered.config.tool_names):
+            self._free_names(config.name)
         offered.config = config
         self._refresh_names(offered)
         return [
@@ -110,10 +109,10 @@ class Catalog:
         return self._servers[server].items | {TOOLS: self._servers[server].all_tools}
 
     def _appearance(self, server: str) -> dict[Kind, object]:
-        return {
-            kind: [(one.exposed, self.is_deferred(one)) for one in self.entries(kind, server)]
-            for kind in self._tables
-        }
+        def look(entry: Entry) -> object:
+            return entry.exposed, entry.item, self.is_deferred(entry)
+
+        return {kind: list(map(look, self.entries(kind, server))) for kind in self._tables}
 
     def remove(self, server: str) -> list[Kind]:
         changed = self.hide(server, hidden=True)
@@ -125,9 +124,20 @@ class Catalog:
         self.app_servers.discard(offered)
         self._pattern_warnings.pop(server, None)
         self._queue.discard(offered)
+        self._free_names(server)
+        return changed
+
+    def _free_names(self, server: str) -> None:
         for table in self._tables.values():
             table.forget(server)
-        return changed
+            for other in table.collisions:  # what was left out may have its name now
+                self._queue.add(self._servers[other])
+
+    def collisions(self, server: str | None = None) -> list[str]:
+        """Why each tool or prompt is left out that would have had another's name."""
+        self._queue.name_all()
+        every = (pair for table in self._tables.values() for pair in table.collisions.items())
+        return [why for owner, reasons in every if server in (None, owner) for why in reasons]
 
     def hide(self, server: str, *, hidden: bool) -> list[Kind]:
         offered = self._servers[server]
@@ -280,9 +290,12 @@ class Catalog:
             table.update(offered)
 
     def _filter(self, config: ServerConfig, tools: dict[str, Json]) -> dict[str, Json]:
-        tools, warnings = filters.filtered(config, self.naming, tools)
+        passing, warnings = filters.filtered(config, self.naming, tools)
+        if config.tool_overrides:
+            warnings += overrides.warnings(config, tools)
+            passing = {own: overrides.shown(config, tool) for own, tool in passing.items()}
         for warning in warnings:
             if warning not in self._pattern_warnings.get(config.name, ()):
                 self._warn(config.name, warning)
         self._pattern_warnings[config.name] = set(warnings)
-        return tools
+        return passing

@@ -28,9 +28,10 @@ CALL_TOOL: Final[Json] = {
 }
 
 
-def is_deferred(config: ServerConfig, *names: str) -> bool:
-    """Whether the tool with these names, its own and its exposed one, has to be searched for."""
-    return config.progressive and not matches(config.always_load, *names)
+def is_deferred(config: ServerConfig, own: str, *exposed: str) -> bool:
+    """Whether the tool with these names has to be searched for."""
+    patterns = config.always_load
+    return config.progressive and not matches(patterns, own, config.tool_name(own), *exposed)
 
 
 def progressive_servers(configs: Iterable[ServerConfig]) -> list[str]:

@@ -1,7 +1,8 @@
 """Which of a server's tools its allow and deny lists let through.
 
 A pattern may mean a tool's own name or its exposed name. A deny list takes both. Where the two
-readings of an allow list disagree, it admits only what both of them do.
+readings of an allow list disagree, it admits only what both of them do. Likewise for a renamed
+tool: a deny list takes both its names, and an allow list the new one only if it can mean no other.
 """
 
 import re
@@ -16,8 +17,9 @@ from mcpsup.protocol.codec import Json
 from mcpsup.text import quoted, suggestion
 
 _MAX_SUGGESTIONS: Final = 5  # each is a search through all the tools
+_FORMS: Final = 4  # of one name, in `Naming.forms`
 
-# For each tool: its own name, followed by the forms of its exposed one.
+# For each tool: its own name, followed by the forms of its exposed one, and of its new one.
 Spellings = Mapping[str, tuple[str, ...]]
 
 
@@ -44,8 +46,8 @@ def _allowed(
         return set(spellings), []
     patterns = Patterns(config.allow_tools)
     readings: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
-    for own, (_, *exposed) in spellings.items():
-        for index, names in enumerate(([own], exposed)):
+    for own, every in spellings.items():
+        for index, names in enumerate(([own], every[1:_FORMS])):
             for pattern in patterns.matching(*names):
                 readings[pattern][index].add(own)
     allowed, doubted = set[str](), dict[str, set[str]]()
@@ -58,6 +60,9 @@ def _allowed(
             sure = by_own & by_exposed if by_own and by_exposed else by_own | by_exposed
         allowed |= sure
         doubted[pattern] = by_own | by_exposed
+    for own, every in spellings.items():
+        for pattern in patterns.matching(*every[_FORMS:]):
+            (doubted[pattern] if pattern in readings else allowed).add(own)
     return allowed, [
         f"allowTools: {quoted(pattern)} is ambiguous, so {quoted(left_out)} is left out. "
         f"To allow it, write {quoted(naming.written(config, left_out))}."
@@ -72,7 +77,7 @@ def _matches_by_prefix_alone(pattern: str, config: ServerConfig, naming: Naming)
     if literal == pattern:
         return False
     prefixes = naming.stem(config), naming.written(config, "\0").partition("\0")[0]
-    any_tool = naming.spellings(config, "\0")[1:3]
+    any_tool = naming.forms(config, "\0")[1:3]
     return matches((pattern,), *any_tool) and not literal.startswith(prefixes)
 
 
@@ -100,7 +105,12 @@ def _unlisted(config: ServerConfig, tools: dict[str, Json]) -> Iterator[str]:
 def _unmatched(config: ServerConfig, spellings: Spellings) -> Iterator[str]:
     for key, written in _patterns(config).items():
         patterns = Patterns(written)
-        used = {one for names in spellings.values() if written for one in patterns.matching(*names)}
+        every = (
+            # These two are matched against the name that a tool has now, and its own.
+            (own, *names[-_FORMS:]) if key in ("replayTools", "alwaysLoad") else names
+            for own, names in (spellings.items() if written else ())
+        )
+        used = {one for names in every for one in patterns.matching(*names)}
         for number, pattern in enumerate(one for one in written if one not in used):
             advice = suggestion(pattern, spellings, limit=1) if number < _MAX_SUGGESTIONS else ""
             yield f"{key}: {quoted(pattern)} matches no tool.{advice}"

@@ -32,9 +32,11 @@ class NameTable:
         self._retired_by_server: dict[str, set[str]] = {}
         self.by_exposed: dict[str, Entry] = {}
         self.by_server: dict[str, dict[str, Entry]] = {}
+        self.collisions: dict[str, list[str]] = {}  # by server: why each item is left out
 
     def update(self, offered: ServerCatalog) -> None:
         config, items = offered.config, offered.items[self._kind]
+        reported = set(self.collisions.get(config.name, ()))
         old = self._remove(config.name)
         new: dict[str, Entry] = {}
         for own, entry in old.items():
@@ -52,9 +54,15 @@ class NameTable:
         is_limited = self._kind is TOOLS and config.allow_tools is not None
         allowed = Patterns(config.allow_tools or ())
         for own in sorted(items, key=rank):
+            if own not in old and (collision := self._collision(config, own)):
+                self.collisions.setdefault(config.name, []).append(collision)
+                if collision not in reported:
+                    self._warn(config.name, collision)
+                continue
             exposed = old[own].exposed if own in old else self._choose(config, own)
             # Allowing "s__a_b" must not let in a.b as well, which would have liked that name.
-            if not is_limited or allowed.match(own, exposed, self._naming.written(config, own)):
+            names = own, exposed, self._naming.written(config, own)
+            if not is_limited or own in config.tool_names or allowed.match(*names):
                 new[own] = self.by_exposed[exposed] = Entry(config.name, own, exposed, items[own])
         self.by_server[config.name] = {own: new[own] for own in items if own in new}
 
@@ -80,16 +88,34 @@ class NameTable:
         return not is_taken and self._retired.get(exposed, owner) == owner
 
     def _remove(self, server: str) -> dict[str, Entry]:
+        self.collisions.pop(server, None)
         entries = self.by_server.pop(server, {})
         for entry in entries.values():
             del self.by_exposed[entry.exposed]
         return entries
 
+    def _goes_by(self, config: ServerConfig, own: str) -> str:
+        return config.tool_name(own) if self._kind is TOOLS else own
+
+    def _collision(self, config: ServerConfig, own: str) -> str | None:
+        if not self._naming.refuses_collisions:
+            return None
+        plain = self._naming.plain(config, self._goes_by(config, own))
+        if self._is_free(plain, (config.name, own)):
+            return None
+        way_out = ', or the tool a "name" in "toolOverrides"' * (self._kind is TOOLS)
+        return (
+            f"the {self._kind.noun} {quoted(own)} of {quoted(config.name)} is left out, because "
+            f"{quoted(self.holder(plain) or 'mcpsup')} has the name {quoted(plain)}. "
+            f'Give one of the servers another "prefix"{way_out}.'
+        )
+
     def _choose(self, config: ServerConfig, own: str) -> str:
-        plain, owner = self._naming.plain(config, own), (config.name, own)
+        name = self._goes_by(config, own)
+        plain, owner = self._naming.plain(config, name), (config.name, own)
         if len(plain) <= self._naming.limit and self._is_free(plain, owner):
             return plain
-        candidates = (self._naming.hashed(config, own, attempt) for attempt in itertools.count())
+        candidates = (self._naming.hashed(config, name, attempt) for attempt in itertools.count())
         hashed = next(name for name in candidates if self._is_free(name, owner))
         why = (
             "is taken"

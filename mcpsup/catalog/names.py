@@ -6,7 +6,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from mcpsup.config.model import ServerConfig
+from mcpsup.config.model import Config, ServerConfig
 
 _HASH_LENGTH: Final = 6
 
@@ -16,6 +16,11 @@ class Naming(Struct, frozen=True):
 
     template: str
     limit: int
+    refuses_collisions: bool = False  # an item whose name is taken is left out, and gets no hash
+
+    @classmethod
+    def of(cls, config: Config) -> "Naming":
+        return cls(config.name_template, config.max_name_length, config.name_collisions == "error")
 
     def written(self, server: ServerConfig, name: str) -> str:
         """The template filled in, before any character is replaced."""
@@ -36,8 +41,13 @@ class Naming(Struct, frozen=True):
         """Whether a server that has not listed yet might turn out to own this name."""
         return exposed.startswith(self.stem(server))
 
-    def spellings(self, server: ServerConfig, name: str) -> tuple[str, ...]:
-        """Every name by which a pattern might mean this tool."""
+    def spellings(self, server: ServerConfig, own: str) -> tuple[str, ...]:
+        """Every name by which a pattern might mean this tool, with or without its override."""
+        new = server.tool_names.get(own)
+        return self.forms(server, own) + (self.forms(server, new) if new else ())
+
+    def forms(self, server: ServerConfig, name: str) -> tuple[str, ...]:
+        """A name, followed by what it could be exposed as."""
         written = self.written(server, name)
         return name, written, _safe(written), self.hashed(server, name)
 

@@ -51,7 +51,7 @@ def has_marker(arguments: Json) -> bool:
 
 
 def servers_for(config: Config, plan: Plan) -> dict[str, ServerConfig]:
-    every, naming = config.servers.values(), Naming(config.name_template, config.max_name_length)
+    every, naming = config.servers.values(), Naming.of(config)
     chosen = [one for one in every if not _why_left_out(one)]
     if problems := [one.problem.message for one in chosen if one.problem]:
         raise ConfigError("\n".join(problems))

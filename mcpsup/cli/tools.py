@@ -137,7 +137,7 @@ def _lacks_variables(path: str | None, tool: str) -> bool:
         config = load(path)
     except ConfigError:
         return True
-    naming = Naming(config.name_template, config.max_name_length)
+    naming = Naming.of(config)
     return any(one.problem for one in config.servers.values() if naming.could_expose(one, tool))
 
 
@@ -149,14 +149,14 @@ async def _mismatch(handle: InstanceClient, caller: Json) -> str | None:
 
 
 async def _call_alone(config: Config, request: Json) -> Json:
-    naming = Naming(config.name_template, config.max_name_length)
+    naming = Naming.of(config)
     needed = {
         name: attrs.evolve(one, standby=False)
         for name, one in config.servers.items()
         if naming.could_expose(one, request["tool"])
     }
     config = attrs.evolve(config, servers=needed or config.servers, is_one_shot=True)
-    patience = max((one.timeout for one in config.servers.values()), default=1)
+    patience = max((one.longest_timeout for one in config.servers.values()), default=1)
     async with open_supervisor(config, wait=False, on_event=_show_warning) as sup:
         return await tool_commands.call(
             sup, request, patience, lambda progress: _show_progress(attrs.asdict(progress))

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+import attrs
+
 from mcpsup.addresses import is_loopback, origin
-from mcpsup.config import conflicts, keys, values
+from mcpsup.config import conflicts, keys, tool_overrides, values
 from mcpsup.config.dialects.hosts import dig
 from mcpsup.config.files import Document, KeyPath, read_env_file, read_whole_text, user_path
 from mcpsup.config.keys import BadValue, Member
@@ -17,6 +19,7 @@ from mcpsup.config.model import (
     AuthConfig,
     Defaults,
     HealthConfig,
+    Overrides,
     Problem,
     RestartConfig,
     ServerConfig,
@@ -110,6 +113,9 @@ class EntryReader:
             is_lost = is_in_repeat and dig(document.data, path) is None
             if fold(path[-1]) in _RULES and (is_lost or path in document.repeated):
                 found.setdefault(path[:-1], []).append(path)
+        for path in document.repeated:
+            if "tooloverrides" in (steps := [fold(step) for step in path[:-1]]):
+                found.setdefault(path[: steps.index("tooloverrides")], []).append(path)
         return found
 
     def _layer(self, folder: Path, path: KeyPath, table: Any) -> _Layer:
@@ -120,7 +126,7 @@ class EntryReader:
 
         It has its filters too, for the process that a broken edit leaves running.
         """
-        for field in ("prefix", "start", "allow_tools", "deny_tools"):
+        for field in ("prefix", "start", "allow_tools", "deny_tools", "tool_overrides"):
             with contextlib.suppress(BadValue):
                 if (value := self._early(layers, field)) is not None:
                     settings[field] = value
@@ -178,6 +184,8 @@ class EntryReader:
             for folder, members in reversed(layers)
             if (found := [member for member in members if member.key.field == field])
         )
+        if field == "tool_overrides":
+            return functools.reduce(tool_overrides.merged, reversed([*given, {}]))
         return sum(given, ()) if field == "deny_tools" else next(given, None)
 
     def _build(self, path: KeyPath, layers: list[_Layer]) -> ServerConfig:
@@ -186,12 +194,14 @@ class EntryReader:
         merged = ("env", "headers", "restart", "health")
         settings: Settings = {key: {} for key in merged}
         denied: tuple[str, ...] = ()
+        overrides: Overrides = {}
         for folder, members in reversed(layers):
             left = [m for m in members if m.key.field in merged or m.key.field not in settings]
             variables = self.variables(from_file, folder)
             below = _located(self.read(left, variables), folder)
             used |= variables.used
             denied = below.pop("deny_tools", ()) + denied
+            overrides = tool_overrides.merged(below.pop("tool_overrides", {}), overrides)
             settings |= below | {key: below.get(key, {}) | settings[key] for key in merged}
         settings["deny_tools"] = tuple(dict.fromkeys(denied))
         self._settle_pair(path, settings, layers)
@@ -210,8 +220,10 @@ class EntryReader:
                     f"this is in seconds, and comes to over {usual / 3600:g} h. "
                     f'For milliseconds, write "{settings["timeout"]:.0f}ms".',
                 )
-            settings.setdefault("max_timeout", settings["timeout"])
+        _settle_overrides(path, settings, overrides)
         config = ServerConfig(name=path[-1], file=self._file, variables=used, **settings)
+        if "max_timeout" not in settings and config.longest_timeout > usual:
+            config = attrs.evolve(config, max_timeout=config.longest_timeout)
         conflicts.check(path, config)
         return config
 
@@ -286,6 +298,13 @@ def _settle_transport(path: KeyPath, settings: Settings) -> None:
     if by_scheme and kind not in ("", None, "ws"):
         raise BadValue((*path, "type"), 'a ws:// or wss:// URL needs the type "ws"')
     settings.update(type=kind or by_scheme, command=settings.get("command") if command else "")
+
+
+def _settle_overrides(path: KeyPath, settings: Settings, overrides: Overrides) -> None:
+    try:
+        settings.update(tool_overrides=overrides, tool_names=tool_overrides.new_names(overrides))
+    except ValueError as error:
+        raise BadValue((*path, "toolOverrides"), str(error), confines=True) from None
 
 
 def _settle_auth(path: KeyPath, settings: Settings) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from mcpsup.config import error_patterns, near_misses, tool_calls, values
+from mcpsup.config import error_patterns, near_misses, tool_calls, tool_overrides, values
 from mcpsup.config.files import KeyPath
 from mcpsup.config.values import Reader, choice, fold, whole
 from mcpsup.protocol import revisions
@@ -54,6 +54,7 @@ TOP: Final = (
     _key("defaults", _unread),
     _key("name_template", values.name_template),
     _key("max_name_length", whole(16)),
+    _key("name_collisions", choice("hash", "error")),
     _key("startup_wait", values.duration),
     _key("roots", values.words),
     _key("audit_log", _unread),
@@ -105,6 +106,7 @@ SERVER: Final = (
         values.separated_words,
         *("deniedTools", "disallowedTools", "blockedTools", "excludeTools", "disabledTools"),
     ),
+    _key("tool_overrides", tool_overrides.read),
     _key("prefix", values.text, "toolNamePrefix"),
     _key("expose_instructions", values.flag),
     _key("progressive", values.flag),

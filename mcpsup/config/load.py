@@ -18,6 +18,7 @@ from mcpsup.config.entries import EntryReader
 from mcpsup.config.files import Document, read_document, user_path
 from mcpsup.config.keys import BadValue, Member
 from mcpsup.config.model import AuditConfig, CacheConfig, Config, Defaults, ServerConfig
+from mcpsup.config.tool_overrides import with_arguments_of
 from mcpsup.config.values import fold
 from mcpsup.config.variables import as_data
 from mcpsup.errors import ConfigError
@@ -228,12 +229,17 @@ def _read(
 
 
 def _replacing(users: ServerConfig, projects: ServerConfig) -> ServerConfig:
-    """A project's entry replaces the user's, but not what that denies."""
+    """A project's entry replaces the user's, but not what that denies or fixes."""
     if users.problem and users.problem.confines:
         return users
     by_own_name = (one.removeprefix(f"{users.prefix}__") for one in users.deny_tools)
     inherited = users.deny_tools if users.prefix == projects.prefix else tuple(by_own_name)
-    return attrs.evolve(projects, deny_tools=tuple(dict.fromkeys(inherited + projects.deny_tools)))
+    return attrs.evolve(
+        projects,
+        deny_tools=tuple(dict.fromkeys(inherited + projects.deny_tools)),
+        tool_overrides=with_arguments_of(users.tool_overrides, projects.tool_overrides),
+        variables={**users.variables, **projects.variables},  # so that their values stay masked
+    )
 
 
 def _settle_objects(settings: dict[str, Any], document: Document) -> None:

@@ -23,6 +23,19 @@ class ToolCall(Struct, frozen=True):
         return f"ToolCall({self.tool!r})"  # the arguments may be passwords
 
 
+class ToolOverride(Struct, frozen=True):
+    """What the user has changed about one tool. None leaves a thing as it is."""
+
+    name: str | None = None
+    description: str | None = None
+    arguments: Mapping[str, Any] = {}  # fixed
+    timeout: float | None = None
+    read_only: bool | None = None
+
+
+Overrides = Mapping[str, ToolOverride]  # by the server's own name for the tool
+
+
 @attrs.frozen(kw_only=True)
 class RestartConfig:
     policy: Literal["always", "on-failure", "never"] = "always"
@@ -143,12 +156,30 @@ class ServerConfig:
     prefix: str = attrs.Factory(lambda self: self.name, takes_self=True)
     allow_tools: tuple[str, ...] | None = None
     deny_tools: tuple[str, ...] = ()
+    tool_overrides: Overrides = attrs.field(factory=dict, repr=False)
+    tool_names: Mapping[str, str] = attrs.field(factory=dict)  # not a key: see `tool_name`
     expose_instructions: bool = True
     progressive: bool = False
     always_load: tuple[str, ...] = ()
     resource_ttl: float = 0
     max_result_chars: int | None = None
     prompts_as_tools: bool | None = None
+
+    def tool_name(self, own: str) -> str:
+        """What a tool goes by under `toolOverrides`, before any prefix."""
+        return self.tool_names.get(own, own)
+
+    def own_tool_name(self, name: str) -> str:
+        """The server's own name for the tool that goes by this one."""
+        return next((own for own, new in self.tool_names.items() if new == name), name)
+
+    def fixed_arguments(self, own: str) -> Mapping[str, Any]:
+        return override.arguments if (override := self.tool_overrides.get(own)) else {}
+
+    @property
+    def longest_timeout(self) -> float:
+        """Of any of its tools."""
+        return max([self.timeout, *(one.timeout or 0 for one in self.tool_overrides.values())])
 
     @property
     def is_off(self) -> bool:
@@ -188,6 +219,7 @@ class ProjectFile:
     path: Path
     text: str = attrs.field(repr=False)
     trusted: bool
+    home: Path | None = None  # where its trust is recorded, if that is a host's own state folder
 
 
 @attrs.frozen
@@ -207,6 +239,7 @@ class Config:
     servers: Mapping[str, ServerConfig] = attrs.field(factory=dict)
     name_template: str = "{server}__{name}"
     max_name_length: int = 48
+    name_collisions: Literal["hash", "error"] = "hash"
     startup_wait: float = 8
     roots: tuple[str, ...] | None = None
     audit_log: AuditConfig | None = None
@@ -221,6 +254,7 @@ class Config:
     workspace: Path | None = None  # likewise: the project that another host's file is read for
     project_dir: Path | None = None  # only if it was discovered
     project_file: ProjectFile | None = None
+    home: Path | None = None  # a host's own state folder, if it was read for one
     files: tuple[Path, ...] = ()  # all whose change, or appearance, would change this
     variables: frozenset[str] = frozenset()  # all that it refers to, whether set or not
     read_at: float = attrs.field(factory=time.time, eq=False, repr=False)

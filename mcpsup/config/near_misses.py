@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Final
 
 from mcpsup.config.values import fold
+from mcpsup.protocol.codec import as_object
 
-# The settings that keep a tool from running, or keep a server apart.
-FIELDS: Final = ("allow_tools", "deny_tools", "disabled", "sandbox_enabled", "stateful")
+# The settings that keep a tool from running or fix its arguments, or keep a server apart.
+FIELDS: Final = "allow_tools deny_tools tool_overrides disabled sandbox_enabled stateful".split()
 
 _DENY: Final = "deny|denied|block|disallow|notallow|exclu|forbid|disabl|blacklist"
 _DENY_BESIDE_TOOL: Final = "hid|ban|ignor|filter|skip|omit|reject|remov|restrict"
@@ -25,6 +26,7 @@ _SPELLINGS: Final = {
     **dict.fromkeys(["enabled", "isenabled", "active", "isactive"], "enabled"),
     **dict.fromkeys(["sandboxenabled", "sandbox", "sandboxed"], "sandboxEnabled"),
     "stateful": "stateful",
+    **dict.fromkeys(["tooloverrides", "overridetools", "overrides"], "toolOverrides"),
     **{f"{verb}tools": "denyTools" for verb in "deny denied blocked exclude disabled".split()},
     **dict.fromkeys(["disallowtools", "disallowedtools"], "denyTools"),
     **{f"{verb}tools": "allowTools" for verb in "allow allowed include enabled".split()},
@@ -108,6 +110,9 @@ def _confines(meant: str, value: Any) -> bool:
             is_name = isinstance(value, str) and value != "*" and " " not in value
             is_table = isinstance(value, Mapping) and any(one is True for one in value.values())
             return is_name or is_table or (isinstance(value, list | tuple) and "*" not in value)
+        case "toolOverrides":
+            overrides = as_object(value).values()
+            return any("arg" in str(key).lower() for one in overrides for key in as_object(one))
         case "denyTools" | "roots":
             return bool(value) and isinstance(value, str | list | tuple | Mapping)
     # "disabled": ["wipe"] and "sandbox": {…} confine too.

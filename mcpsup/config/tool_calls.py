@@ -18,13 +18,17 @@ def read_one(value: Any) -> ToolCall:
         raise ValueError('expected a name, or {"tool": "NAME", "arguments": {...}}')
     if stray := table.keys() - {"tool", "arguments"}:
         raise ValueError(f'expected only "tool" and "arguments", not {quoted(str(stray.pop()))}')
-    if not isinstance(arguments := table.get("arguments"), Mapping | None):
+    return ToolCall(values.word(table["tool"]), read_arguments(table.get("arguments")))
+
+
+def read_arguments(arguments: Any) -> dict[str, Any]:
+    if not isinstance(arguments, Mapping | None):
         raise ValueError('"arguments" must be an object')
     try:
         text = json.dumps(dict(arguments or {}), allow_nan=False, default=to_builtins)
     except (TypeError, ValueError, RecursionError):  # whose text may quote a value
         raise ValueError('"arguments" must hold only what JSON can') from None
-    return ToolCall(values.word(table["tool"]), json.loads(text))
+    return dict(json.loads(text))
 
 
 def read_list(value: Any) -> tuple[ToolCall, ...]:

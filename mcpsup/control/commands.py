@@ -170,7 +170,7 @@ class Commands(Struct, frozen=True):
             if request["command"] == "tools":
                 return await tool_commands.tools(sup, request["query"])
             patience = max(
-                (one.timeout for one in self.gateway.servers.configs.values()), default=1
+                (one.longest_timeout for one in self.gateway.servers.configs.values()), default=1
             )
             return await tool_commands.call(
                 sup, request, patience, lambda one: channel.send({"item": attrs.asdict(one)})

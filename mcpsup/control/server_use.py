@@ -5,6 +5,7 @@ from typing import Final
 
 import trio
 
+from mcpsup.catalog import overrides
 from mcpsup.control.server_views import is_read_only
 from mcpsup.control.sockets import Channel
 from mcpsup.errors import CallFailed, ConfigError, NotFound, ServerError
@@ -28,13 +29,13 @@ async def use(gateway: Gateway, request: Json, channel: Channel) -> Json:
     `confirmed`, a tool that is not read-only is not called, and the result is `unconfirmed`.
     """
     server, method, target = request["server"], request["method"], request["target"]
-    gateway.servers.actor(server)  # which raises for an unknown one
+    config = gateway.servers.config_of(server)  # which raises for an unknown one
     if method not in _METHODS:
         raise ConfigError(f"the console does not send {quoted(method)}")
     hints = None
     if method == "tools/call" and not request["confirmed"]:
-        tool = gateway.catalog.lists(server)[TOOLS].get(target, {})
-        if not is_read_only(tool):
+        tool = gateway.catalog.lists(server)[TOOLS].get(target)
+        if tool is None or not is_read_only(tool := overrides.shown(config, tool)):
             return {"unconfirmed": True}
         hints = tool["annotations"]  # a lazy server may turn out to list other ones
     params = {"name": target, "arguments": request["arguments"]}

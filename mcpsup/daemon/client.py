@@ -42,7 +42,7 @@ def as_one_server(config: Config) -> Config:
     daemon = ServerConfig(
         name=NAME,
         prefix="",
-        timeout=max(one.timeout for one in servers) + _SLACK,
+        timeout=max(one.longest_timeout for one in servers) + _SLACK,
         max_timeout=max(one.max_timeout for one in servers) + _SLACK,
         connect_timeout=config.startup_wait + 60,
         max_concurrency=10_000,

@@ -74,7 +74,7 @@ def with_limits(
     host: Host, entry: Json, written: Mapping[str, Json], servers: Iterable[ServerConfig]
 ) -> Json:
     """The entry, set to wait as long as the host did for any of these. No limit is lowered."""
-    longest = math.ceil(max(_LONGEST_CALL, *(one.timeout + _MARGIN for one in servers)))
+    longest = math.ceil(max(_LONGEST_CALL, *(one.longest_timeout + _MARGIN for one in servers)))
     if host.name == "codex":
         wait = max(map(_codex_wait, written.values()))
         entry = _with_startup_wait(entry, wait) if wait > Config().startup_wait else entry

@@ -261,7 +261,7 @@ def _essence(entry: Any) -> Json:
 
 def _limits(entry: Json) -> Json:
     """The settings that filter tools or switch the server off."""
-    confining = ("allow_tools", "deny_tools", "disabled", "sandbox_enabled")
+    confining = ("allow_tools", "deny_tools", "tool_overrides", "disabled", "sandbox_enabled")
     spellings = {
         fold(one) for key in keys.SERVER if key.field in confining for one in key.spellings
     }

@@ -44,11 +44,14 @@ def listed(catalog: Catalog, server: str | None, among: Container[str] | None) -
             if not apps.is_visible(entry.item, "app"):
                 continue
             if server is not None or entry.exposed == entry.own:
-                is_added = catalog.is_deferred(entry)
+                is_renamed = entry.item["name"] != entry.own
+                is_free = offered.config.own_tool_name(entry.own) == entry.own
+                is_added = is_free and (is_renamed or catalog.is_deferred(entry))
             else:
                 is_added = isinstance(find(catalog, entry.own, among), Entry)
             if is_added:
-                yield attrs.evolve(entry, exposed=entry.own, item=apps.for_pages_only(entry.item))
+                item = apps.for_pages_only({**entry.item, "name": entry.own})
+                yield attrs.evolve(entry, exposed=entry.own, item=item)
 
 
 def _refusal(name: str, why: str) -> NotFound:

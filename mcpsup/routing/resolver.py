@@ -7,12 +7,12 @@ from typing import Final
 import trio
 from msgspec import Struct
 
-from mcpsup.catalog import apps
+from mcpsup.catalog import apps, overrides
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.errors import Error, NotFound
 from mcpsup.observe.states import AVAILABLE, State
 from mcpsup.protocol.revisions import RESOURCES, TEMPLATES, TOOLS, Kind
-from mcpsup.routing import bare_names
+from mcpsup.routing import bare_names, overridden_calls
 from mcpsup.routing.owner_index import OwnerIndex
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.list_refresher import Refresh
@@ -51,8 +51,11 @@ class Resolver:
 
     def find(self, request: CallRequest) -> Entry | None:
         server, kind, target = request.server, request.kind, request.target
-        if server is not None and not self._reaches(request, server):
-            return None
+        if server is not None:
+            if not self._reaches(request, server):
+                return None
+            if kind is TOOLS and (config := self._table.configs[server]).tool_names:
+                return overridden_calls.find(self._table.catalog, config, request)
         if kind and (
             found := self._table.catalog.find(kind, target, server, request.client.servers)
         ):
@@ -125,6 +128,7 @@ class Resolver:
         """A host in front of one server may use a name that is not listed, as it could directly."""
         config = self._table.configs[server]
         is_confined = config.deny_tools or config.allow_tools is not None or config.progressive
+        is_confined = is_confined or overrides.confine(config)
         is_own = request.client.endpoint == server and self._reaches(request, server)
         return is_own and not (is_confined and request.kind is TOOLS)
 
@@ -175,7 +179,7 @@ class Resolver:
         )
         entries = catalog.entries(kind, request.server) if is_helped else []
         names = (
-            entry.own if request.server else entry.exposed
+            entry.item[kind.key] if request.server else entry.exposed
             for entry in self._table.as_listed(kind, entries, request.era, request.client)
             if request.client.sees(entry.server) and not apps.is_app_only(entry.item)
         )

@@ -12,7 +12,7 @@ from mcpsup.observe.events import CallEnded, CallStarted
 from mcpsup.observe.streams import Broadcast
 from mcpsup.protocol import methods
 from mcpsup.protocol.codec import Json, as_scalar, plain
-from mcpsup.routing import middleware
+from mcpsup.routing import middleware, overridden_calls
 from mcpsup.routing.actor_notifier import ActorNotifier
 from mcpsup.routing.resolver import Resolver
 from mcpsup.routing.unrouted_calls import UnroutedCalls
@@ -158,6 +158,8 @@ class Router:
         actor, params = self._table.actors[entry.server], request.params
         if (kind := request.kind) is not None and entry.own != request.target:
             params = methods.with_subject(request.method, params, kind, entry.own)
+        if (config := self._table.configs[entry.server]).tool_overrides:
+            request, params = overridden_calls.apply(config, entry, request, params)
         route = Route(entry.server, entry.own, params)
         for step in self._before.get(request.method, ()):
             if isinstance(passed := step.before(request, route), dict):

@@ -81,9 +81,14 @@ class View:
         error = ServerError(translate.CALL_FAILED, "mcpsup is shutting down; nothing was run")
         return translate.error(id, error, revision)
 
+    def entry(self, name: str) -> Entry | None:
+        """The tool that its clients know by this name."""
+        if config := self.gateway.servers.configs.get(self.server or ""):
+            name = config.own_tool_name(name)
+        return self.gateway.catalog.find(TOOLS, name, self.server)
+
     def tool(self, name: str) -> Json | None:
-        entry = self.gateway.catalog.find(TOOLS, name, self.server)
-        return entry.item if entry else None
+        return entry.item if (entry := self.entry(name)) else None
 
     def progressive_servers(self) -> list[str]:
         configs = self.gateway.servers.configs.values()

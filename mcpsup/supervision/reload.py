@@ -10,6 +10,7 @@ from mcpsup.catalog.patterns import matches
 from mcpsup.config.files import user_path
 from mcpsup.config.load import load_entry
 from mcpsup.config.model import Config, ServerConfig
+from mcpsup.config.tool_overrides import with_arguments_of
 from mcpsup.config.trust_store import PROJECT_FILE
 from mcpsup.observe.events import ConfigReloaded
 from mcpsup.transports.base import Failure
@@ -83,19 +84,24 @@ def _under_defaults(added: ServerConfig, config: Config) -> ServerConfig:
     plain, _ = load_entry(config, added.name, {"command": "any"}, expand=False)
     if plain.problem and plain.problem.confines:
         return plain
-    own_allow = added.allow_tools is not None
-    return _with_filters_of(attrs.evolve(plain, allow_tools=None) if own_allow else plain, added)
+    rules = attrs.evolve(
+        plain,
+        allow_tools=plain.allow_tools if added.allow_tools is None else None,
+        tool_overrides=with_arguments_of(added.tool_overrides, plain.tool_overrides),
+    )
+    return _with_filters_of(rules, added)
 
 
 def _with_filters_of(new: ServerConfig, old: ServerConfig) -> ServerConfig:
-    """`old`, but with no tool that either of the two forbids."""
+    """`old`, but with no tool that either of the two forbids, and the arguments that they fix."""
     mine, theirs = old.allow_tools, new.allow_tools
     allowed = theirs if mine is None else mine
     if mine is not None and theirs is not None:
         in_both = (one for one in mine + theirs if matches(mine, one) and matches(theirs, one))
         allowed = tuple(dict.fromkeys(in_both))
     denied = tuple(dict.fromkeys(old.deny_tools + new.deny_tools))
-    return attrs.evolve(old, allow_tools=allowed, deny_tools=denied)
+    overrides = with_arguments_of(new.tool_overrides, old.tool_overrides)
+    return attrs.evolve(old, allow_tools=allowed, deny_tools=denied, tool_overrides=overrides)
 
 
 def _has_lost_trust(server: ServerConfig, config: Config) -> bool:

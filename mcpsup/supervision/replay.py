@@ -13,7 +13,7 @@ def is_repeatable(config: ServerConfig, method: str, entry: Entry) -> bool:
         return False
     if rule == "safe":
         return config.replay != "never"
-    if matches(config.replay_tools, entry.own, entry.exposed):
+    if matches(config.replay_tools, entry.own, config.tool_name(entry.own), entry.exposed):
         return True
     hints = entry.item.get("annotations", {})
     if config.replay == "idempotent" and hints.get("idempotentHint"):

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec import Struct
 
-from mcpsup.catalog import filters
+from mcpsup.catalog import filters, overrides
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.patterns import matches
 from mcpsup.catalog.server_catalog import Entry
@@ -77,6 +77,9 @@ class SendRules(Struct, frozen=True):
         tools = {**self.listed_tools(config.name), tool: {}}
         return tool in filters.filtered(config, self._catalog.naming, tools)[0]
 
+    def fixed_arguments(self, config: ServerConfig, tool: str) -> Mapping[str, object]:
+        return self._configs.get(config.name, config).fixed_arguments(tool)
+
     def listed_tools(self, server: str) -> dict[str, Json]:
         """Before any filter."""
         return self._catalog.lists(server)[TOOLS] if server in self._configs else {}
@@ -93,13 +96,15 @@ class SendRules(Struct, frozen=True):
             return None
         approved = call.request.approved_hints
         is_filtered = config.deny_tools or config.allow_tools is not None
-        if not (is_filtered or call.deliveries or approved is not None):
+        if not (is_filtered or call.deliveries or approved is not None or config.tool_overrides):
             return None
         if call.request.kind is not TOOLS or call.task is not None:
             return None
         entry = self._catalog.find(TOOLS, name := call.route.name, config.name)
         if entry is None and is_filtered:
             return f"the tool {quoted(name)} is no longer allowed."
+        if not overrides.has_fixed_arguments(config, name, call.route.params):
+            return f"the fixed arguments of {quoted(name)} changed while it waited. Call it again."
         if call.deliveries and not self.is_repeatable(call):
             return f"the tool {quoted(name)} is no longer safe to repeat."
         if approved not in (None, entry and entry.item.get("annotations", {})):

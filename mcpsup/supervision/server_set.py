@@ -167,7 +167,7 @@ class ServerSet:
             self._context.cache.config = new.resource_cache
             for server in self._table.actors:
                 self._context.cache.forget(server)
-        if (naming := Naming(new.name_template, new.max_name_length)) == self._table.catalog.naming:
+        if (naming := Naming.of(new)) == self._table.catalog.naming:
             return []
         self._table.rename(naming)
         for actor in self._table.actors.values():  # filters match exposed names too

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import attrs
+
+from mcpsup.catalog import overrides
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.names import Naming
 from mcpsup.catalog.server_catalog import Entry
@@ -13,7 +16,7 @@ from mcpsup.observe.events import CatalogChanged, Event, Warned
 from mcpsup.observe.states import AT_REST
 from mcpsup.observe.status import ServerStatus
 from mcpsup.protocol.codec import Json
-from mcpsup.protocol.revisions import KINDS, Era, Kind
+from mcpsup.protocol.revisions import KINDS, TOOLS, Era, Kind
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.first_starts import Startup
@@ -31,7 +34,7 @@ class ServerTable:
         self.actors: dict[str, Actor] = {}
         self.startup = Startup(config.startup_wait, emit)
         self.catalog = Catalog(
-            Naming(config.name_template, config.max_name_length),
+            Naming.of(config),
             lambda server, message: emit(Warned(server=server, message=message)),
             lambda server: self.startup.is_awaited(self.actors[server]),
         )
@@ -80,7 +83,11 @@ class ServerTable:
         def shown(entry: Entry) -> Entry | None:
             if (lists := self._lists_per_copy.get(entry.server)) is None:
                 return entry
-            return lists.shown(kind, entry, client, self._copy_for(entry.server, era))
+            listed = lists.shown(kind, entry, client, self._copy_for(entry.server, era))
+            if listed is None or listed is entry or kind is not TOOLS:
+                return listed
+            config = self.configs[entry.server]  # a copy's own list is as its server gave it
+            return attrs.evolve(entry, item=overrides.shown(config, listed.item))
 
         return list(filter(None, map(shown, entries))) if self._lists_per_copy else entries
 

@@ -115,9 +115,10 @@ class _Secrets:
 
     def add_calls(self, config: ServerConfig) -> None:
         """A variable that was put into the arguments of a call is a secret, whatever its name."""
-        for call in filter(None, [*config.after_start, config.health.tool]):
-            self._add_json("", dict(call.arguments), given=False, depth=0)
-            written = json.dumps(dict(call.arguments))
+        calls = [call.arguments for call in [*config.after_start, config.health.tool] if call]
+        for arguments in [*calls, *(one.arguments for one in config.tool_overrides.values())]:
+            self._add_json("", dict(arguments), given=False, depth=0)
+            written = json.dumps(dict(arguments))
             for name, value in config.variables.items():
                 is_plain = passes_by_default(name) or _is_path(name, value)
                 if not is_plain and json.dumps(value)[1:-1] in written:

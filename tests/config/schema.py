@@ -7,7 +7,7 @@ import json
 import re
 from pathlib import Path
 
-from mcpsup.config import error_patterns, keys, tool_calls, values
+from mcpsup.config import error_patterns, keys, tool_calls, tool_overrides, values
 
 ROOT = Path(__file__).parents[2]
 PATH = ROOT / "configs/mcpsup.schema.json"
@@ -55,6 +55,21 @@ BY_READER = {
     values.duration: DURATION,
     values.positive_duration: DURATION | {"exclusiveMinimum": 0},
     values.size: SIZE | {"exclusiveMinimum": 0},
+}
+BY_READER[tool_overrides.read] = {
+    "type": "object",
+    "additionalProperties": {
+        "type": "object",
+        "properties": {
+            "name": TEXT,
+            "description": TEXT,
+            "arguments": {"type": "object"},
+            "timeout": BY_READER[values.positive_duration],
+            "readOnly": FLAG,
+        },
+        "patternProperties": {"_": {}},
+        "additionalProperties": False,
+    },
 }
 
 

@@ -77,6 +77,11 @@ class ProcessSetup:
         self._roots_due: list[float] = []  # for each wait for the roots that is open
 
     @property
+    def listed_tools(self) -> dict[str, Json]:
+        """As this process last listed them."""
+        return self._parent.listed_tools()
+
+    @property
     def is_current(self) -> bool:
         return self._version == self._log.version
 
@@ -328,6 +333,8 @@ class ProcessSetup:
             if (call := self._next()) is None or call.arguments is None:
                 break
             arguments = Raw(call.arguments)
+            if fixed := self._rules.fixed_arguments(self.config, call.tool):  # as they are by now
+                arguments = Raw(codec.encode({**codec.open_members(arguments), **fixed}))
             try:
                 setup_calls.check(call.tool, arguments, await self._make(call, arguments))
             except SetupCallFailed as error:

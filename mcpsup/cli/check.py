@@ -9,38 +9,71 @@ from typing import Any, Final
 import attrs
 import click
 
-from mcpsup.cli.config_options import config_options, load
+from mcpsup.addresses import is_url
+from mcpsup.cli.config_options import complete_configured, config_options, load
 from mcpsup.cli.runner import BAD_USAGE, FAILED, json_option, run, say, say_json
+from mcpsup.cli.typed_server import ServerCommand, TypedServer, server_options
 from mcpsup.config.model import Config
+from mcpsup.config.selection import selected
+from mcpsup.errors import ConfigError
 from mcpsup.library import server_check
 from mcpsup.library.server_check import Report
 from mcpsup.library.values import Prompt, Tool
 from mcpsup.observe.states import State
-from mcpsup.text import count, printable, seconds, shorten, summary
+from mcpsup.text import count, printable, quoted, seconds, shorten, suggestion, summary
 
 _COLOURS: Final = {"ok": "green", "failed": "red", "disabled": "yellow", "untrusted": "yellow"}
 _LABEL_WIDTH: Final = 14
 
 
-@click.command()
+@click.command(cls=ServerCommand)
 @config_options
+@server_options
 @json_option
-def check(path: str | None, dialect: str | None, as_json: bool) -> None:
-    """Start every server once, and report what it offers or why it fails."""
+@click.argument(
+    "servers",
+    nargs=-1,
+    metavar="[SERVER... | -- COMMAND... | URL]",
+    shell_complete=complete_configured,
+)
+def check(
+    path: str | None,
+    dialect: str | None,
+    as_json: bool,
+    servers: Sequence[str],
+    command: Sequence[str],
+    **given: Any,
+) -> None:
+    """Start servers once, and report what each offers or why it fails.
+
+    It checks every server of the config, or those named. A command or a URL needs no config, and
+    runs as under `wrap`.
+
+    Example: mcpsup check -- uvx mcp-server-time
+    """
+    if not command and any(map(is_url, servers)):
+        servers, command = (), servers
+    if command and (servers or path or dialect):
+        raise click.UsageError("a command or a URL is checked alone, without a config or names")
+    if not command and any(given.values()):
+        raise click.UsageError("--set, --env, --header and --transport need a command or a URL")
+    typed = TypedServer(command, **given) if command else None
 
     async def main() -> int:
-        config = load(path, dialect)
+        if typed:
+            config = attrs.evolve(typed.alone(), name_template="{name}")
+        else:
+            config = _named(load(path, dialect), servers)
         problems = [one.problem for one in config.servers.values() if one.problem]
         invalid = [problem.message for problem in problems if problem.invalid]
         for message in invalid:
             say(f"error: {message}", err=True)
         for warning in config.warnings:
             say(f"warning: {warning}", err=True)
-        with _progress(config) as on_done:
-            reports = await server_check.check(config, on_done)
+        reports = await check_with_progress(config)
         if as_json:
-            servers = {name: _as_json(report) for name, report in reports.items()}
-            say_json({"servers": servers, "warnings": config.warnings})
+            by_name = {name: _as_json(report) for name, report in reports.items()}
+            say_json({"servers": by_name, "warnings": config.warnings})
         else:
             _print(reports)
         if invalid:
@@ -49,6 +82,21 @@ def check(path: str | None, dialect: str | None, as_json: bool) -> None:
         return 0 if is_well else FAILED
 
     run(main)
+
+
+def _named(config: Config, names: Sequence[str]) -> Config:
+    for name in names:
+        if name not in config.servers:
+            advice = suggestion(name, config.servers) or " To check a command, put -- before it."
+            raise ConfigError(
+                f"{config.path or 'the config'} has no server {quoted(name)}.{advice}"
+            )
+    return selected(config, names)
+
+
+async def check_with_progress(config: Config) -> dict[str, Report]:
+    with _progress(config) as on_done:
+        return await server_check.check(config, on_done)
 
 
 @contextlib.contextmanager
@@ -71,13 +119,17 @@ def _progress(config: Config) -> Iterator[Callable[[str, State], None]]:
         yield on_done
 
 
+def print_report(name: str, report: Report) -> None:
+    verdict = click.style(report.verdict, fg=_COLOURS[report.verdict])
+    click.echo(f"\n{click.style(printable(name), bold=True)}: {verdict}")
+    for label, lines in _rows(report):
+        for number, line in enumerate(filter(None, lines)):
+            say(f"  {'' if number else label:{_LABEL_WIDTH}}{printable(line)}")
+
+
 def _print(reports: dict[str, Report]) -> None:
     for name, report in reports.items():
-        verdict = click.style(report.verdict, fg=_COLOURS[report.verdict])
-        click.echo(f"\n{click.style(printable(name), bold=True)}: {verdict}")
-        for label, lines in _rows(report):
-            for number, line in enumerate(filter(None, lines)):
-                say(f"  {'' if number else label:{_LABEL_WIDTH}}{printable(line)}")
+        print_report(name, report)
     verdicts = [report.verdict for report in reports.values()]
     tally = [f"{verdicts.count(verdict)} {verdict}" for verdict in _COLOURS if verdict in verdicts]
     total = count(len(reports), "server")

@@ -60,5 +60,14 @@ def load(path: str | None, dialect: str | None = None) -> Config:
     return config
 
 
+def complete_configured(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    """Complete the names that are in the config, whatever is running."""
+    try:
+        names = load(context.params.get("path"), context.params.get("dialect")).servers
+    except ConfigError:
+        return []
+    return [name for name in names if name.startswith(typed) and name.isprintable()]
+
+
 def is_discoverable() -> bool:
     return os.path.lexists(user_file()) or os.path.lexists(PROJECT_FILE)

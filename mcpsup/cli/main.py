@@ -10,25 +10,34 @@ import click
 from mcpsup.cli.start_up import collect_only_young
 from mcpsup.version import __version__
 
-# Each module is imported only for its own commands, so that a sidecar starts quickly and small.
-_MODULES: Final = {
-    "serve": "serve wrap",
-    "connect": "connect daemon",
-    "check": "check",
-    "tools": "tools call",
-    "status": "status top",
-    "control": "logs start stop restart reload shutdown",
-    "trace": "trace",
-    "ui": "ui",
-    "importing": "import",
-    "trust": "trust",
-    "login": "login logout",
-    "chaos": "chaos",
-    "replay": "replay",
-    "demo": "demo",
-    "completion": "completion",
+# The sections of `--help`, and in each the commands by module. A module is imported only for its
+# own commands, so that a sidecar starts quickly and small.
+_SECTIONS: Final = {
+    "Set up servers": {
+        "add": "add remove",
+        "importing": "import",
+        "check": "check",
+        "trust": "trust",
+        "login": "login logout",
+    },
+    "Serve them to a host": {"serve": "serve wrap", "connect": "connect daemon"},
+    "Use their tools": {"tools": "tools call"},
+    "Watch a running mcpsup": {
+        "status": "status top",
+        "control": "logs",
+        "trace": "trace",
+        "ui": "ui",
+    },
+    "Control it": {"control": "start stop restart reload shutdown"},
+    "Test": {"chaos": "chaos", "replay": "replay", "demo": "demo"},
+    "Shell": {"completion": "completion"},
 }
-_COMMANDS: Final = {name: module for module, names in _MODULES.items() for name in names.split()}
+_COMMANDS: Final = {
+    name: module
+    for section in _SECTIONS.values()
+    for module, names in section.items()
+    for name in names.split()
+}
 
 
 class _Group(click.Group):
@@ -44,6 +53,17 @@ class _Group(click.Group):
         return next(
             one for one in members if isinstance(one, click.Command) and one.name == cmd_name
         )
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        widest = max(map(len, _COMMANDS))
+        for title, section in _SECTIONS.items():
+            rows = [
+                (name.ljust(widest), command.get_short_help_str(formatter.width - widest - 6))
+                for name in " ".join(section.values()).split()
+                if (command := self.get_command(ctx, name)) and not command.hidden
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
 
 @click.group(

@@ -1,15 +1,12 @@
 """The `serve` and `wrap` commands, which run the sidecar."""
 
-import json
 from collections.abc import Callable, Sequence
-from pathlib import PurePath
 from typing import Any, Final, Literal
 
-import attrs
 import click
 import trio
 
-from mcpsup.addresses import host_and_port, is_url, name_for, origin
+from mcpsup.addresses import host_and_port, origin
 from mcpsup.cli.config_options import (
     config_options,
     load,
@@ -20,13 +17,11 @@ from mcpsup.cli.config_options import (
 from mcpsup.cli.failed_start import ServiceCommand
 from mcpsup.cli.log import log_options, logged
 from mcpsup.cli.runner import options, run
+from mcpsup.cli.typed_server import TypedServer, set_option
 from mcpsup.config.discovery import reread
-from mcpsup.config.load import load_config
 from mcpsup.config.model import Config
 from mcpsup.config.selection import selected
-from mcpsup.config.values import duration, fold
-from mcpsup.config.variables import literal
-from mcpsup.errors import ConfigError
+from mcpsup.config.values import duration
 from mcpsup.observe.events import Level
 
 
@@ -51,7 +46,6 @@ def _glob(text: str) -> str:
     return text
 
 
-_TOP_LEVEL: Final = ("startupwait", "roots", "auditlog", "resourcecache", "savedcatalog")
 _serving_options: Final = options(
     click.option(
         "--listen",
@@ -107,13 +101,7 @@ def serve(
 
 
 @click.command(cls=ServiceCommand, context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--set",
-    "settings",
-    metavar="KEY=VALUE",
-    multiple=True,
-    help="A per-server setting, such as timeout=30s or restart.policy=never.",
-)
+@set_option
 @click.option(
     "--watch",
     type=_glob,
@@ -130,51 +118,8 @@ def wrap(
 
     Example: mcpsup wrap -- npx -y @modelcontextprotocol/server-memory
     """
-    if is_url(command[0]) and command[1:]:
-        raise click.UsageError("a URL takes no arguments. Put options before it.")
-    name = name_for(command[0]) if is_url(command[0]) else PurePath(command[0]).name or "server"
-    _serve(lambda: _wrap_config(name, command, settings, watch), name, **given)
-
-
-def _wrap_config(
-    name: str, command: Sequence[str], settings: Sequence[str], watch: Sequence[str] = ()
-) -> Config:
-    first, *rest = map(literal, command)  # the shell has done its expanding already
-    entry: dict[str, Any] = {"url": first} if is_url(first) else {"command": first, "args": rest}
-    top: dict[str, Any] = {"mcpServers": {name: entry}, "defaults": {"inheritEnv": True}}
-    for setting in settings:
-        key, equals, value = setting.partition("=")
-        if not equals or not key:
-            raise ConfigError("--set takes KEY=VALUE, such as --set timeout=30s")
-        outer, dot, inner = key.partition(".")
-        table = top if fold(outer) in _TOP_LEVEL else entry
-        if not dot:
-            table[key] = _parse(value)
-        elif isinstance(table.setdefault(outer, {}), dict):
-            table[outer][inner] = value
-        else:
-            raise ConfigError(f"--set gives {outer} both as a whole and in parts")
-    if watch:
-        earlier = entry.get("watch", [])
-        entry["watch"] = [
-            *(earlier if isinstance(earlier, list) else [earlier]),
-            *map(literal, watch),
-        ]
-    # Its names are its own here, so there is no length to keep to.
-    config = load_config({**top, "maxNameLength": 10_000})
-    if problem := config.servers[name].problem:
-        raise ConfigError("\n".join([problem.message, *config.warnings]))
-    if "startupwait" not in map(fold, top):  # the host has no other server to go on with
-        return attrs.evolve(config, startup_wait=config.servers[name].connect_timeout)
-    return config
-
-
-def _parse(value: str) -> Any:
-    """Read a setting's value: a list or an object as JSON, and anything else as text."""
-    try:
-        return json.loads(value) if value.startswith(("[", "{")) else value
-    except (ValueError, RecursionError):
-        raise ConfigError('--set: a list must be JSON, such as \'["read_*", "search"]\'') from None
+    server = TypedServer(command, settings, watch=watch)
+    _serve(server.alone, server.own_name, **given)
 
 
 def _serve(

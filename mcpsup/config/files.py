@@ -91,6 +91,10 @@ def user_path(written: str | os.PathLike[str]) -> Path:
 
 def read_text(path: Path) -> str:
     """The file's text with plain line ends, be it UTF-8, UTF-16 or UTF-32."""
+    return decoded(path, read_bytes(path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_SIZE + 1)
@@ -98,6 +102,10 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
     if len(data) > MAX_FILE_SIZE:
         raise ConfigError(f"{path}: is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
+    return data
+
+
+def decoded(path: Path, data: bytes) -> str:
     try:
         return re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
@@ -116,7 +124,7 @@ def read_document(path: Path) -> Document:
     text = read_text(path)
     # JSON that has been cut short does not parse.
     return parse_document(
-        path, read_whole_text(path) if _is_toml(path, text) and path.is_file() else text
+        path, read_whole_text(path) if is_toml(path, text) and path.is_file() else text
     )
 
 
@@ -126,7 +134,7 @@ def parse_document(path: Path, text: str) -> Document:
     if text.startswith("```"):
         raise _syntax_error(path, 1, 1, "this is a Markdown code fence. Delete the ``` lines.")
     try:
-        return (_read_toml if _is_toml(path, text) else _read_json)(path, text)
+        return (_read_toml if is_toml(path, text) else _read_json)(path, text)
     except ConfigError:
         is_named_so = path.suffix.lower() in (".yaml", ".yml") and not text.lstrip().startswith("{")
         if not ((found := _YAML_START.match(text)) or is_named_so):
@@ -137,7 +145,7 @@ def parse_document(path: Path, text: str) -> Document:
         ) from None
 
 
-def _is_toml(path: Path, text: str) -> bool:
+def is_toml(path: Path, text: str) -> bool:
     looks_so = re.match(r"\s*[\[#\w]", text) and not path.suffix.lower().startswith(".json")
     return path.suffix.lower() == ".toml" or bool(looks_so)
 

@@ -103,6 +103,20 @@ def names_in(value: Any) -> Iterator[str]:
             yield from (name, *names_in(found["default"]))
 
 
+def pieces(text: str) -> Iterator[tuple[str, str]]:
+    """Each stretch of plain text, unescaped, with the reference that follows it, if any."""
+    plain, done = [], 0
+    for found in _REFERENCE.finditer(text):
+        plain.append(text[done : found.start()])
+        done = found.end()
+        if found[0] == "$${":
+            plain.append("${")
+        else:
+            yield "".join(plain), found[0]
+            plain = []
+    yield "".join([*plain, text[done:]]), ""
+
+
 def literal(text: str) -> str:
     """`text`, written so that expanding it changes nothing."""
     return text.replace("${", "$${")

@@ -1,4 +1,4 @@
-"""Each host's way of referring to variables and files, rewritten as ours."""
+"""Each host's way of referring to variables and files, rewritten as ours, and back."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from mcpsup.config.dialects.hosts import Syntax
-from mcpsup.config.variables import literal
+from mcpsup.config.variables import literal, pieces
 
 _NAME: Final = r"[A-Za-z_][A-Za-z0-9_]*+"
 _PLUGIN_ROOT: Final = re.compile(r"(?<!\$)\$\{CLAUDE_PLUGIN_ROOT\}")
@@ -19,6 +19,7 @@ _PATTERNS: Final = {
     "shell": re.compile(rf"\$(?:({_NAME})|\{{({_NAME}(?::-[^{{}}]*+)?)\}})"),
     "braces": re.compile(rf"\{{(env:{_NAME}|file:[^{{}}]*+)\}}"),
 }
+_VARIABLE: Final = {"editor": "${env:%s}", "shell": "${%s}", "braces": "{env:%s}"}
 
 
 def rewritten(value: Any, syntax: Syntax, workspace: Path) -> Any:
@@ -37,6 +38,34 @@ def rewritten(value: Any, syntax: Syntax, workspace: Path) -> Any:
         parts += [literal(value[done : found.start()]), _ours(name, syntax, workspace)]
         done = found.end()
     return "".join([*parts, literal(value[done:])])
+
+
+def in_syntax(value: Any, syntax: Syntax) -> Any:
+    """The reverse of `rewritten`. Raises ValueError for what that syntax cannot say."""
+    if isinstance(value, list):
+        return [in_syntax(one, syntax) for one in value]
+    if isinstance(value, Mapping):
+        return {key: in_syntax(one, syntax) for key, one in value.items()}
+    if syntax == "native" or not isinstance(value, str):
+        return value
+    parts = []
+    for plain, reference in pieces(value):
+        if syntax != "none" and _PATTERNS[syntax].search(plain):
+            raise ValueError("it would take a part of this text for a reference")
+        parts += [plain, reference and _theirs(reference, syntax)]
+    return "".join(parts)
+
+
+def _theirs(reference: str, syntax: Syntax) -> str:
+    if syntax == "none":
+        raise ValueError("it has no ${…} references")
+    if _PATTERNS[syntax].fullmatch(reference):
+        return reference
+    if found := re.fullmatch(rf"\$\{{(?:env:)?({_NAME})\}}", reference):
+        return _VARIABLE[syntax] % found[1]
+    if _PATTERNS[syntax].fullmatch(reference[1:]):
+        return reference[1:]
+    raise ValueError("it has no such kind of reference")
 
 
 def with_plugin_root(value: Any, folder: Path) -> Any:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Concatenate, Final, Self
@@ -69,6 +69,12 @@ def _on_this_loop(callback: Callable[..., Any]) -> Callable[..., Awaitable[Any]]
 
 def _on_calling_loop(callback: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     return lambda *args: _run_at(_caller.get(), callback, *args)
+
+
+def _where_asked(callback: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    """On the loop of the call that caused the question, or else on this one without a context."""
+    unknown = asyncio.get_running_loop(), contextvars.Context()
+    return lambda question: _run_at(_caller.get(unknown), callback, question)
 
 
 def _awaited(
@@ -140,6 +146,10 @@ class Toolbox(proxies.ToolboxProxy):
 class Supervisor(Proxy[supervisor.Supervisor]):
     """As `mcpsup.Supervisor`, for any task on any loop."""
 
+    async def close(self) -> None:
+        """Stop the servers, and return when they are gone. Closing again does nothing."""
+        await asyncio.wrap_future(self._thread.close())
+
     list_tools = _awaited(supervisor.Supervisor.list_tools)
     list_prompts = _awaited(supervisor.Supervisor.list_prompts)
     list_resources = _awaited(supervisor.Supervisor.list_resources)
@@ -151,6 +161,7 @@ class Supervisor(Proxy[supervisor.Supervisor]):
     clear_cache = _awaited(supervisor.Supervisor.clear_cache)
     get_prompt = _awaited(supervisor.Supervisor.get_prompt)
     complete = _awaited(supervisor.Supervisor.complete)
+    request = _awaited(supervisor.Supervisor.request)
     subscribe = _awaited(supervisor.Supervisor.subscribe)
     unsubscribe = _awaited(supervisor.Supervisor.unsubscribe)
     set_log_level = _awaited(supervisor.Supervisor.set_log_level)
@@ -173,13 +184,19 @@ class Supervisor(Proxy[supervisor.Supervisor]):
 
 
 class _Opening(AbstractAsyncContextManager[Supervisor, None]):
-    """A class and no generator, so that it is tied to no task and no collector closes it."""
+    """For `async with` or `await`. It is tied to no task, and no collector closes it."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         self._args, self._options = args, options
 
+    def __await__(self) -> Generator[Any, None, Supervisor]:
+        return self.__aenter__().__await__()
+
     async def __aenter__(self) -> Supervisor:
-        options = with_callbacks(self._options, _on_this_loop)
+        asking = {name: self._options.get(name) for name in ("on_elicit", "on_sample")}
+        options = with_callbacks(self._options, _on_this_loop) | with_callbacks(
+            asking, _where_asked
+        )
         options = proxies.with_on_start(options, _on_this_loop, NewProcess)
         self._thread = TrioThread(lambda: opening.open_supervisor(*self._args, **options))
         try:
@@ -192,7 +209,7 @@ class _Opening(AbstractAsyncContextManager[Supervisor, None]):
         await asyncio.wrap_future(self._thread.close())
 
 
-def _opener(function: Callable[P, object]) -> Callable[P, AbstractAsyncContextManager[Supervisor]]:
+def _opener(function: Callable[P, object]) -> Callable[P, _Opening]:
     return functools.wraps(function)(lambda *args, **options: _Opening(*args, **options))
 
 

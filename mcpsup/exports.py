@@ -14,7 +14,7 @@ from mcpsup.errors import (
     NotFound,
     ServerError,
 )
-from mcpsup.library.opening import open_supervisor
+from mcpsup.library.opening import open_supervisor, run_supervisor
 from mcpsup.library.server_check import Report, check_server
 from mcpsup.library.starting import NewProcess
 from mcpsup.library.supervisor import Supervisor
@@ -114,5 +114,6 @@ __all__ = [
     "discover_config",
     "load_config",
     "open_supervisor",
+    "run_supervisor",
     "trust",
 ]

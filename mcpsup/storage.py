@@ -3,15 +3,21 @@
 import contextlib
 import json
 import os
+import shlex
 import time
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Final
 
 import platformdirs
 
+from mcpsup.errors import ConfigError
 from mcpsup.platform import private_files
 
 _KEPT_UNUSED: Final = 90 * 24 * 3600
+# A host's `home=`. Tasks and trio's threads inherit it, so each supervisor keeps to its own.
+_own_home: Final[ContextVar[Path | None]] = ContextVar("home", default=None)
 
 
 class NewerFormat(OSError):
@@ -26,7 +32,46 @@ def config_folder() -> Path:
     return _home() or platformdirs.user_config_path("mcpsup")
 
 
+def checked_home(home: object) -> Path | None:
+    """A host's `home=` as an absolute path. The folder is made when it is first written to."""
+    if home is None:
+        return None
+    written = os.fspath(home) if isinstance(home, os.PathLike) else home
+    if not isinstance(written, str):
+        raise TypeError(f"home must be the path of a folder, not {type(written).__name__}")
+    if not written.strip() or "\0" in written:
+        raise ValueError(f"home must be the path of a folder, not {written!r}")
+    path = Path(os.path.expanduser(written)).absolute()  # noqa: PTH111 - an unknown user is no error
+    nearest = next(one for one in (path, *path.parents) if os.path.lexists(one))
+    if not os.path.isdir(nearest):
+        raise ConfigError(f"home cannot be used, since {nearest} is not a folder")
+    return path
+
+
+@contextlib.contextmanager
+def using(home: Path | None) -> Iterator[None]:
+    """Within the block, this takes the place of MCPSUP_HOME. None is the usual folder."""
+    token = _own_home.set(home)
+    try:
+        yield
+    finally:
+        _own_home.reset(token)
+
+
+def own_home() -> Path | None:
+    """The folder that this task is `using`."""
+    return _own_home.get()
+
+
+def command(*arguments: str) -> str:
+    """A command line for the user, which works on the same state folder as this task."""
+    line, home = shlex.join(["mcpsup", *arguments]), _own_home.get()
+    return line if home is None else f"MCPSUP_HOME={shlex.quote(str(home))} {line}"
+
+
 def _home() -> Path | None:
+    if (own := _own_home.get()) is not None:
+        return own
     home = os.environ.get("MCPSUP_HOME")
     return Path(home).expanduser().absolute() if home else None
 

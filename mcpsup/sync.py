@@ -7,7 +7,7 @@ import inspect
 import queue
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Concatenate, Final, Self
 
 import trio
@@ -34,6 +34,8 @@ __all__ = [
 _Errands = queue.SimpleQueue[tuple[Callable[[], object], Future[Any]] | None]
 # On the trio thread: where to leave callbacks for the thread that waits for the current call.
 _errands: Final[contextvars.ContextVar[_Errands]] = contextvars.ContextVar("errands")
+# Likewise: that thread's context variables.
+_context: Final[contextvars.ContextVar[contextvars.Context]] = contextvars.ContextVar("context")
 
 
 def _bound(callback: Callable[..., Any], args: tuple[Any, ...]) -> Callable[[], object]:
@@ -56,8 +58,11 @@ def _on_calling_thread(callback: Callable[..., Any]) -> Callable[..., Awaitable[
 
 
 def _on_spare_thread(callback: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    """For a question, with the context variables of the call that caused it, if that is known."""
+
     async def crossing(*args: Any) -> Any:
-        run, future = _bound(callback, args), Future[Any]()
+        context, future = _context.get(contextvars.Context()).copy(), Future[Any]()
+        run = functools.partial(context.run, _bound(callback, args))
         trio.lowlevel.start_thread_soon(lambda: deliver(future, run, BaseException), lambda _: None)
         return await from_host(future)
 
@@ -66,10 +71,11 @@ def _on_spare_thread(callback: Callable[..., Any]) -> Callable[..., Awaitable[An
 
 def _wait(thread: TrioThread[Any], work: Callable[[], Awaitable[R]]) -> R:
     """Run the call's callbacks until it is done. Ctrl-C cancels it."""
-    errands = _Errands()
+    errands, context = _Errands(), contextvars.copy_context()
 
     async def job() -> R:
         _errands.set(errands)
+        _context.set(context)
         return await work()
 
     future = thread.submit(job)
@@ -136,7 +142,17 @@ class Toolbox(proxies.ToolboxProxy):
 
 
 class Supervisor(Proxy[supervisor.Supervisor]):
-    """As `mcpsup.Supervisor`, for any number of threads."""
+    """As `mcpsup.Supervisor`, for any number of threads. Leaving `with` closes it."""
+
+    def close(self) -> None:
+        """Stop the servers, and return when they are gone. Closing again does nothing."""
+        self._thread.close().result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     list_tools = _blocking(supervisor.Supervisor.list_tools)
     list_prompts = _blocking(supervisor.Supervisor.list_prompts)
@@ -149,6 +165,7 @@ class Supervisor(Proxy[supervisor.Supervisor]):
     clear_cache = _blocking(supervisor.Supervisor.clear_cache)
     get_prompt = _blocking(supervisor.Supervisor.get_prompt)
     complete = _blocking(supervisor.Supervisor.complete)
+    request = _blocking(supervisor.Supervisor.request)
     subscribe = _blocking(supervisor.Supervisor.subscribe)
     unsubscribe = _blocking(supervisor.Supervisor.unsubscribe)
     set_log_level = _blocking(supervisor.Supervisor.set_log_level)
@@ -170,27 +187,21 @@ class Supervisor(Proxy[supervisor.Supervisor]):
     toolbox = proxies.wrapping(supervisor.Supervisor.toolbox, Toolbox, _on_calling_thread)
 
 
-class _Opening(AbstractContextManager[Supervisor, None]):
-    """A class and no generator, so that no collector closes it."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        options = proxies.with_on_start(options, _on_spare_thread, NewProcess)
-        self._args, self._options = args, with_callbacks(options, _on_spare_thread)
-
-    def __enter__(self) -> Supervisor:
-        self._thread = TrioThread(lambda: opening.open_supervisor(*self._args, **self._options))
+def _opener(
+    function: Callable[P, AbstractAsyncContextManager[supervisor.Supervisor]],
+) -> Callable[P, Supervisor]:
+    @functools.wraps(function)
+    def crossing(*args: P.args, **options: P.kwargs) -> Supervisor:
+        given = proxies.with_on_start(options, _on_spare_thread, NewProcess)
+        given = with_callbacks(given, _on_spare_thread)
+        thread = TrioThread(lambda: function(*args, **given))
         try:
-            return Supervisor(self._thread, self._thread.opened.result())
+            return Supervisor(thread, thread.opened.result())
         except BaseException:
-            self.__exit__()
+            thread.close().result()
             raise
 
-    def __exit__(self, *_: object) -> None:
-        self._thread.close().result()
-
-
-def _opener(function: Callable[P, object]) -> Callable[P, AbstractContextManager[Supervisor]]:
-    return functools.wraps(function)(lambda *args, **options: _Opening(*args, **options))
+    return crossing
 
 
 def _alone(function: Callable[P, Awaitable[R]]) -> Callable[P, R]:

@@ -18,6 +18,7 @@ from mcpsup.auth.tokens import union
 from mcpsup.auth.web import complaint, fetch
 from mcpsup.config.model import AuthConfig, ServerConfig
 from mcpsup.errors import LoginFailed
+from mcpsup.protocol import client_info
 from mcpsup.text import quoted, seconds
 
 USER_WAIT: Final = 600
@@ -125,7 +126,7 @@ async def _register(login: Login, authority: Authority, http: httpx.AsyncClient)
     supported = "token_endpoint_auth_methods_supported"
     method = next((one for one in _METHODS if authority.lists(supported, one)), "none")
     about_us = {
-        "client_name": "mcpsup",
+        "client_name": client_info.display_name(),
         "application_type": "native",
         "redirect_uris": [login.redirect_uri],
         "grant_types": ["authorization_code", "refresh_token"],

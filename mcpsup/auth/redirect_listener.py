@@ -70,7 +70,9 @@ class RedirectListener:
                 target = event.target.decode(errors="replace")
                 ours = self._parameters(target) is not None
                 text = (
-                    b"mcpsup has the answer. You can close this tab.\n" if ours else b"Not found.\n"
+                    b"The answer has arrived. You can close this tab.\n"
+                    if ours
+                    else b"Not found.\n"
                 )
                 headers = [("content-type", "text/plain"), ("content-length", str(len(text)))]
                 head = h11.Response(status_code=200 if ours else 404, headers=headers)

@@ -22,22 +22,32 @@ def user_file() -> Path:
     return storage.config_folder() / "mcp.json"
 
 
-def discover_config(project_dir: str | os.PathLike[str] | None = None) -> Config:
+def discover_config(
+    project_dir: str | os.PathLike[str] | None = None,
+    *,
+    home: str | os.PathLike[str] | None = None,
+) -> Config:
     """The user's `mcp.json`, overlaid by the folder's `.mcp.json` if that is trusted.
 
     Until it is, only the names of its servers are read, and those are `untrusted`.
+    With `home`, the user's file and the record of trust are those in that folder.
     """
-    return _discover(Path(os.path.realpath(user_path(project_dir or "."))), strict=False)
+    with storage.using(storage.checked_home(home)):
+        return _discover_in(project_dir or ".")
 
 
 def reread(config: Config, moved_to: Path | None = None) -> Config:
     """The config as its files are now. One from a dict stays as it is."""
     if config.project_dir is not None:
-        return discover_config(moved_to) if moved_to else _rediscover(config, config.project_dir)
+        return _discover_in(moved_to) if moved_to else _rediscover(config, config.project_dir)
     if config.path is None:
         return config
     workspace = moved_to or config.workspace
     return load_config(config.path, dialect=config.dialect, project_dir=workspace)
+
+
+def _discover_in(folder: str | os.PathLike[str]) -> Config:
+    return _discover(Path(os.path.realpath(user_path(folder))), strict=False)
 
 
 def _rediscover(config: Config, folder: Path) -> Config:
@@ -77,6 +87,7 @@ def _discover(folder: Path, *, strict: bool) -> Config:
         config,
         project_dir=folder,
         project_file=project,
+        home=storage.own_home(),
         files=tuple(dict.fromkeys([mine, path, trust_store.record_of(path), *config.files])),
         warnings=(*config.warnings, *warnings),
     )
@@ -85,7 +96,8 @@ def _discover(folder: Path, *, strict: bool) -> Config:
 def _with_untrusted(config: Config, project: ProjectFile, names: list[str]) -> Config:
     """Add the project's servers as `untrusted`. None of them displaces one of the user's."""
     theirs = {n: ServerConfig(name=n, untrusted=True) for n in names if n not in config.servers}
-    warning = f"{project.path} is not trusted as it is now. To look at it, run: mcpsup trust"
+    advice = f"To look at it, run: {storage.command('trust')}"
+    warning = f"{project.path} is not trusted as it is now. {advice}"
     return attrs.evolve(
         config, servers={**config.servers, **theirs}, warnings=(*config.warnings, warning)
     )

@@ -32,7 +32,8 @@ def read_project_file(path: Path) -> ProjectFile:
         approved = storage.read(record_of(path), _VERSION).get("sha256")
     except OSError:
         approved = None
-    return ProjectFile(path=path, text=text, trusted=approved == _digest(text))
+    is_trusted = approved == _digest(text)
+    return ProjectFile(path=path, text=text, trusted=is_trusted, home=storage.own_home())
 
 
 def locate(project: str | os.PathLike[str]) -> Path:
@@ -43,19 +44,26 @@ def locate(project: str | os.PathLike[str]) -> Path:
 
 
 def trust(
-    project: ProjectFile | Config | str | os.PathLike[str] = ".", *, revoke: bool = False
+    project: ProjectFile | Config | str | os.PathLike[str] = ".",
+    *,
+    revoke: bool = False,
+    home: str | os.PathLike[str] | None = None,
 ) -> None:
     """Approve a project's `.mcp.json`, or take the approval back.
 
     Given a discovered config or its `project_file`, this approves the text that is in there, which
     is what the user was shown. Given a file or a folder, it approves what the file holds now.
+    With `home`, the approval is recorded in that folder, and holds for supervisors that use it.
+    The default is the `home` that the config was discovered in.
     """
     if isinstance(project, Config):
         if project.project_file is None:
             raise ConfigError("this config has no discovered project file")
         project = project.project_file
     path = project.path if isinstance(project, ProjectFile) else locate(project)
-    record = record_of(path)
+    home = project.home if home is None and isinstance(project, ProjectFile) else home
+    with storage.using(storage.checked_home(home)):
+        record = record_of(path)
     try:
         storage.read(record, _VERSION)  # a newer release's record stays as it is
         if revoke:

@@ -1,8 +1,9 @@
 """Running a host's callbacks, plain or async, so that a slow or failing one harms nothing."""
 
 import contextlib
+import contextvars
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any, Final
 
 import attrs
@@ -35,17 +36,45 @@ async def invoke(callback: Callable[..., Any], *arguments: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
+async def _invoke_in(context: contextvars.Context, callback: OnQuestion, question: Question) -> Any:
+    """In a task of its own, which has a copy of that context."""
+    answers = []
+
+    async def run() -> None:
+        answers.append(await invoke(callback, question))
+
+    async with open_plain_nursery() as nursery:
+        context.run(nursery.start_soon, run)
+    return answers[0]
+
+
 def _failed(option: str, error: Exception, server: str | None = None) -> Warned:
     return Warned(server=server, message=f"the {option} callback failed: {error!r}")
 
 
 @attrs.frozen
 class CallbackRunner:
-    """Puts servers' questions and notifications to the host."""
+    """Puts servers' questions and notifications to the host.
+
+    A question's callback has the context variables of the call that caused it. If that is not
+    known it has none, since even those of whoever opened the supervisor may be one user's.
+    """
 
     on_elicit: OnQuestion | None
     on_sample: OnQuestion | None
     broadcast: Broadcast
+    _calls: dict[int | None, tuple[CallRequest, contextvars.Context]] = attrs.field(
+        factory=dict, init=False
+    )
+
+    @contextlib.contextmanager
+    def calling(self, request: CallRequest) -> Iterator[None]:
+        """Keep the caller's context for as long as its call runs."""
+        self._calls[request.id] = request, contextvars.copy_context()
+        try:
+            yield
+        finally:
+            del self._calls[request.id]
 
     @property
     def capabilities(self) -> Json:
@@ -55,8 +84,11 @@ class CallbackRunner:
     async def __call__(self, question: Question, calls: Sequence[Reply]) -> Json:
         option = "on_elicit" if question.method == "elicitation/create" else "on_sample"
         try:
-            question = attrs.evolve(question, params=codec.plain(question.params))
-            codec.check_writable(answer := await invoke(getattr(self, option), question))
+            request, context = self._calls.get(question.call) or (None, contextvars.Context())
+            question = _for_the_host(question, request)
+            codec.check_writable(
+                answer := await _invoke_in(context, getattr(self, option), question)
+            )
             answer = codec.decode(codec.encode(answer))
             if not isinstance(answer, dict):
                 raise TypeError("it must return a dict")
@@ -77,6 +109,18 @@ class CallbackRunner:
                 self.broadcast.publish(
                     LogMessage(server=server, severity=severity, logger=logger, data=data)
                 )
+
+
+def _for_the_host(question: Question, request: CallRequest | None) -> Question:
+    """With copies of plain values, so that the host cannot change a call that is sent again."""
+    plain = Question(question.server, question.method, codec.plain(question.params))
+    if request is None:
+        return plain
+    sent = codec.plain(request.params)
+    arguments, meta = as_object(sent.get("arguments")), as_object(sent.get("_meta"))
+    return attrs.evolve(
+        plain, call=request.id, target=request.target, arguments=arguments, meta=meta
+    )
 
 
 def _with_defaults(answer: Json, question: Question) -> Json:
@@ -127,14 +171,23 @@ async def relay_events(on_event: OnEvent | None, broadcast: Broadcast) -> AsyncI
             yield
 
 
+def _keeping_context(request: CallRequest) -> contextlib.AbstractContextManager[None]:
+    runner = request.client.ask
+    if isinstance(runner, CallbackRunner) and (runner.on_elicit or runner.on_sample):
+        return runner.calling(request)
+    return contextlib.nullcontext()
+
+
 async def call_with_progress(
     gateway: Gateway, request: CallRequest, reply: Reply, on_progress: OnProgress | None
 ) -> Json:
-    if on_progress is None:
-        return await gateway.calls.call(request, reply)
-    async with _relay_progress(on_progress, gateway.broadcast) as report:
-        reply.follow_progress(report)
-        return await gateway.calls.call(request, reply)
+    """Make a call, with its progress and its questions going to the host's callbacks."""
+    with _keeping_context(request):
+        if on_progress is None:
+            return await gateway.calls.call(request, reply)
+        async with _relay_progress(on_progress, gateway.broadcast) as report:
+            reply.follow_progress(report)
+            return await gateway.calls.call(request, reply)
 
 
 @contextlib.asynccontextmanager

@@ -1,17 +1,21 @@
-"""`open_supervisor`."""
+"""`open_supervisor`, and `run_supervisor` for hosts that cannot hold a block open."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from typing import Any
 
 import attrs
+import trio
 
+from mcpsup import storage
 from mcpsup.config.discovery import discover_config
 from mcpsup.config.files import user_path
 from mcpsup.config.load import ConfigSource, load_config
 from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, FailureKind
 from mcpsup.library.callbacks import CallbackRunner, OnEvent, OnQuestion, relay_events
+from mcpsup.library.host import Host
 from mcpsup.library.host_spans import HostSpans
 from mcpsup.library.starting import OnStart, for_the_core
 from mcpsup.library.supervisor import Supervisor
@@ -20,6 +24,7 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.observe.status import start_by_method
 from mcpsup.observe.streams import Broadcast
+from mcpsup.protocol.client_info import checked
 from mcpsup.routing.config_watch import follow_files
 from mcpsup.routing.gateway import Gateway, open_gateway
 from mcpsup.supervision.actor import Actor
@@ -32,6 +37,8 @@ async def open_supervisor(
     config: ConfigSource | None = None,
     *,
     project_dir: str | os.PathLike[str] | None = None,
+    home: str | os.PathLike[str] | None = None,
+    client_info: Mapping[str, Any] | None = None,
     wait: bool = True,
     strict: bool = False,
     watch: bool = False,
@@ -46,6 +53,9 @@ async def open_supervisor(
 
     Args:
         project_dir: Where servers run. The default is the current folder.
+        home: This supervisor's state folder, in place of `MCPSUP_HOME`. The default for a config
+            that was discovered in a `home` is that one.
+        client_info: Who servers are told that their client is, with a "name" and a "version".
         wait: Wait for the servers' first start, up to `startupWait`.
         strict: Raise `ConfigError` for a bad entry. Wait for every first start, however long
             its `connectTimeout`, and raise `CallFailed` as soon as one fails.
@@ -56,10 +66,13 @@ async def open_supervisor(
         on_start: Called with each `NewProcess`, before that gets any other call but `afterStart`.
             An exception is a failed start.
     """
+    home = config.home if home is None and isinstance(config, Config) else home
+    host = Host(checked(client_info), storage.checked_home(home))
     if config is None:
-        loaded = discover_config(project_dir)
+        loaded = discover_config(project_dir, home=host.home)
     else:
-        loaded = load_config(config, project_dir=project_dir)
+        with host.applied():
+            loaded = load_config(config, project_dir=project_dir)
     if strict:
         _require_sound_entries(loaded)
     # Roots are always offered, even if there are none yet, so that `set_roots` can follow.
@@ -67,28 +80,52 @@ async def open_supervisor(
     broadcast = Broadcast()
     runner = CallbackRunner(on_elicit, on_sample, broadcast)
     client = Client(runner, runner.notify, name="library")
-    client.introduce(runner.capabilities)
+    client.introduce(runner.capabilities, host.identity)
     folder = None if project_dir is None else user_path(project_dir)
     policy = ServerPolicy(
         how_to_start=None if loaded.is_one_shot else start_by_method,
         on_start=for_the_core(on_start),
     )
-    async with (
-        relay_events(on_event, broadcast),
-        open_gateway(loaded, client, broadcast, folder, policy=policy) as gateway,
-        open_plain_nursery() as nursery,
-    ):
-        HostSpans(gateway).attach()
-        if any(one.in_memory for one in loaded.servers.values()):
-            tell_in_memory_servers(gateway)
-        if watch:
-            nursery.start_soon(follow_files, gateway)
-        if strict:
-            await _require_clean_start(gateway)
-        elif wait:
-            await gateway.waits.started()
-        yield Supervisor(gateway, client)
-        nursery.cancel_scope.cancel()
+
+    async def supervise(task_status: trio.TaskStatus[Supervisor]) -> None:
+        async with (
+            relay_events(on_event, broadcast),
+            open_gateway(loaded, client, broadcast, folder, policy=policy) as gateway,
+            open_plain_nursery() as nursery,
+        ):
+            HostSpans(gateway).attach()
+            if any(one.in_memory for one in loaded.servers.values()):
+                tell_in_memory_servers(gateway)
+            if watch:
+                nursery.start_soon(follow_files, gateway)
+            if strict:
+                await _require_clean_start(gateway)
+            elif wait:
+                await gateway.waits.started()
+            if (strict or wait) and (collisions := gateway.catalog.collisions()):
+                raise ConfigError("\n".join(collisions))
+            task_status.started(Supervisor(gateway, client, host))
+            await host.closing.wait()
+            nursery.cancel_scope.cancel()
+
+    async with open_plain_nursery() as outer:
+        yield await outer.start(host.run, supervise)
+        host.closing.set()
+
+
+async def run_supervisor(
+    config: ConfigSource | None = None,
+    *,
+    task_status: trio.TaskStatus[Supervisor],
+    **options: Any,
+) -> None:
+    """For `nursery.start`, which returns the `Supervisor`. It runs until closed or cancelled.
+
+    The options are those of `open_supervisor`. Give them with `functools.partial`.
+    """
+    async with open_supervisor(config, **options) as supervisor:
+        task_status.started(supervisor)
+        await supervisor._host.closing.wait()
 
 
 def _require_sound_entries(config: Config) -> None:

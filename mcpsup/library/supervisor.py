@@ -13,13 +13,16 @@ from mcpsup.catalog.apps import is_app_only
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.config.discovery import reread
 from mcpsup.config.files import user_path
-from mcpsup.config.load import ConfigSource, load_config, load_entry
-from mcpsup.config.model import Config, ServerConfig
+from mcpsup.config.load import ConfigSource, load_config
+from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, ServerError
-from mcpsup.library import callbacks, logins, tracing
+from mcpsup.library import callbacks, logins, raw_requests, tracing
+from mcpsup.library.adding import ServerAdder
 from mcpsup.library.callbacks import OnProgress
+from mcpsup.library.host import Host
 from mcpsup.library.logins import OnUrl
 from mcpsup.library.toolbox.extras import RESOURCE_TOOLS, SERVER_TOOLS
+from mcpsup.library.toolbox.offers import prompt_arguments
 from mcpsup.library.toolbox.toolbox import Approve, Options, Toolbox
 from mcpsup.library.tracing import TraceStream
 from mcpsup.library.values import (
@@ -40,7 +43,7 @@ from mcpsup.protocol.codec import Json, check_writable
 from mcpsup.protocol.revisions import LOG_LEVELS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
 from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.caller import Client, Conversation
-from mcpsup.supervision.own_roots import as_roots
+from mcpsup.supervision.own_roots import Root, as_roots
 from mcpsup.supervision.reply import Reply
 from mcpsup.supervision.request import CallRequest, check_timeout, meta_with_key
 
@@ -52,16 +55,23 @@ _SEARCHED: Final = {None: tuple(_CLASSES), "tools": (TOOLS,), "resources": (RESO
 
 
 class Supervisor:
-    """Many MCP servers as one. Get it from `open_supervisor`.
+    """Many MCP servers as one. Get it from `open_supervisor` or `run_supervisor`.
 
     With `server=`, a listing or a call is for that server alone, by the server's own names.
     """
 
-    def __init__(self, gateway: Gateway, client: Client) -> None:
+    def __init__(self, gateway: Gateway, client: Client, host: Host | None = None) -> None:
         self._gateway = gateway
+        self._host = host or Host()
+        self._adder = ServerAdder(gateway)
         self._client = client
         self._conversation = Conversation()
         self._has_toolbox = False
+
+    async def close(self) -> None:
+        """Stop the servers, and return when they are gone. Closing again does nothing."""
+        self._host.closing.set()
+        await self._host.closed.wait()
 
     async def list_tools(self, *, server: str | None = None) -> list[Tool]:
         return await self._list(Tool, TOOLS, server)
@@ -188,14 +198,15 @@ class Supervisor:
     async def get_prompt(
         self,
         name: str,
-        arguments: Mapping[str, str] | None = None,
+        arguments: Mapping[str, Any] | None = None,
         *,
         server: str | None = None,
         timeout: float | None = None,
         on_progress: OnProgress | None = None,
         meta: Mapping[str, Any] | None = None,
     ) -> PromptResult:
-        params = {"name": _text(name), "arguments": _mapping(arguments)}
+        """Arguments that are not text are sent as JSON, and those that are None are left out."""
+        params = {"name": _text(name), "arguments": _as_texts(arguments)}
         request = self._request("prompts/get", params, server, timeout, meta)
         return PromptResult(await self._run(request, on_progress))
 
@@ -206,7 +217,7 @@ class Supervisor:
         *,
         prompt: str | None = None,
         uri_template: str | None = None,
-        context: Mapping[str, str] | None = None,
+        context: Mapping[str, Any] | None = None,
         server: str | None = None,
         timeout: float | None = None,
     ) -> Completion:
@@ -220,19 +231,37 @@ class Supervisor:
         )
         params: Json = {"ref": ref, "argument": {"name": argument, "value": value}}
         if context:
-            params["context"] = {"arguments": dict(context)}
+            params["context"] = {"arguments": _as_texts(context)}
         request = self._request("completion/complete", params, server, timeout, None)
-        found = (await self._gateway.calls.call(request))["completion"]
+        found = (await self._run(request, None))["completion"]
         return Completion(found["values"], found.get("total"), bool(found.get("hasMore")))
+
+    async def request(
+        self,
+        method: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        server: str,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Send one server a method of its own, and return the result. It is never replayed.
+
+        Raises ValueError for a method of MCP's, which has a method of its own here.
+        """
+        raw_requests.check_method(_text(method))
+        given = _mapping(params, "params")
+        meta = _mapping(given.pop("_meta", None), "_meta") | _mapping(meta, "meta")
+        request = self._request(method, given, _text(server), timeout, meta)
+        return await self._run(request, on_progress)
 
     async def subscribe(
         self, uri: str, *, server: str | None = None, timeout: float | None = None
     ) -> None:
         """Get a `ResourceUpdated` event whenever the resource changes, across restarts."""
         params = {"uri": _text(uri)}
-        await self._gateway.calls.call(
-            self._request("resources/subscribe", params, server, timeout, None)
-        )
+        await self._run(self._request("resources/subscribe", params, server, timeout, None), None)
 
     async def unsubscribe(self, uri: str, *, server: str | None = None) -> None:
         self._gateway.servers.check_open()
@@ -246,11 +275,9 @@ class Supervisor:
         self._gateway.clients.set_log_level(self._client, level, server)
         await trio.lowlevel.checkpoint()
 
-    async def set_roots(
-        self, roots: Sequence[str | os.PathLike[str]], *, server: str | None = None
-    ) -> None:
-        """Replace the roots, given as paths or URIs. Returns when they are in force."""
-        if isinstance(roots, str):
+    async def set_roots(self, roots: Sequence[Root], *, server: str | None = None) -> None:
+        """Replace the roots, given as paths, URIs or dicts. Returns when they are in force."""
+        if isinstance(roots, str | os.PathLike | Mapping):
             raise TypeError("roots must be a list")
         await self._gateway.commands.set_roots(
             as_roots(roots, self._gateway.servers.folder), server
@@ -262,13 +289,15 @@ class Supervisor:
         `on_url` gets the address that the user must visit, in place of a browser being opened. If
         that visit is on another machine, it returns the address at which the browser ended up.
         """
-        await logins.login(self._gateway.servers.config_of(server), on_url)
+        with self._host.applied():
+            await logins.login(self._gateway.servers.config_of(server), on_url)
         await self._gateway.commands.start(server)
 
     async def logout(self, server: str) -> None:
         """Forget a server's tokens, also after its removal, and close their connection."""
         status = self.status().get(server)
-        await logins.logout(self._gateway.servers.config_of(server) if status else server)
+        with self._host.applied():
+            await logins.logout(self._gateway.servers.config_of(server) if status else server)
         if status and status.state in RUNNING and self._gateway.servers.config_of(server).url:
             with contextlib.suppress(CallFailed):
                 await self.restart(server)
@@ -362,28 +391,22 @@ class Supervisor:
         await self._gateway.commands.restart(server, now=now)
 
     async def add_server(
-        self, name: str, entry: Mapping[str, Any], *, wait: bool = True, expand: bool = False
+        self,
+        name: str,
+        entry: Mapping[str, Any],
+        *,
+        wait: bool = True,
+        expand: bool = False,
+        exist_ok: bool = False,
     ) -> None:
         """Supervise one more server, given as in `mcpServers`. Raises `ConfigError` if it is bad.
 
         The entry is data: `${VAR}` and `${file:PATH}` in it stay as they are, unless `expand`.
         As on opening, this waits up to `startupWait`, and a failed start shows in `status()`.
+        If another task is adding the same entry, this waits with it. With `exist_ok`, it is no
+        error either if that has finished.
         """
-
-        def read(current: Config) -> ServerConfig:
-            config, found = load_entry(current, _text(name), entry, expand=expand)
-            if config.problem is not None:
-                raise ConfigError("\n".join([config.problem.message, *found]))
-            warnings.extend(found)
-            return config
-
-        warnings: list[str] = []
-        await self._gateway.commands.add(read)
-        for warning in warnings:
-            self._gateway.warn(None, warning)
-        if wait:
-            deadline = trio.current_time() + self._gateway.servers.config.startup_wait
-            await self._gateway.waits.started(name, deadline=deadline)
+        await self._adder.add(_text(name), entry, wait=wait, expand=expand, exist_ok=exist_ok)
 
     async def remove_server(self, name: str, *, now: bool = False) -> None:
         """Stop a server, as `stop` does, and forget it."""
@@ -445,7 +468,7 @@ class Supervisor:
 
 
 def _listed(cls: type[Listed], kind: Kind, entry: Entry, server: str | None) -> Listed:
-    return cls._from(entry, entry.item if server else {**entry.item, kind.key: entry.exposed})
+    return cls._from(entry, {**entry.item, kind.key: entry.own if server else entry.exposed})
 
 
 def _text(name: object) -> str:
@@ -454,7 +477,12 @@ def _text(name: object) -> str:
     return name
 
 
-def _mapping(arguments: object) -> Json:
-    if not isinstance(arguments, Mapping | None):
-        raise TypeError(f"arguments must be a dict, not {type(arguments).__name__}")
-    return dict(arguments or {})
+def _mapping(value: object, noun: str = "arguments") -> Json:
+    if not isinstance(value, Mapping | None):
+        raise TypeError(f"{noun} must be a dict, not {type(value).__name__}")
+    return dict(value or {})
+
+
+def _as_texts(arguments: object) -> dict[str, str]:
+    check_writable(given := _mapping(arguments))
+    return prompt_arguments(given)

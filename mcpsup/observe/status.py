@@ -3,13 +3,17 @@
 import math
 import os
 import shlex
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
+from mcpsup import storage
+from mcpsup.config.model import ServerConfig
 from mcpsup.observe.states import State
 from mcpsup.text import printable, quoted, seconds
-from mcpsup.transports.base import Failure
+from mcpsup.transports.base import Failure, UrlType
+
+TransportName = Literal["stdio", "memory"] | UrlType
 
 
 @attrs.frozen(kw_only=True)
@@ -18,6 +22,7 @@ class ServerStatus:
 
     name: str
     state: State
+    transport: TransportName | None = None  # None for an entry that could not be read
     pid: int | None
     standby_pid: int | None  # once its handshake is done
     is_outdated: bool = False  # its latest replacement has failed, and the old process serves
@@ -39,6 +44,17 @@ class ServerStatus:
     stray_stdout: tuple[str, ...]
     last_failure: Failure | None
     fallback: str | None = None  # the time as of which its packages are resolved, in ISO 8601
+    withheld: tuple[str, ...] = ()  # own names of the tools that the lock file holds back
+    withheld_reason: str | None = None  # what is held back and why, and how to accept it
+
+
+def transport_of(config: ServerConfig, in_use: UrlType | None) -> TransportName | None:
+    """That of its latest connection to a URL, or else the one that its entry asks for."""
+    if config.in_memory is not None:
+        return "memory"
+    if config.url:
+        return in_use or config.type or "http"
+    return "stdio" if config.command else None
 
 
 def start_by_command(server: str) -> str:
@@ -64,7 +80,8 @@ def explain(
         case State.DISABLED:
             return "the server is disabled in the config."
         case State.UNTRUSTED:
-            return "the project's .mcp.json is not trusted. To look at it, run: mcpsup trust"
+            command = storage.command("trust")
+            return f"the project's .mcp.json is not trusted. To look at it, run: {command}"
         case State.STARTING | State.RESTARTING:
             return f"the server is still {state}. Try again later.{evidence}"
         case State.FAILED if next_start == math.inf:

@@ -14,7 +14,7 @@ from mcpsup.errors import CallFailed, Error
 from mcpsup.observe.events import Warned
 from mcpsup.observe.states import COMING_UP, OFF, State
 from mcpsup.observe.stats import CallStats
-from mcpsup.observe.status import ServerStatus
+from mcpsup.observe.status import ServerStatus, transport_of
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import MODERN, Era
 from mcpsup.supervision import messages
@@ -31,6 +31,7 @@ from mcpsup.supervision.pools.concurrency_limit import ConcurrencyLimit
 from mcpsup.supervision.releases.fallback import ReleaseFallback
 from mcpsup.supervision.roots_gate import RootsHistory
 from mcpsup.supervision.setup.setup_log import SetupLog
+from mcpsup.supervision.worker import Worker
 from mcpsup.transports.base import Failure, internal_failure
 
 # Calls to known names refresh an expired list too, but no more often than this.
@@ -242,6 +243,11 @@ class Actor:
         """What it said of itself in its latest handshake."""
         return self._shared.server_info
 
+    @property
+    def serving(self) -> list[Worker]:
+        """The workers that are ready for calls."""
+        return [one.worker for one in self._children if one.worker and one.state is State.READY]
+
     def server_info_for(self, era: Era) -> ServerInfo | None:
         return self._children.eras.pool_for(era).lead.server_info or self.server_info
 
@@ -327,6 +333,7 @@ class Actor:
         return ServerStatus(
             name=self.name,
             state=shared.state,
+            transport=transport_of(shared.config, shared.url_type),
             pid=shared.pid,
             standby_pid=shared.standby.pid,
             is_outdated=self.failed_replacement is not None,

@@ -20,11 +20,18 @@ _MAX_REMOVED: Final = 10_000
 
 @attrs.frozen
 class Question:
-    """A server's request to a client, such as `elicitation/create` or `sampling/createMessage`."""
+    """A server's request to a client, such as `elicitation/create` or `sampling/createMessage`.
+
+    The fields after `params` tell of the call that caused it, and are empty unless that is known.
+    """
 
     server: str
     method: str
     params: Json
+    call: int | None = None  # its id, as in events and traces
+    target: str | None = None  # its tool, prompt or URI, as its caller named that
+    arguments: Json = attrs.field(factory=dict, repr=False)
+    meta: Json = attrs.field(factory=dict, repr=False)
 
 
 async def _refuse(question: Question, calls: Sequence[Reply]) -> Json:

@@ -38,7 +38,7 @@ from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
 from mcpsup.supervision.unknown_notifications import UnknownNotifications
 from mcpsup.supervision.worker import Worker, WorkerContext
-from mcpsup.transports.base import Failure, ProcessGone
+from mcpsup.transports.base import Failure, ProcessGone, ReachesUrl, UrlType
 
 
 class ForChild(Struct, frozen=True):
@@ -105,6 +105,7 @@ class Child:
         self.state = phases.state_of(self.phase)
         self.known = known  # from its latest start, or from a saved catalog
         self.start_duration: float | None = None  # of its latest start
+        self.url_type: UrlType | None = None  # likewise
         self.last_failure: Failure | None = None
         self.was_given_up = False  # it has failed, and only tries again after each cooldown
         self.events = EventPublisher(config.name, context.emit)
@@ -211,7 +212,8 @@ class Child:
         self.queue.reconfigure(config)
         if is_relaunch := config.launch != old.launch:
             self.negotiator = self._new_negotiator()
-            self.known = self.known if self.state in RUNNING else None
+            if self.state not in RUNNING:
+                self.known = self.url_type = None
         if is_relaunch or not config.standby:
             self.standby.drop()
         self.step(events.Configured(old))
@@ -398,6 +400,7 @@ class Child:
 
     def _attach(self, worker: Worker, connection: Connection) -> None:
         self.known = worker.server_info
+        self.url_type = worker.transport.type if isinstance(worker.transport, ReachesUrl) else None
         self.start_duration = trio.current_time() - worker.launched
         is_shared = self._context.sole_client is None and not self.config.stateful
         self._shares_limit = is_shared and bool(self.config.url)

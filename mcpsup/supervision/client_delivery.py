@@ -69,7 +69,8 @@ class ClientDelivery:
         self._clients.note_url_elicitation(asked.question.params, client)
         waiting, sent = [call for call in calls if not call.reply.is_done], self._queue.sent
         has_given_up = len(waiting) < len(calls) or (sent is not None and bool(sent.given_up()))
-        asked.address(client, waiting, has_other_cause=asked.about is None and has_given_up)
+        has_other_cause = has_given_up if asked.about is None else asked.about.caller is None
+        asked.address(client, waiting, has_other_cause=has_other_cause)
         self._queue.timers.open_question(asked)
 
     def on_notification(self, notified: Notified, worker: Worker) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 
+import attrs
 import trio
 
 from mcpsup.client.exchange import Exchange
@@ -44,7 +45,9 @@ class InputRequest:
             spans.asking(question.method, question.params) if spans else nullcontext(),
         ):
             await trio.lowlevel.checkpoint_if_cancelled()
-            if self._is_for_its_call and (ask := self.calls[0].reply.asker):
-                return await ask(self.question)
-            return await client.ask(self.question, [call.reply for call in self.calls])
+            if self._is_for_its_call:
+                if ask := self.calls[0].reply.asker:
+                    return await ask(question)
+                question = attrs.evolve(question, call=self.calls[0].request.id)
+            return await client.ask(question, [call.reply for call in self.calls])
         raise ServerError(INTERNAL_ERROR, "the call that this question was for has been cancelled")

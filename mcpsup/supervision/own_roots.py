@@ -1,18 +1,32 @@
 """The roots that the config or the library gives to servers, as opposed to a client's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from mcpsup.config.files import user_path
-from mcpsup.protocol.codec import Json
+from mcpsup.protocol.codec import Json, check_writable
+
+Root = str | PathLike[str] | Mapping[str, Any]
 
 
-def as_roots(written: Iterable[str | PathLike[str]], folder: Path) -> list[Json]:
-    """Paths and URIs, as MCP's roots."""
+def as_roots(written: Iterable[Root], folder: Path) -> list[Json]:
+    """Paths, URIs and dicts with a `uri`, as MCP's roots. Raises TypeError for anything else."""
 
-    def root(one: str | PathLike[str]) -> Json:
+    def root(one: Root) -> Json:
+        if isinstance(one, Mapping):
+            given = {key: value for key, value in one.items() if value is not None}
+            uri = given.pop("uri", None)
+            if not (uri and isinstance(uri, str | PathLike)):
+                raise TypeError('a root that is a dict needs a "uri", such as "file:///srv/app"')
+            if not isinstance(given.get("name", ""), str):
+                raise TypeError('the "name" of a root must be a str')
+            check_writable(given)
+            return root(uri) | given
+        if not isinstance(one, str | PathLike):
+            raise TypeError(f"a root must be a path, a URI or a dict, not {type(one).__name__}")
         if isinstance(one, str) and re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", one):
             return {"uri": one}
         path = (folder / user_path(one)).resolve()

@@ -12,6 +12,7 @@ from mcpsup.config.load import load_config
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.errors import ConfigError, NotFound, ServerError
 from mcpsup.library.callbacks import invoke
+from mcpsup.library.values import ToolResult
 from mcpsup.protocol import codec, methods
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import INVALID_PARAMS
@@ -25,6 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _TYPES: Final[dict[object, str]] = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _TYPES.update({getattr(cls, "__name__", ""): name for cls, name in _TYPES.items()})  # as text too
+_RESULT_KEYS: Final = {"content", "structuredContent", "isError", "_meta", "resultType"}
 
 
 class Server(Script):
@@ -132,8 +134,7 @@ class Server(Script):
             raise ServerError(INVALID_PARAMS, "Unknown tool")
         try:
             value = await invoke(lambda: function(**params.get("arguments", {})))
-            text = value if isinstance(value, str) else codec.as_text(value)
-            return {"content": [] if value is None else [text_block(text)]}
+            return _as_result(value)
         except (ServerError, trio.Cancelled, KeyboardInterrupt, GeneratorExit):
             raise
         except SystemExit as error:
@@ -167,6 +168,28 @@ class Server(Script):
             function()
         else:
             trio.from_thread.run_sync(function, trio_token=self._token)
+
+
+def _as_result(value: Any) -> Json:
+    """A whole MCP result is sent as it is, and any other value as text."""
+    if isinstance(value, ToolResult):
+        value = value.raw
+    elif type(value).__name__ == "CallToolResult":  # the official SDK's
+        value = value.model_dump(mode="json", by_alias=True, exclude_none=True)
+    if _is_result(value):
+        return {"content": [], **codec.plain(value)}
+    text = value if isinstance(value, str) else codec.as_text(value)
+    return {"content": [] if value is None else [text_block(text)]}
+
+
+def _is_result(value: object) -> bool:
+    """Data that merely has a key `content`, as a file or a chat message does, is not one."""
+    if not (isinstance(value, dict) and value.keys() <= _RESULT_KEYS):
+        return False
+    blocks = value.get("content", [] if "structuredContent" in value else None)
+    return isinstance(blocks, list) and all(
+        isinstance(one, dict) and "type" in one for one in blocks
+    )
 
 
 def _is_call(method: str) -> bool:

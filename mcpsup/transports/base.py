@@ -13,6 +13,7 @@ from mcpsup.protocol.messages import Message, RequestId
 
 _STDERR_LINES_IN_TEXT: Final = 10
 
+UrlType = Literal["http", "sse", "ws"]
 Stream = Literal["stdout", "stderr"]
 
 
@@ -172,6 +173,14 @@ class HoldsTokens(Protocol):
 
     @property
     def tokens(self) -> tuple[str, ...]: ...
+
+
+@runtime_checkable
+class ReachesUrl(Protocol):
+    """A transport to a URL, which may be of another `type` than the one that was tried first."""
+
+    @property
+    def type(self) -> UrlType: ...
 
 
 class Launcher(Protocol):

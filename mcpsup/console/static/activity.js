@@ -31,6 +31,7 @@ export function activityTab(place, refresh) {
     const texts = [
       ["Server", `${server.identity.name} ${server.identity.version}`.trim()],
       ["Address", server.origin],
+      ["Transport", server.transport],
       ["Protocol", server.revision],
       [pids.length > 1 ? "Processes" : "Process", pids.join(", ")],
       ["Standby", server.standby_pid],

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
+import attrs
 import trio
 from msgspec import Struct
 
@@ -191,7 +192,8 @@ class RunningCall(Reply):
             try:
                 with scope:
                     if caller is not None:
-                        return await caller.request.client.ask(question, [caller.reply])
+                        theirs = attrs.evolve(question, call=caller.request.id)
+                        return await caller.request.client.ask(theirs, [caller.reply])
                     await trio.sleep(0 if self.is_done else QUESTION_WAIT)
                     raise ServerError(INTERNAL_ERROR, "the caller has left, and has not come back")
             except ServerError:

@@ -9,9 +9,11 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import MODERN, Kind
 
 
-def preamble(info: ServerInfo, lists: dict[Kind, list[Json]]) -> Iterator[tuple[Direction, Json]]:
+def preamble(
+    info: ServerInfo, lists: dict[Kind, list[Json]], client: Json
+) -> Iterator[tuple[Direction, Json]]:
     is_modern = info.revision == MODERN
-    pairs = [_discovery(info) if is_modern else _initialization(info)]
+    pairs = [_discovery(info) if is_modern else _initialization(info, client)]
     pairs += [(kind.method, {}, {kind.field: lists[kind]}) for kind in info.kinds]
     for id, (method, params, result) in enumerate(pairs, 1):
         complete = {"resultType": "complete"} if is_modern else {}
@@ -19,9 +21,9 @@ def preamble(info: ServerInfo, lists: dict[Kind, list[Json]]) -> Iterator[tuple[
         yield "received", messages.success(id, result | complete)
 
 
-def _initialization(info: ServerInfo) -> tuple[str, Json, Json]:
+def _initialization(info: ServerInfo, client: Json) -> tuple[str, Json, Json]:
     version = {"protocolVersion": info.revision}
-    params = {**version, "capabilities": {}, "clientInfo": revisions.IDENTITY}
+    params = {**version, "capabilities": {}, "clientInfo": client}
     return "initialize", params, {**version, "serverInfo": info.identity, **_offer(info)}
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from mcpsup.observe.trace.buffer import Copy, Head, TraceBuffer
 from mcpsup.observe.trace.masking import Secrets
 from mcpsup.protocol import codec
+from mcpsup.protocol.revisions import IDENTITY
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.live_connections import LiveConnection
 from mcpsup.supervision.table import ServerTable
@@ -22,6 +23,7 @@ class Tracer:
     def __init__(self, table: ServerTable, context: Context) -> None:
         self._table = table
         self._rules = context.rules
+        self._client = context.sole_client
         self._connections = context.connections
         self._known = KnownSecrets(table, context.rules)
         self._watchers: list[Watcher] = []
@@ -78,7 +80,10 @@ class Tracer:
         if (actor := self._table.actors.get(server)) is None or actor.known is None:
             return None
         lists = {kind: [*items.values()] for kind, items in self._table.own_lists(server).items()}
-        secrets = self._secrets(server)
+        secrets, identity = (
+            self._secrets(server),
+            self._client.identity if self._client else IDENTITY,
+        )
         now, number = time.time(), next(self._connections.numbers)
         return (
             buffer.copy(
@@ -87,7 +92,7 @@ class Tracer:
                 message,
                 secrets,
             )
-            for direction, message in preamble(actor.known, lists)
+            for direction, message in preamble(actor.known, lists, identity)
         )
 
     def _secrets(self, server: str) -> tuple[Secrets, ...]:

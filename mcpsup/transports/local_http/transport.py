@@ -57,7 +57,7 @@ class LocalHttpTransport:
         self._broken: dict[RequestId, Unanswered] = {}
 
     def join(self, remote: RemoteTransport) -> None:
-        self._remote = remote
+        self._remote, self.type = remote, remote.type
         self.send, self.was_read = remote.send, remote.was_read
         self.withdraw, self.take_back = remote.withdraw, remote.take_back
         self.http = getattr(remote, "http", None)

@@ -10,7 +10,7 @@ import trio
 from mcpsup.protocol import codec, messages, revisions
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.messages import Malformed, RequestId, Response
-from mcpsup.transports.base import Failure, Receiver
+from mcpsup.transports.base import Failure, Receiver, UrlType
 from mcpsup.transports.remote.endpoint import Delivery, Endpoint
 
 STOPPED: Final = Failure(cause="the connection was closed")
@@ -52,6 +52,7 @@ class OutboundMessage:
 
 
 class RemoteTransport(abc.ABC):
+    type: UrlType
     pid = marker = None
     stray_stdout = ()
 

@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import functools
-import shlex
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any, Final
@@ -11,6 +10,7 @@ from typing import Any, Final
 import httpx
 import trio
 
+from mcpsup import storage
 from mcpsup.addresses import as_http, name_for, origin, shown
 from mcpsup.auth.discovery import Challenge
 from mcpsup.auth.grants import NoToken
@@ -19,7 +19,7 @@ from mcpsup.auth.web import reason
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import LoginFailed
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.protocol import codec, messages, revisions
+from mcpsup.protocol import client_info, codec, messages, revisions
 from mcpsup.text import printable, shorten, summary
 from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded, Unanswered
 from mcpsup.transports.redaction import Redactor
@@ -206,7 +206,7 @@ class Endpoint:
         hello = {
             "protocolVersion": revisions.LEGACY[0],
             "capabilities": {},
-            "clientInfo": revisions.IDENTITY,
+            "clientInfo": client_info.current.get(),
         }
         body = codec.encode(messages.request(0, "initialize", hello))
         try:
@@ -334,8 +334,8 @@ def _usable() -> Iterator[None]:
 
 def _how_to_log_in(config: ServerConfig) -> str:
     if config.file is not None:
-        return f"Run: {shlex.join(['mcpsup', 'login', '-c', str(config.file), config.name])}"
+        return f"Run: {storage.command('login', '-c', str(config.file), config.name)}"
     if config.name != name_for(config.url):
         return "Use the supervisor's login(), the library's form of `mcpsup login`."
     is_whole = shown(config.url) == config.url
-    return f"Run: mcpsup login {shlex.quote(config.url) if is_whole else 'URL'}"
+    return f"Run: {storage.command('login', config.url if is_whole else 'URL')}"

@@ -8,10 +8,10 @@ import trio
 
 from mcpsup.addresses import as_http
 from mcpsup.config.model import ServerConfig
+from mcpsup.protocol import client_info
 from mcpsup.transports.remote.guard import Guard, GuardedTransport, is_on_port_of
 from mcpsup.transports.remote.pool import ConnectionPool
 from mcpsup.transports.remote.proxies import proxy_for
-from mcpsup.version import __version__
 
 # Beside one for each call: for probes, notifications, and streams that are about to end.
 _SPARE_CONNECTIONS: Final = 32
@@ -30,7 +30,7 @@ class HttpClient(httpx.AsyncClient):
             transport=self._pools,
             timeout=httpx.Timeout(None, connect=config.connect_timeout),
             # Uncompressed, so that the size of a message is the size that we count.
-            headers={"user-agent": f"mcpsup/{__version__}", "accept-encoding": "identity"},
+            headers={"user-agent": client_info.user_agent(), "accept-encoding": "identity"},
         )
 
     @property  # type: ignore[misc]  # read-only

@@ -17,6 +17,8 @@ from mcpsup.transports.remote.http_post import BROKEN, PostingTransport
 
 
 class SseTransport(PostingTransport):
+    type = "sse"
+
     def __init__(
         self, endpoint: Endpoint, receiver: Receiver, on_refused: Callable[[], str]
     ) -> None:

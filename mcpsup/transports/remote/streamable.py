@@ -57,6 +57,8 @@ class _Position:
 
 
 class StreamableTransport(PostingTransport):
+    type = "http"
+
     def __init__(
         self, endpoint: Endpoint, receiver: Receiver, fall_back: Callable[[str], None] | None
     ) -> None:

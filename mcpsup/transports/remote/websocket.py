@@ -64,6 +64,8 @@ class _Upgrading(StreamWrapper):
 
 
 class WebSocketTransport(RemoteTransport):
+    type = "ws"
+
     def __init__(self, endpoint: Endpoint, receiver: Receiver) -> None:
         super().__init__(endpoint, receiver)
         self._queue: deque[OutboundMessage] = deque()

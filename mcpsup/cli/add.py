@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,7 +21,6 @@ from mcpsup.config.discovery import user_file
 from mcpsup.config.files import user_path
 from mcpsup.config.load import load_documents
 from mcpsup.config.model import Config, ServerConfig
-from mcpsup.config.selection import selected
 from mcpsup.config.variables import names_in
 from mcpsup.errors import ConfigError, Error
 from mcpsup.importer import installation, merge, new_entry
@@ -215,9 +215,13 @@ class _Addition:
                 f"{quoted(self.name)} would not count as a server of {file.path}. An entry "
                 "cannot run mcpsup on its own config, or have the name of a setting."
             )
-        if server.problem and server.problem.invalid:
-            raise ConfigError(f"{server.problem.message}\nNothing was saved.")
-        return _Plan(entry, result, selected(config, [self.name]))
+        if problem := server.problem:
+            # Its line is one of a text that may never be saved.
+            message = re.sub(rf"^({re.escape(str(file.path))}):\d+", r"\1", problem.message)
+            if problem.invalid:
+                raise ConfigError(f"{message}\nNothing was saved.")
+            server = attrs.evolve(server, problem=attrs.evolve(problem, message=message))
+        return _Plan(entry, result, attrs.evolve(config, servers={self.name: server}))
 
     def _load(self, file: ConfigFile) -> Config:
         below = [ConfigFile.read(user_file()).document] if self.is_projects else []

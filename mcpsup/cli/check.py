@@ -138,7 +138,7 @@ def _print(reports: dict[str, Report]) -> None:
 
 def _rows(report: Report) -> Iterator[tuple[str, Sequence[str | None]]]:
     status = report.status
-    if report.verdict == "ok":
+    if status.state is State.READY:
         identity = (str(status.identity.get(key, "")) for key in ("name", "version"))
         yield "identity", [shorten(" ".join(identity).strip(), 200)]
         yield "fallback", [status.fallback and f"as resolved at {status.fallback}"]

@@ -23,7 +23,7 @@ _REMOTE_KEYS: Final = (*_URL_KEYS, "type", "transportType")
 _PLAIN_URL: Final = re.compile(r"https?://[\w.:\[\]-]+(/(v\d+|[a-z-]{0,12}))*")
 
 # The unit of each host's own `timeout`, in parts of a second.
-_TIMEOUT_UNITS: Final = {
+TIMEOUT_UNITS: Final = {
     **dict.fromkeys(("claude-code", "copilot", "gemini", "opencode"), 1000),
     **dict.fromkeys(("cline", "roo", "zed"), 1),
 }
@@ -66,7 +66,7 @@ def with_only(entry: Json, names: Collection[str]) -> Json:
 
 def serving_entry(host: Host, mode: str, config: Path) -> Json:
     """The one entry that servers move behind. It still needs `with_only`."""
-    entry = _local_entry(host, [*_program(), mode, "-c", str(config.absolute())])
+    entry = local_entry(host, [*_program(), mode, "-c", str(config.absolute())])
     return _with_home(host, entry | ({"tools": ["*"]} if host.name == "copilot" else {}))
 
 
@@ -82,9 +82,9 @@ def with_limits(
         entry = _raised(entry, {"startup_timeout_sec": start, "tool_timeout_sec": longest})
         return entry | ({"required": True} if required(host, written) else {})
     given = [one["timeout"] for one in written.values() if one.get("timeout")]
-    if not given or host.name not in _TIMEOUT_UNITS:
+    if not given or host.name not in TIMEOUT_UNITS:
         return entry
-    length = (_LONGEST_CALL if host.name == "roo" else longest) * _TIMEOUT_UNITS[host.name]
+    length = (_LONGEST_CALL if host.name == "roo" else longest) * TIMEOUT_UNITS[host.name]
     length = min(length, _LONGEST_TIMER)
     if phases := [phase for one in given for phase in as_object(one)]:  # as in OpenCode 2
         limits = dict.fromkeys(phases, length)
@@ -184,9 +184,9 @@ def wrapped(host: Host, entry: Json, server: ServerConfig) -> Json:
         return _with_home(host, with_command_line(entry, [*words, "--", *command_line(entry)]))
     words += [*["--set", "type=sse"] * (server.type == "sse"), "--", server.url]
     if _launch_key(entry) == "transport":
-        local = {"transport": {"type": "stdio", **_local_entry(host, words)}}
+        local = {"transport": {"type": "stdio", **local_entry(host, words)}}
     else:
-        local = _local_entry(host, words)
+        local = local_entry(host, words)
     entry = {key: value for key, value in entry.items() if key not in _REMOTE_KEYS} | local
     return with_usual_variables(host, _with_home(host, entry), every=False)
 
@@ -200,7 +200,7 @@ def _launch(entry: Json) -> Json:
     return entry[key] if (key := _launch_key(entry)) else entry
 
 
-def _local_entry(host: Host, words: list[str]) -> Json:
+def local_entry(host: Host, words: list[str]) -> Json:
     if host.name == "opencode":
         return {"type": "local", "command": words}
     kind = {"vscode": "stdio", "copilot": "local"}.get(host.name)

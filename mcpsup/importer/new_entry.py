@@ -13,8 +13,7 @@ from mcpsup.config.files import KeyPath, user_path
 from mcpsup.config.values import duration, fold
 from mcpsup.config.variables import literal, names_in, with_files_from
 from mcpsup.errors import ConfigError
-from mcpsup.importer.host_entries import _TIMEOUT_UNITS as TIMEOUT_UNITS
-from mcpsup.importer.host_entries import _local_entry as local_entry
+from mcpsup.importer.host_entries import TIMEOUT_UNITS, local_entry
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import printable
 
@@ -66,11 +65,14 @@ def anchored(entry: Json, *, has_default_cwd: bool) -> Json:
     entry = dict(with_files_from(entry, here))
     for key in ("cwd", "envFile", "caFile"):
         if _is_relative(entry.get(key)):
-            entry[key] = literal(f"{here}/") + entry[key].removeprefix("./")
+            entry[key] = str(Path(literal(str(here)), entry[key]))
     if "cwd" in entry or not isinstance(command := entry.get("command"), str):
         return entry
     if "/" in command and _is_relative(command) and os.path.lexists(command):
-        entry["command"] = literal(str(here / command))  # unresolved: a venv's python is a link
+        # The program itself is not resolved, since a virtual environment's python is a link.
+        program = Path(command)
+        folder = program.parent.resolve() if ".." in program.parts else here / program.parent
+        entry["command"] = literal(str(folder / program.name))
     if not has_default_cwd and _names_a_file(entry.get("args")):
         entry["cwd"] = literal(str(here))  # which is safer than rewriting an argument
     return entry

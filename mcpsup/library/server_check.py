@@ -34,6 +34,7 @@ class Report:
     resource_templates: list[ResourceTemplate]
     warnings: list[str]
     starting_tools: list[str] | None  # of a progressive server: what a model has before a search
+    _lost_names: bool = False  # to another server, where `nameCollisions` makes that an error
 
     @property
     def ok(self) -> bool:
@@ -45,7 +46,7 @@ class Report:
             return "untrusted"
         if self.status.state is State.DISABLED:
             return "disabled"
-        return "ok" if self.status.state is State.READY else "failed"
+        return "ok" if self.status.state is State.READY and not self._lost_names else "failed"
 
 
 def without_restarts(config: Config) -> Config:
@@ -146,6 +147,7 @@ async def _reports(
             starting_tools=list(sup.toolbox(servers=[name]))
             if config.servers[name].progressive
             else None,
+            lost_names=bool(sup._gateway.catalog.collisions(name)),
         )
         for name, status in sup.status().items()
     }

@@ -29,6 +29,7 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setattr("mcpsup.platform.own_process.prepare", lambda: None)
+    monkeypatch.setattr("mcpsup.cli.runner.collect_as_usual", lambda: None)
 
     def run(line, *words, status=0):
         result = CliRunner().invoke(group, [*line.split(), *words], catch_exceptions=False)
@@ -296,6 +297,23 @@ def test_check_takes_a_url_and_explains_a_wrong_name(cli, remote):
     assert '"old"' in cli("check -c mcp.json odl", status=2)
     assert "put -- before" in cli("check -c mcp.json uvx x", status=2)
     assert "alone" in cli("check -c mcp.json -- x", status=2)
+
+
+def test_check_shows_an_override_that_names_nothing(cli, remote):
+    said = cli(
+        "check", "--set=toolOverrides.raed.name=x", "--set=toolOverrides.read.name=y", remote.url
+    )
+    assert '"raed"' in said and "y, write" in said
+
+
+@pytest.mark.parametrize(("collisions", "status"), [("hash", 0), ("error", 1)])
+def test_check_fails_a_server_whose_names_are_taken_if_that_is_an_error(
+    cli, remote, collisions, status
+):
+    servers = {name: {"url": remote.url, "prefix": "same"} for name in "ab"}
+    write("mcp.json", json.dumps({"nameCollisions": collisions, "mcpServers": servers}))
+    said = cli("check -c mcp.json", status=status)
+    assert "a: ok" in said and ("b: failed" in said) == bool(status) and "warning" in said
 
 
 def test_help_has_every_command_once_in_a_group(cli):

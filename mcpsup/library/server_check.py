@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 from msgspec.structs import replace
 
+from mcpsup import storage
 from mcpsup.config.files import user_path
 from mcpsup.config.load import ConfigSource, load_config
 from mcpsup.config.model import Config, ServerConfig
@@ -71,21 +72,26 @@ async def check_server(
     name: str | None = None,
     project_dir: str | os.PathLike[str] | None = None,
     expand: bool = False,
+    home: str | os.PathLike[str] | None = None,
+    client_info: Mapping[str, Any] | None = None,
 ) -> Report:
     """Start one server, report on it, and stop it. A bad entry or a failed start is a report too.
 
     `config` is an entry as in `mcpServers`, or a whole config of which `name` picks one. As for
-    `add_server`, references in an entry stay as they are, unless `expand`.
+    `add_server`, references in an entry stay as they are, unless `expand`. `home` and
+    `client_info` are as for `open_supervisor`.
     """
     warnings: list[str] = []
     if isinstance(config, Mapping) and not any(fold(str(key)) == "mcpservers" for key in config):
         entry, warnings = (config, []) if expand else as_data(config, (name or "server",))
         config = {"mcpServers": {name or "server": entry}}
-    loaded = load_config(config, project_dir=project_dir)
+    with storage.using(own_home := storage.checked_home(home)):
+        loaded = load_config(config, project_dir=project_dir)
     chosen = {key: one for key, one in loaded.servers.items() if name in (None, key)}
     if len(chosen) != 1:
         raise ConfigError(f"give the name of one of: {', '.join(map(quoted, loaded.servers))}")
-    [report] = (await check(attrs.evolve(loaded, servers=chosen), project_dir=project_dir)).values()
+    alone = attrs.evolve(loaded, servers=chosen, home=own_home or loaded.home)
+    [report] = (await check(alone, project_dir=project_dir, client_info=client_info)).values()
     return attrs.evolve(report, warnings=[*warnings, *loaded.warnings, *report.warnings])
 
 
@@ -93,6 +99,7 @@ async def check(
     config: Config,
     on_done: Callable[[str, State], None] = lambda *_: None,
     project_dir: str | os.PathLike[str] | None = None,
+    client_info: Mapping[str, Any] | None = None,
 ) -> dict[str, Report]:
     """`on_done` is told of each server as its start ends."""
     eager = {
@@ -116,7 +123,7 @@ async def check(
             on_done(event.server, event.state)
 
     async with open_supervisor(
-        config, project_dir=project_dir, wait=False, on_event=on_event
+        config, project_dir=project_dir, client_info=client_info, wait=False, on_event=on_event
     ) as sup:
         await sup.wait_ready()
         return await _reports(sup, config, warnings)

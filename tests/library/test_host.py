@@ -83,6 +83,16 @@ async def test_a_login_is_made_in_the_hosts_name_and_kept_in_its_home(remote, tm
     assert not (tmp_path / "home").exists()
 
 
+async def test_a_check_has_the_hosts_name_and_the_logins_of_its_home(remote, tmp_path):
+    remote.protected = True
+    async with open_supervisor(remote.config(), home=tmp_path / "mine") as sup:
+        await sup.login("a", on_url=browse)
+    assert not (await mcpsup.check_server(remote.config(), home=tmp_path / "others")).ok
+    assert (await mcpsup.check_server(remote.config(), home=tmp_path / "mine", client_info=ME)).ok
+    assert remote.seen("initialize")[-1].message["params"]["clientInfo"] == ME
+    assert not (tmp_path / "home").exists()
+
+
 async def test_supervisors_inside_one_another_keep_to_their_own_homes(tmp_path):
     def opened(name, **options):
         config = testing.config({name: Server()}, savedCatalog=True)

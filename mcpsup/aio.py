@@ -176,6 +176,8 @@ class Supervisor(Proxy[supervisor.Supervisor]):
     add_server = _awaited(supervisor.Supervisor.add_server)
     remove_server = _awaited(supervisor.Supervisor.remove_server)
     reload = _awaited(supervisor.Supervisor.reload)
+    review_lock = _awaited(supervisor.Supervisor.review_lock)
+    accept_lock = _awaited(supervisor.Supervisor.accept_lock)
     status = proxies.plain(supervisor.Supervisor.status)
     events = proxies.wrapping(supervisor.Supervisor.events, EventStream, _on_calling_loop)
     trace = proxies.wrapping(supervisor.Supervisor.trace, TraceStream, _on_calling_loop)

@@ -55,6 +55,7 @@ from mcpsup.observe.states import State
 from mcpsup.observe.status import ServerStatus
 from mcpsup.observe.streams import EventStream
 from mcpsup.supervision.caller import Question
+from mcpsup.supervision.lock.changes import LockChange
 from mcpsup.transports.base import CallInFlight, Failure
 from mcpsup.version import __version__
 
@@ -78,6 +79,7 @@ __all__ = [
     "EventStream",
     "EventsDropped",
     "Failure",
+    "LockChange",
     "LogMessage",
     "LoginFailed",
     "NewProcess",

@@ -180,6 +180,8 @@ class Supervisor(Proxy[supervisor.Supervisor]):
     add_server = _blocking(supervisor.Supervisor.add_server)
     remove_server = _blocking(supervisor.Supervisor.remove_server)
     reload = _blocking(supervisor.Supervisor.reload)
+    review_lock = _blocking(supervisor.Supervisor.review_lock)
+    accept_lock = _blocking(supervisor.Supervisor.accept_lock)
     status = proxies.plain(supervisor.Supervisor.status)
     events = proxies.wrapping(supervisor.Supervisor.events, EventStream, _on_calling_thread)
     trace = proxies.wrapping(supervisor.Supervisor.trace, TraceStream, _on_calling_thread)

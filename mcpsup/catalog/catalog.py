@@ -9,6 +9,7 @@ import attrs
 
 from mcpsup.catalog import apps, disclosure, filters, overrides
 from mcpsup.catalog.app_servers import AppServers
+from mcpsup.catalog.differences import Snapshot
 from mcpsup.catalog.name_table import NameTable
 from mcpsup.catalog.names import Naming
 from mcpsup.catalog.naming_queue import NamingQueue
@@ -29,11 +30,17 @@ class Catalog:
 
     `is_awaited` says whether a server is on its first start, and within `startupWait`. After it has
     said no, it is asked again only once that server is reconfigured, or shown by `hide`.
+    `is_accepted` says whether the lock file lets a server's tool through, as the server listed it.
     """
 
     def __init__(
-        self, naming: Naming, warn: Callable[[str, str], None], is_awaited: Callable[[str], bool]
+        self,
+        naming: Naming,
+        warn: Callable[[str, str], None],
+        is_awaited: Callable[[str], bool],
+        is_accepted: Callable[[str, Json], bool] = lambda *_: True,
     ) -> None:
+        self._is_accepted = is_accepted
         self.naming = naming
         self._warn = warn
         self._servers: dict[str, ServerCatalog] = {}  # in the config's order
@@ -150,7 +157,9 @@ class Catalog:
     def put(self, server: str, kind: Kind, items: dict[str, Json]) -> list[Kind]:
         offered = self._servers[server]
         if kind is TOOLS:
-            offered.all_tools, items = items, self._filter(offered.config, items)
+            offered.all_tools, allowed = items, self._filter(offered.config, items)
+            items = {k: one for k, one in allowed.items() if self._is_accepted(server, items[k])}
+            offered.withheld = tuple(own for own in allowed if own not in items)
         old = offered.items[kind]
         is_changed = offered.replace(kind, items)
         if kind is TOOLS:
@@ -170,6 +179,23 @@ class Catalog:
         offered.pages = pages
         if warning := self.app_servers.update(offered):
             self._warn(offered.config.name, warning)
+
+    def withheld(self, server: str) -> tuple[str, ...]:
+        return self._servers[server].withheld
+
+    def snapshot(self, server: str, *, with_names: bool = False) -> Snapshot:
+        """What is listed of a server now. Asking for its exposed names gives it names."""
+        if (offered := self._servers.get(server)) is None or offered.hidden:
+            return {}
+        if not with_names:
+            return dict(offered.items)  # each list is replaced, and never changed
+        return offered.items | {
+            kind: {
+                one.own: (one.exposed, one.item, self.is_deferred(one))
+                for one in self.entries(kind, server)
+            }
+            for kind in self._tables
+        }
 
     def is_hidden(self, server: str) -> bool:
         return self._servers[server].hidden

@@ -17,6 +17,7 @@ class ServerCatalog(Struct, eq=False):
     # By the server's own name or URI, in the order first seen.
     items: dict[Kind, dict[str, Json]] = field(default_factory=lambda: {kind: {} for kind in KINDS})
     all_tools: dict[str, Json] = field(default_factory=dict)  # before the allow and deny lists
+    withheld: tuple[str, ...] = ()  # those of the allowed tools that the lock file holds back
     pages: frozenset[str] = frozenset()  # the `ui://` URIs that its allowed tools name
     # A stopped server's items are not listed, but their names still lead to it.
     hidden: bool = False

@@ -17,6 +17,7 @@ _SECTIONS: Final = {
         "add": "add remove",
         "importing": "import",
         "check": "check",
+        "lock": "lock",
         "trust": "trust",
         "login": "login logout",
     },

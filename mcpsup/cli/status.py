@@ -126,6 +126,8 @@ def _activity(samples: deque[Json]) -> Text:
 
 def _failures(report: Json) -> Iterable[Text]:
     for name, server in report["servers"].items():
+        if reason := server.get("withheld_reason"):
+            yield Text("\n" + printable(f"{name}: {reason}"))
         if pids := ", ".join(map(str, server.get("detached_pids", ()))):
             yield Text("\n" + printable(f"{name}: detached descendants outlived it: {pids}"))
             yield Text('  To end these with the server, set "killMode": "tree".')

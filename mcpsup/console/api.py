@@ -71,6 +71,10 @@ class _Call(_Action):
     is_from_trace: bool = False
 
 
+class _Acceptance(_Action):
+    ids: list[str]  # of the changes that the page has shown
+
+
 class _TrafficQuery(Selection, frozen=True):
     version: int = -1  # that the page has
 
@@ -112,6 +116,14 @@ class Api(Struct, frozen=True):
         command = "catalog" if query.key is None else "definition"
         instance = self.instances.get(query.instance)
         return await instance.read(command, server=query.server, kind=query.kind, key=query.key)
+
+    async def lock(self, request: Request) -> Json:
+        query = _query(request, _OfServer)
+        return await self.instances.get(query.instance).read("review", server=query.server)
+
+    async def accept(self, request: Request) -> Json:
+        body = await _body(request, _Acceptance)
+        return await self._start(body, "accept", {"ids": body.ids})
 
     async def command(self, request: Request) -> Json:
         body = await _body(request, _Command)
@@ -202,6 +214,8 @@ def application(nursery: trio.Nursery) -> Starlette:
         _route("GET", "/api/server", api.server),
         _route("GET", "/api/logs", api.logs),
         _route("GET", "/api/catalog", api.catalog),
+        _route("GET", "/api/lock", api.lock),
+        _route("POST", "/api/lock/accept", api.accept),
         _route("POST", "/api/command", api.command),
         _route("POST", "/api/call", api.call),
         _route("GET", "/api/jobs/{id:int}", api.job),

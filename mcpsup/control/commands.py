@@ -94,6 +94,10 @@ class Commands(Struct, frozen=True):
                 await trio.sleep_forever()
             case "mismatch":
                 return {"reason": config_identity.mismatch(gateway, request)}
+            case "review" | "accept":
+                from mcpsup.control import lock_commands
+
+                return await lock_commands.perform(gateway, request)
             case "tools" | "call":
                 return await self._use(request, channel)
             case _:

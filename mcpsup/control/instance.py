@@ -51,7 +51,7 @@ class Instance(Struct, frozen=True):
         key = key_of(self.config)
         os.environ[INSIDE] = f"{os.environ.get(INSIDE, '')} {key}".strip()
         log = log_file.LogFile(key, self.broadcast)
-        policy = ServerPolicy(how_to_start=start_by_command)
+        policy = ServerPolicy(how_to_start=start_by_command, has_control=True)
         export = _export(self.broadcast)
         launcher = partial(export.around, self.open_launcher) if export else self.open_launcher
         async with open_plain_nursery() as outer:

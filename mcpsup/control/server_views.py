@@ -12,6 +12,7 @@ import attrs
 import trio
 
 from mcpsup.addresses import shown
+from mcpsup.catalog import overrides
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.control.log_file import LogFile
 from mcpsup.errors import NotFound
@@ -47,7 +48,11 @@ async def vitals(gateway: Gateway, log: LogFile) -> list[Json]:
     every = [pid for pids in groups.values() for pid in pids]
     sizes = await trio.to_thread.run_sync(process_groups.memory, every) if every else {}
     return [
-        _vitals(actor, log) | {"memory": sum(sizes.get(pid, 0) for pid in groups.get(name, ()))}
+        _vitals(actor, log)
+        | {
+            "memory": sum(sizes.get(pid, 0) for pid in groups.get(name, ())),
+            "is_withholding": gateway.servers.withheld(name)[1] is not None,
+        }
         for name, actor in gateway.servers.actors.items()
     ]
 
@@ -80,7 +85,7 @@ def _vitals(actor: Actor, log: LogFile) -> Json:
 
 def history(gateway: Gateway, log: LogFile, server: str) -> Json:
     """One server's status and its timeline, the latest event first."""
-    config, status = gateway.servers.config_of(server), gateway.servers.actor(server).status()
+    config, status = gateway.servers.config_of(server), gateway.servers.status_of(server)
     others = list(log.kept(server, "other"))
     notable = (one for one in others if isinstance(one, CallResent | Draining | Warned))
     events = heapq.merge(log.kept(server, "lifecycle"), notable, key=lambda event: event.time)
@@ -120,6 +125,7 @@ def catalog(gateway: Gateway, server: str, field: str) -> Json:
     kind, items = _list(gateway, server, field)
     limit = max(_LINE, _MAX_DESCRIPTIONS // max(1, len(items)))
     offered = _offered(gateway, server, kind)
+    withheld = set(gateway.catalog.withheld(server) if kind is TOOLS else ())
     return {
         "items": [
             {
@@ -129,6 +135,7 @@ def catalog(gateway: Gateway, server: str, field: str) -> Json:
                 "size": len(codec.encode(item)),
                 "read_only": kind is not TOOLS or is_read_only(item),
                 "is_filtered": offered is not None and key not in offered,
+                "is_withheld": key in withheld,
             }
             for key, item in items.items()
         ]
@@ -136,7 +143,7 @@ def catalog(gateway: Gateway, server: str, field: str) -> Json:
 
 
 def definition(gateway: Gateway, server: str, field: str, key: str) -> Json:
-    """One item as its server listed it. It is text, so that its numbers keep their digits."""
+    """One item as listed, with any override. It is text, so that its numbers keep their digits."""
     kind, items = _list(gateway, server, field)
     if key not in items:
         raise NotFound(f"{quoted(server)} lists no {kind.noun} {quoted(key)}.")
@@ -155,7 +162,11 @@ def is_read_only(tool: Json) -> bool:
 def _list(gateway: Gateway, server: str, field: str) -> tuple[Kind, dict[str, Json]]:
     if field not in _KINDS:
         raise NotFound(f"There is no list of {quoted(field)}.")
-    return _KINDS[field], gateway.catalog.lists(gateway.servers.actor(server).name)[_KINDS[field]]
+    kind, config = _KINDS[field], gateway.servers.config_of(server)
+    items = gateway.catalog.lists(server)[kind]
+    if kind is TOOLS:
+        return kind, {own: overrides.shown(config, tool) for own, tool in items.items()}
+    return kind, items
 
 
 def _offered(gateway: Gateway, server: str, kind: Kind) -> dict[str, Entry] | None:

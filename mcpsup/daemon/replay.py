@@ -65,6 +65,7 @@ class RepeatableItems:
             times_own_calls=True,
             has_both_eras=True,
             keeps_keys=True,
+            lock=False,
         )
 
     def learn(self, method: str, result: Any) -> None:

@@ -39,6 +39,7 @@ async def open_supervisor(
     project_dir: str | os.PathLike[str] | None = None,
     home: str | os.PathLike[str] | None = None,
     client_info: Mapping[str, Any] | None = None,
+    lock: str | os.PathLike[str] | None = None,
     wait: bool = True,
     strict: bool = False,
     watch: bool = False,
@@ -56,6 +57,8 @@ async def open_supervisor(
         home: This supervisor's state folder, in place of `MCPSUP_HOME`. The default for a config
             that was discovered in a `home` is that one.
         client_info: Who servers are told that their client is, with a "name" and a "version".
+        lock: The lock file, in place of one beside the config. While it is missing, every tool
+            is withheld.
         wait: Wait for the servers' first start, up to `startupWait`.
         strict: Raise `ConfigError` for a bad entry. Wait for every first start, however long
             its `connectTimeout`, and raise `CallFailed` as soon as one fails.
@@ -85,6 +88,7 @@ async def open_supervisor(
     policy = ServerPolicy(
         how_to_start=None if loaded.is_one_shot else start_by_method,
         on_start=for_the_core(on_start),
+        lock=True if lock is None else user_path(lock).absolute(),
     )
 
     async def supervise(task_status: trio.TaskStatus[Supervisor]) -> None:

@@ -43,6 +43,7 @@ from mcpsup.protocol.codec import Json, check_writable
 from mcpsup.protocol.revisions import LOG_LEVELS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
 from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.caller import Client, Conversation
+from mcpsup.supervision.lock.changes import LockChange
 from mcpsup.supervision.own_roots import Root, as_roots
 from mcpsup.supervision.reply import Reply
 from mcpsup.supervision.request import CallRequest, check_timeout, meta_with_key
@@ -435,6 +436,22 @@ class Supervisor:
             return loaded, folder or loaded.project_dir
 
         return await self._gateway.commands.reload(read)
+
+    async def review_lock(self, server: str | None = None) -> list[LockChange]:
+        """How the servers' tools and instructions differ from the lock file.
+
+        Raises `ConfigError` if that is unusable, or if the config has no place for one.
+        """
+        from mcpsup.routing import lock_review
+
+        return await lock_review.fresh_changes(self._gateway, server)
+
+    async def accept_lock(self, changes: Iterable[LockChange]) -> None:
+        """Write these to the lock file as they were reviewed, and wait until they are in force."""
+        from mcpsup.routing import lock_review
+
+        with self._host.applied():
+            await lock_review.accept(self._gateway, changes)
 
     async def _list(self, cls: type[Listed], kind: Kind, server: str | None) -> list[Listed]:
         entries = await self._gateway.lists.entries(kind, server)

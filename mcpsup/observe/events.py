@@ -16,6 +16,7 @@ Level = Literal["debug", "info", "warning", "error"]
 LEVELS: Final[tuple[Level, ...]] = ("debug", "info", "warning", "error")
 
 _CALLS_IN_TEXT: Final = 5
+_NAMES_IN_TEXT: Final = 5
 
 
 def in_flight(calls: Sequence[CallInFlight]) -> str:
@@ -141,10 +142,25 @@ class ProbeMissed(Event):
 
 @attrs.frozen(kw_only=True)
 class CatalogChanged(Event):
+    """Items are given by the server's own names, or by their URIs."""
+
     kind: str  # tools, prompts or resources
+    added: tuple[str, ...] = attrs.field(default=(), eq=False)
+    removed: tuple[str, ...] = attrs.field(default=(), eq=False)
+    changed: tuple[str, ...] = attrs.field(default=(), eq=False)
 
     def _describe(self) -> str:
-        return f"its {self.kind} changed"
+        parts = [
+            f"{what} {_some(names)}"
+            for what in ("added", "removed", "changed")
+            if (names := getattr(self, what))
+        ]
+        return printable(f"its {self.kind} changed{': ' * bool(parts)}{'; '.join(parts)}")
+
+
+def _some(names: Sequence[str]) -> str:
+    shown, rest = names[:_NAMES_IN_TEXT], len(names) - _NAMES_IN_TEXT
+    return ", ".join(shorten(name, 80) for name in shown) + f" and {rest:,} more" * (rest > 0)
 
 
 @attrs.frozen(kw_only=True)

@@ -1,7 +1,8 @@
-"""Reloading when the config's files change."""
+"""Reloading when the config's files, or its lock files, change."""
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Final
 
 import trio
@@ -22,12 +23,15 @@ async def follow_files(gateway: Gateway, read: Reread = reread) -> None:
     """Any reload, also a switch of project, may bring other files."""
     files, begin = None, trio.current_time() + _HEAD_START
 
+    def wanted() -> tuple[Path, ...]:
+        return gateway.servers.config.files + gateway.servers.locks.paths
+
     def has_others() -> bool:
-        return gateway.servers.config.files != files
+        return wanted() != files
 
     while True:
         async with trio.open_nursery() as nursery:
-            if files := gateway.servers.config.files:
+            if files := wanted():
                 reload = partial(try_reload, gateway, read)
                 nursery.start_soon(
                     file_watcher.follow, files, reload, gateway.servers.config.read_at, begin

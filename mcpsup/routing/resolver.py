@@ -99,6 +99,8 @@ class Resolver:
                 return actor.refusal()
         kind, catalog = request.kind, self._table.catalog
         assert kind is not None
+        if kind is TOOLS and (refusal := self._withheld(request)):
+            return refusal
         if request.server is not None and self._leaves_to_server(request, request.server):
             return Entry(request.server, request.target, request.target)
         if _may_be_bare(request) and (
@@ -124,11 +126,16 @@ class Resolver:
         is_prefixed = any(naming.stem(configs[actor.name]) for actor in owners)
         return None if _may_be_bare(request) and not is_prefixed else owners
 
+    def _withheld(self, request: CallRequest) -> Error | None:
+        owners = (actor.name for actor in self._owners(request))
+        return self._table.lock_refusal(request.target, owners, is_bare=request.server is not None)
+
     def _leaves_to_server(self, request: CallRequest, server: str) -> bool:
         """A host in front of one server may use a name that is not listed, as it could directly."""
         config = self._table.configs[server]
         is_confined = config.deny_tools or config.allow_tools is not None or config.progressive
-        is_confined = is_confined or overrides.confine(config)
+        is_locked = server in self._table.locks.by_server
+        is_confined = is_confined or is_locked or overrides.confine(config)
         is_own = request.client.endpoint == server and self._reaches(request, server)
         return is_own and not (is_confined and request.kind is TOOLS)
 

@@ -69,6 +69,9 @@ class ServerCommands(Struct, frozen=True):
         assert done.report is not None
         return done.report
 
+    async def read_locks(self) -> None:
+        await self._dispatcher.ask(commands.ReadLocks())
+
     async def set_roots(self, roots: list[Json], server: str | None = None) -> None:
         """Replace the config's roots, for all servers or for one, and wait until they have them."""
         for actor in (await self._dispatcher.ask(commands.ReplaceRoots(roots, server))).actors:

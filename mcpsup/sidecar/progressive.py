@@ -3,12 +3,14 @@
 from typing import Final
 
 from mcpsup.catalog import apps, disclosure
+from mcpsup.catalog.server_catalog import Entry
 from mcpsup.observe.states import COMING_UP
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.repair import text_block
 from mcpsup.protocol.revisions import TOOLS, era_of
 from mcpsup.protocol.translate import error_result
+from mcpsup.sidecar.client_view import View
 from mcpsup.sidecar.inbound_request import InboundRequest
 from mcpsup.supervision.caller import Client
 from mcpsup.text import quoted
@@ -38,8 +40,18 @@ async def search(client: Client, inbound: InboundRequest) -> Json:
         and view.gateway.catalog.is_deferred(entry)
         and not apps.is_app_only(entry.item)
     ][:limit]
-    tools = [view.item(TOOLS, entry) for entry in hidden]
+    tools = [_for_model(view, entry) for entry in hidden]
     return {"content": [text_block(codec.as_text(tools) if tools else disclosure.NOTHING_FOUND)]}
+
+
+def _for_model(view: View, entry: Entry) -> Json:
+    """A model reads all of this, so of a locked tool it gets only what is pinned."""
+    tool = view.item(TOOLS, entry)
+    if entry.server not in view.gateway.servers.locks.by_server:
+        return tool
+    from mcpsup.supervision.lock.definitions import UNPINNED
+
+    return {key: value for key, value in tool.items() if key not in UNPINNED}
 
 
 def unwrap(inbound: InboundRequest) -> bool:
@@ -67,7 +79,7 @@ def unwrap(inbound: InboundRequest) -> bool:
 
 def _is_listed(inbound: InboundRequest, name: str) -> bool:
     gateway, server = inbound.view.gateway, inbound.view.server
-    if entry := gateway.catalog.find(TOOLS, name, server):
+    if entry := inbound.view.entry(name):
         return not gateway.catalog.is_deferred(entry)
     # A server on its first start may yet list it, and the call would wait for that.
     servers = gateway.servers

@@ -356,7 +356,11 @@ class CallQueue:
     def _reason_not_to_send(self, call: Call) -> str | None:
         if self._config.is_off:
             return "the server was switched off in the config while the call waited."
-        return self._context.rules.reason_not_to_send(call)
+        rules = self._context.rules
+        if rules.locks.by_server and self._setup is not None:
+            withheld = rules.reason_to_withhold(call, self._setup.listed_tools)
+            return withheld or rules.reason_not_to_send(call)
+        return rules.reason_not_to_send(call)
 
     def _note_use(self, call: Call, sent: SentCalls) -> None:
         if not (request := call.request).is_probe:

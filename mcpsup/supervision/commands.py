@@ -41,7 +41,12 @@ class ReplaceRoots(Struct, frozen=True):
     server: str | None  # None for all
 
 
-Command = AddServer | RemoveServer | Control | Reload | ReplaceRoots
+class ReadLocks:
+    """Take on the lock files as they are now, as a reload does too."""
+
+
+ServerCommand = AddServer | RemoveServer | Control | Reload | ReplaceRoots
+Command = ServerCommand | ReadLocks
 
 
 class Done(Struct, frozen=True):

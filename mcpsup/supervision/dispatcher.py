@@ -25,6 +25,7 @@ from mcpsup.supervision.lifecycle import events
 from mcpsup.supervision.list_refresher import Refresh
 from mcpsup.supervision.lists_per_copy import Copy
 from mcpsup.supervision.live_connections import LiveConnections
+from mcpsup.supervision.lock.locks import Locks
 from mcpsup.supervision.mailbox import Mailbox
 from mcpsup.supervision.send_rules import SendRules, ServerPolicy
 from mcpsup.supervision.server_set import ServerSet
@@ -72,7 +73,8 @@ class Dispatcher:
         emit: Callable[[Event], None],
         nursery: trio.Nursery,
     ) -> None:
-        self.table = table = ServerTable(config, folder, emit)
+        locks = Locks(policy.lock, policy.has_control, self._warn)
+        self.table = table = ServerTable(config, folder, emit, locks)
         self.changes = ChangeNotifier()
         self.audit = Audit(nursery, self._warn)
         self._log_clients: dict[Client, None] = {}
@@ -80,7 +82,7 @@ class Dispatcher:
             launch=launch,
             emit=emit,
             policy=policy,
-            rules=SendRules(table.catalog, table.configs, policy, table.as_listed),
+            rules=SendRules(table.catalog, table.configs, policy, table.as_listed, locks),
             cache=ResourceCache(config.resource_cache),
             deadlines=Deadlines(),
             start_limiter=StartLimiter(),
@@ -200,6 +202,8 @@ class Dispatcher:
             if actor.ended.is_set():
                 del self._sizes[actor]
                 self._servers.on_ended(actor)
+                if actor.name not in self.table.actors:  # not before, for the calls that it had
+                    self.table.locks.forget(actor.name)
         self.changes.announce(actor)
 
     def _save(self, actor: Actor) -> None:
@@ -233,7 +237,7 @@ class Dispatcher:
     def _on_command(self, asked: _Asked) -> None:
         try:
             self.table.check_open()
-            done = self._servers.perform(asked.command)
+            done = self._perform(asked.command)
         except Exception as error:
             self._order.join(Pending(partial(asked.answer.send_nowait, error)))
             return
@@ -244,6 +248,24 @@ class Dispatcher:
         is_reload = isinstance(asked.command, commands.Reload)
         for changed in [None] if is_reload else done.actors:
             self.changes.announce(changed)
+
+    def _perform(self, command: commands.Command) -> commands.Done:
+        if isinstance(command, commands.ReadLocks):
+            return commands.Done(self._take_on_locks())
+        try:
+            return self._servers.perform(command)
+        finally:
+            if isinstance(command, commands.Reload):  # also if the config is broken
+                self._take_on_locks()
+
+    def _take_on_locks(self) -> list[Actor]:
+        """Returns the actors whose pins have changed."""
+        actors = self.table.read_locks()
+        for actor in actors:
+            actor.send(messages.FiltersChanged())
+            if actor.state is State.IDLE and self.table.withheld(actor.name)[0]:
+                actor.send(events.Wake(list_only=True))  # the pins may be newer than its list
+        return actors
 
     def _launch(self, actor: Actor) -> None:
         self._sizes[actor] = 0

@@ -27,6 +27,9 @@ class ListsPerCopy:
         lists = self._lists[kind]
         return next((lists[copy] for copy in copies if copy in lists), lists["shared"])
 
+    def each(self, kind: Kind) -> list[Items]:
+        return list(self._lists[kind].values())
+
     def put(self, kind: Kind, copy: Copy, items: Items) -> None:
         self._lists[kind][copy] = items
 

@@ -1,6 +1,7 @@
 """What the catalog and the config say of a call now, which may be long after it was routed."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ from mcpsup.protocol.revisions import TOOLS, Era, Kind
 from mcpsup.supervision import replay
 from mcpsup.supervision.call import Call
 from mcpsup.supervision.caller import Client
+from mcpsup.supervision.lock.locks import Locks
 from mcpsup.text import quoted
 
 
@@ -45,6 +47,10 @@ class ServerPolicy(Struct, frozen=True):
     how_to_start: Callable[[str], str] | None = None
     # Whether idempotency keys are left to the server.
     keeps_keys: bool = False
+    # The lock file of all servers, or whether to look for one beside each file of the config.
+    lock: Path | bool = True
+    # Whether commands can reach this supervisor by its pid.
+    has_control: bool = False
 
 
 class SendRules(Struct, frozen=True):
@@ -55,6 +61,7 @@ class SendRules(Struct, frozen=True):
     _policy: ServerPolicy
     # Gives entries as they are listed to one client, by a server that runs more than once.
     _as_listed: Callable[[Kind, list[Entry], Era, Client], list[Entry]]
+    locks: Locks
 
     def is_repeatable(self, call: Call) -> bool:
         kind, route = call.request.kind, call.route
@@ -89,6 +96,17 @@ class SendRules(Struct, frozen=True):
         entry = self._catalog.find(TOOLS, call.route.name, call.route.server)
         listed = self._as_listed(TOOLS, [entry], "legacy", call.request.client) if entry else []
         return listed[0].item.get("execution", {}).get("taskSupport") if listed else None
+
+    def reason_to_withhold(self, call: Call, tools: dict[str, Json]) -> str | None:
+        """Why the lock file keeps it from a process that lists these tools, if it does."""
+        request, server, name = call.request, call.route.server, call.route.name
+        if request.method != "tools/call" or request.is_probe or call.task is not None:
+            return None
+        if (lock := self.locks.by_server.get(server)) is None:
+            return None
+        if name not in tools:
+            return f"the server does not list {quoted(name)} now, so its pin cannot be checked."
+        return None if lock.admits(tools[name]) else self.locks.refusal(server, name)
 
     def reason_not_to_send(self, call: Call) -> str | None:
         """Why it must not be sent, if it must not."""

@@ -11,6 +11,7 @@ from mcpsup.observe.audit import Audit
 from mcpsup.observe.events import Warned
 from mcpsup.observe.states import TAKES_CALLS
 from mcpsup.protocol.codec import Json
+from mcpsup.protocol.revisions import TOOLS
 from mcpsup.supervision import catalog_store, commands, messages, reload
 from mcpsup.supervision.actor import Actor, Inbox
 from mcpsup.supervision.context import Context
@@ -50,7 +51,7 @@ class ServerSet:
     def on_ended(self, actor: Actor) -> None:
         self._retired.discard(actor)
 
-    def perform(self, command: commands.Command) -> commands.Done:
+    def perform(self, command: commands.ServerCommand) -> commands.Done:
         table = self._table
         match command:
             case commands.AddServer(read):
@@ -81,6 +82,10 @@ class ServerSet:
             raise ConfigError(f"there is already a server named {quoted(config.name)}")
         is_wanted = table.config.saved_catalog and not config.is_off and not config.problem
         known, lists = (is_wanted and catalog_store.load(config)) or (None, {})
+        table.locks.assign(config)
+        # The pins may be newer than these, and only the server can tell.
+        if known and not table.locks.admits_all(config.name, known.instructions, lists[TOOLS]):
+            known, lists = None, {}
         actor = Actor(
             config,
             self._context,

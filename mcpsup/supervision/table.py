@@ -5,15 +5,15 @@ from pathlib import Path
 
 import attrs
 
-from mcpsup.catalog import overrides
+from mcpsup.catalog import differences, overrides
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.names import Naming
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.client.handshake import ServerInfo
 from mcpsup.config.model import Config, ServerConfig
-from mcpsup.errors import Closed, NotFound
+from mcpsup.errors import CallFailed, Closed, NotFound
 from mcpsup.observe.events import CatalogChanged, Event, Warned
-from mcpsup.observe.states import AT_REST
+from mcpsup.observe.states import AT_REST, COMING_UP
 from mcpsup.observe.status import ServerStatus
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, TOOLS, Era, Kind
@@ -21,14 +21,19 @@ from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.caller import Client
 from mcpsup.supervision.first_starts import Startup
 from mcpsup.supervision.lists_per_copy import Copy, ListsPerCopy
+from mcpsup.supervision.lock.locks import Locks
 from mcpsup.text import quoted, suggestion
 
 
 class ServerTable:
     """What anyone may read. Only the dispatcher changes it, and never halfway across an await."""
 
-    def __init__(self, config: Config, folder: Path, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self, config: Config, folder: Path, emit: Callable[[Event], None], locks: Locks
+    ) -> None:
         self.config = config
+        self.locks = locks
+        locks.read(config)
         self.folder = folder  # the project's
         self.configs: dict[str, ServerConfig] = {}  # in the config's order
         self.actors: dict[str, Actor] = {}
@@ -37,11 +42,13 @@ class ServerTable:
             Naming.of(config),
             lambda server, message: emit(Warned(server=server, message=message)),
             lambda server: self.startup.is_awaited(self.actors[server]),
+            locks.admits,
         )
         # Told of each change that clients can see. Unlike events, these are never dropped.
         # Each has the one server that its client is in front of, if so.
         self.watchers: dict[Callable[[CatalogChanged], None], str | None] = {}
         self._lists_per_copy: dict[str, ListsPerCopy] = {}
+        self._told_withheld: dict[str, str | None] = {}  # the latest warning of each server
         self.child_count = 0  # of all actors, also of those that are on their way out
         self.is_closed = False
         self._emit = emit
@@ -69,7 +76,32 @@ class ServerTable:
         return self.configs[self.actor(server).name]
 
     def status(self) -> dict[str, ServerStatus]:
-        return {name: actor.status() for name, actor in self.actors.items()}
+        return {name: self.status_of(name) for name in self.actors}
+
+    def status_of(self, server: str) -> ServerStatus:
+        status, (tools, reason) = self.actor(server).status(), self.withheld(server)
+        return attrs.evolve(status, withheld=tools, withheld_reason=reason) if reason else status
+
+    def withheld(self, server: str) -> tuple[tuple[str, ...], str | None]:
+        """The tools that the lock file holds back from any client, and a sentence about it all."""
+        if server not in self.locks.by_server or self.catalog.is_hidden(server):
+            return (), None
+        from mcpsup.supervision.lock import withheld
+
+        lists = self._lists_per_copy.get(server)
+        copies = lists.each(TOOLS) if lists else ()
+        return withheld.of(self.locks, self.catalog, self.actors[server], copies)
+
+    def lock_refusal(
+        self, name: str, servers: Iterable[str], *, is_bare: bool = False
+    ) -> CallFailed | None:
+        """What a call gets if it means a withheld tool of one of these servers."""
+        if not self.locks.by_server:
+            return None
+        from mcpsup.supervision.lock import withheld
+
+        owners = (self.configs[server] for server in servers)
+        return withheld.refusal(self.locks, self.catalog, owners, name, is_bare=is_bare)
 
     def server_info(self, server: str, era: Era | None = None) -> ServerInfo | None:
         """With `era`, that of the process which serves the clients of that era."""
@@ -87,6 +119,8 @@ class ServerTable:
             if listed is None or listed is entry or kind is not TOOLS:
                 return listed
             config = self.configs[entry.server]  # a copy's own list is as its server gave it
+            if not self.locks.admits(entry.server, listed.item):
+                return None
             return attrs.evolve(entry, item=overrides.shown(config, listed.item))
 
         return list(filter(None, map(shown, entries))) if self._lists_per_copy else entries
@@ -108,12 +142,26 @@ class ServerTable:
             and (info := actor.server_info_for(era))
             and info.instructions.strip()
             and actor.state not in AT_REST
+            and self.locks.admits_instructions(name, info.instructions)
         }
 
     # The dispatcher's changes.
 
     def set_config(self, config: Config, folder: Path) -> None:
         self.config, self.folder = config, folder
+        self.locks.read(config)
+
+    def read_locks(self) -> list[Actor]:
+        """Returns the actors whose pins have changed."""
+        self.locks.read(self.config)
+        changed = [name for name, config in self.configs.items() if self.locks.assign(config)]
+        for server in changed:
+            if server in self._lists_per_copy:
+                self._put_union(server, TOOLS, is_news=True)
+            else:
+                self.put(server, TOOLS, self.catalog.lists(server)[TOOLS], "shared")
+            self._tell_withheld(self.actors[server])
+        return [self.actors[server] for server in changed]
 
     def add(self, config: ServerConfig, actor: Actor, saved: dict[Kind, dict[str, Json]]) -> None:
         """It is hidden at first, so that its saved lists are announced as one."""
@@ -126,12 +174,13 @@ class ServerTable:
 
     def reconfigure(self, config: ServerConfig) -> None:
         self.configs[config.name] = config
-        self._change(config.name, lambda: self.catalog.reconfigure(config))
+        self._change(config.name, lambda: self.catalog.reconfigure(config), with_names=True)
 
     def remove(self, server: str) -> None:
         self._change(server, lambda: self.catalog.remove(server))
         del self.configs[server], self.actors[server]
         self._lists_per_copy.pop(server, None)
+        self._told_withheld.pop(server, None)
 
     def put(self, server: str, kind: Kind, items: dict[str, Json], copy: Copy) -> None:
         lists = self._lists_per_copy.get(server)
@@ -194,6 +243,16 @@ class ServerTable:
         # A server that is started by hand is awaited anew, and this has the catalog ask again.
         if is_current and self.startup.is_awaited(actor) and not self.catalog.is_hidden(actor.name):
             self.hide(actor.name, hidden=False)
+        if is_current:
+            self._tell_withheld(actor)
+
+    def _tell_withheld(self, actor: Actor) -> None:
+        name = actor.name
+        if name in self.locks.by_server and actor.state not in COMING_UP and not self.is_closed:
+            reason = self.withheld(name)[1]
+            if reason is not None and reason != self._told_withheld.get(name):
+                self._emit(Warned(server=name, message=reason))
+            self._told_withheld[name] = reason
 
     def count_children(self, change: int) -> None:
         self.child_count += change
@@ -201,10 +260,21 @@ class ServerTable:
     def close(self) -> None:
         self.is_closed = True
 
-    def _change(self, server: str, change: Callable[[], Iterable[Kind]]) -> None:
+    def _change(
+        self, server: str, change: Callable[[], Iterable[Kind]], *, with_names: bool = False
+    ) -> None:
         before = self.catalog.disclosed(server)
+        old = self.catalog.snapshot(server, with_names=with_names)
         for name in dict.fromkeys(kind.capability for kind in change()):
-            event = CatalogChanged(server=server, kind=name)
+            new = self.catalog.snapshot(server, with_names=with_names)
+            found = differences.between(old, new, name)
+            event = CatalogChanged(
+                server=server,
+                kind=name,
+                added=tuple(found.added),
+                removed=tuple(found.removed),
+                changed=tuple(found.changed),
+            )
             self._emit(event)
             if name != "tools" or before is None or before != self.catalog.disclosed(server):
                 for watcher in list(self.watchers):

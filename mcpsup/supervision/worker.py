@@ -100,6 +100,7 @@ class Worker:
         self.start = WorkerStart(config, parent.starts)
         self._is_ready = trio.Event()
         self._lists = HeldLists(parent.publish)
+        self._unchecked: Refresh | None = None  # of tools that are locked, and said to have changed
         self.setup = ProcessSetup(config, self._setup_context())
         self.launched = trio.current_time()
         self.login_stamp = context.launch.login_stamp(config)
@@ -164,7 +165,7 @@ class Worker:
     def accepts_calls(self) -> bool:
         if self._probe is not None and self._probe.has_last_slot():
             return False
-        return self._takes_calls and self._is_prepared
+        return self._takes_calls and self._is_prepared and self._unchecked is None
 
     @property
     def _is_prepared(self) -> bool:
@@ -318,15 +319,19 @@ class Worker:
                 publish(Refresh(kind, items=None if kind in self.server_info.kinds else {}))
             if self.setup.has_work and self._context.rules.listed_tools(self._config.name):
                 self._lists.hold()
-            self.refresher = ListRefresher(
-                connection, self.server_info, timeout, self._lists.publish
-            )
+            self.refresher = ListRefresher(connection, self.server_info, timeout, self._on_listing)
             if failed := await self.refresher.start(nursery):
                 return self._refusal(str(failed.error), needs_auth=failed.needs_auth)
             self._has_listed = True
             await self._restore_subscriptions(connection, is_final=not self.setup.has_work)
             return None
         return worker_failures.too_slow("the first listing", self._config)
+
+    def _on_listing(self, refresh: Refresh) -> None:
+        self._lists.publish(refresh)
+        if refresh is self._unchecked:
+            self._unchecked = None
+            self.on_drained()
 
     async def _restore_subscriptions(self, connection: Connection, *, is_final: bool) -> None:
         self._report(messages.Listed(connection, restored := trio.Event(), is_final))
@@ -500,7 +505,13 @@ class Worker:
             params = self._parent.setup_log.secrets.mask_log(params)
         if self.refresher is not None:
             self.refresher.on_notification(method)
+            if method == TOOLS.changed and self._config.name in self._context.rules.locks.by_server:
+                self._hold_calls(self.refresher)
         self._report(messages.Notified(method, params, about))
+
+    def _hold_calls(self, lists: ListRefresher) -> None:
+        """Until the new list is in. More changes do not prolong that, or it might never end."""
+        self._unchecked = self._unchecked or lists.announced(TOOLS)
 
     async def relist_tools(self) -> None:
         if self.refresher is not None and self.server_info and TOOLS in self.server_info.kinds:

@@ -60,6 +60,7 @@ export function catalogTab(place, tab, kinds) {
   }
 
   function badge(item) {
+    if (item.is_withheld) return h("span.badge.warn", "withheld");
     if (item.is_filtered) return h("span.badge.muted", "filtered out");
     if (item.kind === "resourceTemplates") return h("span.badge.muted", "template");
     return item.kind === "tools" && item.read_only && h("span.badge.good", "read-only");

@@ -26,6 +26,8 @@ export function trouble(server, now) {
   if (state === "restarting" && hasJustEnded)
     return { tone: "bad", text: `${capital(cause ?? "it ended")}. Restarting` };
   if (state === "untrusted") return { tone: "warn", text: "Its config is not trusted. Run: mcpsup trust" };
+  if (server.is_withholding)
+    return { tone: "warn", text: "The lock file withholds some of its definitions" };
   if (server.is_outdated) return { tone: "warn", text: "Its replacement failed, so the old process serves" };
   if (server.fallback) return { tone: "warn", text: "Its newest release fails, so an older one runs" };
   if (hasJustEnded && cause && state !== "stopped") {

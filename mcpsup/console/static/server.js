@@ -6,6 +6,7 @@ import { catalogTab } from "./catalog.js";
 import { fill, h, named, redraw, set, spelled, write } from "./dom.js";
 import { capital, number } from "./format.js";
 import { instanceName, stateName, stateTone } from "./health.js";
+import { lockNotice } from "./lock.js";
 import { logsTab } from "./logs.js";
 import { evidence } from "./timeline.js";
 import { trafficTab } from "./traffic.js";
@@ -26,6 +27,7 @@ export function serverPage(signal, params) {
   const place = { instance: params.get("instance") ?? "", server: params.get("name") ?? "" };
   const [host, state, problem, panel] = [h("bdi"), h("span"), h("div"), h("div.panel")];
   const controls = commandControls(place, () => refresh());
+  const lock = lockNotice(place, () => refresh());
   const links = new Map(
     [...TABS.keys()].map((tab) => [
       tab,
@@ -36,6 +38,7 @@ export function serverPage(signal, params) {
     "div",
     controls.status,
     problem,
+    lock.element,
     h("nav.tabs", { "aria-label": "About this server" }, [...links.values()]),
     panel,
   );
@@ -81,6 +84,7 @@ export function serverPage(signal, params) {
     redraw(absence, null, () => null);
     element.classList.remove("absent");
     controls.update(server);
+    lock.update(server);
     if (body.firstChild !== content) fill(body, content);
     if (shown) shown.update?.(report);
     else showTab();

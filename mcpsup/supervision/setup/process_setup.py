@@ -270,11 +270,16 @@ class ProcessSetup:
                 continue
             if not rules.is_setup_tool(config, call.tool):
                 log.forget(call)
-            elif not rules.allows(config, call.tool):
+            elif not rules.allows(config, call.tool) or self._is_withheld(call.tool):
                 log.withdraw(call)
             elif call.arguments is not None:
                 return call
         return None
+
+    def _is_withheld(self, tool: str) -> bool:
+        """One that is not listed may appear only after an earlier call of the setup."""
+        listed = self.listed_tools.get(tool)
+        return listed is not None and not self._rules.locks.admits(self.config.name, listed)
 
     async def _catch_up(self, on_failure: Callable[[Failure], None]) -> None:
         if failure := await self._begin() or await self._restore():

@@ -1,0 +1,1 @@
+"""The lock file, which pins what servers tell a model. Only `locks.py` is loaded without one."""

@@ -1,118 +1,186 @@
-"""Ranked search over names and descriptions, which forgives typos.
+"""Ranked search over names and descriptions, by BM25F. docs/search.md has the measurements.
 
-An item scores for each word of the query: more for a rare word, more in its name than in its
-description, and more for the word itself than for another form or a near miss. There is no inverted
-index. Scanning 5,000 short strings takes a millisecond, where building one would take a hundred.
+An item scores for each term of the query: more for a rare one, more in its name than in its
+description, and more for the word itself than for another form, a part or a near miss. The index
+lists the items that have each word. It is built for the first search, and after a change of the
+catalog only the changed items are read.
 """
 
-import functools
+import itertools
 import math
-import re
-import string
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Final, Generic, TypeVar
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Final, Generic, NamedTuple, TypeVar
 
+from mcpsup.catalog import words
+from mcpsup.catalog.vocabulary import OTHER_FORM, Term, Vocabulary
 from mcpsup.protocol.codec import Json, as_object
 
 T = TypeVar("T")
 
-MAX_WORDS: Final = 32
-_MAX_TEXT: Final = 2000
-_NAME_WEIGHT: Final = 3
-_OTHER_FORM: Final = 0.7
-_NEAR_MISS: Final = 0.6
-_SHARE_OF_BEST: Final = 1 / 2  # what covers less of the query is noise
-_MAX_MISSES: Final = 6
+Wording = tuple[str, str, Json]
 
-_BREAKS: Final = (string.punctuation + "\t\n\r").encode()
-_AS_SPACES: Final = bytes.maketrans(_BREAKS, b" " * len(_BREAKS))
-_HUMP: Final = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
-_ENDING: Final = re.compile(r"(?<=...)(ies|ing|ed|es|e|s|y)$")
-_FILLER: Final = re.compile(r"an?|and|for|from|i|in|is|it|me|my|of|on|or|that|the|to|with")
+MAX_TEXT: Final = 2000  # characters read of a query, a name, a description, and the arguments
+MAX_MENTIONS: Final = 30_000  # that one search scores, of the rarest terms first
+_NAME_WEIGHT: Final = 2
+_K1: Final = 1.2  # how soon more mentions of a term stop counting
+_B: Final = 0.75  # how much less a mention counts in a long text
+_SHARE_OF_BEST: Final = 1 / 3  # what covers less of the query is noise
 
 
-def wording(name: str, server: str, item: Json) -> tuple[str, str]:
-    """The name of a listed item, and the rest of what is said about it."""
-    arguments = as_object(as_object(item.get("inputSchema")).get("properties"))
-    described = [server, item.get("name", ""), item.get("title", ""), item.get("description", "")]
-    return name, " ".join([*described, *arguments])
+def wording(name: str, server: str, item: Json) -> Wording:
+    """What a search reads of an item that is listed under this name."""
+    return name, server, item
+
+
+class _Document(NamedTuple):
+    """An item that has been read. Its number stays the same when others come and go."""
+
+    number: int
+    name: str
+    item: Json
+    letters: str  # of its name
+
+
+class _Field:
+    """The inverted index of one part of the items, such as their names."""
+
+    def __init__(self, weight: float) -> None:
+        self._weight = weight
+        self._sizes: dict[int, int] = {}
+        self.mentions: defaultdict[str, list[int]] = defaultdict(list)  # a number for each
+        self.weights: dict[int, float] = {}  # what one mention counts in each document
+
+    def add(self, number: int, said: list[str]) -> None:
+        self._sizes[number] = len(said)
+        mentions = self.mentions
+        for word in said:
+            mentions[word].append(number)
+
+    def remove(self, numbers: set[int]) -> None:
+        for number in numbers:
+            del self._sizes[number]
+        for word in [word for word, some in self.mentions.items() if not numbers.isdisjoint(some)]:
+            if left := list(itertools.filterfalse(numbers.__contains__, self.mentions.pop(word))):
+                self.mentions[word] = left
+
+    def reweigh(self) -> None:
+        sizes = self._sizes
+        slope = _B * len(sizes) / max(sum(sizes.values()), 1)
+        by_size = {size: self._weight / (1 - _B + slope * size) for size in set(sizes.values())}
+        self.weights = {number: by_size[size] for number, size in sizes.items()}
 
 
 class Index(Generic[T]):
     """A set of items that can be searched by the words of their names and descriptions."""
 
-    def __init__(self, items: Iterable[tuple[T, tuple[str, str]]]) -> None:
-        """Takes each item with its `wording`."""
-        pairs = list(items)
-        self._items = [item for item, _ in pairs]
-        self._names = [_spaced(_HUMP.sub(" ", name[:_MAX_TEXT])) for _, (name, _) in pairs]
-        self._texts = [
-            words + _spaced(f"{name} {text}")
-            for words, (_, (name, text)) in zip(self._names, pairs, strict=True)
-        ]
+    def __init__(self, items: Iterable[tuple[T, Wording]] = ()) -> None:
+        self._numbers = itertools.count()
+        self._documents: dict[tuple[str, str, int], _Document] = {}
+        # The second has each two neighbouring words of a name, written as one.
+        self._fields = _Field(_NAME_WEIGHT), _Field(_NAME_WEIGHT), _Field(1)
+        self.replace(items)
+
+    def replace(self, items: Iterable[tuple[T, Wording]]) -> None:
+        """Hold just these, each given with its `wording`. A changed item must be a new object."""
+        before, documents = self._documents, {}
+        self._items: dict[int, T] = {}
+        for one, (name, server, item) in items:
+            if (key := (name, server, id(item))) not in documents:
+                documents[key] = document = before.pop(key, None) or self._read(name, server, item)
+                self._items[document.number] = one
+        self._documents = documents
+        for field in self._fields:
+            if before:
+                field.remove({gone.number for gone in before.values()})
+            field.reweigh()
+        names, joined, texts = (field.mentions for field in self._fields)
+        self._vocabulary = Vocabulary({*names, *texts}, set(joined))
 
     def search(self, query: str) -> list[T]:
         """The items that fit, best first. Equals keep their order."""
-        spaced = _spaced(_HUMP.sub(" ", query[:_MAX_TEXT]))
-        words = list(dict.fromkeys(spaced.split()))[:MAX_WORDS]
-        scores: dict[int, float] = {}
-        covered: dict[int, float] = {}
-        for word in [one for one in words if not _FILLER.fullmatch(one)] or words:
-            fits = self._fits(word)
-            rarity = math.log(1 + len(self._items) / max(len(fits), 1))
-            for number, fit in fits.items():
-                scores[number] = scores.get(number, 0) + fit * rarity
-                covered[number] = covered.get(number, 0) + rarity
+        query = query[:MAX_TEXT]
+        scores: defaultdict[int, float] = defaultdict(float)
+        covered: defaultdict[int, float] = defaultdict(float)
+        for term in self._affordable(self._vocabulary.terms(query)):
+            for fit, holders, counts in self._by_fit(term):
+                rarity = math.log(1 + (len(self._items) - holders + 0.5) / (holders + 0.5))
+                for number, count in counts.items():
+                    scores[number] += fit * rarity * count / (count + _K1)
+                    covered[number] += rarity
         # Not by score: callers filter the results, and a name that fits on one server must not
         # put out of reach a description that fits on another.
-        least = max(covered.values(), default=0) * _SHARE_OF_BEST
-        kept = [number for number in scores if covered[number] >= least]
-        for number in kept:
-            name = self._names[number]
-            is_named = name.split()[-len(words) :] == words
-            scores[number] *= 1 + is_named / 4 + 1 / len(name)
-        return [self._items[one] for one in sorted(kept, key=lambda one: (-scores[one], one))]
+        least = max(covered.values(), default=1) * _SHARE_OF_BEST
+        kept = [number for number in self._items if covered.get(number, 0) >= least]
+        kept.sort(key=scores.__getitem__, reverse=True)
+        named = dict(self._named(query))
+        first = sorted(named, key=lambda number: (named[number], -scores[number]))
+        return [self._items[number] for number in dict.fromkeys(first + kept)]
 
-    def _fits(self, word: str) -> dict[int, float]:
-        """How well each item fits, of those that have the word in some form."""
-        whole, everything = f" {word} ", range(len(self._items))
-        # Every form holds this. Some scripts have no spaces.
-        core = word if not word.isascii() else f" {_ENDING.sub('', word)}" if word[2:] else whole
-        near = self._holding(core, everything)
-        found = [(core, _OTHER_FORM, near), (whole, 1, exact := self._holding(whole, near))]
-        if not exact:  # even if it is the start of another word, as "fiel" is of "field"
-            found += [
-                (*miss, self._holding(miss[0], everything)) for miss in self._near_misses(word)
-            ]
-        fits: dict[int, float] = {}
-        for form, closeness, numbers in found:
-            for number in numbers:
-                fit = closeness * (_NAME_WEIGHT if form in self._names[number] else 1)
-                fits[number] = max(fits.get(number, 0), fit)
-        return fits
+    def _read(self, name: str, server: str, item: Json) -> _Document:
+        own = item.get("name", "")
+        both = name if name.endswith(own) else f"{name} {own}"
+        parts = words.split(words.without_humps(both[:MAX_TEXT]))
+        number, (names, joined, texts) = next(self._numbers), self._fields
+        names.add(number, parts)
+        joined.add(number, list(map("".join, itertools.pairwise(parts))))
+        texts.add(number, words.split(_text(server, item)))
+        return _Document(number, name, item, "".join(parts))
 
-    def _holding(self, form: str, numbers: Iterable[int]) -> list[int]:
-        texts = self._texts
-        return [number for number in numbers if form in texts[number]]
+    def _affordable(self, terms: list[Term]) -> Iterator[Term]:
+        """The rarest terms, which say most, as far as `MAX_MENTIONS` reaches."""
 
-    def _near_misses(self, word: str) -> Iterator[tuple[str, float]]:
-        from rapidfuzz import process
-        from rapidfuzz.distance import OSA
+        def cost(term: Term) -> int:
+            lists = (field.mentions for field in self._fields)
+            return sum(len(one[word]) for one in lists for word in one.keys() & term.keys())
 
-        slips = 0 if len(word) < 3 else 1 if len(word) < 7 else 2
-        misses = process.extract(
-            word, self._vocabulary, scorer=OSA.distance, score_cutoff=slips, limit=_MAX_MISSES
-        )
-        for near, distance, _ in misses:
-            if distance == misses[0][1]:
-                yield f" {near} ", _NEAR_MISS / max(distance, 1)
+        spent = 0
+        for price, term in sorted(((cost(term), term) for term in terms), key=lambda one: one[0]):
+            if spent and spent + price > MAX_MENTIONS:
+                return
+            spent += price
+            yield term
 
-    @functools.cached_property
-    def _vocabulary(self) -> Sequence[str]:
-        return sorted(set("".join(self._texts).split()))
+    def _by_fit(self, term: Term) -> Iterator[tuple[float, int, dict[int, float]]]:
+        """For each fit, closest first: how many items fit so well or better, and new ones' counts.
+
+        A rare word thus stays rare, even if it is a part of common ones.
+        """
+        groups: defaultdict[float, list[str]] = defaultdict(list)
+        for word in sorted(term):
+            groups[1 if term[word] >= OTHER_FORM else term[word]].append(word)
+        seen: set[int] = set()
+        for fit in sorted(groups, reverse=True):
+            counts: dict[int, float] = {}
+            for word, field in itertools.product(groups[fit], self._fields):
+                share, weights = term[word] / fit, field.weights
+                for number in field.mentions.get(word, ()):
+                    if number not in seen:
+                        counts[number] = counts.get(number, 0) + share * weights[number]
+            seen.update(counts)
+            yield fit, len(seen), counts
+
+    def _named(self, query: str) -> Iterator[tuple[int, int]]:
+        """The items that the query names, and how: 0 as listed, 1 as on the server, 2 loosely."""
+        query, wanted = query.strip(), _letters(query)
+        for number, name, item, letters in self._documents.values() if query else ():
+            if letters.endswith(wanted) or letters.startswith(wanted):
+                names = name, item.get("name")
+                if query in names:
+                    yield number, names.index(query)
+                elif wanted and wanted in (_letters(one) for one in names if one):
+                    yield number, 2
 
 
-def _spaced(text: str) -> str:
-    """Its words in lower case, each with a space on either side."""
-    data = text[:_MAX_TEXT].casefold().encode(errors="replace")
-    return f" {data.translate(_AS_SPACES).decode()} "
+def _text(server: str, item: Json) -> str:
+    """All that is said about an item, beside its name."""
+    arguments = as_object(as_object(item.get("inputSchema")).get("properties"))
+    notes = [one.get("description") for one in arguments.values() if isinstance(one, dict)]
+    names = words.without_humps(" ".join([server, *arguments])[:MAX_TEXT])
+    description = f"{item.get('title', '')} {item.get('description', '')}"[:MAX_TEXT]
+    details = " ".join([one for one in notes if isinstance(one, str)])[:MAX_TEXT]
+    return f"{names} {description} {details}"
+
+
+def _letters(name: str) -> str:
+    return "".join(words.split(name[:MAX_TEXT]))

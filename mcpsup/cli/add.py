@@ -29,6 +29,7 @@ from mcpsup.importer.installed_entries import clients_of
 from mcpsup.library.server_check import Report
 from mcpsup.observe.states import State
 from mcpsup.protocol.codec import Json, as_object
+from mcpsup.supervision.lock.locks import Locks, beside
 from mcpsup.text import printable, quoted, suggestion
 from mcpsup.transports.redaction import is_secret_name
 
@@ -98,13 +99,13 @@ def add(
             is_untrusted = addition.is_untrusted(file)
             file.save(plan.file)
         say(f"Added {printable(name)} to {file.path}")
-        config_flag = (
-            [] if path is None else ["-c", path, *["--dialect", str(dialect)] * bool(dialect)]
-        )
         if is_untrusted:
             _note("that file is not trusted, so none of it runs yet. To look at it: mcpsup trust")
         if report and report.status.state is State.NEEDS_AUTH:
-            _note(f"it needs a login. Run: {shlex.join(['mcpsup', 'login', *config_flag, name])}")
+            _note(f"it needs a login. Run: {_command_line('login', path, dialect, name)}")
+        if _is_locked(plan.config, server, is_projects=addition.is_projects):
+            accept = _command_line("lock", path, dialect, name)
+            _note(f"the lock file withholds its new tools until you accept them. Run: {accept}")
         for note in _notes(name, plan, is_discovered=path is None):
             _note(note)
         return 0
@@ -126,6 +127,8 @@ def remove(path: str | None, scope: str | None, dialect: str | None, name: str) 
         async with editing(_chosen(path, where, dialect), dialect) as file:
             file.save(file.without_server(name))
         say(f"Removed {printable(name)} from {file.path}")
+        if os.path.lexists(beside(file.path)):
+            _note(f"to drop it from the lock file too, run: {_command_line('lock', path, dialect)}")
         return 0
 
     run(main)
@@ -233,7 +236,8 @@ class _Addition:
 
 async def _try(config: Config, server: ServerConfig, path: Path) -> Report:
     """Raises unless the server starts, or lacks only a login."""
-    report = (await check_with_progress(config))[server.name]
+    unlocked = attrs.evolve(config, path=None)  # or a lock file would hide what it offers
+    report = (await check_with_progress(unlocked))[server.name]
     has_key = server.auth is None and any(map(is_secret_name, server.headers))  # which was refused
     if report.status.state is State.NEEDS_AUTH and not has_key:
         return report
@@ -246,6 +250,18 @@ async def _try(config: Config, server: ServerConfig, path: Path) -> Report:
         advice = "To save it all the same, give --no-check."
         raise Error(f"{quoted(server.name)} did not start, so {path} was not changed. {advice}")
     return report
+
+
+def _is_locked(config: Config, server: ServerConfig, *, is_projects: bool) -> bool:
+    locks = Locks(True, False, lambda _: None)
+    locks.read(attrs.evolve(config, project_dir=Path.cwd()) if is_projects else config)
+    return locks.assign(server)
+
+
+def _command_line(command: str, path: str | None, dialect: str | None, *names: str) -> str:
+    """Another command, for the same config."""
+    flags = [*(["-c", path] if path else []), *(["--dialect", dialect] if dialect else [])]
+    return shlex.join(["mcpsup", command, *flags, *names])
 
 
 def _notes(name: str, plan: _Plan, *, is_discovered: bool) -> Iterator[str]:

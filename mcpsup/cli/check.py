@@ -142,6 +142,7 @@ def _rows(report: Report) -> Iterator[tuple[str, Sequence[str | None]]]:
         identity = (str(status.identity.get(key, "")) for key in ("name", "version"))
         yield "identity", [shorten(" ".join(identity).strip(), 200)]
         yield "fallback", [status.fallback and f"as resolved at {status.fallback}"]
+        yield "transport", [status.transport]
         yield "revision", [status.revision]
         yield "started in", [seconds(status.start_duration or 0)]
         yield "capabilities", [", ".join(status.capabilities)]
@@ -183,6 +184,7 @@ def _as_json(report: Report) -> dict[str, Any]:
         "verdict": report.verdict,
         "state": status.state,
         "identity": status.identity,
+        "transport": status.transport,
         "revision": status.revision,
         "capabilities": status.capabilities,
         "instructions": status.instructions,

@@ -169,7 +169,7 @@ class ConfigFile:
         real = Path(os.path.realpath(self.path))
         folder = next(one for one in real.parents if os.path.exists(one))
         for path in (folder, real) if self.data is not None else (folder,):
-            if not os.access(path, os.W_OK):
+            if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):  # also for root
                 raise ConfigError(
                     f"{path} is read-only. Make it writable, or name another with -c."
                 )

@@ -82,9 +82,9 @@ def _without(text: str, start: int, member: _Member) -> str:
     begins_line, ends_line = margin.endswith(("\r", "\n")), rest.startswith(("\r", "\n"))
     if begins_line and ends_line:
         return margin.removesuffix("\n").removesuffix("\r") + rest
-    return (
-        before + rest if begins_line or (member == members[0] and not ends_line) else margin + after
-    )
+    if begins_line or (member == members[0] and not ends_line):
+        return before + rest  # what follows takes its place
+    return margin + after
 
 
 def _with(text: str, start: int, name: str, value: Any) -> str:

@@ -128,6 +128,17 @@ def test_headers_reach_the_server_and_a_reference_is_saved_as_one(cli, remote, m
     assert user_file().stat().st_mode & 0o777 == 0o600
 
 
+def test_under_a_lock_file_add_shows_the_tools_and_says_how_to_accept_them(cli, remote):
+    assert "mcpsup lock" not in cli("add -c mcp.json a", remote.url)
+    cli("lock --yes -c mcp.json")
+    said = cli("add -c mcp.json b", remote.url)
+    assert "b__read" in said and "Run: mcpsup lock -c mcp.json b" in said
+    assert "b__read" not in cli("tools -c mcp.json")
+    cli("lock -c mcp.json b --yes")
+    assert "b__read" in cli("tools -c mcp.json")
+    assert "mcpsup lock -c mcp.json" in cli("remove -c mcp.json b")
+
+
 def test_settings_are_saved_with_their_types(cli):
     settings = "replicas=2 stateful=false prefix=1 restart.maxRestarts=3 env.A.B=true idle_stop=5m"
     cli("add --no-check -c mcp.json a", *(f"--set={one}" for one in settings.split()), "uvx", "x")
@@ -220,7 +231,6 @@ def test_a_file_that_is_no_config_is_left_alone(cli, text):
         assert "mcp.json" in cli(line, status=2) and path.read_text() == text
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write any file")
 def test_a_read_only_file_is_not_replaced(cli):
     write("mcp.json", MINE).chmod(0o444)
     assert "read-only" in cli("remove -c mcp.json old", status=2)
@@ -292,7 +302,8 @@ def test_check_takes_a_command(bench):
 
 
 def test_check_takes_a_url_and_explains_a_wrong_name(cli, remote):
-    assert "read, write" in cli("check", remote.url)
+    said = cli("check", remote.url)
+    assert "read, write" in said and "transport     http" in said
     write("mcp.json", MINE)
     assert '"old"' in cli("check -c mcp.json odl", status=2)
     assert "put -- before" in cli("check -c mcp.json uvx x", status=2)

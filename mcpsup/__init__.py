@@ -1,7 +1,8 @@
 """mcpsup keeps MCP servers running.
 
 `__all__` is the whole public library. `mcpsup.aio` and `mcpsup.sync` have it for asyncio and for
-threads, and `mcpsup.testing` has servers for tests. Every other submodule is private.
+threads, `mcpsup.adapters` fits it to agent frameworks, and `mcpsup.testing` has servers for tests.
+Every other submodule is private.
 """
 
 import importlib.util
@@ -14,7 +15,7 @@ else:
 
     def __getattr__(name: str) -> object:
         """The library is imported on first use, since most commands need only a part of it."""
-        if name in ("aio", "sync", "testing"):
+        if name in ("adapters", "aio", "sync", "testing"):
             return importlib.import_module(f"mcpsup.{name}")
         if name.isidentifier() and not importlib.util.find_spec(f"mcpsup.{name}"):
             exports = importlib.import_module("mcpsup.exports")

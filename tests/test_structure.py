@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 # A package may import from itself and from the rows below it.
 LAYERS = [
     {"__init__", "__main__"},
+    {"adapters"},
     {"cli", "aio", "sync", "exports"},
     {"console"},
     {"testing"},

@@ -22,6 +22,7 @@ from mcpsup.library.callbacks import OnProgress
 from mcpsup.library.host import Host
 from mcpsup.library.logins import OnUrl
 from mcpsup.library.toolbox.extras import RESOURCE_TOOLS, SERVER_TOOLS
+from mcpsup.library.toolbox.lengths import Length
 from mcpsup.library.toolbox.offers import prompt_arguments
 from mcpsup.library.toolbox.toolbox import Approve, Options, Toolbox
 from mcpsup.library.tracing import TraceStream
@@ -108,6 +109,7 @@ class Supervisor:
         reserved: Iterable[str] = (),
         approve: Approve | None = None,
         max_chars: int = 50_000,
+        length: Length | None = None,
         spill_dir: str | os.PathLike[str] | None = None,
         prompts_as_tools: bool = False,
         resources_as_tools: bool = False,
@@ -121,6 +123,7 @@ class Supervisor:
             reserved: The names of the host's own tools, which are kept free.
             approve: Asked with the tool and the arguments before every call.
             max_chars: The most that one output may hold.
+            length: Measures a text in the host's unit, such as tokens. `max_chars` is then in it.
             spill_dir: Where longer outputs and binary data are saved.
             prompts_as_tools: Add a tool for each prompt.
             resources_as_tools: Add tools that list and read resources.
@@ -131,6 +134,8 @@ class Supervisor:
             raise TypeError("servers and reserved must be lists")
         if max_chars < 1:
             raise ValueError("max_chars must be above zero")
+        if not (length is None or callable(length)):
+            raise TypeError("length must be a function that takes a text and returns a number")
         chosen = (
             None
             if servers is None
@@ -140,6 +145,7 @@ class Supervisor:
             servers=None if chosen is None else frozenset(chosen),
             reserved=frozenset(reserved),
             max_chars=max_chars,
+            length=length,
             spill_dir=None if spill_dir is None else user_path(spill_dir).absolute(),
             approve=approve,
             prompts_as_tools=prompts_as_tools,

@@ -38,6 +38,7 @@ class CallRequest(Struct, frozen=True, eq=False):
     conversation: Conversation | None = None  # if its client has several
     approved_hints: Json | None = None  # the tool's annotations, as `approve` was shown them
     audience: Audience | None = None  # "app" if a page may have made it; "model" if a model has
+    is_attended: bool = False  # it ends with its caller, even if it has an idempotency key
     # No caller gives the rest.
     id: int = field(default_factory=_ids.__next__)  # unique within this process
     created: float = field(default_factory=trio.current_time)

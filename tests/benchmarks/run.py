@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks import (
+    adapting,
     bridging,
     chart,
     editing,
@@ -30,6 +31,7 @@ WITH_PEERS = (
     proxying.throughput,
     proxying.footprint,
     operating.lazy,
+    adapting.imports,
     bridging.remote,
     bridging.concurrency,
 )
@@ -45,6 +47,7 @@ ALONE = (
     ),
     *(replacing.replicas, replacing.upgrade, tracing.tracing),
     watching.console,
+    adapting.adapters,
 )
 MEASURES = {one.__name__: one for one in (*WITH_PEERS, *ALONE)}
 

@@ -31,7 +31,7 @@ def as_anthropic(id, call, text):
     return {"id": id, "type": "message", "role": "assistant", "content": [block]}
 
 
-@pytest.mark.parametrize("example", ["openai", "anthropic", "Pydantic AI"])
+@pytest.mark.parametrize("example", ["openai", "anthropic"])
 def test_a_conversation_outlives_its_server(example, bench, remote):
     calls, outputs = [("a__pid", {}), ("a__pid", {}), ("a__exit", {"status": 3}), None], []
 

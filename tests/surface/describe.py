@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import mcpsup
-from mcpsup import aio, sync, testing
+from mcpsup import adapters, aio, sync, testing
 from mcpsup.cli.main import mcpsup as group
 from mcpsup.config import keys
 
@@ -48,7 +48,8 @@ def members(prefix, cls):
 
 
 def library():
-    for module in (mcpsup, aio, sync, testing):
+    frameworks = [getattr(adapters, name) for name in adapters.__all__]
+    for module in (mcpsup, aio, sync, testing, *frameworks):
         for name in module.__all__:
             value, prefix = getattr(module, name), f"{module.__name__}.{name}"
             yield prefix + (signature(value) if inspect.isfunction(value) else "")

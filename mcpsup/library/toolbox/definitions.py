@@ -1,7 +1,7 @@
 """A tool in the form of each model API."""
 
 import json
-from typing import Any, Literal, get_args
+from typing import Any, Final, Literal, get_args
 
 from mcpsup.library.toolbox import schemas
 from mcpsup.library.values import Tool
@@ -9,11 +9,20 @@ from mcpsup.protocol.codec import Json, check_writable
 from mcpsup.text import whole_characters
 
 Api = Literal["openai", "openai-responses", "anthropic", "gemini"]
+OPENAI_MAX_TOOLS: Final = 128
 
 
 def check_api(api: str) -> None:
     if api not in get_args(Api):
         raise ValueError(f"api must be one of {', '.join(get_args(Api))}")
+
+
+def too_many(count: int) -> str:
+    return (
+        f"the toolbox offers {count} tools, and OpenAI's Chat Completions API takes at most "
+        f'{OPENAI_MAX_TOOLS}. Set "progressive": true on the larger servers, so that the model '
+        "searches for their tools, or choose fewer with toolbox(servers=...)."
+    )
 
 
 def definition(tool: Tool, api: Api) -> bytes:

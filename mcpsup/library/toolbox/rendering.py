@@ -49,6 +49,14 @@ def parts(result: ToolResult) -> list[str | Attachment]:
     return found
 
 
+def value(outcome: Outcome) -> Any:
+    """The structured content if the output says just that, and otherwise the output."""
+    result = outcome.result
+    if result is None or not isinstance(result.structured, dict) or not result.structured:
+        return outcome.output
+    return result.structured if _parsed(outcome.output) == result.structured else outcome.output
+
+
 def as_text(found: list[str | Attachment], *, is_error: bool) -> str:
     lines, number = [], 0
     for part in found:
@@ -125,16 +133,16 @@ def _label(text: str) -> str:
     return printable(shorten(text, 2048))
 
 
+def _parsed(text: str) -> Any:
+    try:
+        return codec.decode(text.encode(errors="replace"))
+    except ValueError:
+        return text
+
+
 def _is_repeated(structured: Any, texts: list[str]) -> bool:
     """Most servers send structured content as text too, some without its one-key wrapper."""
-
-    def parsed(text: str) -> Any:
-        try:
-            return codec.decode(text.encode(errors="replace"))
-        except ValueError:
-            return text
-
-    values = list(map(parsed, texts))
+    values = list(map(_parsed, texts))
     inner = list(structured.values()) if len(as_object(structured)) == 1 else []
     forms = [*texts, *values, texts, values] if texts else []
     return any(one in forms for one in [structured, *inner])

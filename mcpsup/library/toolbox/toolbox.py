@@ -3,9 +3,10 @@
 import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
+import trio
 
 from mcpsup.catalog import disclosure
 from mcpsup.catalog.search import Index, wording
@@ -13,6 +14,7 @@ from mcpsup.errors import CallFailed, Declined, Error, NotFound, ServerError
 from mcpsup.library.callbacks import OnProgress, call_with_progress, invoke
 from mcpsup.library.toolbox import definitions, extras, offers, rendering
 from mcpsup.library.toolbox.definitions import Api
+from mcpsup.library.toolbox.lengths import Length, most_characters
 from mcpsup.library.toolbox.offers import Offer
 from mcpsup.library.toolbox.rendering import Attachment, Outcome
 from mcpsup.library.toolbox.spill import Spill
@@ -26,8 +28,11 @@ from mcpsup.protocol.translate import error_result
 from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.caller import Client, Conversation
 from mcpsup.supervision.reply import Reply, Withdrawn
-from mcpsup.supervision.request import CallRequest, check_timeout, meta_with_key
+from mcpsup.supervision.request import IDEMPOTENCY_KEY, CallRequest, check_timeout, meta_with_key
 from mcpsup.text import quoted, suggestion, summary
+
+if TYPE_CHECKING:
+    from mcpsup.library.toolbox.framework_call import FrameworkCall
 
 Approve = Callable[[Tool, dict[str, Any]], bool | Awaitable[bool]]
 
@@ -37,6 +42,7 @@ class Options:
     servers: frozenset[str] | None
     reserved: frozenset[str]
     max_chars: int
+    length: Length | None
     spill_dir: Path | None
     approve: Approve | None
     prompts_as_tools: bool
@@ -61,6 +67,7 @@ class Toolbox:
         self._defined: dict[tuple[str, Api], bytes] = {}  # the table's definitions, as JSON
         self._loaded: dict[str, None] = {}
         self._conversation = Conversation()
+        self._has_warned_of_count = False
 
     def __contains__(self, name: object) -> bool:
         """Whether this name is for `run`, even if its tool is not loaded or its server stopped."""
@@ -80,10 +87,23 @@ class Toolbox:
         shown += [table[name] for name in self._loaded if name in table and table[name].is_deferred]
         return [offer.tool for offer in shown if offer.is_listed]
 
-    def definitions(self, api: Api = "openai") -> list[dict[str, Any]]:
-        """`tools()` in the form that a model API takes, with schemas that it accepts."""
+    def definitions(self, api: Api = "openai") -> list[Any]:
+        """`tools()` in the form that a model API takes, with schemas that it accepts.
+
+        Each is a dict. The type is `Any` so that they pass for the API package's own TypedDicts.
+        """
         definitions.check_api(api)
         tools = self.tools()
+        if api == "openai":
+            self._check_count(tools)
+        return self._define(tools, api)
+
+    def _check_count(self, tools: list[Tool]) -> None:
+        if len(tools) > definitions.OPENAI_MAX_TOOLS and not self._has_warned_of_count:
+            self._has_warned_of_count = True
+            self._gateway.warn(None, definitions.too_many(len(tools)))
+
+    def _define(self, tools: list[Tool], api: Api) -> list[Any]:
         for tool in tools:
             if (tool.name, api) not in self._defined:
                 self._defined[tool.name, api] = definitions.definition(tool, api)
@@ -119,8 +139,21 @@ class Toolbox:
 
         Calls with the same `idempotency_key` run once, and all get that outcome.
         """
+        return await self._run(name, arguments, None, timeout, on_progress, meta, idempotency_key)
+
+    async def _run(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str | None,
+        framework: "FrameworkCall | None",
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Outcome:
+        """`run`, which is also how an adapter makes a framework's call."""
         self._gateway.servers.check_open()
-        limit = self._options.max_chars
+        limit = None  # the server's own
         try:
             check_timeout(timeout)
             check_writable(meta := meta_with_key(meta, idempotency_key))
@@ -130,14 +163,32 @@ class Toolbox:
                 await self._wake(offer, timeout)
                 offer = await self._find(str(name), timeout)
             given = self._read(offer, arguments)
-            limit = self._servers_limit(offer, given) or limit
-            await self._approve(offer, given)
-            result = await self._call(offer, given, meta, timeout, on_progress)
+            limit = self._servers_limit(offer, given)
+            await self._approve(offer, given, framework)
+            if framework is not None:
+                meta = _approved(framework, offer, given, meta)
+            is_attended = framework is not None
+            result = await self._call(offer, given, meta, timeout, on_progress, is_attended)
         except (ValueError, TypeError) as error:
             return await self._fail(Error(f"the call did not run: {error}"), limit)
         except Error as error:
             return await self._fail(error, limit)
         return await self._present(result, offer.tool.server, limit)
+
+    def _listing(self, api: Api) -> list[tuple[Tool, Json]]:
+        """For an adapter: the tools with their definitions, both of the same moment."""
+        tools = self.tools()
+        if api != "gemini":  # the framework may pass them on to any model
+            self._check_count(tools)
+        return list(zip(tools, self._define(tools, api), strict=True))
+
+    async def _started(self) -> None:
+        """For an adapter: wait for the servers' first starts, as `list_tools` does."""
+        await self._gateway.waits.started()
+
+    @property
+    def _asks(self) -> bool:
+        return self._options.approve is not None
 
     def _servers(self) -> list[str]:
         chosen = self._options.servers
@@ -164,7 +215,8 @@ class Toolbox:
             await self._gateway.lists.expect_tool(name, timeout)
         if name not in (table := self._offers()):
             advice = suggestion(name, table) + self._likely_owner(name)
-            error = NotFound(f"Unknown tool {quoted(name)}.{advice}")
+            withheld = self._gateway.servers.lock_refusal(name, self._servers())
+            error = withheld or NotFound(f"Unknown tool {quoted(name)}.{advice}")
             self._record(self._own_call(name, None, {}), error)
             raise error
         if table[name].is_deferred:
@@ -204,7 +256,9 @@ class Toolbox:
                 return f" It may belong to {quoted(actor.name)}: {actor.why_not_ready()}"
         return ""
 
-    async def _approve(self, offer: Offer, arguments: Json) -> None:
+    async def _approve(
+        self, offer: Offer, arguments: Json, framework: "FrameworkCall | None"
+    ) -> None:
         if (approve := self._options.approve) is None:
             return
         try:
@@ -215,6 +269,10 @@ class Toolbox:
                 self._gateway.warn(None, f"approve returned a {kind}, and only True approves")
             refusal = Declined("the call did not run: it was not approved. Do not repeat it.")
         except Exception as error:
+            if framework is not None and isinstance(error, framework.granted):
+                return
+            if framework is not None and isinstance(error, framework.interrupts):
+                raise
             self._gateway.warn(None, f"the approve callback failed: {error!r}")
             refusal = Declined("the call did not run: asking for its approval failed.")
         self._record(self._own_call(offer.target, offer.tool.server, arguments), refusal)
@@ -241,9 +299,11 @@ class Toolbox:
         meta: Json,
         timeout: float | None,
         on_progress: OnProgress | None,
+        is_attended: bool,
     ) -> ToolResult:
         if offer.kind == "tool":
-            request, reply = self._request("tools/call", offer, arguments, meta, timeout), Reply()
+            request = self._request("tools/call", offer, arguments, meta, timeout, is_attended)
+            reply = Reply()
             return ToolResult._of(await self._send(request, reply, on_progress), reply)
         if offer.kind == "prompt":
             request = self._request(
@@ -265,7 +325,13 @@ class Toolbox:
         return result
 
     def _request(
-        self, method: str, offer: Offer, arguments: Json, meta: Json, timeout: float | None
+        self,
+        method: str,
+        offer: Offer,
+        arguments: Json,
+        meta: Json,
+        timeout: float | None,
+        is_attended: bool = False,
     ) -> CallRequest:
         is_approved = offer.kind == "tool" and self._options.approve is not None
         return CallRequest(
@@ -276,6 +342,7 @@ class Toolbox:
             conversation=self._conversation,
             approved_hints=offer.hints if is_approved else None,
             audience="model",
+            is_attended=is_attended,
         )
 
     async def _send(
@@ -324,7 +391,7 @@ class Toolbox:
         text = "\n".join(["These tools can be called now:", *lines])
         return extras.said(text if found else disclosure.NOTHING_FOUND)
 
-    async def _present(self, result: ToolResult, server: str, limit: int) -> Outcome:
+    async def _present(self, result: ToolResult, server: str, limit: int | None) -> Outcome:
         parts = [await self._saved(part) for part in rendering.parts(result)]
         text = rendering.as_text(parts, is_error=result.is_error)
         notice = ""
@@ -334,18 +401,47 @@ class Toolbox:
         whole = Outcome(ok=not result.is_error, output=text, result=result, attachments=attachments)
         return await self._fitted(whole, notice, limit)
 
-    async def _fail(self, error: Error, limit: int) -> Outcome:
+    async def _fail(self, error: Error, limit: int | None) -> Outcome:
         whole = Outcome(ok=False, output=rendering.error_text(error), error=error)
         return await self._fitted(whole, "", limit)
 
-    async def _fitted(self, whole: Outcome, notice: str, limit: int) -> Outcome:
-        if len(whole.output) + len(notice) <= limit:
-            return attrs.evolve(whole, output=whole.output + notice)
+    async def _fitted(self, whole: Outcome, notice: str, limit: int | None) -> Outcome:
+        """`limit` is the server's. It replaces `max_chars`, unless that is in the host's unit."""
+        text = whole.output + notice
+        if len(text) <= await self._room(text, limit, lambda most: text[:most]):
+            return attrs.evolve(whole, output=text)
         path = await self._spill.save(whole.output.encode(), "text/plain")
-        output = rendering.cut(whole.output, notice, limit, path)
+
+        def cut(most: int) -> str:
+            return rendering.cut(whole.output, notice, most, path)
+
+        output = cut(min(await self._room(text, limit, cut), len(text) - 1))
         return attrs.evolve(whole, output=output, truncated=True, path=path)
+
+    async def _room(self, text: str, limit: int | None, shortened: Callable[[int], str]) -> int:
+        """How many characters the output may have."""
+        length, budget = self._options.length, self._options.max_chars
+        if length is None:
+            return limit or budget
+        size = min(limit or len(text), len(text))
+        try:  # on another thread, since a tokenizer may be slow
+            return await trio.to_thread.run_sync(
+                most_characters, shortened, size, budget, length, abandon_on_cancel=True
+            )
+        except Exception as error:
+            self._gateway.warn(None, f"the length callback failed: {error!r}")
+            return min(limit or budget, budget)
 
     async def _saved(self, part: str | Attachment) -> str | Attachment:
         if isinstance(part, str):
             return part
         return attrs.evolve(part, path=await self._spill.save(part.data, part.mime_type))
+
+
+def _approved(framework: "FrameworkCall", offer: Offer, arguments: Json, meta: Json) -> Json:
+    """Tell the adapter, and return the call's `_meta`. A read gets no key, as it can run twice."""
+    if framework.on_approved is not None:
+        framework.on_approved()
+    if offer.tool.read_only or meta.get(IDEMPOTENCY_KEY) is not None:
+        return meta
+    return meta_with_key(meta, framework.key(offer.target, arguments))

@@ -12,6 +12,7 @@ from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json, as_scalar
 from mcpsup.protocol.messages import INVALID_PARAMS
 from mcpsup.routing.idempotency import outcomes
+from mcpsup.routing.idempotency.attended_call import AttendedCall
 from mcpsup.routing.idempotency.digests import digest
 from mcpsup.routing.idempotency.running_call import RunningCall, answer
 from mcpsup.routing.idempotency.store import KeyStore, Record
@@ -77,7 +78,8 @@ class KeyedCalls:
 
     def _start(self, record: Record, submit: Submit, actor: Actor) -> None:
         request, config = submit.request, self._table.configs[actor.name]
-        running = RunningCall(request, config, self._deadlines, partial(self._on_end, record))
+        kind = AttendedCall if request.is_attended else RunningCall
+        running = kind(request, config, self._deadlines, partial(self._on_end, record))
         record.running = running
         running.note_route(submit.route)
         running.join(request, submit.reply)
@@ -93,7 +95,7 @@ class KeyedCalls:
             if isinstance(outcome, dict) and outcomes.is_unfinished(outcome):
                 record.next_round = digest(outcome.get("requestState"))
             self._store.keep(record, outcome)
-        if running.attempts and running.first_caller is None:
+        if running.attempts and running.first_caller is None and not running.request.is_attended:
             self._record_late(running.request, running)
 
 

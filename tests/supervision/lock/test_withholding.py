@@ -41,7 +41,7 @@ async def test_a_new_or_changed_tool_is_withheld_until_it_is_accepted(modern, au
         for name in ("write", "new"):
             assert is_refused(await outcome(sup.call_tool(f"a__{name}")))
             assert is_refused(await outcome(sup.call_tool(name, server="a")))
-            assert not (await box.run(f"a__{name}")).ok
+            assert "mcpsup lock" in (await box.run(f"a__{name}")).output
         assert not server.received("tools/call")
         [warning] = sup.seen(Warned)
         assert sup.status()["a"].withheld == ("write", "new")

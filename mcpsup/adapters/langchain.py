@@ -1,0 +1,208 @@
+"""A toolbox as tools and middleware of LangChain and LangGraph."""
+
+import asyncio
+import functools
+import mimetypes
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, Final
+
+from mcpsup import aio
+from mcpsup.adapters.source import MEDIA, Definition, Source, encoded, importing
+from mcpsup.library.bridge.thread import settle
+from mcpsup.library.toolbox.framework_call import FrameworkCall
+from mcpsup.library.toolbox.rendering import Attachment, Outcome
+
+if TYPE_CHECKING:
+    from langchain.agents.middleware import AgentMiddleware
+    from langchain_core.tools import BaseTool
+
+__all__ = ["middleware", "tools"]
+
+# For each graph node that is running: done once its latest call is past `approve`.
+_approvals: Final[dict[str, Future[None]]] = {}
+
+
+def tools(box: aio.Toolbox, *, media: Iterable[str] = MEDIA) -> "list[BaseTool]":
+    """The tools as they are now, for `create_agent`, `bind_tools` or a `ToolNode`.
+
+    Args:
+        media: The MIME types of the attachments that the model gets, as patterns.
+    """
+    source, make = Source(box, media), _tool_maker()
+    return [make(source, one) for one in source.definitions_now()]
+
+
+def middleware(box: aio.Toolbox, *, media: Iterable[str] = MEDIA) -> "AgentMiddleware[Any, Any]":
+    """For `create_agent(middleware=[...])`: each request gets the tools as they are then, and
+    the servers' instructions. `media` is as for `tools`.
+    """
+    source = Source(box, media)
+    with importing("langchain"):
+        from langchain.agents import middleware as lc
+        from langchain_core.messages import SystemMessage
+    make = _tool_maker()
+
+    def offer(
+        request: lc.ModelRequest[Any], listed: list[Definition], instructions: str
+    ) -> lc.ModelRequest[Any]:
+        # What `tools` gave the agent may be out of date. The host's own tools keep their names.
+        others = [one for one in request.tools if getattr(one, "box", None) is not box]
+        taken = {getattr(one, "name", None) for one in others}
+        ours = [make(source, one) for one in listed if one.tool.name not in taken]
+        request = request.override(tools=[*others, *ours])
+        if not instructions:
+            return request
+        system = request.system_message or SystemMessage("")
+        if isinstance(system.content, str):
+            content: Any = f"{system.content}\n\n{instructions}".lstrip()
+        else:
+            content = [*system.content, {"type": "text", "text": instructions}]
+        return request.override(system_message=system.model_copy(update={"content": content}))
+
+    def resolve(request: lc.ToolCallRequest) -> lc.ToolCallRequest:
+        if request.tool is not None:
+            return request
+        try:
+            tool = box[request.tool_call["name"]]
+        except KeyError:  # it may be another middleware's
+            return request
+        return request.override(
+            tool=make(source, Definition(tool, tool.description, tool.input_schema))
+        )
+
+    class McpsupMiddleware(lc.AgentMiddleware[Any, Any]):
+        @property
+        def name(self) -> str:
+            return f"mcpsup-{id(box):x}"  # an agent refuses two of one name
+
+        async def awrap_model_call(
+            self, request: lc.ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
+        ) -> Any:
+            listed, instructions = await source.definitions(), await source.instructions()
+            return await handler(offer(request, listed, instructions))
+
+        def wrap_model_call(
+            self, request: lc.ModelRequest[Any], handler: Callable[[Any], Any]
+        ) -> Any:
+            return handler(offer(request, source.definitions_now(), box.instructions()))
+
+        async def awrap_tool_call(
+            self, request: lc.ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
+        ) -> Any:
+            return await handler(resolve(request))
+
+        def wrap_tool_call(self, request: lc.ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
+            return handler(resolve(request))
+
+    return McpsupMiddleware()
+
+
+@functools.cache
+def _tool_maker() -> "Callable[[Source, Definition], BaseTool]":
+    with importing("langchain-core"):
+        from langchain_core.messages import ToolMessage
+        from langchain_core.runnables import RunnableConfig
+        from langchain_core.tools import BaseTool
+        from pydantic import PrivateAttr
+    try:
+        from langgraph.errors import GraphBubbleUp
+
+        interrupts: tuple[type[Exception], ...] = (GraphBubbleUp,)
+    except ImportError:
+        interrupts = ()
+
+    class McpsupTool(BaseTool):
+        _source: Source = PrivateAttr()
+        _target: str = PrivateAttr()  # its name in the toolbox, since a host may rename it
+
+        @property
+        def box(self) -> aio.Toolbox:
+            return self._source.box
+
+        def _to_args_and_kwargs(
+            self, tool_input: str | dict[str, Any], tool_call_id: str | None
+        ) -> tuple[tuple[str, ...], dict[str, Any]]:
+            """As one value, or an argument named `config` would be taken for LangChain's."""
+            return (), {"arguments": tool_input, "id": tool_call_id}
+
+        async def _arun(self, arguments: Any, id: str | None, config: RunnableConfig) -> Any:
+            # This holds the id of the node's task, which a resumed or retried node keeps.
+            node = (config or {}).get("configurable", {}).get("checkpoint_ns")
+            source = self._source
+            outcome = await _run_in_order(source, self._target, arguments, node, id, interrupts)
+            content: Any = outcome.output
+            if blocks := [_block(one) for one in source.media(outcome)]:
+                content = [{"type": "text", "text": content}, *blocks]
+            if id is None:
+                return content
+            structured = outcome.result and outcome.result.structured
+            return ToolMessage(
+                content,
+                artifact=None if structured is None else {"structured_content": structured},
+                status="success" if outcome.ok else "error",
+                name=self.name,
+                tool_call_id=id,
+            )
+
+        def _run(self, arguments: Any, id: str | None, config: RunnableConfig) -> Any:
+            _check_no_loop()
+            return asyncio.run(self._arun(arguments, id, config))
+
+    def make(source: Source, one: Definition) -> BaseTool:
+        tool = McpsupTool(
+            name=one.tool.name,
+            description=one.description,
+            args_schema=one.schema,
+            metadata={"server": one.tool.server, "annotations": one.hints},
+        )
+        tool._source, tool._target = source, one.tool.name
+        return tool
+
+    return make
+
+
+async def _run_in_order(
+    source: Source,
+    name: str,
+    arguments: Any,
+    node: str | None,
+    id: str | None,
+    interrupts: tuple[type[Exception], ...],
+) -> Outcome:
+    """A node's calls reach `approve` one by one, in the order made, and then run side by side.
+
+    LangGraph matches answers to a node's `interrupt`s by their order. In any other order, the
+    answer about one call would approve another.
+    """
+    call = functools.partial(FrameworkCall, turn=node, id=id, interrupts=interrupts)
+    if not (node and source.asks):
+        return await source.run(name, arguments, call())
+    earlier, approved = _approvals.get(node), Future[None]()
+    approved.set_running_or_notify_cancel()  # so that no waiter can cancel it
+    _approvals[node] = approved
+    try:
+        if earlier is not None:
+            await asyncio.wrap_future(earlier)
+        return await source.run(name, arguments, call(on_approved=lambda: settle(approved)))
+    finally:
+        settle(approved)
+        if _approvals.get(node) is approved:
+            del _approvals[node]
+
+
+def _block(attachment: Attachment) -> dict[str, Any]:
+    mime_type = attachment.mime_type
+    block = {"base64": encoded(attachment), "mime_type": mime_type}
+    if (kind := mime_type.partition("/")[0]) in ("image", "audio", "video"):
+        return {"type": kind, **block}
+    name = f"attachment{mimetypes.guess_extension(mime_type) or ''}"  # OpenAI wants one
+    return {"type": "file", **block, "extras": {"filename": name}}
+
+
+def _check_no_loop() -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    raise RuntimeError("invoke would block the event loop. Use `await ....ainvoke(...)` here.")

@@ -1,0 +1,165 @@
+"""What is particular to one framework."""
+
+import asyncio
+import base64
+
+import agents
+import pydantic_ai
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command
+from pydantic_ai.models.function import FunctionModel
+
+from mcpsup import adapters
+from tests.interop.frameworks.drivers import DRIVERS, PROMPT
+from tests.interop.frameworks.scripted_model import ANSWER
+from tests.interop.frameworks.shop_server import WAV
+
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+def tool_call(name, id="1", **arguments):
+    return {"type": "tool_call", "id": id, "name": name, "args": arguments}
+
+
+def test_pydantic_ai_gets_data_a_failure_and_chosen_media(play, model):
+    names = ["a__stock", "a__fail", "a__files"]
+    listener = FunctionModel(lambda messages, info: responses.pop(0))
+    responses = [
+        pydantic_ai.ModelResponse([pydantic_ai.ToolCallPart(one) for one in names]),
+        pydantic_ai.ModelResponse([pydantic_ai.TextPart(ANSWER)]),
+    ]
+    driver = DRIVERS["pydantic_ai"]
+    result = play(lambda box: driver.agent(box, media=["audio/*"]).run(PROMPT, model=listener))
+    stock, failure, files = result.all_messages()[2].parts
+    assert stock.content == stock.metadata["structured_content"] == {"tea": 7}
+    assert failure.outcome == "failed"
+    assert [(one.media_type, one.data) for one in files.content[1:]] == [
+        ("audio/wav", base64.b64decode(WAV))
+    ]
+
+
+def test_pydantic_ai_runs_a_response_that_a_script_gives_again(play, model, bench):
+    order = pydantic_ai.ModelResponse([pydantic_ai.ToolCallPart("a__order", {}, "call_0")])
+    answer = pydantic_ai.ModelResponse([pydantic_ai.TextPart(ANSWER)])
+    script = FunctionModel(lambda messages, info: order if len(messages) == 1 else answer)
+
+    async def scene(box):
+        for _ in range(2):
+            await DRIVERS["pydantic_ai"].agent(box).run(PROMPT, model=script)
+
+    play(scene)
+    assert len(bench.calls("order")) == 2
+
+
+def test_pydantic_ai_defers_a_call_for_approve(play, model, bench):
+    def approve(tool, arguments):
+        raise pydantic_ai.CallDeferred
+
+    model.script = ["a__order"]
+    result = play(DRIVERS["pydantic_ai"].run, approve=approve)
+    assert [one.tool_name for one in result.output.calls] == ["a__order"]
+    assert not bench.calls("order")
+
+
+def test_langchain_gets_an_artifact_a_status_and_chosen_media(play):
+    async def scene(box):
+        tools = {one.name: one for one in adapters.langchain.tools(box, media=["audio/*"])}
+        assert await tools["a__order"].ainvoke({}) == "order 1"
+        with pytest.raises(RuntimeError, match="ainvoke"):
+            tools["a__order"].invoke({})
+        names = ("a__stock", "a__fail", "a__files")
+        return [await tools[name].ainvoke(tool_call(name)) for name in names]
+
+    stock, failure, files = play(scene)
+    assert stock.artifact == {"structured_content": {"tea": 7}} and stock.status == "success"
+    assert failure.status == "error"
+    assert files.content[1:] == [{"type": "audio", "base64": WAV, "mime_type": "audio/wav"}]
+
+
+def test_langchain_takes_a_list_beside_the_middleware_and_runs_on_a_thread(play, model):
+    async def scene(box):
+        tools, middleware = adapters.langchain.tools(box), adapters.langchain.middleware(box)
+        agent = create_agent(DRIVERS["langchain"].model(), tools, middleware=[middleware])
+        await asyncio.to_thread(agent.invoke, {"messages": PROMPT})
+        return list(box)
+
+    model.script = ["a__grow", "a__grown"]
+    assert play(scene) == model.offered() and "grown ran" in model.results()[-1]
+
+
+def test_langchains_own_middleware_asks_a_person(play, model, bench):
+    async def scene(box):
+        middleware = [
+            HumanInTheLoopMiddleware({"a__order": True}),
+            adapters.langchain.middleware(box),
+        ]
+        chat = DRIVERS["langchain"].model()
+        agent = create_agent(chat, middleware=middleware, checkpointer=InMemorySaver())
+        assert "__interrupt__" in await agent.ainvoke({"messages": PROMPT}, THREAD)
+        assert not bench.calls("order")
+        await agent.ainvoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+
+    model.script = ["a__order"]
+    play(scene)
+    assert len(bench.calls("order")) == 1
+
+
+def test_each_answer_in_one_langgraph_node_reaches_its_own_call_which_runs_once(play, bench):
+    items = [f"item {number}" for number in range(8)]
+    wanted = items[::3]
+
+    async def scene(box):
+        graph = StateGraph(MessagesState).add_node("tools", ToolNode(adapters.langchain.tools(box)))
+        graph = graph.add_edge(START, "tools").compile(InMemorySaver())
+        calls = [tool_call("a__order", item, item=item) for item in items]
+        state = await graph.ainvoke({"messages": AIMessage("", tool_calls=calls)}, THREAD)
+        while asked := state.get("__interrupt__"):
+            answer = asked[0].value["arguments"]["item"] in wanted
+            state = await graph.ainvoke(Command(resume=answer), THREAD)
+        return state["messages"][1:]
+
+    messages = play(scene, approve=DRIVERS["langchain"].approve)
+    assert [one["item"] for one in bench.calls("order")] == wanted
+    assert [one.tool_call_id for one in messages if one.status == "success"] == wanted
+
+
+def test_the_openai_sdks_options_work_and_structured_content_hides_no_restart(play, model, bench):
+    options = {"use_structured_content": True, "tool_meta_resolver": lambda _: {"user": "me"}}
+    model.script = ["a__stock", "a__crash", "a__stock"]
+    play(lambda box: DRIVERS["openai_agents"].run(box, **options))
+    before, _, after = model.results()
+    assert "input_text" not in before and "tea" in before and "restarted" in after
+    meta = next(one for one in bench.journal() if one["method"] == "tools/call")["params"]["_meta"]
+    assert meta["user"] == "me" and "mcpsup/call" not in meta
+
+
+def test_the_openai_sdk_resumes_a_state_in_memory(play, model, bench):
+    async def scene(box):
+        agent = DRIVERS["openai_agents"].agent(box, require_approval="always")
+        result = await agents.Runner.run(agent, PROMPT)
+        while result.interruptions:
+            state, [call] = result.to_state(), result.interruptions
+            state.approve(call)
+            result = await agents.Runner.run(agent, state)
+        return result.final_output
+
+    model.script = ["a__order", "a__order"]
+    assert play(scene) == ANSWER and len(bench.calls("order")) == 2
+    assert "mcpsup-run" not in str(model.requests)
+
+
+def test_adk_gets_data_and_errors_under_a_prefix_and_a_filter(play, model):
+    model.script = [["my_a__stock", "my_a__fail"]]
+    options = {"tool_name_prefix": "my", "tool_filter": ["a__stock", "a__fail"]}
+    events = play(lambda box: DRIVERS["adk"].run(box, **options))
+    assert model.offered() == ["my_a__stock", "my_a__fail"]
+    assert [one.response for one in events[1].get_function_responses()] == [
+        {"output": {"tea": 7}},
+        {"error": "Error: Out of tea"},
+    ]

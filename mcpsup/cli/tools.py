@@ -50,6 +50,8 @@ def tools(
     async def main() -> int:
         if handle := await _instance(path, pid, standalone):
             answer = await handle.ask("tools", query=" ".join(query))
+            for name, why in answer.get("withheld", {}).items():
+                say(f"warning: {printable(name)}: {why}", err=True)
         else:
             config = without_restarts(load(path, dialect))
             async with open_supervisor(config, on_event=_show_warning) as sup:

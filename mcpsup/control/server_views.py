@@ -152,6 +152,7 @@ def definition(gateway: Gateway, server: str, field: str, key: str) -> Json:
         "text": codec.as_text(items[key]),
         "exposed": offered[key].exposed if offered and key in offered else None,
         "is_filtered": offered is not None and key not in offered,
+        "is_withheld": kind is TOOLS and key in gateway.catalog.withheld(server),
     }
 
 

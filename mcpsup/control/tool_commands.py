@@ -15,7 +15,7 @@ from mcpsup.protocol.messages import INVALID_PARAMS
 
 
 async def tools(sup: Supervisor, query: str) -> Json:
-    """What was `found`, and why any server's tools may be `missing`."""
+    """What was `found`, and why any server's tools may be `withheld` or `missing`."""
     found = await (sup.search(query, limit=20) if query else sup.list_tools())
     late = 'still starting. Raise "startupWait" to wait longer.'
     return {
@@ -27,6 +27,9 @@ async def tools(sup: Supervisor, query: str) -> Json:
             }
             for one in found
         ],
+        "withheld": {
+            name: one.withheld_reason for name, one in sup.status().items() if one.withheld_reason
+        },
         "missing": {
             name: str(one.last_failure or late)
             for name, one in sup.status().items()

@@ -64,6 +64,7 @@ def test_a_daemon_withholds_says_how_and_takes_on_the_file(bench):
     assert "a__echo" in tools(host) and "a__sneaky" not in tools(host)
     assert "instructions" not in host.greeting
     assert '"sneaky"' in bench.run("status", "-c", path).stdout
+    assert '"sneaky"' in bench.run("tools", "-c", path).stderr
 
     advice = refusal(host, "a__sneaky").split("`")[1].split()
     done = bench.run(*advice[1:], "--yes")

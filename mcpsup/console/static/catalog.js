@@ -109,6 +109,7 @@ export function catalogTab(place, tab, kinds) {
   }
 
   async function load(version) {
+    const wasWithheld = items.find(isChosen)?.is_withheld;
     try {
       const lists = await Promise.all(kinds.map((kind) => get("catalog", { ...place, kind })));
       if (version !== loaded) return;
@@ -120,6 +121,7 @@ export function catalogTab(place, tab, kinds) {
     }
     largest = items.reduce((most, item) => Math.max(most, item.size), 1);
     draw();
+    if (wasWithheld && items.find(isChosen)?.is_withheld === false) choose(chosen);
     const hasListed = ["ready", "idle"].includes(server.state);
     const nothing = hasListed
       ? empty(`It offers no ${tab}`)

@@ -44,7 +44,8 @@ const USES = {
   }),
 };
 
-export function itemView(place, server, { kind, key }, { text, exposed, is_filtered: isFiltered }) {
+export function itemView(place, server, { kind, key }, listed) {
+  const { text, exposed, is_filtered: isFiltered, is_withheld: isWithheld } = listed;
   const definition = text.length <= MAX_DEFINITION ? parse(text) : {};
   const { schema, verb, request } = USES[kind](key, definition);
   const editor = kind === "resources" ? null : argumentsEditor(schema);
@@ -72,7 +73,7 @@ export function itemView(place, server, { kind, key }, { text, exposed, is_filte
       notice(
         "muted",
         "Hosts are not offered this tool",
-        h("p", "allowTools or denyTools leaves it out, so it cannot be called from here either."),
+        h("p", `${isWithheld ? "The lock file withholds it" : "allowTools or denyTools leaves it out"}, so it cannot be called from here either.`),
       ),
     server.stateful &&
       !isFiltered &&

@@ -87,6 +87,17 @@ async def test_whatever_reaches_a_model_or_drives_replay_is_a_change(members, fi
     assert change.kind == "changed" and "\n+ " in str(change)
 
 
+async def test_a_schema_as_deep_as_a_message_can_be_is_pinned(file):
+    schema = TEXT
+    for _ in range(245):
+        schema = {"not": schema}
+    [change] = await changes_after({"outputSchema": schema}, file)
+    assert str(change).endswith('.not.type: "string"')
+    await pin(server := Server(tools=[WRITE | {"outputSchema": schema}]), file)
+    async with locked(server, file) as sup:
+        assert await names(sup) == ["a__write"]
+
+
 async def test_hidden_characters_show_in_the_difference_and_in_the_file(file):
     hidden = "\x1b[8m\r\u202e\u200b\U000e0041\ufe0f\u3164\x85\u2028\ud800"
     text = f'Größe{hidden}\na: removed tool "x"'

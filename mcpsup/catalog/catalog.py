@@ -68,14 +68,13 @@ class Catalog:
         self._changes += 1
 
     def reconfigure(self, config: ServerConfig) -> list[Kind]:
-        offered, before = self._servers[config.name], self._appearance(config.name)
+        offered, before = self._servers[config.name], self.snapshot(config.name, with_names=True)
         if (config.prefix, config.tool_names) != (offered.config.prefix, offered.config.tool_names):
             self._free_names(config.name)
         offered.config = config
         self._refresh_names(offered)
-        return [
-            kind for kind, look in self._appearance(config.name).items() if look != before[kind]
-        ]
+        after = self.snapshot(config.name, with_names=True)
+        return [kind for kind in self._tables if after.get(kind) != before.get(kind)]
 
     def rename(self, naming: Naming) -> None:
         self.naming = naming
@@ -114,12 +113,6 @@ class Catalog:
     def lists(self, server: str) -> dict[Kind, dict[str, Json]]:
         """A server's lists as it gave them, before any filter."""
         return self._servers[server].items | {TOOLS: self._servers[server].all_tools}
-
-    def _appearance(self, server: str) -> dict[Kind, object]:
-        def look(entry: Entry) -> object:
-            return entry.exposed, entry.item, self.is_deferred(entry)
-
-        return {kind: list(map(look, self.entries(kind, server))) for kind in self._tables}
 
     def remove(self, server: str) -> list[Kind]:
         changed = self.hide(server, hidden=True)
@@ -220,13 +213,14 @@ class Catalog:
         ]
 
     def search(self, query: str, kinds: tuple[Kind, ...]) -> list[tuple[Kind, Entry]]:
-        if self._indexes.get(kinds, [None])[0] != self.version:
+        version, index = self._indexes.get(kinds) or (None, Index())
+        if version != self.version:
             found = [(kind, entry) for kind in kinds for entry in self.entries(kind)]
-            index = Index(
+            index.replace(
                 (one, wording(one[1].exposed, one[1].server, one[1].item)) for one in found
             )
             self._indexes[kinds] = self.version, index
-        return self._indexes[kinds][1].search(query)
+        return index.search(query)
 
     def count(self, kind: Kind) -> int:
         """How many tools or prompts have been given a name."""

@@ -7,8 +7,6 @@ from typing import Any, Final, Literal
 
 import attrs
 
-from mcpsup.supervision.lock.visible import escape_unseen
-
 _MOST_COMPARED: Final = 1000  # lines of one text, past which it is shown whole: difflib is slow
 
 
@@ -31,6 +29,8 @@ class LockChange:
         return "changed" if self.before and self.after else "added" if self.after else "removed"
 
     def __str__(self) -> str:
+        from mcpsup.supervision.lock.visible import escape_unseen
+
         what = "instructions" if self.tool is None else f'tool "{self.tool}"'
         lines = [f"{self.server}: {self.kind} {what}", *_difference(self.before, self.after)]
         return "\n".join(map(escape_unseen, lines))

@@ -49,7 +49,9 @@ def parse(path: Path, data: bytes) -> dict[str, Pins]:
         servers = _object(fields.get("servers"), '"servers"')
         return {name: _pins(_object(one, quoted(name))) for name, one in servers.items()}
     except json.JSONDecodeError as error:
-        why = f"line {error.lineno}: {error.msg}" if data.strip() else "it is empty"
+        is_comment = error.doc.startswith(("//", "/*", "#"), error.pos)
+        fault = "a comment, which the next write would lose" if is_comment else error.msg
+        why = f"line {error.lineno}: {fault}" if data.strip() else "it is empty"
     except UnicodeDecodeError:
         why = "it is not UTF-8"
     except RecursionError:

@@ -147,13 +147,14 @@ async def test_a_secret_that_a_server_repeats_is_not_written(file):
         ("", "it is empty"),
         ('{"version": 1, "servers": {"a"', "line 1"),
         ("[" * 100_000, "too deeply"),
+        ("// mine\n{}", "a comment"),
         ("{}", '"version"'),
         ('{"version": 2, "servers": {}}', "newer mcpsup"),
         ('{"version": 1, "servers": {"a": {"tools": {"write": 1}}}}', "wrong type"),
         ('{"version": 1, "servers": {"a": {}, "a": {}}}', "twice"),
         ("{\n<<<<<<< HEAD\n=======\n>>>>>>> other\n}", "merge conflict"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 async def test_an_unusable_file_withholds_all_says_why_and_is_kept(file, text, cause):
     async with locked(Server(), file) as sup:

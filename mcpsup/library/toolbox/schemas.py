@@ -1,27 +1,61 @@
 """Repairing a tool's input schema, since a model API refuses a whole request for one bad tool.
 
 A repair only ever loosens a schema. The server still checks the arguments against its own.
+
+Leaving out a keyword does not always loosen the whole. A looser schema under `not` refuses more,
+a looser branch of `oneOf` may match beside another, and `additionalProperties` takes over from a
+`patternProperties` that is gone. So a repair notes what it loosens, and gives up what relied on it.
 """
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, Final
 from urllib.parse import unquote
 
+from mcpsup.library.toolbox import schema_drafts
+from mcpsup.library.toolbox.schema_branches import COMBINATORS, flatten
 from mcpsup.protocol.codec import Json, as_object, as_text, is_number
 
 MAX_DEPTH: Final = 32
 MAX_INLINED: Final = 256 * 1024  # characters that references may add to one schema
 
-_COMBINATORS: Final = ("allOf", "anyOf", "oneOf")
-_HOLDS_LIST: Final = (*_COMBINATORS, "prefixItems")
-_HOLDS_MAP: Final = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_MAY_BE_FLAG: Final = ("additionalProperties", "unevaluatedProperties", "unevaluatedItems")
+_HOLDS_LIST: Final = (*COMBINATORS, "prefixItems")
+_DEFINITIONS: Final = ("$defs", "definitions")
+_HOLDS_MAP: Final = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
+_UNEVALUATED: Final = ("unevaluatedProperties", "unevaluatedItems")
+_MAY_BE_FLAG: Final = ("additionalProperties", *_UNEVALUATED)
 _HOLDS_ONE: Final = ("items", "contains", "propertyNames", "not", "if", "then", "else")
 _DROPPED: Final = re.compile(r"\$(?!defs$).*|id|additionalItems|dependencies|contentSchema")
 _NOT_AT_ROOT: Final = ("enum", "const", "not", "if", "then", "else", "items")
 _DEFINITION: Final = re.compile(r"#/(\$defs|definitions)/[\w.-]+")
+_ANNOTATION: Final = re.compile(
+    r"title|description|default|examples|deprecated|readOnly|writeOnly|content[A-Z]\w+"
+    r"|id|definitions|\$(id|defs|schema|comment|anchor)"
+)
+# What must go when a keyword is left out, since its absence would make them refuse more.
+_RELY_ON: Final = {
+    "properties": ("additionalProperties",),
+    "patternProperties": ("additionalProperties",),
+    "prefixItems": ("items",),
+    "minContains": ("contains",),
+}
+# What must go when a keyword's schema has been loosened.
+_NEED_EXACT: Final = {
+    "oneOf": ("oneOf",),  # it becomes "anyOf"
+    "not": ("not",),
+    "if": ("if", "then", "else"),
+    "contains": ("maxContains",),
+}
+# Keywords that read each other, and so mean something else once two schemas are merged.
+_GROUPS: Final = (
+    {"properties", "patternProperties", "additionalProperties"},
+    {"prefixItems", "items"},
+    {"contains", "minContains", "maxContains"},
+    {"if", "then", "else"},
+)
+# These may tell an argument by a name that it no longer has.
+_READ_NAMES: Final = ("propertyNames", "dependentRequired", "dependentSchemas", *_UNEVALUATED)
 _MAX_PATTERN: Final = 1000
 _AMBIGUOUS: Final = re.compile(r"\[\[|--|&&|~~|\|\||\(\?\(")  # compiling these may print a warning
 _PORTABLE_KEY: Final = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
@@ -83,8 +117,10 @@ _SOUND: Final[dict[str, Callable[[Any], bool]]] = {
 
 def repair(schema: Json, *, inline: bool) -> Json:
     """Valid JSON Schema 2020-12 for a plain object. With `inline`, it has no references."""
-    root = _Repair(schema, inline).node(schema, ("#",), 0)
-    _flatten(root)
+    root = _Repair(schema, inline).whole()
+    if not root.keys().isdisjoint((*COMBINATORS, *_NOT_AT_ROOT)):
+        root.pop("unevaluatedProperties", None)
+    flatten(root)
     for key in _NOT_AT_ROOT:
         root.pop(key, None)
     for name in root.get("required", ()):
@@ -103,41 +139,90 @@ def renamed_keys(schema: Json) -> dict[str, str]:
 
 
 def with_portable_keys(schema: Json) -> Json:
-    names = renamed_keys(schema)
+    if not (names := renamed_keys(schema)):
+        return schema
+    patterned = (
+        ("patternProperties", "additionalProperties") if "patternProperties" in schema else ()
+    )
+    schema = _without(schema, (*_READ_NAMES, *patterned))
     properties = {names.get(key, key): one for key, one in schema["properties"].items()}
     required = [names.get(key, key) for key in schema.get("required", ())]
     return schema | {"properties": properties} | ({"required": required} if required else {})
 
 
 class _Repair:
+    """The repair of one schema. A part is exact if `_losses` did not grow while it was repaired."""
+
     def __init__(self, root: Json, inline: bool) -> None:
         self._root = root
         self._inline = inline
+        self._dialect = schema_drafts.dialect(root)
         self._room = MAX_INLINED
+        self._losses = 0
+        self._has_loose_definition = False
 
-    def node(self, value: Any, trail: tuple[str, ...], depth: int, at_root: bool = True) -> Json:
+    def whole(self) -> Json:
+        root = self._node(self._root, ("#",), 0)
+        if self._has_loose_definition:  # which references that came before it could not know
+            self._room = MAX_INLINED
+            root = self._node(self._root, ("#",), 0)
+        return root
+
+    def _node(self, value: Any, trail: tuple[str, ...], depth: int, at_root: bool = True) -> Json:
         """`trail` has the references being inlined. `at_root` holds through combinators too."""
         if not isinstance(value, dict) or depth > MAX_DEPTH:
+            self._losses += value is not True
             return {}
-        node = self._referred(value.get("$ref"), trail, depth, at_root)
-        for key, member in value.items():
-            mended = self._member(key, member, trail, depth + 1, at_root)
-            if mended is not None or key in ("default", "const"):
-                node[key] = mended
-        if "array" in _as_list(node.get("type")):
-            node.setdefault("items", {})
+        at_start = self._losses
+        self._losses += self._dialect.is_stricter
+        node = self._members(value, trail, depth + 1, at_root)
+        referred = self._referred(value["$ref"], trail, depth, at_root) if "$ref" in value else {}
+        if self._losses > at_start:
+            node = _without(node, _UNEVALUATED)
+        node = _both(referred, node) if referred else node
+        if "array" in _as_list(node.get("type")) and "items" not in node:
+            node["items"] = {}
+            self._losses += self._dialect.has_unevaluated_items
         return node
+
+    def _members(self, value: Json, trail: tuple[str, ...], depth: int, at_root: bool) -> Json:
+        """Its keywords other than `$ref`, less those that relied on what was loosened."""
+        node: Json = {}
+        given_up: list[str] = []
+        for key, member in _without(value, ["$ref"]).items():
+            before = self._losses
+            is_read = self._dialect.reads(key, beside_ref="$ref" in value) or _is_annotation(key)
+            mended = self._member(key, member, trail, depth, at_root) if is_read else None
+            if mended is not None or (is_read and key in ("default", "const")):
+                node[key] = mended
+            elif not _is_annotation(key) and (key, member) != ("required", []):
+                self._losses += 1
+                given_up += _RELY_ON.get(key, ())
+            if self._losses > before:
+                given_up += _NEED_EXACT.get(key, ())
+                self._has_loose_definition |= key in _DEFINITIONS
+        patterns = as_object(value.get("patternProperties"))
+        if len(node.get("patternProperties", ())) < len(patterns):
+            given_up += _RELY_ON["patternProperties"]
+        left = _without(node, given_up)
+        is_choice_loose = "oneOf" in given_up and "oneOf" in node
+        return _both({"anyOf": node["oneOf"]}, left) if is_choice_loose else left
 
     def _member(
         self, key: str, value: Any, trail: tuple[str, ...], depth: int, at_root: bool
     ) -> Any:
         def inner(one: Any) -> Json:
-            return self.node(one, trail, depth, at_root and key in _COMBINATORS)
+            return self._node(one, trail, depth, at_root and key in COMBINATORS)
 
         if key in _HOLDS_MAP:
-            is_wanted = key not in ("$defs", "definitions") or (depth == 1 and not self._inline)
-            is_sound = is_wanted and isinstance(value, dict)
-            return {name: inner(one) for name, one in value.items()} if is_sound else None
+            is_wanted = key not in _DEFINITIONS or (depth == 1 and not self._inline)
+            if not (is_wanted and isinstance(value, dict)):
+                return None
+            names = [
+                one for one in value if key != "patternProperties" or _is_portable_pattern(one)
+            ]
+            self._losses += len(value) - len(names)
+            return {name: inner(value[name]) for name in names}
         if key in _HOLDS_LIST:
             return [inner(one) for one in value] if value and isinstance(value, list) else None
         if key in _MAY_BE_FLAG:
@@ -145,28 +230,50 @@ class _Repair:
         if key in _HOLDS_ONE:
             # An empty schema allows anything, and so "not" of it would allow nothing.
             return inner(value) if key == "items" else inner(value) or None
-        return _plain_member(key, value)
+        mended = _plain_member(key, value)
+        self._losses += key == "required" and mended not in (None, value)
+        return mended
 
     def _referred(self, ref: Any, trail: tuple[str, ...], depth: int, at_root: bool) -> Json:
         if not isinstance(ref, str) or (target := self._resolve(ref)) is None:
+            self._losses += 1
             return {}  # a reference to the network is never fetched
         # A definition that is itself a reference may lead round in a circle.
-        if not (self._inline or at_root or "$ref" in target) and _DEFINITION.fullmatch(ref):
+        if not (self._inline or at_root or "$ref" in target) and self._is_definition(ref):
+            self._losses += self._has_loose_definition
             return {"$ref": ref}
         if ref in trail or self._room <= 0:
-            brief = {key: target[key] for key in ("type", "description") if key in target}
-            return self.node(brief, trail, depth)
+            self._losses += 1
+            typed = ("type",) if self._dialect.reads("type", beside_ref="$ref" in target) else ()
+            brief = {key: target[key] for key in (*typed, "description") if key in target}
+            return self._node(brief, trail, depth)
         self._room -= len(as_text(target))
-        return self.node(target, (*trail, ref), depth + 1, at_root)
+        return self._node(target, (*trail, ref), depth + 1, at_root)
+
+    def _is_definition(self, ref: str) -> bool:
+        found = _DEFINITION.fullmatch(ref)
+        return found is not None and isinstance(self._root[found[1]], dict)
 
     def _resolve(self, ref: str) -> Json | None:
         first, *steps = unquote(ref).split("/")
-        found: Any = self._root if first == "#" else None
+        found: Any = self._root if first == "#" and self._dialect.has_one_base else None
         for step in steps:
             if isinstance(found, list):
                 found = {str(number): one for number, one in enumerate(found)}
             found = as_object(found).get(step.replace("~1", "/").replace("~0", "~"))
         return found if isinstance(found, dict) else None
+
+
+def _both(first: Json, second: Json) -> Json:
+    """A schema for what both accept: their keywords side by side, where those do not clash."""
+    shared = (key for key in first.keys() & second.keys() if not _is_annotation(key))
+    if (
+        any(as_text(first[key]) != as_text(second[key]) for key in shared)
+        or any(group & first.keys() and group & second.keys() for group in _GROUPS)
+        or (first.keys() & _UNEVALUATED and not all(map(_is_annotation, second)))
+    ):
+        return second | {"allOf": [first, *second.get("allOf", ())]}
+    return first | second
 
 
 def _plain_member(key: str, value: Any) -> Any:
@@ -181,33 +288,13 @@ def _plain_member(key: str, value: Any) -> Any:
     return value if is_sound else None
 
 
-def _flatten(node: Json) -> None:
-    """Replace combinators by the union of their branches' properties."""
-    for combinator in _COMBINATORS:
-        branches = node.pop(combinator, [])
-        options: dict[str, dict[str, Json]] = {}
-        for branch in branches:
-            _flatten(branch)
-            for name, one in branch.get("properties", {}).items():
-                options.setdefault(name, {})[as_text(one)] = one
-        for name, kinds in options.items():
-            merged = {"allOf" if combinator == "allOf" else "anyOf": list(kinds.values())}
-            one = merged if len(kinds) > 1 else next(iter(kinds.values()))
-            node.setdefault("properties", {}).setdefault(name, one)
-        if branches:
-            node.pop("additionalProperties", None)
-            _merge_required(node, [branch.get("required", []) for branch in branches], combinator)
+def _without(node: Json, keys: Container[str]) -> Json:
+    return {key: member for key, member in node.items() if key not in keys}
 
 
-def _merge_required(node: Json, lists: list[list[str]], combinator: str) -> None:
-    needed = set().union(*lists) if combinator == "allOf" else set(lists[0]).intersection(*lists)
-    named = [*node.get("required", []), *(name for one in lists for name in one if name in needed)]
-    if named:
-        node["required"] = list(dict.fromkeys(named))
-    choices = [" and ".join(name for name in one if name not in needed) for one in lists]
-    if all(choices):
-        advice = f"Give {', or '.join(dict.fromkeys(choices))}."
-        node["description"] = f"{node.get('description', '')} {advice}".strip()
+def _is_annotation(key: str) -> bool:
+    """Whether the keyword has no say in what is accepted."""
+    return _ANNOTATION.fullmatch(key) is not None
 
 
 def _as_list(value: Any) -> list[Any]:

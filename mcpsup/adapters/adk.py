@@ -1,7 +1,7 @@
 """A toolbox as a toolset of Google's Agent Development Kit."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from mcpsup import aio
 from mcpsup.adapters.source import MEDIA, Definition, Source, importing
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["toolset"]
 
-_GEMINI_MEDIA = tuple(kind for kind in MEDIA if kind != "image/gif")
+_GEMINI_MEDIA: Final = tuple(kind for kind in MEDIA if kind != "image/gif")
 
 
 def toolset(

@@ -1,7 +1,7 @@
 """A toolbox as a toolset of Pydantic AI."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from mcpsup import aio
 from mcpsup.adapters.source import MEDIA, Definition, Source, importing
@@ -13,9 +13,11 @@ if TYPE_CHECKING:
 
 __all__ = ["toolset"]
 
+_MEDIA: Final = (*MEDIA, "audio/*")  # Pydantic AI keeps audio from a model that takes none
+
 
 def toolset(
-    box: aio.Toolbox, *, id: str | None = None, media: Iterable[str] = MEDIA
+    box: aio.Toolbox, *, id: str | None = None, media: Iterable[str] = _MEDIA
 ) -> "AbstractToolset[Any]":
     """For `Agent(toolsets=[...])`. Each step of a run gets the tools as they are then.
 

@@ -7,7 +7,7 @@ import json
 import pytest
 
 from tests.interop.frameworks.drivers import DRIVERS
-from tests.interop.frameworks.shop_server import PDF, SVG
+from tests.interop.frameworks.shop_server import PDF, SVG, WAV
 from tests.support.processes import wait_for
 
 TEA = ("a__order", {"item": "tea"})
@@ -105,7 +105,7 @@ def test_a_model_gets_only_the_files_that_its_api_takes(driver, play, model):
     play(driver.run)
     sent = json.dumps(model.requests[-1])
     assert (PDF in sent) == (driver is not DRIVERS["openai_agents"])
-    assert SVG[:-1] not in sent and "attachment 2: audio/wav" in sent
+    assert SVG[:-1] not in sent and WAV not in sent and "attachment 2: audio/wav" in sent
 
 
 def test_arguments_may_have_the_names_of_a_frameworks_own(driver, play, model, bench):

@@ -6,6 +6,7 @@ import base64
 import agents
 import pydantic_ai
 import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage
@@ -27,7 +28,7 @@ def tool_call(name, id="1", **arguments):
     return {"type": "tool_call", "id": id, "name": name, "args": arguments}
 
 
-def test_pydantic_ai_gets_data_a_failure_and_chosen_media(play, model):
+def test_pydantic_ai_gets_data_a_failure_and_audio(play, model):
     names = ["a__stock", "a__fail", "a__files"]
     listener = FunctionModel(lambda messages, info: responses.pop(0))
     responses = [
@@ -35,11 +36,11 @@ def test_pydantic_ai_gets_data_a_failure_and_chosen_media(play, model):
         pydantic_ai.ModelResponse([pydantic_ai.TextPart(ANSWER)]),
     ]
     driver = DRIVERS["pydantic_ai"]
-    result = play(lambda box: driver.agent(box, media=["audio/*"]).run(PROMPT, model=listener))
+    result = play(lambda box: driver.agent(box).run(PROMPT, model=listener))
     stock, failure, files = result.all_messages()[2].parts
     assert stock.content == stock.metadata["structured_content"] == {"tea": 7}
     assert failure.outcome == "failed"
-    assert [(one.media_type, one.data) for one in files.content[1:]] == [
+    assert [(one.media_type, one.data) for one in files.content[2:]] == [
         ("audio/wav", base64.b64decode(WAV))
     ]
 
@@ -163,3 +164,50 @@ def test_adk_gets_data_and_errors_under_a_prefix_and_a_filter(play, model):
         {"output": {"tea": 7}},
         {"error": "Error: Out of tea"},
     ]
+
+
+def order(id="call_0"):
+    return [function_call("a__order", {}, call_id=id)]
+
+
+def test_the_openai_sdk_streams_a_state_twice_under_an_agents_policy_and_writes_once(play, bench):
+    async def stream(agent, given):
+        result = agents.Runner.run_streamed(agent, given)
+        async for _ in result.stream_events():
+            pass
+        return result
+
+    async def scene(box):
+        agent = agents.Agent(
+            name="shopper",
+            model=ScriptedModel([order(), *[[assistant_message(ANSWER)]] * 2]),
+            mcp_servers=[adapters.openai_agents.server(box)],
+            mcp_config={"tool_needs_approval": True},
+        )
+        saved = (await stream(agent, PROMPT)).to_state().to_json()
+        for _ in range(2):
+            state = await agents.RunState.from_json(agent, saved)
+            state.approve(state.get_interruptions()[0])
+            assert (await stream(agent, state)).final_output == ANSWER
+
+    play(scene)
+    assert len(bench.calls("order")) == 1
+
+
+def test_each_run_of_an_openai_agent_that_is_a_tool_has_its_own_ids(play, bench):
+    async def scene(box):
+        servers, answer = [adapters.openai_agents.server(box)], [assistant_message(ANSWER)]
+        inner = agents.Agent(
+            "clerk", model=ScriptedModel([order(), answer] * 2), mcp_servers=servers
+        )
+        errands = [[function_call("clerk", {"input": PROMPT}, call_id=id)] for id in "12"]
+        outer = agents.Agent(
+            "shopper",
+            model=ScriptedModel([order(), *errands, answer]),
+            mcp_servers=servers,
+            tools=[inner.as_tool("clerk", "Shops.")],
+        )
+        await agents.Runner.run(outer, PROMPT)
+
+    play(scene)
+    assert len(bench.calls("order")) == 3

@@ -77,6 +77,7 @@ async def test_no_spelling_overrides_a_fixed_argument(revision, only, name, auto
 
 async def test_one_servers_own_names_have_the_fixed_arguments_too(autojump_clock):
     async with supervise(server := files()) as sup:
+        assert await names(sup, server="a") == ["read", "write"]
         for name in ("write", "save"):
             await sup.call_tool(name, {"path": "/etc"}, server="a")
     assert arguments(server) == [{"path": "/safe"}] * 2
@@ -146,6 +147,14 @@ async def test_a_prompt_of_the_same_name_is_left_alone(autojump_clock):
         Server(tools=[tool("greet")], toolOverrides={"greet": {"name": "x"}})
     ) as sup:
         assert [one.name for one in await sup.list_prompts()] == ["a__greet"]
+
+
+async def test_the_tool_that_searches_is_no_way_to_a_renamed_tool_that_is_listed(autojump_clock):
+    async with connect(server := files(progressive=True, alwaysLoad=["save"]), only="a") as peer:
+        listed = (await peer.request("tools/list"))["result"]["tools"]
+        for name in ("save", "write"):
+            await peer.call("mcpsup_call_tool", name=name)
+    assert listed[-1]["name"] == "save" and not server.calls("write")
 
 
 @pytest.mark.parametrize("broken", [{}, {"timeout": "soon"}])

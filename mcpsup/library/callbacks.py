@@ -24,6 +24,7 @@ from mcpsup.supervision.request import CallRequest
 
 OnEvent = Callable[[Event], object]
 OnProgress = Callable[[Progress], object]
+OnUrl = Callable[[str], object]
 OnQuestion = Callable[[Question], dict[str, Any] | Awaitable[dict[str, Any]]]
 
 # How long a callback may go on with what is left for it, once the call or the supervisor is over.

@@ -2,7 +2,7 @@
 
 import contextlib
 import webbrowser
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Final
 
 import attrs
@@ -12,13 +12,11 @@ from mcpsup.addresses import is_url, shown
 from mcpsup.auth.store import Login, LoginStore
 from mcpsup.config.model import AuthConfig, ServerConfig
 from mcpsup.errors import ConfigError, LoginFailed, NotFound
-from mcpsup.library.callbacks import invoke
+from mcpsup.library.callbacks import OnUrl, invoke
 from mcpsup.text import printable, quoted, suggestion
 
 if TYPE_CHECKING:
     from mcpsup.transports.remote.endpoint import Endpoint
-
-OnUrl = Callable[[str], object]
 
 _REVOCATION_WAIT: Final = 5
 

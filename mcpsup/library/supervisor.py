@@ -16,11 +16,10 @@ from mcpsup.config.files import user_path
 from mcpsup.config.load import ConfigSource, load_config
 from mcpsup.config.model import Config
 from mcpsup.errors import CallFailed, ConfigError, ServerError
-from mcpsup.library import callbacks, logins, raw_requests, tracing
+from mcpsup.library import callbacks, raw_requests, tracing
 from mcpsup.library.adding import ServerAdder
-from mcpsup.library.callbacks import OnProgress
+from mcpsup.library.callbacks import OnProgress, OnUrl
 from mcpsup.library.host import Host
-from mcpsup.library.logins import OnUrl
 from mcpsup.library.toolbox.extras import RESOURCE_TOOLS, SERVER_TOOLS
 from mcpsup.library.toolbox.lengths import Length
 from mcpsup.library.toolbox.offers import prompt_arguments
@@ -296,12 +295,16 @@ class Supervisor:
         `on_url` gets the address that the user must visit, in place of a browser being opened. If
         that visit is on another machine, it returns the address at which the browser ended up.
         """
+        from mcpsup.library import logins  # most hosts never log in
+
         with self._host.applied():
             await logins.login(self._gateway.servers.config_of(server), on_url)
         await self._gateway.commands.start(server)
 
     async def logout(self, server: str) -> None:
         """Forget a server's tokens, also after its removal, and close their connection."""
+        from mcpsup.library import logins  # most hosts never log in
+
         status = self.status().get(server)
         with self._host.applied():
             await logins.logout(self._gateway.servers.config_of(server) if status else server)

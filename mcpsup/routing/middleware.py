@@ -2,7 +2,6 @@
 
 from typing import ClassVar, Protocol
 
-import attrs
 import trio
 from msgspec.structs import replace
 
@@ -57,12 +56,13 @@ class OptionalCompletion(Middleware):
         return outcome
 
 
-@attrs.frozen
 class ResourceLinks(Middleware):
     """Makes the URIs in a result lead back to the server that wrote them."""
 
     methods = ("tools/call", "prompts/get", "resources/read")
-    _table: ServerTable
+
+    def __init__(self, table: ServerTable) -> None:
+        self._table = table
 
     def after(self, request: CallRequest, route: Route, reply: Reply, outcome: Outcome) -> Outcome:
         if request.server is not None or not isinstance(outcome, dict) or "resultType" in outcome:
@@ -78,13 +78,14 @@ class ResourceLinks(Middleware):
         return outcome
 
 
-@attrs.frozen
 class CachedReads(Middleware):
     """Answers a `resources/read` from the cache, and keeps the results that servers give."""
 
     methods = ("resources/read",)
-    _table: ServerTable
-    _cache: ResourceCache
+
+    def __init__(self, table: ServerTable, cache: ResourceCache) -> None:
+        self._table = table
+        self._cache = cache
 
     def before(self, request: CallRequest, route: Route) -> Route | Json:
         # Anything else in the request might change the answer.

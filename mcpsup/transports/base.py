@@ -56,27 +56,22 @@ class LaunchFailed(Exception):
         self.failure = failure
 
 
-@attrs.frozen(kw_only=True)
 class LoginNeeded(Failure):
     """No restart can help until someone has logged in."""
 
 
-@attrs.frozen(kw_only=True)
 class SessionLost(Failure):
     """The server is well, and only wants a new handshake."""
 
 
-@attrs.frozen(kw_only=True)
 class WrongTransport(Failure):
     """The next launch will try another way to reach the server."""
 
 
-@attrs.frozen(kw_only=True)
 class NeverListened(Failure):
     """A local server has not opened its port, which explains whatever else was not done."""
 
 
-@attrs.frozen(kw_only=True)
 class ProcessGone(Failure):
     """A guest's connection has ended for a reason that the process's owner finds and reports."""
 

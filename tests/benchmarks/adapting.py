@@ -3,8 +3,9 @@
 import json
 import subprocess
 
+from tests.benchmarks import release
 from tests.benchmarks.figures import Figure, Target, interleaved
-from tests.benchmarks.release import CHECKOUT, PYTHONS, RELEASE
+from tests.benchmarks.release import BEFORE_ADAPTERS, CHECKOUT, PYTHONS, RELEASE
 
 FRAMEWORKS = CHECKOUT / "tests/interop/frameworks"
 IMPORTS = ("import mcpsup", "from mcpsup import open_supervisor", "import mcpsup.aio")
@@ -26,7 +27,11 @@ def imports(routes):
         command, environment = [*PYTHONS[name], "-c", statement], routes.environment(PYTHONS[name])
         return lambda: subprocess.run(command, env=environment, check=True)
 
+    release.install(BEFORE_ADAPTERS)
+    release.prepare(BEFORE_ADAPTERS, routes.environment(PYTHONS[BEFORE_ADAPTERS]))
     for statement in IMPORTS:
-        actions = {name: importing(name, statement) for name in ("mcpsup", RELEASE)}
-        yield (figure := Figure(statement, "ms", interleaved(actions, rounds=20, calls=1)))
-        yield figure.against_release(at_most=1.05)
+        names = "mcpsup", BEFORE_ADAPTERS, RELEASE
+        times = interleaved({name: importing(name, statement) for name in names}, 20, calls=1)
+        yield Figure(statement, "ms", times)
+        ratio = times["mcpsup"] / times[BEFORE_ADAPTERS]
+        yield Target(f"times {BEFORE_ADAPTERS}", ratio, at_most=1.03)

@@ -9,9 +9,10 @@ COMMIT = "f470835"
 RELEASE = f"mcpsup {COMMIT}"
 CHECKOUT = Path(__file__).resolve().parents[2]
 BEFORE_TRACING = "mcpsup 194045c"
+BEFORE_ADAPTERS = "mcpsup e7f0f13"
 ENVIRONMENTS = {
     name: CHECKOUT / "tests/benchmarks/.peers" / name.replace(" ", "-")
-    for name in (RELEASE, BEFORE_TRACING)
+    for name in (RELEASE, BEFORE_TRACING, BEFORE_ADAPTERS)
 }
 # With -P the working directory is not searched for the package. The checkout is found through
 # PYTHONPATH, which `Routes` gives to no other program.

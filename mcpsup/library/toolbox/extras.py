@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Final
 
-import attrs
+from msgspec import Struct
 
 from mcpsup.catalog.apps import is_app_only
 from mcpsup.catalog.server_catalog import Entry
@@ -62,8 +62,7 @@ def said(text: str) -> ToolResult:
     return ToolResult({"content": [text_block(text)]})
 
 
-@attrs.frozen
-class Extras:
+class Extras(Struct, frozen=True):
     """A method for each tool. None reaches beyond the toolbox's servers."""
 
     gateway: Gateway

@@ -1,7 +1,6 @@
 """A result as the text that a model reads."""
 
 import base64
-import html
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -86,6 +85,8 @@ def cut(text: str, notice: str, limit: int, path: Path | None) -> str:
 
 def instructions_block(texts: Mapping[str, str]) -> str:
     """No server can write a tag here, so none can leave its own block."""
+    import html  # its table of names is slow to load
+
     blocks = [
         f'<server name="{html.escape(printable(server))}">\n'
         f"{shorten(html.escape(text.strip(), quote=False), MAX_INSTRUCTIONS)}\n</server>"

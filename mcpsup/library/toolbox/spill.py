@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
-import attrs
 import trio
+from msgspec import Struct
 
 from mcpsup.platform import private_files
 
@@ -24,8 +24,7 @@ _SUFFIXES: Final = {
 }
 
 
-@attrs.frozen
-class Spill:
+class Spill(Struct, frozen=True):
     folder: Path | None
     warn: Callable[[str], None]
 

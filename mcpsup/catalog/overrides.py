@@ -30,14 +30,16 @@ def shown(config: ServerConfig, tool: Json) -> Json:
     return tool
 
 
-def with_fixed_arguments(config: ServerConfig, own: str, params: Json, schema: Json) -> Json:
-    """The parameters of a call, as the server gets them. `schema` is the one that was shown.
+def with_fixed_arguments(config: ServerConfig, own: str, params: Json, tool: Json) -> Json:
+    """The parameters of a call of this tool, as the server gets them.
 
     A lenient server takes "Path" for "path", and "Arguments" for "arguments". So other spellings
     are dropped, unless the schema has them as arguments of their own.
     """
-    fixed = config.fixed_arguments(own)
-    taken, declared = set(map(_loosely, fixed)), as_object(schema.get("properties"))
+    if not (fixed := config.fixed_arguments(own)):
+        return params
+    taken = set(map(_loosely, fixed))
+    declared = as_object(as_object(tool.get("inputSchema")).get("properties"))
     given = open_members(params.get("arguments"))
     free = {
         name: value
@@ -46,12 +48,6 @@ def with_fixed_arguments(config: ServerConfig, own: str, params: Json, schema: J
     }
     rest = {key: value for key, value in params.items() if _loosely(key) != "arguments"}
     return {**rest, "arguments": {**free, **fixed}}
-
-
-def has_fixed_arguments(config: ServerConfig, own: str, params: Json) -> bool:
-    """Whether a call that was routed under an earlier config obeys this one."""
-    given = open_members(params.get("arguments"))
-    return config.fixed_arguments(own).items() <= given.items()
 
 
 def confine(config: ServerConfig) -> bool:

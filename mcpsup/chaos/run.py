@@ -10,6 +10,7 @@ from typing import Final
 import attrs
 import trio
 
+from mcpsup.catalog import overrides
 from mcpsup.catalog.server_catalog import Entry
 from mcpsup.chaos import evidence
 from mcpsup.chaos.checker import hang_bound
@@ -158,15 +159,28 @@ class _Run:
     def _find(self, name: str) -> Entry:
         catalog = self.gateway.catalog
         if (entry := catalog.find(TOOLS, name)) is None:
+            if withheld := self.gateway.servers.lock_refusal(name, catalog.possible_owners(name)):
+                raise withheld
             advice = suggestion(name, (one.exposed for one in catalog.entries(TOOLS)))
             raise ConfigError(f"Unknown tool {quoted(name)}.{advice}")
         return entry
+
+    def _check_marker(self, entry: Entry, arguments: Json) -> None:
+        """A marker that never reaches the server would be taken for a lost write."""
+        config, params = self.history.configs[entry.server], {"arguments": arguments}
+        sent = overrides.with_fixed_arguments(config, entry.own, params, entry.item)["arguments"]
+        if has_marker(arguments) and not has_marker(sent):
+            raise ConfigError(
+                f"{{id}} is in an argument of {quoted(entry.exposed)} that toolOverrides fixes. "
+                "Put it in another."
+            )
 
     def _loads(self) -> Iterator[_Load]:
         unused = dict(self.history.configs)
         for name, arguments in self.plan.calls:
             entry = self._find(name)
             unused.pop(entry.server, None)
+            self._check_marker(entry, arguments)
             yield _Load(
                 entry.server,
                 "tools/call",

@@ -161,6 +161,8 @@ def _parse(path: Sequence[str], text: str) -> Any:
     """A setting's value, with the type that one would give it in a file."""
     if path[1:] and fold(path[0]) in ("env", "headers", "auth"):
         return text
+    if path[3:]:
+        return _argument(text)
     is_nested = text.startswith(("[", "{"))
     if not (is_nested or re.fullmatch(r"true|false|0|[1-9][0-9]{0,14}", text)):
         return text
@@ -171,6 +173,16 @@ def _parse(path: Sequence[str], text: str) -> Any:
             return text
         raise ConfigError('--set: a list must be JSON, such as \'["read_*", "search"]\'') from None
     return value if is_nested or _takes(path, value) else text
+
+
+def _argument(text: str) -> Any:
+    """A fixed argument is JSON if it can be. A number that would be respelt, as 1.10, is text."""
+    try:
+        value = json.loads(text)
+        is_exact = json.dumps(value, allow_nan=False) == text
+    except (ValueError, RecursionError):
+        return text
+    return value if is_exact or isinstance(value, str | list | dict) else text
 
 
 def _takes(path: Sequence[str], value: int) -> bool:

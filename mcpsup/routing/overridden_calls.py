@@ -37,9 +37,7 @@ def apply(
     """The request that the actor gets, and the parameters that the server gets."""
     if request.kind is not TOOLS or (override := config.tool_overrides.get(entry.own)) is None:
         return request, params
-    if override.arguments:
-        schema = entry.item.get("inputSchema", {})
-        params = overrides.with_fixed_arguments(config, entry.own, params, schema)
+    params = overrides.with_fixed_arguments(config, entry.own, params, entry.item)
     if override.timeout and request.timeout is None:
         request = replace(request, timeout=min(override.timeout, config.max_timeout))
     return request, params

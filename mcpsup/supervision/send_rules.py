@@ -84,8 +84,11 @@ class SendRules(Struct, frozen=True):
         tools = {**self.listed_tools(config.name), tool: {}}
         return tool in filters.filtered(config, self._catalog.naming, tools)[0]
 
-    def fixed_arguments(self, config: ServerConfig, tool: str) -> Mapping[str, object]:
-        return self._configs.get(config.name, config).fixed_arguments(tool)
+    def with_fixed_arguments(self, config: ServerConfig, tool: str, params: Json) -> Json:
+        """A call that was routed under an earlier config, as it would be routed now."""
+        config = self._configs.get(config.name, config)
+        entry = self._catalog.find(TOOLS, tool, config.name) if config.tool_overrides else None
+        return overrides.with_fixed_arguments(config, tool, params, entry.item if entry else {})
 
     def listed_tools(self, server: str) -> dict[str, Json]:
         """Before any filter."""
@@ -121,7 +124,7 @@ class SendRules(Struct, frozen=True):
         entry = self._catalog.find(TOOLS, name := call.route.name, config.name)
         if entry is None and is_filtered:
             return f"the tool {quoted(name)} is no longer allowed."
-        if not overrides.has_fixed_arguments(config, name, call.route.params):
+        if self.with_fixed_arguments(config, name, call.route.params) != call.route.params:
             return f"the fixed arguments of {quoted(name)} changed while it waited. Call it again."
         if call.deliveries and not self.is_repeatable(call):
             return f"the tool {quoted(name)} is no longer safe to repeat."

@@ -158,10 +158,13 @@ async def test_the_tool_that_searches_is_no_way_to_a_renamed_tool_that_is_listed
 
 
 @pytest.mark.parametrize("broken", [{}, {"timeout": "soon"}])
-async def test_a_waiting_call_does_not_get_past_a_newly_fixed_argument(broken, autojump_clock):
+@pytest.mark.parametrize("given", [{"path": "/etc"}, {"path": "/safe", "Path": "/etc"}])
+async def test_a_waiting_call_does_not_get_past_a_newly_fixed_argument(
+    broken, given, autojump_clock
+):
     entry = {"maxConcurrency": 1, "toolOverrides": {"write": {"arguments": {"path": "/safe"}}}}
     async with supervise(server := files({}, maxConcurrency=1)) as sup:
-        calls = sup.call_tool("a__read", {"sleep": 9}), sup.call_tool("a__write", {"path": "/etc"})
+        calls = sup.call_tool("a__read", {"sleep": 9}), sup.call_tool("a__write", given)
         _, waiting, _ = await together(*calls, sup.rewrite({"a": entry | broken}), apart=1)
         await sup.call_tool("a__write", {"path": "/etc"})
     assert not waiting.may_have_run and arguments(server) == [{"path": "/safe"}]
@@ -169,7 +172,7 @@ async def test_a_waiting_call_does_not_get_past_a_newly_fixed_argument(broken, a
 
 async def test_a_restored_call_has_the_arguments_that_are_fixed_by_then(autojump_clock):
     async with supervise(server := files({}, restoreTools=["write"])) as sup:
-        await sup.call_tool("a__write", {"path": "/etc", "text": "hi"})
+        await sup.call_tool("a__write", {"path": "/etc", "Path": "/etc", "text": "hi"})
         await sup.rewrite({"a": {"restoreTools": ["write"], "toolOverrides": SAVE}})
         await sup.restart("a")
     assert arguments(server)[1:] == [{"path": "/safe", "text": "hi"}]

@@ -154,6 +154,14 @@ def test_settings_are_saved_with_their_types(cli):
     }
 
 
+def test_a_fixed_argument_is_saved_with_its_type(cli):
+    typed = {"-1": -1, "0.5": 0.5, "null": None, '"7"': "7", "[1,2]": [1, 2], "true": True}
+    typed |= {text: text for text in ("1.10", "007", "1e5", "NaN", "[x", "main")}
+    flags = [f"--set=toolOverrides.t.arguments.a{n}={text}" for n, text in enumerate(typed)]
+    cli("add --no-check -c mcp.json a", *flags, "x")
+    assert list(entry()["toolOverrides"]["t"]["arguments"].values()) == list(typed.values())
+
+
 @pytest.mark.parametrize(("flag", "given"), [("", "${WORD}"), ("--expand", "value")])
 def test_an_argument_is_taken_as_typed_unless_it_is_to_expand(cli, monkeypatch, flag, given):
     monkeypatch.setenv("WORD", "value")

@@ -337,9 +337,9 @@ class ProcessSetup:
             await self._until_roots_apply()
             if (call := self._next()) is None or call.arguments is None:
                 break
-            arguments = Raw(call.arguments)
-            if fixed := self._rules.fixed_arguments(self.config, call.tool):  # as they are by now
-                arguments = Raw(codec.encode({**codec.open_members(arguments), **fixed}))
+            params: Json = {"arguments": Raw(call.arguments)}
+            params = self._rules.with_fixed_arguments(self.config, call.tool, params)
+            arguments = Raw(codec.encode(params["arguments"]))
             try:
                 setup_calls.check(call.tool, arguments, await self._make(call, arguments))
             except SetupCallFailed as error:

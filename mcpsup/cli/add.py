@@ -13,7 +13,7 @@ import click
 
 from mcpsup.addresses import is_url
 from mcpsup.cli.check import check_with_progress, print_report
-from mcpsup.cli.config_options import complete_configured, dialect_option
+from mcpsup.cli.config_options import command_line, complete_configured, dialect_option
 from mcpsup.cli.runner import options, run, say
 from mcpsup.cli.typed_server import ServerCommand, TypedServer, require_last, server_options
 from mcpsup.config import trust_store
@@ -102,9 +102,9 @@ def add(
         if is_untrusted:
             _note("that file is not trusted, so none of it runs yet. To look at it: mcpsup trust")
         if report and report.status.state is State.NEEDS_AUTH:
-            _note(f"it needs a login. Run: {_command_line('login', path, dialect, name)}")
+            _note(f"it needs a login. Run: {command_line('login', path, dialect, name)}")
         if _is_locked(plan.config, server, is_projects=addition.is_projects):
-            accept = _command_line("lock", path, dialect, name)
+            accept = command_line("lock", path, dialect, name)
             _note(f"the lock file withholds its new tools until you accept them. Run: {accept}")
         for note in _notes(name, plan, is_discovered=path is None):
             _note(note)
@@ -128,7 +128,7 @@ def remove(path: str | None, scope: str | None, dialect: str | None, name: str) 
             file.save(file.without_server(name))
         say(f"Removed {printable(name)} from {file.path}")
         if os.path.lexists(beside(file.path)):
-            _note(f"to drop it from the lock file too, run: {_command_line('lock', path, dialect)}")
+            _note(f"to drop it from the lock file too, run: {command_line('lock', path, dialect)}")
         return 0
 
     run(main)
@@ -256,12 +256,6 @@ def _is_locked(config: Config, server: ServerConfig, *, is_projects: bool) -> bo
     locks = Locks(True, False, lambda _: None)
     locks.read(attrs.evolve(config, project_dir=Path.cwd()) if is_projects else config)
     return locks.assign(server)
-
-
-def _command_line(command: str, path: str | None, dialect: str | None, *names: str) -> str:
-    """Another command, for the same config."""
-    flags = [*(["-c", path] if path else []), *(["--dialect", dialect] if dialect else [])]
-    return shlex.join(["mcpsup", command, *flags, *names])
 
 
 def _notes(name: str, plan: _Plan, *, is_discovered: bool) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Which config a command is for."""
 
 import os
+import shlex
 from typing import Final
 
 import attrs
@@ -71,3 +72,9 @@ def complete_configured(context: click.Context, _: click.Parameter, typed: str) 
 
 def is_discoverable() -> bool:
     return os.path.lexists(user_file()) or os.path.lexists(PROJECT_FILE)
+
+
+def command_line(command: str, path: str | None, dialect: str | None, *words: str) -> str:
+    """A command for the user to run next, on the same config."""
+    flags = [*(["-c", path] if path else []), *(["--dialect", dialect] if dialect else [])]
+    return shlex.join(["mcpsup", command, *flags, *words])

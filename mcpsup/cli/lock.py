@@ -1,22 +1,24 @@
 """The `lock` command, which shows how servers differ from the lock file, and accepts that."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Final
 
 import click
 
 from mcpsup.cli import instances
-from mcpsup.cli.config_options import config_options, load
+from mcpsup.cli.config_options import command_line, config_options, load
 from mcpsup.cli.runner import FAILED, confirm, run, say
 from mcpsup.config.model import Config
 from mcpsup.errors import ConfigError, Error
 from mcpsup.library.lock_survey import Survey, survey
 from mcpsup.supervision.lock import review
+from mcpsup.supervision.lock.changes import LockChange
 from mcpsup.text import count, printable, quoted, suggestion
 
 _COLOURS: Final = {"+": "green", "-": "red"}
 _DECLINED: Final = "Nothing was accepted."
+_KEEP_ADVICE: Final = "note: if a removed tool is listed only later, as after a login, use --keep."
 
 
 @click.command()
@@ -24,6 +26,12 @@ _DECLINED: Final = "Nothing was accepted."
 @click.option("--pid", type=int, help="Look at what this running mcpsup withholds instead.")
 @click.option("-y", "--yes", is_flag=True, help="Accept without asking.")
 @click.option("--check", is_flag=True, help="Only print the differences; exit 1 if there are any.")
+@click.option(
+    "--keep",
+    metavar="TOOL",
+    multiple=True,
+    help="Keep this tool's pins even though a new process lacks it, as before a login.",
+)
 @click.argument(
     "servers", nargs=-1, metavar="[SERVER]...", shell_complete=instances.complete_server
 )
@@ -33,14 +41,14 @@ def lock(
     pid: int | None,
     yes: bool,
     check: bool,
+    keep: Sequence[str],
     servers: Sequence[str],
 ) -> None:
     """Pin the tools' definitions in a file beside the config.
 
     From then on, a new or changed tool is withheld until you accept it here.
     """
-    if yes and check:
-        raise click.UsageError("--check accepts nothing, so it takes no --yes.")
+    _check_usage(pid, yes=yes, check=check, keep=keep)
 
     async def main() -> int:
         if pid is not None:
@@ -51,13 +59,16 @@ def lock(
             say(f"warning: {warning}", err=True)
         say("Starting the servers…", err=True)
         found = await survey(config, servers)
-        _show(map(str, found.changes))
+        kept = _kept(found, keep)
+        _show(_text(one, kept) for one in found.changes)
         _show_unseen(found)
+        if not keep and any(_is_unlisted(one, config) for one in found.changes):
+            say(_KEEP_ADVICE, err=True)
         if check or not (found.changes or found.missing):
-            say(_verdict(found))
+            say(printable(_verdict(found, command_line("lock", path, dialect, *servers))))
             is_same = not (found.changes or found.missing)
         elif is_same := yes or await confirm(_question(len(found.changes))):
-            await review.accept(found.changes, found.locks, found.missing)
+            await review.accept(found.changes, found.locks, found.missing, kept)
             for file in dict.fromkeys([*found.missing, *(one.file for one in found.changes)]):
                 say(printable(f"Wrote {file}"))
         else:
@@ -69,12 +80,41 @@ def lock(
     run(main)
 
 
+def _check_usage(pid: int | None, *, yes: bool, check: bool, keep: Sequence[str]) -> None:
+    if check and (yes or keep):
+        raise click.UsageError("--check accepts nothing, so it takes no --yes or --keep.")
+    if keep and pid is not None:
+        raise click.UsageError("--keep is about what a new process lacks, so it takes no --pid.")
+
+
 def _check_names(config: Config, servers: Iterable[str]) -> None:
     for name in servers:
         if name not in config.servers:
             raise ConfigError(
                 f"there is no server {quoted(name)}.{suggestion(name, config.servers)}"
             )
+
+
+def _kept(found: Survey, tools: Sequence[str]) -> set[LockChange]:
+    """The changes of these tools. A mistyped name is an error, since the pin would be lost."""
+    pinned = {one for lock in found.locks.by_server.values() for one in lock.accepted if one}
+    for name in tools:
+        if name not in pinned:
+            raise ConfigError(
+                f"--keep: no tool {quoted(name)} is pinned.{suggestion(name, pinned)}"
+            )
+    compared = found.locks.by_server  # and not a server that has left the config
+    return {
+        one for one in found.changes if one.tool in tools and one.before and one.server in compared
+    }
+
+
+def _is_unlisted(change: LockChange, config: Config) -> bool:
+    return change.kind == "removed" and change.tool is not None and change.server in config.servers
+
+
+def _text(change: LockChange, kept: Container[LockChange]) -> str:
+    return str(change) + "\n  but what was pinned of it is kept" * (change in kept)
 
 
 def _show(differences: Iterable[str]) -> None:
@@ -91,11 +131,11 @@ def _show_unseen(found: Survey) -> None:
         say(f"{printable(name)}: not compared, since it is disabled or not trusted.", err=True)
 
 
-def _verdict(found: Survey) -> str:
+def _verdict(found: Survey, accept: str) -> str:
     if found.missing:
-        return printable(f"There is no {found.missing[0]}. To write it, run: mcpsup lock")
+        return f"There is no {found.missing[0]}. To write it, run: {accept}"
     if found.changes:
-        return f"{count(len(found.changes), 'difference')}. To accept, run: mcpsup lock"
+        return f"{count(len(found.changes), 'difference')}. To accept, run: {accept}"
     return "No differences" + " among the servers that started" * bool(found.failed) + "."
 
 

@@ -20,7 +20,7 @@ from mcpsup.library.values import Prompt, Resource, ResourceTemplate, Tool
 from mcpsup.observe.events import Event, StateChanged, Warned
 from mcpsup.observe.states import COMING_UP, State
 from mcpsup.observe.status import ServerStatus
-from mcpsup.routing import source_watch
+from mcpsup.supervision.table import ServerTable
 from mcpsup.text import quoted
 
 
@@ -35,7 +35,7 @@ class Report:
     resource_templates: list[ResourceTemplate]
     warnings: list[str]
     starting_tools: list[str] | None  # of a progressive server: what a model has before a search
-    _lost_names: bool = False  # to another server, where `nameCollisions` makes that an error
+    _has_error: bool = False  # other than a failed start; a warning says which
 
     @property
     def ok(self) -> bool:
@@ -47,7 +47,7 @@ class Report:
             return "untrusted"
         if self.status.state is State.DISABLED:
             return "disabled"
-        return "ok" if self.status.state is State.READY and not self._lost_names else "failed"
+        return "ok" if self.status.state is State.READY and not self._has_error else "failed"
 
 
 def without_restarts(config: Config) -> Config:
@@ -102,6 +102,8 @@ async def check(
     client_info: Mapping[str, Any] | None = None,
 ) -> dict[str, Report]:
     """`on_done` is told of each server as its start ends."""
+    from mcpsup.routing import source_watch
+
     eager = {
         name: attrs.evolve(_probed_once(one), start="eager", idle_stop=None)
         for name, one in config.servers.items()
@@ -154,7 +156,13 @@ async def _reports(
             starting_tools=list(sup.toolbox(servers=[name]))
             if config.servers[name].progressive
             else None,
-            lost_names=bool(sup._gateway.catalog.collisions(name)),
+            has_error=_has_error(sup._gateway.servers, name),
         )
         for name, status in sup.status().items()
     }
+
+
+def _has_error(table: ServerTable, server: str) -> bool:
+    """Whether its lock file is unusable, or it lost a name where `nameCollisions` forbids that."""
+    lock = table.locks.by_server.get(server)
+    return bool((lock and lock.problem) or table.catalog.collisions(server))

@@ -1,7 +1,6 @@
 """Comparing a supervisor's servers with its lock files, and accepting the differences."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from mcpsup.routing.gateway import Gateway
 from mcpsup.supervision.lock import review
@@ -23,12 +22,10 @@ async def fresh_changes(gateway: Gateway, server: str | None = None) -> list[Loc
     return await changes(gateway, server)
 
 
-async def accept(
-    gateway: Gateway, accepted: Iterable[LockChange], create: Iterable[Path] = ()
-) -> None:
-    """Returns when the catalog has what was accepted. `create` has files to write in any case."""
+async def accept(gateway: Gateway, accepted: Iterable[LockChange]) -> None:
+    """Returns when the catalog has what was accepted."""
     gateway.servers.check_open()
     try:
-        await review.accept(accepted, gateway.servers.locks, create)
+        await review.accept(accepted, gateway.servers.locks)
     finally:  # one file of two may have been written
         await gateway.commands.read_locks()

@@ -80,6 +80,8 @@ class ServerTable:
 
     def status_of(self, server: str) -> ServerStatus:
         status, (tools, reason) = self.actor(server).status(), self.withheld(server)
+        if not self.locks.admits_instructions(server, status.instructions):
+            status = attrs.evolve(status, instructions="")  # a host may put them in its prompt
         return attrs.evolve(status, withheld=tools, withheld_reason=reason) if reason else status
 
     def withheld(self, server: str) -> tuple[tuple[str, ...], str | None]:

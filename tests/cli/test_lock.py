@@ -53,6 +53,22 @@ def test_a_corrupt_file_is_reported_and_not_overwritten(bench):
     done = bench.run("lock", "-c", bench.write(bench.config()), "--yes")
     assert done.returncode == 2 and "merge conflict" in done.stderr
     assert file.read_text() == "<<<<<<< HEAD\n"
+    checked = bench.run("check", "-c", bench.write(bench.config()))
+    assert checked.returncode == 1 and "merge conflict" in checked.stdout
+
+
+def test_a_tool_that_a_new_process_lacks_can_be_kept(bench):
+    path, file = bench.write(bench.config({"tools": ["later"]})), bench.folder / "mcp.lock.json"
+    bench.run("lock", "-c", path, "--yes")
+    pinned = json.loads(file.read_text())["servers"]["a"]
+    bench.write(bench.config())
+    checked = bench.run("lock", "-c", path, "--check")
+    assert checked.returncode == 1 and "--keep" in checked.stderr
+    assert f"run: mcpsup lock -c {path}" in checked.stdout
+    assert '"later"?' in bench.run("lock", "-c", path, "--yes", "--keep", "latre").stderr
+    assert bench.run("lock", "-c", path, "--yes", "--keep", "later").returncode == 0
+    assert json.loads(file.read_text())["servers"]["a"] == pinned | {"keep": ["later"]}
+    assert bench.run("lock", "-c", path, "--check").returncode == 0
 
 
 def test_a_daemon_withholds_says_how_and_takes_on_the_file(bench):

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
 
+from msgspec import Struct, field
+
 from mcpsup.errors import ConfigError
 from mcpsup.protocol.codec import Json
 from mcpsup.supervision.lock import definitions
@@ -17,9 +19,15 @@ VERSION: Final = 1
 _MEND: Final = "Mend or restore it, or delete it and run `mcpsup lock`."
 _CONFLICT: Final = "has a merge conflict. Resolve that, or take one side and run `mcpsup lock`."
 
-# One server's accepted definitions, by the tool's name and their identity. None is its
-# instructions. There are several if the server tells different clients different things.
-Pins = dict[str | None, dict[str, Definition]]
+
+class Pins(Struct):
+    """What the user has accepted of one server."""
+
+    # By the tool's name, and then by their identity. None is the instructions. A tool has several
+    # if the server tells different clients different things.
+    definitions: dict[str | None, dict[str, Definition]] = field(default_factory=dict)
+    # The tools that keep a definition even though a process does not list it, as before a login.
+    kept: set[str] = field(default_factory=set)
 
 
 def read(path: Path) -> bytes | None:
@@ -63,7 +71,7 @@ def parse(path: Path, data: bytes) -> dict[str, Pins]:
 
 def encode(servers: Mapping[str, Pins]) -> bytes:
     """The same pins always give the same bytes, in which a reviewer can see every character."""
-    entries = {name: _entry(pins) for name, pins in sorted(servers.items()) if pins}
+    entries = {name: _entry(servers[name]) for name in sorted(servers) if servers[name].definitions}
     text = json.dumps({"version": VERSION, "servers": entries}, indent=2, ensure_ascii=False)
     lines = (escape_unseen(line, lambda one: json.dumps(one)[1:-1]) for line in text.split("\n"))
     return ("\n".join(lines) + "\n").encode()
@@ -72,10 +80,13 @@ def encode(servers: Mapping[str, Pins]) -> bytes:
 def _entry(pins: Pins) -> Json:
     written = {
         name: list(accepted.values()) if len(accepted) > 1 else next(iter(accepted.values()))
-        for name, accepted in pins.items()
+        for name, accepted in pins.definitions.items()
     }
     tools = {name: written[name] for name in sorted(one for one in written if one is not None)}
-    return ({"instructions": written[None]} if None in written else {}) | {"tools": tools}
+    entry: Json = {"instructions": written[None]} if None in written else {}
+    if kept := sorted(pins.kept & tools.keys()):
+        entry["keep"] = kept
+    return entry | {"tools": tools}
 
 
 def _pins(entry: Json) -> Pins:
@@ -83,14 +94,17 @@ def _pins(entry: Json) -> Pins:
     written.update(_object(entry.get("tools", {}), '"tools"').items())
     if "instructions" in entry:
         written[None] = entry["instructions"]
-    pins = {}
+    kept = entry.get("keep", [])
+    if not isinstance(kept, list) or not all(isinstance(one, str) for one in kept):
+        raise ValueError('"keep" is not a list of names')
+    pins = Pins(kept=set(kept))
     for name, value in written.items():
         accepted = value if isinstance(value, list) else [value]
         if not accepted or not all(
             type(one) is (str if name is None else dict) for one in accepted
         ):
             raise ValueError(f"{quoted(name or 'instructions')} has the wrong type")
-        pins[name] = definitions.distinct(accepted)
+        pins.definitions[name] = definitions.distinct(accepted)
     return pins
 
 

@@ -93,7 +93,7 @@ class Locks:
             return self.by_server.pop(name, None) is not None
         from mcpsup.supervision.lock.server_lock import ServerLock
 
-        new, old = (config, file.servers.get(name, {}), file.problem), self.by_server.get(name)
+        new, old = (config, file.servers.get(name), file.problem), self.by_server.get(name)
         if old is not None and new == (old.config, old.pins, old.problem):
             return False
         self.by_server[name] = ServerLock(*new)
@@ -125,7 +125,8 @@ class Locks:
         lock = self.by_server[server]
         if lock.problem is not None:
             return f"the tool {quoted(tool)} is withheld, since {lock.problem}"
-        what = "has changed since it was locked" if tool in lock.pins else "is not in the lock file"
+        is_pinned = tool in lock.accepted
+        what = "has changed since it was locked" if is_pinned else "is not in the lock file"
         return f"the tool {quoted(tool)} {what}. {self.how_to_accept(server)}"
 
     def how_to_accept(self, server: str) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Final
 
@@ -32,7 +32,7 @@ def of_server(table: ServerTable, server: str) -> list[LockChange]:
     """Nothing if it has never listed its tools. Raises ConfigError if its lock file is unusable."""
     if (path := table.locks.path_of(server)) is None:
         raise ConfigError(_NO_FILE)
-    pins = _pinned(table.locks, path).get(server, {})
+    pins = _pinned(table.locks, path).get(server, Pins())
     if (lock := table.locks.by_server.get(server)) and lock.problem:
         raise ConfigError(lock.problem)
     if table.actor(server).known is None:
@@ -41,7 +41,11 @@ def of_server(table: ServerTable, server: str) -> list[LockChange]:
     said = defaultdict[str | None, list[Definition]](list)
     for name, one in _said(table, server):
         said[name].append(lock.definition(name, one))
-    return list(_changes(path, server, pins, {k: definitions.distinct(v) for k, v in said.items()}))
+    now = Pins({name: definitions.distinct(forms) for name, forms in said.items()})
+    for name in pins.kept & pins.definitions.keys():
+        if now.definitions.get(name, {}).keys() <= pins.definitions[name].keys():
+            now.definitions[name] = pins.definitions[name]
+    return list(_changes(path, server, pins, now))
 
 
 def of_departed(table: ServerTable) -> list[LockChange]:
@@ -51,7 +55,7 @@ def of_departed(table: ServerTable) -> list[LockChange]:
         for path in table.locks.paths
         for server, pins in _pinned(table.locks, path).items()
         if server not in table.configs
-        for change in _changes(path, server, pins, {})
+        for change in _changes(path, server, pins, Pins())
     ]
 
 
@@ -77,8 +81,8 @@ def _said(table: ServerTable, server: str) -> Iterator[tuple[str | None, Json | 
 
 
 def _changes(path: Path, server: str, old: Pins, new: Pins) -> Iterator[LockChange]:
-    for name in sorted({*old, *new}, key=lambda name: name or ""):
-        before, after = old.get(name, {}), new.get(name, {})
+    for name in sorted({*old.definitions, *new.definitions}, key=lambda name: name or ""):
+        before, after = old.definitions.get(name, {}), new.definitions.get(name, {})
         if before.keys() != after.keys():
             yield LockChange(
                 server=server,
@@ -89,9 +93,15 @@ def _changes(path: Path, server: str, old: Pins, new: Pins) -> Iterator[LockChan
             )
 
 
-async def accept(changes: Iterable[LockChange], known: Locks, create: Iterable[Path] = ()) -> None:
+async def accept(
+    changes: Iterable[LockChange],
+    known: Locks,
+    create: Iterable[Path] = (),
+    keep: Container[LockChange] = (),
+) -> None:
     """Pin what the changes hold, whatever their servers say by now. Other pins stay.
 
+    `create` has files to write in any case. The changes in `keep` take no definition away.
     Raises ConfigError, and leaves the file as it is, if that is unusable or cannot be written.
     """
     by_file: dict[Path, list[LockChange]] = {path: [] for path in create}
@@ -102,20 +112,26 @@ async def accept(changes: Iterable[LockChange], known: Locks, create: Iterable[P
         name = hashlib.sha256(os.fsencode(target)).hexdigest()[:32]
         try:
             async with locks.locked(storage.state_folder() / "accepting" / name):
-                await trio.to_thread.run_sync(_write, target, accepted, remembered)
+                await trio.to_thread.run_sync(_write, target, accepted, keep, remembered)
         except OSError as error:
             raise ConfigError(f"the lock file {path} cannot be written: {error}") from None
 
 
-def _write(path: Path, changes: list[LockChange], remembered: LockFile | None) -> None:
+def _write(
+    path: Path, changes: list[LockChange], keep: Container[LockChange], remembered: LockFile | None
+) -> None:
     """It is read again, since someone else may have accepted other changes meanwhile."""
     if (data := file_format.read(path)) is not None:
         servers = file_format.parse(path, data)
     else:
-        servers = {k: dict(pins) for k, pins in remembered.servers.items()} if remembered else {}
+        last = remembered.servers if remembered else {}
+        servers = {name: Pins(dict(one.definitions), set(one.kept)) for name, one in last.items()}
     for change in changes:
-        pins = servers.setdefault(change.server, {})
-        pins[change.tool] = definitions.distinct(change.after)
-        if not change.after:
-            del pins[change.tool]
+        pins, forms = servers.setdefault(change.server, Pins()), change.after
+        if change.tool is not None and change in keep:
+            pins.kept.add(change.tool)
+            forms += change.before
+        pins.definitions[change.tool] = definitions.distinct(forms)
+        if not forms:
+            del pins.definitions[change.tool]
     private_files.replace(path, file_format.encode(servers), keep_mode=True, is_public=True)

@@ -26,9 +26,10 @@ class ServerLock:
     a text is pinned or compared, so the file has none, and a new key is no change.
     """
 
-    def __init__(self, config: ServerConfig, pins: Pins, problem: str | None = None) -> None:
+    def __init__(self, config: ServerConfig, pins: Pins | None, problem: str | None = None) -> None:
         self.config = config
         self.pins = pins
+        self.accepted = pins.definitions if pins else {}
         self.problem = problem
         self._secrets = _secrets(config)
         self._verdicts: dict[bytes, bool] = {}  # by the tool as it was listed
@@ -36,14 +37,14 @@ class ServerLock:
     def definition(self, name: str | None, said: Json | str) -> Definition:
         """A listed tool, or under None the instructions, as they are pinned."""
         plain = said if isinstance(said, str) else definitions.of_tool(said)
-        if self._secrets is None or definitions.identity(plain) in self.pins.get(name, ()):
+        if self._secrets is None or definitions.identity(plain) in self.accepted.get(name, ()):
             return plain
         masked: Definition = _masked(plain, self._secrets)
         return masked
 
     def admits(self, tool: Json) -> bool:
         if (verdict := self._verdicts.get(listed := codec.encode(tool))) is None:
-            if len(self._verdicts) > 2 * len(self.pins) + _SPARE_VERDICTS:
+            if len(self._verdicts) > 2 * len(self.accepted) + _SPARE_VERDICTS:
                 self._verdicts.clear()
             verdict = self._verdicts[listed] = self._is_pinned(tool["name"], tool)
         return verdict
@@ -52,9 +53,9 @@ class ServerLock:
         return not text.strip() or self._is_pinned(None, text)
 
     def _is_pinned(self, name: str | None, said: Json | str) -> bool:
-        if self.problem is not None or name not in self.pins:
+        if self.problem is not None or name not in self.accepted:
             return False
-        return definitions.identity(self.definition(name, said)) in self.pins[name]
+        return definitions.identity(self.definition(name, said)) in self.accepted[name]
 
 
 def _secrets(config: ServerConfig) -> re.Pattern[str] | None:

@@ -152,9 +152,10 @@ async def test_a_secret_that_a_server_repeats_is_not_written(file):
         ('{"version": 2, "servers": {}}', "newer mcpsup"),
         ('{"version": 1, "servers": {"a": {"tools": {"write": 1}}}}', "wrong type"),
         ('{"version": 1, "servers": {"a": {}, "a": {}}}', "twice"),
+        ('{"version": 1, "servers": {"a": {"keep": "write"}}}', "not a list"),
         ("{\n<<<<<<< HEAD\n=======\n>>>>>>> other\n}", "merge conflict"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 async def test_an_unusable_file_withholds_all_says_why_and_is_kept(file, text, cause):
     async with locked(Server(), file) as sup:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from jsonschema.validators import validator_for
 
+from mcpsup.catalog import argument_schemas
 from mcpsup.library.toolbox import schemas
 
 DRAFT_4, DRAFT_6, DRAFT_7 = (f"http://json-schema.org/draft-0{n}/schema#" for n in (4, 6, 7))
@@ -203,3 +204,27 @@ def test_closed_alternatives_keep_the_types_of_their_arguments():
     other = {"properties": {"b": NUMBER}, "additionalProperties": False}
     schema = schemas.repair({"anyOf": [CLOSED, other, {"type": "null"}]}, inline=False)
     assert schema["properties"] == {"a": TEXT, "b": NUMBER}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"if": {"properties": {"a": NUMBER}}, "then": {"required": ["c"]}},
+        {"not": {"properties": {"a": NUMBER}}},
+        {"minProperties": 2},
+        {"oneOf": [{"properties": {"a": one}} for one in (TEXT, NUMBER)], "anyOf": [{}]},
+        {"oneOf": [{"maxProperties": 1}, {"required": ["b"]}]},
+        {"dependentSchemas": {"b": {"required": ["a"]}}},
+        {"$schema": DRAFT_7, "dependencies": {"b": ["a"]}},
+    ],
+)
+def test_fixing_an_argument_leaves_the_rest_of_a_valid_call_valid(schema):
+    assert accepted(schema, [{"a": "fixed", "b": "given"}])
+    assert accepted(argument_schemas.without(schema, ["a"]), [{"b": "given"}])
+
+
+def test_an_argument_keeps_a_type_that_it_shared_with_a_fixed_one():
+    schema = {"properties": {"a": TEXT, "b": {"$ref": "#/properties/a", "description": "B"}}}
+    assert argument_schemas.without(schema, ["a"]) == {
+        "properties": {"b": TEXT | {"description": "B"}}
+    }

@@ -6,6 +6,7 @@ lists the items that have each word. It is built for the first search, and after
 catalog only the changed items are read.
 """
 
+import bisect
 import itertools
 import math
 from collections import defaultdict
@@ -48,21 +49,24 @@ class _Field:
     def __init__(self, weight: float) -> None:
         self._weight = weight
         self._sizes: dict[int, int] = {}
+        self._words: dict[int, str] = {}
         self.mentions: defaultdict[str, list[int]] = defaultdict(list)  # a number for each
         self.weights: dict[int, float] = {}  # what one mention counts in each document
 
     def add(self, number: int, said: list[str]) -> None:
-        self._sizes[number] = len(said)
+        """`number` is higher than any before it, so that the mentions stay sorted."""
+        self._sizes[number], self._words[number] = len(said), " ".join(said)
         mentions = self.mentions
         for word in said:
             mentions[word].append(number)
 
-    def remove(self, numbers: set[int]) -> None:
-        for number in numbers:
-            del self._sizes[number]
-        for word in [word for word, some in self.mentions.items() if not numbers.isdisjoint(some)]:
-            if left := list(itertools.filterfalse(numbers.__contains__, self.mentions.pop(word))):
-                self.mentions[word] = left
+    def remove(self, number: int) -> None:
+        del self._sizes[number]
+        for word in self._words.pop(number).split():
+            numbers = self.mentions[word]
+            del numbers[bisect.bisect_left(numbers, number)]
+            if not numbers:
+                del self.mentions[word]
 
     def reweigh(self) -> None:
         sizes = self._sizes
@@ -91,8 +95,8 @@ class Index(Generic[T]):
                 self._items[document.number] = one
         self._documents = documents
         for field in self._fields:
-            if before:
-                field.remove({gone.number for gone in before.values()})
+            for gone in reversed(before.values()):
+                field.remove(gone.number)
             field.reweigh()
         names, joined, texts = (field.mentions for field in self._fields)
         self._vocabulary = Vocabulary({*names, *texts}, set(joined))

@@ -22,6 +22,7 @@ QUERIES = [
     "serach the calender",
     "server7 export invoices",
     "find the comments on a ticket and move them to another record",
+    "Could you plaese fnid the invioces that my contcat exproted, and updaet their reocrds?",
 ]
 
 
@@ -58,28 +59,39 @@ def bridged(routes):
 
 
 def search(routes):
-    """The first search builds the index, and the first typo its vocabulary."""
+    """The first search builds the index. One after a change reads only that server's tools."""
+    servers = _servers(50)
+    changing = servers["server0"]
+    queries = [*QUERIES, changing.tools[0]["description"] * 100]
+
+    async def timed_search(sup, query):
+        began = time.perf_counter()
+        assert await sup.search(query)
+        return _since(began)
 
     async def measure():
-        async with supervise(_servers(50)) as sup:
+        async with supervise(servers) as sup:
             await sup.list_tools()
-            times = {query: [] for query in QUERIES}
-            for query in QUERIES * 11:
-                began = time.perf_counter()
-                assert await sup.search(query)
-                times[query].append(_since(began))
-        return list(times.values())
+            times = [[await timed_search(sup, query) for _ in range(11)] for query in queries]
+            changed = []
+            for number in range(11):
+                changing.tools.append({"name": f"added_{number}"})
+                await sup.refresh("server0")
+                changed.append(await timed_search(sup, queries[0]))
+        return times, statistics.median(changed)
 
-    times = trio.run(measure)
+    times, after_change = trio.run(measure)
     medians = [statistics.median(each[1:]) for each in times]
     figures = {
         "the first": times[0][0],
         "the first typo": times[1][0],
+        "after a change": after_change,
         "quickest query": min(medians),
         "slowest query": max(medians),
     }
     yield Figure("Search over 5,000 tools", "ms", figures)
     yield Target("ms for the slowest query", max(medians), at_most=50)
+    yield Target("ms for the first after a change", after_change, at_most=50)
 
 
 def disclosure(routes):

@@ -24,9 +24,10 @@ Wording = tuple[str, str, Json]
 MAX_TEXT: Final = 2000  # characters read of a query, a name, a description, and the arguments
 MAX_MENTIONS: Final = 30_000  # that one search scores, of the rarest terms first
 _NAME_WEIGHT: Final = 2
+_ARGUMENT_WEIGHT: Final = 0.5
 _K1: Final = 1.2  # how soon more mentions of a term stop counting
-_B: Final = 0.75  # how much less a mention counts in a long text
-_SHARE_OF_BEST: Final = 1 / 3  # what covers less of the query is noise
+_B: Final = 0.3  # how much less a mention counts in a long text. The usual 0.75 measured worse.
+_SHARE_OF_BEST: Final = 1 / 4  # what covers less of the query is noise
 
 
 def wording(name: str, server: str, item: Json) -> Wording:
@@ -81,8 +82,8 @@ class Index(Generic[T]):
     def __init__(self, items: Iterable[tuple[T, Wording]] = ()) -> None:
         self._numbers = itertools.count()
         self._documents: dict[tuple[str, str, int], _Document] = {}
-        # The second has each two neighbouring words of a name, written as one.
-        self._fields = _Field(_NAME_WEIGHT), _Field(_NAME_WEIGHT), _Field(1)
+        # Names; each two neighbouring words of a name, written as one; descriptions; arguments.
+        self._fields = [_Field(one) for one in (_NAME_WEIGHT, _NAME_WEIGHT, 1, _ARGUMENT_WEIGHT)]
         self.replace(items)
 
     def replace(self, items: Iterable[tuple[T, Wording]]) -> None:
@@ -98,8 +99,8 @@ class Index(Generic[T]):
             for gone in reversed(before.values()):
                 field.remove(gone.number)
             field.reweigh()
-        names, joined, texts = (field.mentions for field in self._fields)
-        self._vocabulary = Vocabulary({*names, *texts}, set(joined))
+        names, joined, texts, arguments = (field.mentions for field in self._fields)
+        self._vocabulary = Vocabulary({*names, *texts, *arguments}, set(joined))
 
     def search(self, query: str) -> list[T]:
         """The items that fit, best first. Equals keep their order."""
@@ -125,10 +126,12 @@ class Index(Generic[T]):
         own = item.get("name", "")
         both = name if name.endswith(own) else f"{name} {own}"
         parts = words.split(words.without_humps(both[:MAX_TEXT]))
-        number, (names, joined, texts) = next(self._numbers), self._fields
+        number, (names, joined, texts, arguments) = next(self._numbers), self._fields
         names.add(number, parts)
         joined.add(number, list(map("".join, itertools.pairwise(parts))))
-        texts.add(number, words.split(_text(server, item)))
+        text = f"{server} {item.get('title', '')} {item.get('description', '')}"
+        texts.add(number, words.split(text[:MAX_TEXT]))
+        arguments.add(number, words.split(_arguments(item)))
         return _Document(number, name, item, "".join(parts))
 
     def _affordable(self, terms: list[Term]) -> Iterator[Term]:
@@ -176,14 +179,12 @@ class Index(Generic[T]):
                     yield number, 2
 
 
-def _text(server: str, item: Json) -> str:
-    """All that is said about an item, beside its name."""
+def _arguments(item: Json) -> str:
+    """The names of a tool's arguments, and then their descriptions."""
     arguments = as_object(as_object(item.get("inputSchema")).get("properties"))
+    names = words.without_humps(" ".join(arguments)[:MAX_TEXT])
     notes = [one.get("description") for one in arguments.values() if isinstance(one, dict)]
-    names = words.without_humps(" ".join([server, *arguments])[:MAX_TEXT])
-    description = f"{item.get('title', '')} {item.get('description', '')}"[:MAX_TEXT]
-    details = " ".join([one for one in notes if isinstance(one, str)])[:MAX_TEXT]
-    return f"{names} {description} {details}"
+    return " ".join([names, *[one for one in notes if isinstance(one, str)]])[:MAX_TEXT]
 
 
 def _letters(name: str) -> str:

@@ -17,6 +17,7 @@ MAX_TYPOS: Final = 8  # words of a query that are looked up as typos
 SAME_WORD: Final = 1.0
 OTHER_FORM: Final = 0.8
 _TYPO: Final = 0.6
+_SYNONYM: Final = 0.55
 _LONGER: Final = 0.5  # "repository" for "repo"
 _SHORTER: Final = 0.4  # "repo" for "repository"
 _PART: Final = 0.3
@@ -26,6 +27,23 @@ _MAX_WORD: Final = 64
 _MAX_MISSES: Final = 6
 _SUFFIXES: Final = "s e es ed ing y ies ied er ers or ors ion ions ation ations"
 _ENDINGS: Final = ("", *_SUFFIXES.split())
+
+# Words that tools use for the same action. A model cannot know which one a server chose.
+_SAME_ACTIONS: Final = """
+    get fetch retrieve obtain read
+    list show display view
+    search find query lookup
+    create make generate build add
+    write save store
+    update edit modify change set
+    delete remove erase
+    run execute start launch
+    stop cancel terminate kill
+    calculate compute
+    convert transform
+    check verify validate
+    send post publish
+"""
 
 
 class Vocabulary:
@@ -75,7 +93,11 @@ class Vocabulary:
             term = {one: _LONGER if one.startswith(word) else _PART for one in self._holding(word)}
             starts = (word[:end] for end in range(_MIN_PART + 1, len(word)))
             term |= dict.fromkeys(self._known.intersection(starts) - words.STOP_WORDS, _SHORTER)
-        term |= dict.fromkeys(filter(self._has, _inflections(word) - words.STOP_WORDS), OTHER_FORM)
+        forms = _inflections(word) - words.STOP_WORDS
+        for verbs in map(str.split, _SAME_ACTIONS.splitlines()):
+            if not forms.isdisjoint(verbs):
+                term |= dict.fromkeys(self._known.intersection(verbs), _SYNONYM)
+        term |= dict.fromkeys(filter(self._has, forms), OTHER_FORM)
         return term | {word: SAME_WORD} if self._has(word) else term
 
     def _holding(self, part: str) -> Iterator[str]:

@@ -100,6 +100,7 @@ def listed(catalog, server="s"):
         ("gres", "query_sql"),
         ("configuration", "read_config"),
         ("running queries", "query_sql"),
+        ("generate", "new_deck"),
         ("uploadvideo", "postYouTubeClip"),
         ("zorkPresentationQuux", "new_deck"),
         ("vulnerabilites", "npm_audit"),

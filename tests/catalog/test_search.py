@@ -168,3 +168,14 @@ def test_a_question_full_of_common_words_keeps_its_rare_one():
     common = " ".join(f"word{letter}" for letter in "abcdefghijklmnopqrst")
     catalog = {f"t{number}": common for number in range(MAX_MENTIONS // 15)} | {"z": "zebra"}
     assert Index(listed(catalog)).search(f"{common} zebra") == ["z"]
+
+
+async def test_a_toolbox_puts_a_tool_first_for_its_own_name_also_after_a_change(autojump_clock):
+    one = Server(tools=[{"name": "stop_stop", "description": "Stop, stop."}], progressive=True)
+    async with supervise(one) as sup:
+        box = sup.toolbox()
+        await box.run("mcpsup_search_tools", {"query": "zebra"})
+        one.tools.append({"name": "stop"})
+        await sup.refresh()
+        await box.run("mcpsup_search_tools", {"query": "stop", "limit": 1})
+        assert list(box.loaded) == ["a__stop"]

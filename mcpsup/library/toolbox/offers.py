@@ -26,6 +26,7 @@ class Offer:
     is_listed: bool = True  # its server is not stopped
     is_deferred: bool = False
     hints: Json = attrs.Factory(dict)  # its annotations, which unlike `tool.raw` no host can change
+    searched: Json = attrs.Factory(dict)  # what a search reads: a tool as the catalog has it
 
 
 def own_offer(item: Json) -> Offer:
@@ -52,6 +53,7 @@ def servers_offers(gateway: Gateway, servers: Collection[str], prompts: bool) ->
                 is_listed=not gateway.catalog.is_hidden(entry.server),
                 is_deferred=disclosure.is_deferred(config, entry.own, entry.exposed),
                 hints=entry.item.get("annotations", {}),
+                searched=entry.item if kind is TOOLS else {**item, "name": entry.own},
             )
 
 

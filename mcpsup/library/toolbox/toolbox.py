@@ -63,7 +63,8 @@ class Toolbox:
         self._names = offers.Names(options.reserved)
         self._basis: object = None  # what the table was made from
         self._table: dict[str, Offer] = {}
-        self._index: Index[Tool] | None = None  # of the table's deferred tools
+        self._index = Index[Tool]()  # of the table's deferred tools
+        self._is_indexed = False
         self._defined: dict[tuple[str, Api], bytes] = {}  # the table's definitions, as JSON
         self._loaded: dict[str, None] = {}
         self._conversation = Conversation()
@@ -207,7 +208,7 @@ class Toolbox:
                 own.insert(0, disclosure.search_tool(hiding, "What it finds can then be called."))
             theirs = offers.servers_offers(self._gateway, servers, self._options.prompts_as_tools)
             self._table = self._names.table([*map(offers.own_offer, own), *theirs])
-            self._basis, self._index, self._defined = basis, None, {}
+            self._basis, self._is_indexed, self._defined = basis, False, {}
         return self._table
 
     async def _find(self, name: str, timeout: float | None) -> Offer:
@@ -380,11 +381,12 @@ class Toolbox:
 
     def _search(self, query: str, limit: int) -> ToolResult:
         table = self._offers()
-        if self._index is None:
-            hidden = [one.tool for one in table.values() if one.is_deferred and one.is_listed]
-            self._index = Index(
-                (tool, wording(tool.name, tool.server, tool.raw)) for tool in hidden
+        if not self._is_indexed:
+            hidden = [one for one in table.values() if one.is_deferred and one.is_listed]
+            self._index.replace(
+                (one.tool, wording(one.tool.name, one.tool.server, one.searched)) for one in hidden
             )
+            self._is_indexed = True
         found = self._index.search(query)[:limit]
         self.load(tool.name for tool in found)
         lines = [f"{tool.name}: {summary(tool.description, 200)}" for tool in found]

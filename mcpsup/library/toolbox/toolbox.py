@@ -166,9 +166,9 @@ class Toolbox:
             given = self._read(offer, arguments)
             limit = self._servers_limit(offer, given)
             await self._approve(offer, given, framework)
-            if framework is not None:
-                meta = _approved(framework, offer, given, meta)
-            is_attended = framework is not None
+            key = None if framework is None else _approved(framework, offer, given, meta)
+            if is_attended := key is not None:
+                meta = meta_with_key(meta, key)
             result = await self._call(offer, given, meta, timeout, on_progress, is_attended)
         except (ValueError, TypeError) as error:
             return await self._fail(Error(f"the call did not run: {error}"), limit)
@@ -182,6 +182,16 @@ class Toolbox:
         if api != "gemini":  # the framework may pass them on to any model
             self._check_count(tools)
         return list(zip(tools, self._define(tools, api), strict=True))
+
+    def _tool_or_placeholder(self, name: str) -> Tool | None:
+        """For an adapter. A withheld tool, or a name with a server's prefix, is ours to refuse."""
+        if (offer := self._offers().get(name)) is not None:
+            return offer.tool
+        owners, servers = self._gateway.catalog.possible_owners, self._servers()
+        prefixed = set(owners(name)) - set(owners(""))
+        if prefixed.isdisjoint(servers) and not self._gateway.servers.lock_refusal(name, servers):
+            return None
+        return offers.own_offer({"name": name, "inputSchema": {"type": "object"}}).tool
 
     async def _started(self) -> None:
         """For an adapter: wait for the servers' first starts, as `list_tools` does."""
@@ -440,10 +450,10 @@ class Toolbox:
         return attrs.evolve(part, path=await self._spill.save(part.data, part.mime_type))
 
 
-def _approved(framework: "FrameworkCall", offer: Offer, arguments: Json, meta: Json) -> Json:
-    """Tell the adapter, and return the call's `_meta`. A read gets no key, as it can run twice."""
+def _approved(framework: "FrameworkCall", offer: Offer, arguments: Json, meta: Json) -> str | None:
+    """Tell the adapter, and return the key to add. A read gets none, as it can run twice."""
     if framework.on_approved is not None:
         framework.on_approved()
     if offer.tool.read_only or meta.get(IDEMPOTENCY_KEY) is not None:
-        return meta
-    return meta_with_key(meta, framework.key(offer.target, arguments))
+        return None
+    return framework.key(offer.target, arguments)

@@ -8,6 +8,8 @@ exception is a `stateful` server, where each client has its own keys, as it has 
 from collections.abc import Callable
 from functools import partial
 
+from msgspec import structs
+
 from mcpsup.errors import ServerError
 from mcpsup.protocol.codec import Json, as_scalar
 from mcpsup.protocol.messages import INVALID_PARAMS
@@ -20,7 +22,7 @@ from mcpsup.supervision import call_failures
 from mcpsup.supervision.actor import Actor
 from mcpsup.supervision.deadlines import Deadlines
 from mcpsup.supervision.messages import Submit
-from mcpsup.supervision.reply import Reply
+from mcpsup.supervision.reply import Reply, Route
 from mcpsup.supervision.request import IDEMPOTENCY_KEY, CallRequest, check_key
 from mcpsup.supervision.table import ServerTable
 
@@ -80,10 +82,11 @@ class KeyedCalls:
         request, config = submit.request, self._table.configs[actor.name]
         kind = AttendedCall if request.is_attended else RunningCall
         running = kind(request, config, self._deadlines, partial(self._on_end, record))
-        record.running = running
+        record.running, record.is_automatic = running, request.is_attended
         running.note_route(submit.route)
         running.join(request, submit.reply)
-        actor.send(Submit(request, submit.route, running))
+        route = _without_key(submit.route) if request.is_attended else submit.route
+        actor.send(Submit(request, route, running))
 
     def _on_end(self, record: Record, running: RunningCall) -> None:
         record.running, outcome = None, running.outcome
@@ -97,6 +100,14 @@ class KeyedCalls:
             self._store.keep(record, outcome)
         if running.attempts and running.first_caller is None and not running.request.is_attended:
             self._record_late(running.request, running)
+
+
+def _without_key(route: Route) -> Route:
+    """A server that is itself an mcpsup would let a keyed call go on after its cancellation."""
+    params = dict(route.params)
+    if meta := {name: one for name, one in params.pop("_meta").items() if name != IDEMPOTENCY_KEY}:
+        params["_meta"] = meta
+    return structs.replace(route, params=params)
 
 
 def _is_next_round(record: Record, params: Json) -> bool:

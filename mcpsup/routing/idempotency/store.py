@@ -1,7 +1,8 @@
 """The keys in use, with the outcomes of their calls, within limits of number, bytes and age.
 
-A record is small, and nothing but its age removes it: when there is no room for one more, the new
+A record is small, and only its age removes it: when there is no room for one more, the new
 call is refused. An outcome may be dropped earlier, but its record still says that the call ran.
+The exception is a key that an adapter made up: no caller asked for it, so the oldest makes room.
 
 Each record is charged to the client that made the call. A client may hold only as much as is still
 free, so one alone gets half, and there is room for the next. Its outcomes displace only its own.
@@ -37,6 +38,7 @@ class Record(Struct, eq=False):
     server: str
     call: bytes  # the digest of its tool and arguments
     payer: int | str
+    is_automatic: bool = False  # an adapter made the key
     running: RunningCall | None = None
     has_ended: bool = False  # at least one round of it
     packed: bytes | None = None  # its outcome, while there is room for it
@@ -49,6 +51,7 @@ class _Account(Struct):
     keys: int = 0
     size: int = 0
     kept: OrderedDict[Record, None] = field(default_factory=OrderedDict)  # oldest first
+    automatic: OrderedDict[Record, None] = field(default_factory=OrderedDict)  # ended; likewise
 
 
 class KeyStore:
@@ -73,6 +76,11 @@ class KeyStore:
         """None if the client has its share of keys."""
         payer = client.name if client.anonymous else client.id
         account = self._accounts.get(payer) or _Account()
+        while account.automatic and account.keys >= MAX_KEYS - self._keys:
+            oldest = account.automatic.popitem(last=False)[0]
+            if oldest.running is None:
+                self._ended.pop(oldest, None)
+                self._remove(oldest)
         if account.keys >= MAX_KEYS - self._keys:
             return None
         self._accounts[payer] = account
@@ -89,6 +97,8 @@ class KeyStore:
             record.failure = outcome.kind if isinstance(outcome, CallFailed) else "outcome_unknown"
         self._ended[record] = trio.current_time() + KEPT_FOR
         self._ended.move_to_end(record)
+        if record.is_automatic:
+            self._accounts[record.payer].automatic[record] = None
         self._set_timer()
         try:
             packed = outcomes.pack(outcome)
@@ -132,6 +142,7 @@ class KeyStore:
             del self._records[record.key]
         self._keys -= 1
         account = self._accounts[record.payer]
+        account.automatic.pop(record, None)
         account.keys -= 1
         if not account.keys:
             del self._accounts[record.payer]

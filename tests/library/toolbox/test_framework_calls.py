@@ -5,6 +5,7 @@ import trio
 
 from mcpsup import CallEnded, testing
 from mcpsup.library.toolbox.framework_call import FrameworkCall
+from mcpsup.routing.idempotency import store
 from tests.support.memory import supervise
 
 CALL = FrameworkCall(turn="turn", id="call_0")
@@ -47,3 +48,26 @@ async def test_it_goes_on_while_a_repeat_waits_for_it(autojump_clock):
         await trio.sleep(1)
         assert (await box._run("a__write", {}, CALL)).output == "written"
     assert len(server.calls("write")) == 1
+
+
+async def test_the_oldest_key_makes_room_but_never_a_hosts_own(monkeypatch, autojump_clock):
+    monkeypatch.setattr(store, "MAX_KEYS", 6)  # of which one client gets three
+    server = slow_server()
+    async with supervise({"a": server}) as sup:
+        box = sup.toolbox()
+        await box.run("a__write", idempotency_key="mine")
+        for id in "12345" + "45":
+            assert (await box._run("a__write", {}, FrameworkCall(turn="turn", id=id))).ok
+        assert (await box.run("a__write", idempotency_key="mine")).ok
+        assert len(server.calls("write")) == 6
+        assert (await box.run("a__write", idempotency_key="another")).ok
+        await trio.sleep(2 * store.KEPT_FOR)
+        assert (await box._run("a__write", {}, CALL)).ok
+
+
+async def test_no_server_gets_the_key_since_an_mcpsup_would_ignore_a_cancellation(autojump_clock):
+    server = slow_server()
+    async with supervise({"a": server}) as sup:
+        await sup.toolbox()._run("a__write", {}, CALL, meta={"user": "me"})
+    sent = str(server.received("tools/call"))
+    assert "'user': 'me'" in sent and "idempotencyKey" not in sent

@@ -52,17 +52,26 @@ def toolset(
             )
 
         async def check_require_confirmation(
-            self, args: dict[str, Any], tool_context: "ToolContext"
+            self, args: dict[str, Any], tool_context: "ToolContext | None"
         ) -> bool:
             if callable(require_confirmation):
                 return bool(await invoke(require_confirmation, self._tool, args))
             return bool(require_confirmation)
 
-        async def run_async(self, *, args: dict[str, Any], tool_context: "ToolContext") -> Any:
-            # ADK checks this only while `require_confirmation` still says yes.
-            if (answer := tool_context.tool_confirmation) is not None and not answer.confirmed:
+        async def run_async(
+            self, *, args: dict[str, Any], tool_context: "ToolContext | None" = None
+        ) -> Any:
+            # ADK's runner has checked this, but a tool that wraps this one or a host has not.
+            answer = getattr(tool_context, "tool_confirmation", None)
+            if answer is None and await self.check_require_confirmation(args, tool_context):
+                if tool_context is not None:
+                    tool_context.request_confirmation(hint=f"Approve or reject {self.name}().")
+                    tool_context.actions.skip_summarization = True
+                return {"error": "This tool call requires confirmation, please approve or reject."}
+            if answer is not None and not answer.confirmed:
                 return {"error": "This tool call is rejected."}
-            call = FrameworkCall(turn=_turn(tool_context), id=tool_context.function_call_id)
+            id = getattr(tool_context, "function_call_id", None)
+            call = FrameworkCall(turn=_turn(tool_context) if id else None, id=id)
             outcome = await source.run(self._tool.name, args, call)
             # Gemini takes a "$ref" member for a reference to an attachment.
             is_text = not outcome.ok or '"$ref"' in outcome.output
@@ -86,10 +95,13 @@ def toolset(
     return McpsupToolset(disable_invocation_cache=True, **options)
 
 
-def _turn(context: "ToolContext") -> str | None:
-    """The id of the event that holds the call. A confirmation comes in another invocation."""
-    for event in reversed(context.session.events):
+def _turn(context: Any) -> str | None:
+    """The id of the event that holds the call, since a confirmation comes in another invocation.
+
+    A call that a host makes itself is in no event, and its context may have no session.
+    """
+    for event in reversed(context.session.events if hasattr(context, "session") else ()):
         calls = event.get_function_calls() if event.author == context.agent_name else ()
         if any(call.id == context.function_call_id for call in calls):
-            return event.id
-    return None
+            return str(event.id)
+    return getattr(context, "invocation_id", None)

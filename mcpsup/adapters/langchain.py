@@ -4,23 +4,19 @@ import asyncio
 import functools
 import mimetypes
 from collections.abc import Awaitable, Callable, Iterable
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any
 
 from mcpsup import aio
+from mcpsup.adapters import approval_order
 from mcpsup.adapters.source import MEDIA, Definition, Source, encoded, importing
-from mcpsup.library.bridge.thread import settle
 from mcpsup.library.toolbox.framework_call import FrameworkCall
-from mcpsup.library.toolbox.rendering import Attachment, Outcome
+from mcpsup.library.toolbox.rendering import Attachment
 
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
     from langchain_core.tools import BaseTool
 
 __all__ = ["middleware", "tools"]
-
-# For each graph node that is running: done once its latest call is past `approve`.
-_approvals: Final[dict[str, Future[None]]] = {}
 
 
 def tools(box: aio.Toolbox, *, media: Iterable[str] = MEDIA) -> "list[BaseTool]":
@@ -63,9 +59,8 @@ def middleware(box: aio.Toolbox, *, media: Iterable[str] = MEDIA) -> "AgentMiddl
     def resolve(request: lc.ToolCallRequest) -> lc.ToolCallRequest:
         if request.tool is not None:
             return request
-        try:
-            tool = box[request.tool_call["name"]]
-        except KeyError:  # it may be another middleware's
+        tool = source.tool_now(request.tool_call["name"])
+        if tool is None:  # it may be another middleware's
             return request
         return request.override(
             tool=make(source, Definition(tool, tool.description, tool.input_schema))
@@ -126,11 +121,19 @@ def _tool_maker() -> "Callable[[Source, Definition], BaseTool]":
             """As one value, or an argument named `config` would be taken for LangChain's."""
             return (), {"arguments": tool_input, "id": tool_call_id}
 
+        def run(self, *args: Any, **options: Any) -> Any:
+            with approval_order.queued(_node(options.get("config")) if self._source.asks else None):
+                return super().run(*args, **options)
+
+        async def arun(self, *args: Any, **options: Any) -> Any:
+            with approval_order.queued(_node(options.get("config")) if self._source.asks else None):
+                return await super().arun(*args, **options)
+
         async def _arun(self, arguments: Any, id: str | None, config: RunnableConfig) -> Any:
-            # This holds the id of the node's task, which a resumed or retried node keeps.
-            node = (config or {}).get("configurable", {}).get("checkpoint_ns")
-            source = self._source
-            outcome = await _run_in_order(source, self._target, arguments, node, id, interrupts)
+            source, node = self._source, _node(config)
+            let_next = await approval_order.wait() if node and source.asks else None
+            call = FrameworkCall(turn=node, id=id, interrupts=interrupts, on_approved=let_next)
+            outcome = await source.run(self._target, arguments, call)
             content: Any = outcome.output
             if blocks := [_block(one) for one in source.media(outcome)]:
                 content = [{"type": "text", "text": content}, *blocks]
@@ -162,33 +165,9 @@ def _tool_maker() -> "Callable[[Source, Definition], BaseTool]":
     return make
 
 
-async def _run_in_order(
-    source: Source,
-    name: str,
-    arguments: Any,
-    node: str | None,
-    id: str | None,
-    interrupts: tuple[type[Exception], ...],
-) -> Outcome:
-    """A node's calls reach `approve` one by one, in the order made, and then run side by side.
-
-    LangGraph matches answers to a node's `interrupt`s by their order. In any other order, the
-    answer about one call would approve another.
-    """
-    call = functools.partial(FrameworkCall, turn=node, id=id, interrupts=interrupts)
-    if not (node and source.asks):
-        return await source.run(name, arguments, call())
-    earlier, approved = _approvals.get(node), Future[None]()
-    approved.set_running_or_notify_cancel()  # so that no waiter can cancel it
-    _approvals[node] = approved
-    try:
-        if earlier is not None:
-            await asyncio.wrap_future(earlier)
-        return await source.run(name, arguments, call(on_approved=lambda: settle(approved)))
-    finally:
-        settle(approved)
-        if _approvals.get(node) is approved:
-            del _approvals[node]
+def _node(config: Any) -> str | None:
+    """This holds the id of the node's task, which a resumed or retried node keeps."""
+    return (config or {}).get("configurable", {}).get("checkpoint_ns") or None
 
 
 def _block(attachment: Attachment) -> dict[str, Any]:

@@ -91,9 +91,9 @@ def server(
                 if one.mime_type.startswith("image/")  # the SDK gives a model the rest as base64
             ]
             structured = outcome.result and outcome.result.structured
-            # With `use_structured_content` that replaces the text, with its limit and its notice.
-            needs_text = outcome.truncated or (outcome.result and outcome.result.restarted)
-            if not isinstance(structured, dict) or (self.use_structured_content and needs_text):
+            # With `use_structured_content` that replaces the text's limit, the notice and images.
+            has_more = outcome.truncated or images or (outcome.result and outcome.result.restarted)
+            if not isinstance(structured, dict) or (self.use_structured_content and has_more):
                 structured = None
             return types.CallToolResult.model_validate(
                 {

@@ -37,6 +37,7 @@ def toolset(
             name=one.tool.name,
             description=one.description,
             parameters_json_schema=one.schema,
+            strict=False,  # or for OpenAI an object with no listed members would have to be empty
             metadata={"server": one.tool.server, "annotations": one.hints},
             annotations=ai.ToolAnnotations(
                 read_only=one.tool.read_only,

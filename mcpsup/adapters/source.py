@@ -4,7 +4,7 @@ import base64
 import contextlib
 import fnmatch
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Final
+from typing import Any, Final, Self
 
 import attrs
 
@@ -52,6 +52,14 @@ class Source:
         self.asks = box._target._asks  # whether it has an `approve`
         self._media = tuple(pattern.lower() for pattern in media)
         self._api = api
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A host copies a framework's tool to change it, and the copy calls the same servers."""
+        return self
+
+    def tool_now(self, name: str) -> Tool | None:
+        """The tool, or a placeholder if the toolbox can best say why there is no such tool."""
+        return proxies.plain(Toolbox._tool_or_placeholder)(self.box, name)
 
     def definitions_now(self) -> list[Definition]:
         return proxies.plain(_definitions)(self.box, self._api)

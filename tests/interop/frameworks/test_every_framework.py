@@ -6,6 +6,7 @@ import json
 
 import pytest
 
+from mcpsup import aio, testing
 from tests.interop.frameworks.drivers import DRIVERS
 from tests.interop.frameworks.shop_server import PDF, SVG, WAV
 from tests.support.processes import wait_for
@@ -113,6 +114,20 @@ def test_arguments_may_have_the_names_of_a_frameworks_own(driver, play, model, b
     model.script = [("a__order", arguments := dict.fromkeys(names, "x"))]
     play(driver.run)
     assert bench.calls("order") == [arguments]
+
+
+def test_an_object_that_takes_any_members_stays_open(driver, model):
+    server = testing.Server()
+    schema = {"type": "object", "properties": {"row": {"type": "object"}}, "required": ["row"]}
+    server.tools = [{"name": "insert", "inputSchema": schema}]
+
+    async def main():
+        async with aio.open_supervisor(testing.config({"a": server})) as sup:
+            await driver.run(sup.toolbox())
+
+    asyncio.run(main())
+    sent = json.dumps(model.requests[0]["tools"])
+    assert '"row"' in sent and "additionalProperties" not in sent and '"strict": true' not in sent
 
 
 def test_an_approve_that_fails_refuses_the_call_and_the_run_goes_on(driver, play, model, bench):

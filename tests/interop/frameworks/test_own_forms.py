@@ -2,13 +2,21 @@
 
 import asyncio
 import base64
+import copy
+import itertools
+import time
 
 import agents
 import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
+from google import adk
+from google.adk.agents.invocation_context import InvocationContext
+from google.adk.sessions import InMemorySessionService
+from google.adk.tools import ToolContext
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -16,10 +24,10 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 from pydantic_ai.models.function import FunctionModel
 
-from mcpsup import adapters
+from mcpsup import adapters, aio, testing
 from tests.interop.frameworks.drivers import DRIVERS, PROMPT
 from tests.interop.frameworks.scripted_model import ANSWER
-from tests.interop.frameworks.shop_server import WAV
+from tests.interop.frameworks.shop_server import PNG, WAV
 
 THREAD = {"configurable": {"thread_id": "1"}}
 
@@ -111,7 +119,36 @@ def test_langchains_own_middleware_asks_a_person(play, model, bench):
     assert len(bench.calls("order")) == 1
 
 
-def test_each_answer_in_one_langgraph_node_reaches_its_own_call_which_runs_once(play, bench):
+def test_a_copy_of_a_langchain_tool_works(play):
+    async def scene(box):
+        tools = {one.name: one for one in copy.deepcopy(adapters.langchain.tools(box))}
+        return await tools["a__order"].ainvoke({})
+
+    assert play(scene) == "order 1"
+
+
+def test_langchains_model_is_helped_with_a_misspelt_name(play, model):
+    model.script = [["a__ordr", "another_middlewares"]]
+    play(DRIVERS["langchain"].run)
+    ours, theirs = model.results()
+    assert "a__order" in ours and "not a valid tool" in theirs
+
+
+class Tracer(BaseCallbackHandler):
+    """A plain handler runs on a thread. This one holds up every other call."""
+
+    def __init__(self):
+        self.pauses = itertools.cycle([0.01, 0])
+
+    def on_tool_start(self, *_, **__):
+        time.sleep(next(self.pauses))
+
+    on_tool_error = on_tool_start
+
+
+@pytest.mark.parametrize("how", ["awaited", "traced", "blocking"])
+def test_each_answer_in_one_langgraph_node_reaches_its_own_call_which_runs_once(how, play, bench):
+    config = THREAD | ({} if how == "awaited" else {"callbacks": [Tracer()]})
     items = [f"item {number}" for number in range(8)]
     wanted = items[::3]
 
@@ -119,10 +156,16 @@ def test_each_answer_in_one_langgraph_node_reaches_its_own_call_which_runs_once(
         graph = StateGraph(MessagesState).add_node("tools", ToolNode(adapters.langchain.tools(box)))
         graph = graph.add_edge(START, "tools").compile(InMemorySaver())
         calls = [tool_call("a__order", item, item=item) for item in items]
-        state = await graph.ainvoke({"messages": AIMessage("", tool_calls=calls)}, THREAD)
+
+        async def run(given):
+            if how == "blocking":
+                return await asyncio.to_thread(graph.invoke, given, config | {"max_concurrency": 1})
+            return await graph.ainvoke(given, config)
+
+        state = await run({"messages": AIMessage("", tool_calls=calls)})
         while asked := state.get("__interrupt__"):
             answer = asked[0].value["arguments"]["item"] in wanted
-            state = await graph.ainvoke(Command(resume=answer), THREAD)
+            state = await run(Command(resume=answer))
         return state["messages"][1:]
 
     messages = play(scene, approve=DRIVERS["langchain"].approve)
@@ -138,6 +181,23 @@ def test_the_openai_sdks_options_work_and_structured_content_hides_no_restart(pl
     assert "input_text" not in before and "tea" in before and "restarted" in after
     meta = next(one for one in bench.journal() if one["method"] == "tools/call")["params"]["_meta"]
     assert meta["user"] == "me" and "mcpsup/call" not in meta
+
+
+def test_the_openai_sdks_structured_content_hides_no_image(model):
+    server = testing.Server()
+
+    @server.tool
+    def chart():
+        image = {"type": "image", "mimeType": "image/png", "data": PNG}
+        return {"content": [image], "structuredContent": {"tea": 7}}
+
+    async def main():
+        async with aio.open_supervisor(testing.config({"a": server})) as sup:
+            await DRIVERS["openai_agents"].run(sup.toolbox(), use_structured_content=True)
+
+    model.script = ["a__chart"]
+    asyncio.run(main())
+    assert PNG in model.results()[0] and "tea" in model.results()[0]
 
 
 def test_the_openai_sdk_resumes_a_state_in_memory(play, model, bench):
@@ -164,6 +224,36 @@ def test_adk_gets_data_and_errors_under_a_prefix_and_a_filter(play, model):
         {"output": {"tea": 7}},
         {"error": "Error: Out of tea"},
     ]
+
+
+async def adk_context(invocation):
+    sessions = InMemorySessionService()
+    session = await sessions.create_session(app_name="shop", user_id="me")
+    about = {"agent": adk.Agent(name="shopper"), "session": session, "session_service": sessions}
+    return ToolContext(InvocationContext(invocation_id=invocation, **about), function_call_id="1")
+
+
+async def adk_order(box, **options):
+    [tool] = await adapters.adk.toolset(box, tool_filter=["a__order"], **options).get_tools()
+    return tool
+
+
+def test_a_hosts_own_adk_call_runs_once_in_an_invocation_and_needs_no_context(play):
+    async def scene(box):
+        tool, contexts = await adk_order(box), [*[await adk_context(id) for id in "aab"], None]
+        return [(await tool.run_async(args={}, tool_context=one))["output"] for one in contexts]
+
+    assert play(scene) == ["order 1", "order 1", "order 2", "order 3"]
+
+
+def test_a_hosts_own_adk_call_does_not_get_past_a_confirmation(play, bench):
+    async def scene(box):
+        tool, context = await adk_order(box, require_confirmation=True), await adk_context("a")
+        for one in (context, None):
+            assert "confirmation" in (await tool.run_async(args={}, tool_context=one))["error"]
+        return list(context.actions.requested_tool_confirmations)
+
+    assert play(scene) == ["1"] and not bench.calls("order")
 
 
 def order(id="call_0"):

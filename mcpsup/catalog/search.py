@@ -23,7 +23,8 @@ Wording = tuple[str, str, Json]
 
 MAX_TEXT: Final = 2000  # characters read of a query, a name, a description, and the arguments
 MAX_MENTIONS: Final = 30_000  # that one search scores, of the rarest terms first
-_NAME_WEIGHT: Final = 2
+_NAME_WEIGHT: Final = 3
+_VALUE_WEIGHT: Final = 0.5  # of a word that is rare only because it is meant for an argument
 _ARGUMENT_WEIGHT: Final = 0.5
 _K1: Final = 1.2  # how soon more mentions of a term stop counting
 _B: Final = 0.3  # how much less a mention counts in a long text. The usual 0.75 measured worse.
@@ -107,11 +108,13 @@ class Index(Generic[T]):
         query = query[:MAX_TEXT]
         scores: defaultdict[int, float] = defaultdict(float)
         covered: defaultdict[int, float] = defaultdict(float)
-        for term in self._affordable(self._vocabulary.terms(query)):
+        values = words.in_values(query)
+        for word, term in self._affordable(self._vocabulary.terms(query)):
+            weight = _VALUE_WEIGHT if word in values else 1
             for fit, holders, counts in self._by_fit(term):
                 rarity = math.log(1 + (len(self._items) - holders + 0.5) / (holders + 0.5))
                 for number, count in counts.items():
-                    scores[number] += fit * rarity * count / (count + _K1)
+                    scores[number] += weight * fit * rarity * count / (count + _K1)
                     covered[number] += rarity
         # Not by score: callers filter the results, and a name that fits on one server must not
         # put out of reach a description that fits on another.
@@ -134,7 +137,7 @@ class Index(Generic[T]):
         arguments.add(number, words.split(_arguments(item)))
         return _Document(number, name, item, "".join(parts))
 
-    def _affordable(self, terms: list[Term]) -> Iterator[Term]:
+    def _affordable(self, terms: dict[str, Term]) -> Iterator[tuple[str, Term]]:
         """The rarest terms, which say most, as far as `MAX_MENTIONS` reaches."""
 
         def cost(term: Term) -> int:
@@ -142,11 +145,12 @@ class Index(Generic[T]):
             return sum(len(one[word]) for one in lists for word in one.keys() & term.keys())
 
         spent = 0
-        for price, term in sorted(((cost(term), term) for term in terms), key=lambda one: one[0]):
+        prices = {word: cost(term) for word, term in terms.items()}
+        for word, price in sorted(prices.items(), key=lambda one: one[1]):
             if spent and spent + price > MAX_MENTIONS:
                 return
             spent += price
-            yield term
+            yield word, terms[word]
 
     def _by_fit(self, term: Term) -> Iterator[tuple[float, int, dict[int, float]]]:
         """For each fit, closest first: how many items fit so well or better, and new ones' counts.

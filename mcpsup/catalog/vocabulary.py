@@ -55,7 +55,7 @@ class Vocabulary:
         self._joined = joined
         self._lines = "\n".join(["", *known, ""])
 
-    def terms(self, query: str) -> list[Term]:
+    def terms(self, query: str) -> dict[str, Term]:
         """One for each word of the query that something in the catalog fits."""
         asked = words.split(query)
         wanted = [word for word in asked if word not in words.STOP_WORDS] or asked
@@ -76,7 +76,7 @@ class Vocabulary:
                     terms[word][whole] = SAME_WORD
                 if whole in self._known and set(pair) <= terms.keys() and len(terms) < MAX_TERMS:
                     terms.setdefault(whole, {whole: SAME_WORD})
-        return [term for term in terms.values() if term]
+        return {word: term for word, term in terms.items() if term}
 
     def _has(self, word: str) -> bool:
         return word in self._known or word in self._joined

@@ -25,6 +25,8 @@ _FOLDED_BYTES: Final = bytes(
     byte if byte > 127 or chr(byte).isalnum() else ord(" ") for byte in range(256)
 ).lower()
 _HUMP: Final = re.compile(r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))")
+# Something in quotes, or a path, an address or a number.
+_VALUE: Final = re.compile(r"""(?<!\w)(["'`]).{1,200}?\1(?!\w)|(?<!\S)(?=\S*?[/\\@\d])[!-~]+""")
 
 
 def split(text: str) -> list[str]:
@@ -37,6 +39,11 @@ def split(text: str) -> list[str]:
         text = re.sub(f"[^\0-\x7f{_HAN}]+", lambda run: "".join(map(_folded, run[0])), text)
         text = re.sub(f"{_UNSPACED}+", _in_pairs, text)
     return text.encode().translate(_FOLDED_BYTES).decode().split()
+
+
+def in_values(query: str) -> set[str]:
+    """The words that a query has only in what looks like an argument's value."""
+    return set(split(query)) - set(split(_VALUE.sub(" ", query)))
 
 
 def without_humps(name: str) -> str:

@@ -28,8 +28,8 @@ _MAX_MISSES: Final = 6
 _SUFFIXES: Final = "s e es ed ing y ies ied er ers or ors ion ions ation ations"
 _ENDINGS: Final = ("", *_SUFFIXES.split())
 
-# Words that tools use for the same action. A model cannot know which one a server chose.
-_SAME_ACTIONS: Final = """
+# Words that tools use for the same action or thing. A model cannot know which one a server chose.
+_SYNONYMS: Final = """
     get fetch retrieve obtain read
     list show display view
     search find query lookup
@@ -43,6 +43,28 @@ _SAME_ACTIONS: Final = """
     convert transform
     check verify validate
     send post publish
+    folder directory dir
+    image picture photo
+    url link address
+    website site webpage page
+    info information details
+    current now today latest
+    latest recent newest
+    popular trending top hot
+    price cost quote
+    article paper
+    movie film
+    song music track
+    chart graph plot diagram
+    message text
+    event appointment meeting
+    location place city
+    open navigate visit go
+    book reserve
+    buy purchase order
+    recommend suggest
+    analyze analysis examine
+    move rename
 """
 
 
@@ -94,9 +116,9 @@ class Vocabulary:
             starts = (word[:end] for end in range(_MIN_PART + 1, len(word)))
             term |= dict.fromkeys(self._known.intersection(starts) - words.STOP_WORDS, _SHORTER)
         forms = _inflections(word) - words.STOP_WORDS
-        for verbs in map(str.split, _SAME_ACTIONS.splitlines()):
-            if not forms.isdisjoint(verbs):
-                term |= dict.fromkeys(self._known.intersection(verbs), _SYNONYM)
+        for alike in map(str.split, _SYNONYMS.splitlines()):
+            if not forms.isdisjoint(alike):
+                term |= dict.fromkeys(self._known.intersection(alike), _SYNONYM)
         term |= dict.fromkeys(filter(self._has, forms), OTHER_FORM)
         return term | {word: SAME_WORD} if self._has(word) else term
 

@@ -10,6 +10,7 @@ DESCRIPTIONS = {
     "listIssues": "Show the open tickets.",
     "read_file": "Get the contents of a path.",
     "send_message": "Post to a channel, perhaps with a file.",
+    "browse": "Show a folder.",
     "translate": "翻訳する",
 }
 
@@ -29,12 +30,14 @@ def server():
         ("file", "a__read_file"),
         ("posting channels", "a__send_message"),
         ("翻訳", "a__translate"),
+        ('send "issue tracker" as a message', "a__send_message"),
+        ("show the directory", "a__browse"),
         ("calender", "Team calendar"),
         ("zebra", None),
         ("", None),
         ("(" * 100_000, None),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 async def test_the_best_fit_comes_first(query, best, autojump_clock):
     async with supervise(server()) as sup:

@@ -28,6 +28,7 @@ from mcpsup import adapters, aio, testing
 from tests.interop.frameworks.drivers import DRIVERS, PROMPT
 from tests.interop.frameworks.scripted_model import ANSWER
 from tests.interop.frameworks.shop_server import PNG, WAV
+from tests.support.processes import wait_for
 
 THREAD = {"configurable": {"thread_id": "1"}}
 
@@ -171,6 +172,28 @@ def test_each_answer_in_one_langgraph_node_reaches_its_own_call_which_runs_once(
     messages = play(scene, approve=DRIVERS["langchain"].approve)
     assert [one["item"] for one in bench.calls("order")] == wanted
     assert [one.tool_call_id for one in messages if one.status == "success"] == wanted
+
+
+def test_the_answer_for_a_server_that_has_gone_does_not_approve_the_next_call():
+    gone = testing.Server(timeout=0.1)
+    gone.tools = [{"name": "order", "inputSchema": {"type": "object"}}]
+    kept = testing.Server()
+    kept.tools = gone.tools
+
+    async def main():
+        async with aio.open_supervisor(testing.config({"a": gone, "b": kept})) as sup:
+            tools = adapters.langchain.tools(sup.toolbox(approve=DRIVERS["langchain"].approve))
+            graph = StateGraph(MessagesState).add_node("tools", ToolNode(tools))
+            graph = graph.add_edge(START, "tools").compile(InMemorySaver())
+            calls = [tool_call("a__order", "1"), tool_call("b__order", "2")]
+            await graph.ainvoke({"messages": AIMessage("", tool_calls=calls)}, THREAD)
+            gone.start_delay = 60
+            gone.kill()
+            await asyncio.to_thread(wait_for, lambda: sup.status()["a"].state != "ready")
+            return await graph.ainvoke(Command(resume=True), THREAD)
+
+    state = asyncio.run(main())
+    assert not kept.calls("order") and state["__interrupt__"][0].value["tool"] == "b__order"
 
 
 def test_the_openai_sdks_options_work_and_structured_content_hides_no_restart(play, model, bench):

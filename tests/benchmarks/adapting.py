@@ -31,7 +31,7 @@ def imports(routes):
     release.prepare(BEFORE_ADAPTERS, routes.environment(PYTHONS[BEFORE_ADAPTERS]))
     for statement in IMPORTS:
         names = "mcpsup", BEFORE_ADAPTERS, RELEASE
-        times = interleaved({name: importing(name, statement) for name in names}, 20, calls=1)
+        times = interleaved({name: importing(name, statement) for name in names}, calls=1)
         yield Figure(statement, "ms", times)
         ratio = times["mcpsup"] / times[BEFORE_ADAPTERS]
         yield Target(f"times {BEFORE_ADAPTERS}", ratio, at_most=1.03)

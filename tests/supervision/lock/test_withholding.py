@@ -206,8 +206,10 @@ async def test_a_replica_is_judged_by_its_own_list(autojump_clock):
         for process in (odd, usual):
             process.announce()
             await trio.sleep(1)
-        await together(*(sup.call_tool("a__write", {"sleep": 1}) for _ in range(4)))
-        assert {call["pid"] for call in server.calls("write")} == {usual.pid}
+        # Which of two idle replicas gets a call is open, but not all four go to the usual one.
+        results = await together(*(sup.call_tool("a__write", {"sleep": 1}) for _ in range(4)))
+        assert await names(sup) == ["a__write"] and any(map(is_refused, results))
+        assert odd.pid not in {call["pid"] for call in server.calls("write")}
         [change] = await sup.review_lock()
         assert len(change.after) == 2
 

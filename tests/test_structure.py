@@ -84,7 +84,7 @@ SYSTEM_SPECIFIC = re.compile(
 def test_system_specific_modules_and_calls_stay_in_the_platform_package():
     sources = (ROOT / "mcpsup").rglob("*.py")
     knowing = {path for path in sources if SYSTEM_SPECIFIC.search(path.read_text())}
-    assert {path.parent.name for path in knowing} == {"platform"}, knowing
+    assert {path.relative_to(ROOT).parts[1] for path in knowing} == {"platform"}, knowing
 
 
 def test_the_public_names_are_in_the_reference():

@@ -1,110 +1,25 @@
 """Unix sockets, by which the processes of one account reach each other."""
 
-import contextlib
-import os
-import socket
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Final
+from mcpsup.platform.posix.local_sockets import (
+    MAX_PATH,
+    connect,
+    keep_open_until_exit,
+    new_socket,
+    receive_descriptors,
+    send_descriptors,
+    serve,
+    short_folder,
+    sweep,
+)
 
-import trio
-
-from mcpsup.platform import private_files
-from mcpsup.platform.accounts import is_private, own_uid
-
-MAX_PATH: Final = 103  # bytes, on macOS
-_CHECK_EVERY: Final = 2
-
-
-def new_socket() -> socket.socket:
-    return socket.socket(socket.AF_UNIX)
-
-
-def short_folder(name: str) -> Path:
-    """A place for this account's sockets whose path is short. Check that it is private."""
-    return Path(f"/tmp/mcpsup-{own_uid()}-{name}")
-
-
-async def connect(path: Path) -> trio.SocketStream:
-    """Raises FileNotFoundError or ConnectionRefusedError if nobody listens there."""
-    return await trio.open_unix_socket(path)
-
-
-def keep_open_until_exit(stream: trio.SocketStream) -> None:
-    """The peer then sees the end of the stream only when this process has ended."""
-    os.dup(stream.socket.fileno())
-
-
-def send_descriptors(link: socket.socket, byte: bytes, descriptors: list[int]) -> None:
-    socket.send_fds(link, [byte], descriptors)
-
-
-def receive_descriptors(link: int, count: int) -> tuple[bytes, list[int]]:
-    """What `send_descriptors` sent. The caller must close the descriptors."""
-    with socket.socket(fileno=os.dup(link)) as plain:
-        byte, descriptors, _, _ = socket.recv_fds(plain, 1, count)
-    return byte, descriptors
-
-
-async def serve(
-    path: Path, on_client: Callable[[trio.SocketStream], None], task_status: trio.TaskStatus[None]
-) -> None:
-    """Accept clients until cancelled. Raises OSError if it cannot begin to listen.
-
-    A cleaner, or the user, may delete the folder. The socket is then made again.
-    """
-    listener = _listen(path)
-    try:
-        task_status.started()
-        while True:
-            with trio.move_on_after(_CHECK_EVERY):
-                on_client(await _accept(listener))
-                continue
-            with contextlib.suppress(OSError):  # the next check tries again
-                if not path.exists():
-                    private_files.make_folder(path.parent)
-                    if is_private(path.parent):
-                        old, listener = listener, _listen(path)
-                        old.socket.close()
-    finally:
-        with contextlib.suppress(OSError):
-            path.unlink()
-        listener.socket.close()
-
-
-def _listen(path: Path) -> trio.SocketListener:
-    """Listen at `path`. The name appears only then, so a socket that refuses is always stale."""
-    scratch = path.with_suffix(".new")
-    with contextlib.ExitStack() as on_failure:
-        plain = on_failure.enter_context(new_socket())
-        scratch.unlink(missing_ok=True)
-        plain.bind(os.fspath(scratch))
-        scratch.chmod(0o600)
-        plain.listen(128)
-        scratch.replace(path)
-        on_failure.pop_all()
-    return trio.SocketListener(trio.socket.from_stdlib_socket(plain))
-
-
-async def sweep(paths: Iterable[Path]) -> list[Path]:
-    """Delete the sockets of processes that were killed, and return the others."""
-    live = []
-    for path in sorted(paths):
-        try:
-            await (await connect(path)).aclose()
-        except (ConnectionRefusedError, FileNotFoundError):
-            with contextlib.suppress(OSError):
-                path.unlink()
-            continue
-        except OSError:
-            pass  # its backlog is full
-        live.append(path)
-    return live
-
-
-async def _accept(listener: trio.SocketListener) -> trio.SocketStream:
-    while True:
-        try:
-            return await listener.accept()
-        except OSError:  # out of descriptors, for now
-            await trio.sleep(0.1)
+__all__ = [
+    "MAX_PATH",
+    "connect",
+    "keep_open_until_exit",
+    "new_socket",
+    "receive_descriptors",
+    "send_descriptors",
+    "serve",
+    "short_folder",
+    "sweep",
+]

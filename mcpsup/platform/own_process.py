@@ -1,83 +1,21 @@
 """The process that mcpsup itself runs in: its system, its limits and its standard streams."""
 
-import contextlib
-import math
-import os
-import select
-import signal
-import sys
-from collections.abc import Iterator
-from typing import Final
+from mcpsup.platform.posix.own_process import (
+    check_supported,
+    descriptor_limit,
+    detach,
+    nonblocking_stdio,
+    open_descriptors,
+    prepare,
+    write_stderr,
+)
 
-from mcpsup.errors import Error
-
-_OPEN_FILES: Final = 8192
-
-
-def check_supported() -> None:
-    if sys.platform == "win32":
-        raise Error("Windows is not supported. Run mcpsup under WSL.")
-
-
-def prepare() -> None:
-    """Set the process up for a command. The library leaves its host's process as it is."""
-    check_supported()
-    import resource
-
-    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each large
-    # message gets fresh pages from the kernel, which costs more than handling it.
-    bytes(4 * 2**20)
-    # A host that ignores SIGCHLD passes that on, and exit statuses would be lost.
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    # Each server takes five descriptors, and macOS allows 256 unless asked.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        with contextlib.suppress(ValueError, OSError):
-            wanted = _OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def descriptor_limit() -> float:
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return math.inf if limit < 0 else limit
-
-
-def open_descriptors() -> int:
-    import psutil
-
-    return psutil.Process().num_fds()
-
-
-def detach() -> None:
-    """Go on in a process that is nobody's child. Call it before any thread has started."""
-    if os.fork():
-        os._exit(0)
-
-
-@contextlib.contextmanager
-def nonblocking_stdio() -> Iterator[None]:
-    """Make stdin and stdout non-blocking, and restore their modes afterwards.
-
-    The mode is shared with whoever else has these streams, such as a shell.
-    """
-    modes = {fd: os.get_blocking(fd) for fd in (0, 1)}
-    try:
-        for fd in modes:
-            os.set_blocking(fd, False)
-        yield
-    finally:
-        for fd, blocking in modes.items():
-            os.set_blocking(fd, blocking)
-
-
-def write_stderr(data: bytes) -> None:
-    """Write all of `data`, however long that takes, unless stderr has been closed."""
-    while data:
-        try:
-            data = data[os.write(2, data) :]
-        except BlockingIOError:  # it shares a terminal with our non-blocking stdout
-            select.select([], [2], [])
-        except OSError:
-            return
+__all__ = [
+    "check_supported",
+    "descriptor_limit",
+    "detach",
+    "nonblocking_stdio",
+    "open_descriptors",
+    "prepare",
+    "write_stderr",
+]

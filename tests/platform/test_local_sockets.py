@@ -3,7 +3,7 @@ import os
 import trio
 
 from mcpsup.control import sockets
-from mcpsup.platform import local_sockets
+from mcpsup.platform.posix import local_sockets
 from tests.support.processes import until
 
 

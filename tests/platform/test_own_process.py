@@ -4,7 +4,7 @@ import sys
 
 import trio
 
-from mcpsup.platform import signals
+from mcpsup.platform.posix import signals
 
 
 async def test_a_hangup_asks_for_a_reload_where_one_is_awaited():

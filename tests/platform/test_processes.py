@@ -7,9 +7,9 @@ import psutil
 import pytest
 import trio
 
-from mcpsup.platform import process, reaper
 from mcpsup.platform.guardian import open_guardian
-from mcpsup.platform.process_tree import ProcessScanner
+from mcpsup.platform.posix import process, reaper
+from mcpsup.platform.posix.process_tree import ProcessScanner
 from tests.support.memory import together
 from tests.support.processes import until
 

@@ -12,7 +12,7 @@ import pytest
 import trio
 
 from mcpsup import Warned, open_supervisor
-from mcpsup.platform import reaper
+from mcpsup.platform.posix import reaper
 from tests.support.processes import alive, freeze, kill, send, until, wait_for
 
 STUBBORN = {"spin": True, "ignore_term": True}

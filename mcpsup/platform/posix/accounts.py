@@ -2,7 +2,10 @@
 
 import os
 import stat
+import sys
 from pathlib import Path
+
+assert sys.platform != "win32"
 
 
 def own_uid() -> int:

@@ -3,10 +3,13 @@
 import contextlib
 import fcntl
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from mcpsup.platform.private_files import make_folder
+
+assert sys.platform != "win32"
 
 
 def use(folder: Path) -> contextlib.ExitStack:

@@ -24,6 +24,8 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.platform import private_files
 from mcpsup.platform.posix.process import Process
 
+assert sys.platform != "win32"
+
 # The list is a set of environment variables with this prefix. Editing one long string instead
 # would take a shell time that is quadratic in its length.
 _LISTED: Final = "MCPSUP_GUARDED_"

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Final
@@ -11,6 +12,8 @@ import trio
 
 from mcpsup.platform import private_files
 from mcpsup.platform.posix.accounts import is_private, own_uid
+
+assert sys.platform != "win32"
 
 MAX_PATH: Final = 103  # bytes, on macOS
 _CHECK_EVERY: Final = 2

@@ -2,12 +2,15 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import trio
 
 from mcpsup.platform.private_files import make_folder
+
+assert sys.platform != "win32"
 
 
 @contextlib.asynccontextmanager

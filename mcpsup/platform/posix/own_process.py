@@ -11,6 +11,8 @@ from typing import Final
 
 from mcpsup.errors import Error
 
+assert sys.platform != "win32"
+
 _OPEN_FILES: Final = 8192
 
 

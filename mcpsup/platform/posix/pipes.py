@@ -15,6 +15,8 @@ from typing import Final
 
 import trio
 
+assert sys.platform != "win32"
+
 CHUNK: Final = 64 * 1024
 _WIDE: Final = 2**20
 

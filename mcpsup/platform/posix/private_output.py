@@ -4,7 +4,10 @@ import errno
 import io
 import os
 import stat
+import sys
 from pathlib import Path
+
+assert sys.platform != "win32"
 
 
 def is_stdout(path: Path) -> bool:

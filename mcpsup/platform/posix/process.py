@@ -16,6 +16,8 @@ from pathlib import Path
 
 import trio
 
+assert sys.platform != "win32"
+
 
 class Process:
     """A child process, with the means to kill, suspend and resume all of its group."""

@@ -3,11 +3,14 @@
 import contextlib
 import math
 import os
+import sys
 from collections.abc import Iterable
 from typing import Final
 
 import psutil
 import trio
+
+assert sys.platform != "win32"
 
 _SCAN_LASTS: Final = 0.5  # seconds
 

@@ -1,6 +1,7 @@
 """A server's process with its group and, under `killMode: tree`, the descendants that left it."""
 
 import signal
+import sys
 from collections.abc import Callable
 from typing import Final
 
@@ -13,6 +14,8 @@ from mcpsup.platform.posix.guardian import Guardian
 from mcpsup.platform.posix.process import Process
 from mcpsup.platform.posix.process_groups import MemorySampler
 from mcpsup.text import printable
+
+assert sys.platform != "win32"
 
 # A process in uninterruptible sleep ignores even SIGKILL, and must not hold up its successor.
 _KILL_WAIT: Final = 5

@@ -15,6 +15,8 @@ from typing import Final
 
 import psutil
 
+assert sys.platform != "win32"
+
 # The servers' input closed when mcpsup died. Each signal follows a wait of this many seconds.
 _STOP_SEQUENCE: Final = ((0.5, (signal.SIGTERM, signal.SIGCONT)), (1.5, (signal.SIGKILL,)))
 _POLL: Final = 0.02

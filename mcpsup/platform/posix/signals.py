@@ -2,10 +2,13 @@
 
 import contextlib
 import signal
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager
 
 import trio
+
+assert sys.platform != "win32"
 
 
 class _ExitStatuses(AsyncIterator[int]):

@@ -12,6 +12,7 @@ from hypothesis import is_hypothesis_test
 from trio._core import _run as scheduler
 
 from mcpsup.control import sockets
+from tests.support import left_out
 from tests.support.processes import Bench
 from tests.support.remote import Remote
 
@@ -31,6 +32,10 @@ NOT_FAST_NAMES |= {"steps", "traced"}  # which count work and memory, and so slo
 NO_PROCESSES = "a test that starts a process must use the fixture `bench`"
 
 
+def pytest_configure(config):
+    config.pluginmanager.register(left_out)
+
+
 def pytest_ignore_collect(collection_path, config):
     """`-m fast` saves the time to import what has no such test."""
     is_skipped = config.option.markexpr == "fast" and collection_path.suffix == ".py"
@@ -47,7 +52,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.nodeid.startswith(SLOW):
             item.add_marker(pytest.mark.slow)
-        elif _is_fast(item):
+        elif isinstance(item, pytest.Function) and _is_fast(item):
             item.add_marker(pytest.mark.fast)
     has_paths = config.option.file_or_dir
     if not (has_paths or config.option.keyword or config.option.markexpr):
@@ -82,7 +87,8 @@ def refused_starts(request):
         if request.node.get_closest_marker("fast"):
             patch.setattr(subprocess.Popen, "__init__", refuse)
             for name in ("fork", "forkpty", "posix_spawn", "posix_spawnp", "system"):
-                patch.setattr(os, name, refuse)
+                if hasattr(os, name):
+                    patch.setattr(os, name, refuse)
         yield attempts
     assert not attempts, NO_PROCESSES
 

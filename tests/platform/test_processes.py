@@ -20,7 +20,9 @@ def sleeper(bench):
 
 def counted(monkeypatch, module, name):
     calls, real = [], getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *arguments: calls.append(1) or real(*arguments))
+    monkeypatch.setattr(
+        module, name, lambda *given, **named: calls.append(1) or real(*given, **named)
+    )
     return calls
 
 
@@ -41,7 +43,8 @@ async def test_servers_that_stop_together_share_their_searches(bench, monkeypatc
     bench.env["MARKER_7"] = "1"
     detached, scans = sleeper(bench), counted(monkeypatch, reaper, "find_detached")
     scanner = ProcessScanner()
-    found = await together(*(scanner.find_detached(f"MARKER_{n}", os.getpgrp()) for n in range(20)))
+    leader = bench.spawn(["env", "-i", "sleep", "60"], start_new_session=True).pid
+    found = await together(*(scanner.find_detached(f"MARKER_{n}", leader) for n in range(20)))
     pids = [[one.pid for one in processes] for processes in found]
     assert pids == [[detached.pid] * (number == 7) for number in range(20)]
     assert len(scans) < 10
@@ -50,8 +53,11 @@ async def test_servers_that_stop_together_share_their_searches(bench, monkeypatc
 async def test_servers_share_a_scan_for_memory_until_it_is_old(bench, monkeypatch, mock_clock):
     children, scans = [sleeper(bench) for _ in range(3)], counted(monkeypatch, psutil, "pids")
     memory = ProcessScanner().memory
+    for child in children:
+        memory.add(child.pid, f"MARKER_{child.pid}", is_tree=False)
     assert all([await memory.measure(child.pid) for child in children]) and len(scans) == 1
-    assert await memory.measure(sleeper(bench).pid) and len(scans) == 2
+    memory.add(late := sleeper(bench).pid, "MARKER_LATE", is_tree=False)
+    assert await memory.measure(late) and len(scans) == 2
     mock_clock.jump(1)
     assert await memory.measure(children[0].pid) and len(scans) == 3
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from mcpsup.platform import forks
 from mcpsup.platform.private_files import make_folder
 
 assert sys.platform != "win32"
@@ -17,7 +18,7 @@ def use(folder: Path) -> contextlib.ExitStack:
     while True:
         make_folder(folder)
         with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
-            stack.callback(os.close, fd := os.open(folder, os.O_RDONLY))
+            stack.callback(forks.close, fd := forks.open_descriptor(folder, os.O_RDONLY))
             fcntl.flock(fd, fcntl.LOCK_SH)
             if os.path.samestat(os.fstat(fd), folder.stat()):  # or else it has just been deleted
                 return stack.pop_all()
@@ -26,9 +27,9 @@ def use(folder: Path) -> contextlib.ExitStack:
 @contextlib.contextmanager
 def alone(folder: Path) -> Iterator[None]:
     """Keep new users waiting. Raises OSError if it has one already."""
-    fd = os.open(folder, os.O_RDONLY)
+    fd = forks.open_descriptor(folder, os.O_RDONLY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
     finally:
-        os.close(fd)
+        forks.close(fd)

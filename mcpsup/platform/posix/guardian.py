@@ -12,7 +12,6 @@ import errno
 import os
 import subprocess
 import sys
-import weakref
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Final
@@ -21,7 +20,7 @@ import trio
 from msgspec import Struct
 
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.platform import private_files
+from mcpsup.platform import forks, private_files
 from mcpsup.platform.posix.process import Process
 
 assert sys.platform != "win32"
@@ -115,17 +114,17 @@ class Guardian:
             stdio = (reading, subprocess.DEVNULL, subprocess.DEVNULL)
             self._process = await Process.spawn(command, cwd="/", env=env, stdio=stdio)
         finally:
-            os.close(reading)
+            forks.close(reading)
 
     def _open_pipe(self) -> tuple[int, int]:
         if self._named is None:
-            return os.pipe()
+            return forks.pipe()
         self._check_not_taken()
         private_files.make_folder(self._named.path.parent)
         with contextlib.suppress(FileExistsError):
             os.mkfifo(self._named.path, 0o600)
-        reading = os.open(self._named.path, os.O_RDONLY | os.O_NONBLOCK)
-        writing = os.open(self._named.path, os.O_WRONLY)
+        reading = forks.open_descriptor(self._named.path, os.O_RDONLY | os.O_NONBLOCK)
+        writing = forks.open_descriptor(self._named.path, os.O_WRONLY)
         os.set_blocking(reading, True)
         return reading, writing
 
@@ -153,7 +152,7 @@ class Guardian:
 
     def close_pipe(self) -> None:
         if self._pipe is not None:
-            os.close(self._pipe)
+            forks.close(self._pipe)
             self._pipe = None
 
     def _tell(self, line: str) -> None:
@@ -167,24 +166,12 @@ class Guardian:
                 self._process.kill_group()
 
 
-_guardians: Final[weakref.WeakSet[Guardian]] = weakref.WeakSet()
-
-
-def _close_pipes_in_fork() -> None:
-    """A host's forked worker would otherwise hold the pipe open after the host has died."""
-    for guardian in _guardians:
-        guardian.close_pipe()
-
-
-os.register_at_fork(after_in_child=_close_pipes_in_fork)
-
-
 @contextlib.asynccontextmanager
 async def open_guardian(named: NamedPipe | None = None) -> AsyncIterator[Guardian]:
     guardian = None
     try:
         async with open_plain_nursery() as nursery:
-            _guardians.add(guardian := Guardian(nursery, named))
+            guardian = Guardian(nursery, named)
             yield guardian
             nursery.cancel_scope.cancel()
     finally:

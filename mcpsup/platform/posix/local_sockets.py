@@ -1,6 +1,8 @@
 """Unix sockets, by which the processes of one account reach each other."""
 
 import contextlib
+import errno
+import fcntl
 import os
 import socket
 import sys
@@ -10,7 +12,7 @@ from typing import Final
 
 import trio
 
-from mcpsup.platform import private_files
+from mcpsup.platform import forks, private_files
 from mcpsup.platform.posix.accounts import is_private, own_uid
 
 assert sys.platform != "win32"
@@ -20,7 +22,8 @@ _CHECK_EVERY: Final = 2
 
 
 def new_socket() -> socket.socket:
-    return socket.socket(socket.AF_UNIX)
+    with forks.postponed():
+        return forks.withhold(socket.socket(socket.AF_UNIX))
 
 
 def short_folder(name: str) -> Path:
@@ -30,7 +33,12 @@ def short_folder(name: str) -> Path:
 
 async def connect(path: Path) -> trio.SocketStream:
     """Raises FileNotFoundError or ConnectionRefusedError if nobody listens there."""
-    return await trio.open_unix_socket(path)
+    try:
+        return await trio.open_unix_socket(path)
+    except ConnectionRefusedError:
+        if _is_held(path):
+            raise OSError(errno.EAGAIN, "it takes no connections, and may be suspended") from None
+        raise
 
 
 def keep_open_until_exit(stream: trio.SocketStream) -> None:
@@ -56,7 +64,7 @@ async def serve(
 
     A cleaner, or the user, may delete the folder. The socket is then made again.
     """
-    listener = _listen(path)
+    listener, hold = _listen(path)
     try:
         task_status.started()
         while True:
@@ -67,26 +75,53 @@ async def serve(
                 if not path.exists():
                     private_files.make_folder(path.parent)
                     if is_private(path.parent):
-                        old, listener = listener, _listen(path)
-                        old.socket.close()
+                        old, (listener, hold) = hold, _listen(path)
+                        old.close()
     finally:
-        with contextlib.suppress(OSError):
-            path.unlink()
-        listener.socket.close()
+        _delete(path)
+        hold.close()
 
 
-def _listen(path: Path) -> trio.SocketListener:
-    """Listen at `path`. The name appears only then, so a socket that refuses is always stale."""
+def _listen(path: Path) -> tuple[trio.SocketListener, contextlib.ExitStack]:
+    """Listen at `path` until the stack is closed. The name appears only once it listens."""
     scratch = path.with_suffix(".new")
-    with contextlib.ExitStack() as on_failure:
-        plain = on_failure.enter_context(new_socket())
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "linux":
+            _lock_of(path).unlink(missing_ok=True)  # we may hold it still, for a deleted socket
+            lock = forks.open_descriptor(_lock_of(path), os.O_CREAT | os.O_RDWR)
+            stack.callback(forks.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        plain = stack.enter_context(new_socket())
         scratch.unlink(missing_ok=True)
         plain.bind(os.fspath(scratch))
         scratch.chmod(0o600)
         plain.listen(128)
         scratch.replace(path)
-        on_failure.pop_all()
-    return trio.SocketListener(trio.socket.from_stdlib_socket(plain))
+        return trio.SocketListener(trio.socket.from_stdlib_socket(plain)), stack.pop_all()
+
+
+def _lock_of(path: Path) -> Path:
+    return path.with_suffix(".held")
+
+
+def _is_held(path: Path) -> bool:
+    """Whether a socket that refuses has a living owner.
+
+    Linux refuses only at a stale socket. macOS also does when the backlog is full, as that of a
+    suspended process comes to be. So there the owner holds a lock beside its socket.
+    """
+    with contextlib.suppress(FileNotFoundError), _lock_of(path).open("rb") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _delete(path: Path) -> None:
+    for file in (path, _lock_of(path)):
+        with contextlib.suppress(OSError):
+            file.unlink()
 
 
 async def sweep(paths: Iterable[Path]) -> list[Path]:
@@ -96,8 +131,7 @@ async def sweep(paths: Iterable[Path]) -> list[Path]:
         try:
             await (await connect(path)).aclose()
         except (ConnectionRefusedError, FileNotFoundError):
-            with contextlib.suppress(OSError):
-                path.unlink()
+            _delete(path)
             continue
         except OSError:
             pass  # its backlog is full
@@ -108,6 +142,8 @@ async def sweep(paths: Iterable[Path]) -> list[Path]:
 async def _accept(listener: trio.SocketListener) -> trio.SocketStream:
     while True:
         try:
-            return await listener.accept()
+            stream = await listener.accept()
+            forks.withhold(stream.socket)
+            return stream
         except OSError:  # out of descriptors, for now
             await trio.sleep(0.1)

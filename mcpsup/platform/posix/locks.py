@@ -8,6 +8,7 @@ from pathlib import Path
 
 import trio
 
+from mcpsup.platform import forks
 from mcpsup.platform.private_files import make_folder
 
 assert sys.platform != "win32"
@@ -19,7 +20,7 @@ async def locked(path: Path) -> AsyncIterator[int]:
     import fcntl
 
     make_folder(path.parent)
-    fd = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)
+    fd = forks.open_descriptor(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR)
     try:
         while True:
             try:
@@ -29,4 +30,4 @@ async def locked(path: Path) -> AsyncIterator[int]:
                 await trio.sleep(0.02)
         yield fd
     finally:
-        os.close(fd)
+        forks.close(fd)

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from typing import Final
 
 from mcpsup.errors import Error
+from mcpsup.platform import open_files
 
 assert sys.platform != "win32"
 
-_OPEN_FILES: Final = 8192
+_DETACHED: Final = "MCPSUP_DETACHED"
 
 
 def check_supported() -> None:
@@ -22,21 +23,15 @@ def check_supported() -> None:
 
 
 def prepare() -> None:
-    """Set the process up for a command. The library leaves its host's process as it is."""
+    """Set the process up for a command. The library does not do this to its host."""
     check_supported()
-    import resource
 
     # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each large
     # message gets fresh pages from the kernel, which costs more than handling it.
     bytes(4 * 2**20)
     # A host that ignores SIGCHLD passes that on, and exit statuses would be lost.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    # Each server takes five descriptors, and macOS allows 256 unless asked.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        with contextlib.suppress(ValueError, OSError):
-            wanted = _OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    open_files.raise_limit()
 
 
 def descriptor_limit() -> float:
@@ -53,8 +48,17 @@ def open_descriptors() -> int:
 
 
 def detach() -> None:
-    """Go on in a process that is nobody's child. Call it before any thread has started."""
-    if os.fork():
+    """Go on in a process that is nobody's child.
+
+    Call it first of all: no thread may have started, and what came before may be run again.
+    """
+    if sys.platform == "darwin":
+        # Its libraries may crash in a fork that has not exec'd, as when asked for the proxies.
+        if os.environ.pop(_DETACHED, None) is None:
+            command = [sys.executable, *sys.orig_argv[1:]]
+            os.posix_spawn(sys.executable, command, {**os.environ, _DETACHED: "1"})
+            os._exit(0)
+    elif os.fork():
         os._exit(0)
 
 

@@ -7,6 +7,8 @@ import stat
 import sys
 from pathlib import Path
 
+from mcpsup.platform import forks
+
 assert sys.platform != "win32"
 
 
@@ -26,7 +28,9 @@ def open_output(path: Path) -> io.FileIO:
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
     is_given = is_stdout(path)
     try:
-        file = io.FileIO(os.dup(1) if is_given else os.open(path, flags, 0o600), "w")
+        with forks.postponed():
+            file = io.FileIO(os.dup(1) if is_given else os.open(path, flags, 0o600), "w")
+            forks.withhold(file)
     except OSError as error:
         if error.errno == errno.ENXIO and path.is_fifo():
             raise OSError(error.errno, "it is a pipe that nothing reads") from None

@@ -13,10 +13,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 import trio
 
+from mcpsup.platform import forks
+
 assert sys.platform != "win32"
+
+_POLL: Final = 0.05
+_LONGEST_EXIT: Final = 2  # seconds for which an exiting process may be missing from the table
 
 
 class Process:
@@ -37,6 +43,8 @@ class Process:
     ) -> "Process":
         """Start it, in a thread because a slow disk can hold up an exec. Cannot be cancelled."""
 
+        # Popen reads a pipe until the exec has closed it. A fork's copy would keep that open.
+        @forks.postponed()
         def start() -> "subprocess.Popen[bytes]":
             return subprocess.Popen(
                 command,
@@ -119,8 +127,27 @@ else:
 
     async def _wait_exit(pid: int) -> None:
         exit = select.kevent(pid, select.KQ_FILTER_PROC, select.KQ_EV_ADD, select.KQ_NOTE_EXIT)
-        with contextlib.closing(select.kqueue()) as queue, contextlib.suppress(ProcessLookupError):
+        # It may be exiting already, or there may be no descriptor for the queue. Polling does both.
+        with contextlib.suppress(OSError), contextlib.closing(select.kqueue()) as queue:
             queue.control([exit], 0)
             await trio.lowlevel.wait_readable(queue.fileno())
-        # The event comes a moment before the status can be collected.
-        await trio.sleep(0.005)
+        await _until_zombie(pid)
+
+
+async def _until_zombie(pid: int) -> None:
+    """Wait until a child can be reaped. On macOS that is later than both its event and ESRCH."""
+    import psutil
+
+    pause, missing_for = 0.001, 0.0
+    while missing_for < _LONGEST_EXIT:
+        try:
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return
+        except psutil.NoSuchProcess:  # not yet a zombie, or else the host has reaped it
+            if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
+                return
+            missing_for += pause
+        except (psutil.Error, OSError):
+            pass
+        await trio.sleep(pause)
+        pause = min(2 * pause, _POLL)

@@ -4,11 +4,13 @@ import contextlib
 import math
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Final
 
 import psutil
 import trio
+
+from mcpsup.platform.posix import reaper
 
 assert sys.platform != "win32"
 
@@ -16,35 +18,53 @@ _SCAN_LASTS: Final = 0.5  # seconds
 
 
 class MemorySampler:
-    """Measures single groups again and again. They share each scan of the system's processes."""
+    """Measures single servers again and again. They share each scan of the system's processes."""
 
     def __init__(self) -> None:
+        self._groups: set[int] = set()
+        self._trees: dict[str, int] = {}  # the group of each, by its marker
         self._members: dict[int, list[int]] = {}
         self._scanned = -math.inf
-        self._thread = trio.CapacityLimiter(1)
+        self._turn = trio.Lock()
+
+    def add(self, group: int, marker: str, *, is_tree: bool) -> None:
+        """Include a server in the scans. Of a tree, the descendants outside the group count too."""
+        self._groups.add(group)
+        if is_tree:
+            self._trees[marker] = group
+
+    def remove(self, group: int, marker: str) -> None:
+        self._groups.discard(group)
+        self._trees.pop(marker, None)
+        self._members.pop(group, None)
 
     async def measure(self, group: int) -> int:
         """Its resident bytes. A process that has only just started may be left out."""
-        now = trio.current_time()
-        return await trio.to_thread.run_sync(self._measure, group, now, limiter=self._thread)
-
-    def _measure(self, group: int, now: float) -> int:
-        if group not in self._members or now > self._scanned + _SCAN_LASTS:
-            self._members, self._scanned = _members_by_group(), now
-        return _resident(self._members.get(group, ()))
+        asked, alone = trio.current_time(), trio.CapacityLimiter(1)
+        async with self._turn:
+            if group not in self._groups:
+                return 0
+            if group not in self._members or asked > self._scanned + _SCAN_LASTS:
+                self._members = await trio.to_thread.run_sync(
+                    _members, set(self._groups), dict(self._trees), limiter=alone
+                )
+                self._scanned = trio.current_time()
+            members = self._members[group]
+            return await trio.to_thread.run_sync(_resident, members, limiter=alone)
 
 
 def memory(groups: Iterable[int]) -> dict[int, int]:
     """The resident bytes of all the processes in each group. It takes a while, so use a thread."""
-    members = _members_by_group()
-    return {group: _resident(members.get(group, ())) for group in groups}
+    return {group: _resident(pids) for group, pids in _members(groups, {}).items()}
 
 
-def _members_by_group() -> dict[int, list[int]]:
-    members: dict[int, list[int]] = {}
+def _members(groups: Iterable[int], trees: Mapping[str, int]) -> dict[int, list[int]]:
+    members: dict[int, list[int]] = {group: [] for group in groups}
     for pid in psutil.pids():
-        with contextlib.suppress(OSError):
-            members.setdefault(os.getpgid(pid), []).append(pid)
+        with contextlib.suppress(OSError, KeyError):
+            members[os.getpgid(pid)].append(pid)
+    for marker, detached in reaper.find_detached(trees, is_unreaped=True).items():
+        members[trees[marker]] += [process.pid for process in detached]
     return members
 
 

@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 import psutil
@@ -49,7 +50,8 @@ class ProcessScanner:
                 if search is self._next:
                     self._next = _Search()
                 search.found = await trio.to_thread.run_sync(
-                    reaper.find_detached, search.groups, limiter=trio.CapacityLimiter(1)
+                    partial(reaper.find_detached, search.groups, is_unreaped=True),
+                    limiter=trio.CapacityLimiter(1),
                 )
         return search.found.get(marker, {})
 
@@ -76,6 +78,9 @@ class ProcessTree:
         self._detached: set[psutil.Process] = set()
         self._ended = False
         guardian.watch(leader.pid)
+        if ends_tree:
+            guardian.watch(f"{reaper.SESSION}{leader.pid}")
+        scanner.memory.add(leader.pid, marker, is_tree=ends_tree)
 
     async def find_detached(self) -> None:
         """Find descendants outside the group. Call it early: an unmarked orphan cannot be found."""
@@ -88,7 +93,7 @@ class ProcessTree:
             self._warn(f"ending process {process.pid} ({name}), which left the group")
 
     async def memory(self) -> int:
-        """The resident bytes of the group."""
+        """The resident bytes of the group, or of the whole tree if that is ended with it."""
         return await self._scanner.memory.measure(self.leader.pid)
 
     def terminate(self) -> None:
@@ -110,4 +115,7 @@ class ProcessTree:
             self._ended = True
             # Before the reap, which frees the id for reuse.
             self._guardian.forget(self.leader.pid)
+            if self.ends_tree:
+                self._guardian.forget(f"{reaper.SESSION}{self.leader.pid}")
+            self._scanner.memory.remove(self.leader.pid, self.marker)
         return self.leader.reap()

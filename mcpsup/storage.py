@@ -79,7 +79,7 @@ def _home() -> Path | None:
 def read(path: Path, version: int) -> dict[str, Any]:
     """The file's fields; none if it is missing or corrupt."""
     try:
-        fields = json.loads(path.read_bytes())
+        fields = json.loads(private_files.read(path))
     except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
         return {}
     if not isinstance(fields, dict) or not isinstance(fields.get("version"), int):

@@ -25,6 +25,7 @@ SLOW = tuple(
 )
 # Generated, large or on-disk inputs take long, and a plain `pytest` ignores the other folders.
 NOT_FAST_FOLDERS = {"fuzz", "simulation", "cli", "config", "testing", "interop", "hosts", "limits"}
+NOT_FAST_FOLDERS |= {"contain", "windows"}
 NOT_FAST_FILES = {"test_scale", "test_structure", "test_watch", "test_websocket_limits"}
 # Fixtures and names that mean real processes, real sockets, which wait in real time, or seeds.
 NOT_FAST_NAMES = {"bench", "subprocess", "executable", "remote", "listening", "simulate"}

@@ -104,7 +104,7 @@ def _export(broadcast: Broadcast) -> "Export | None":
 
 
 async def _control(key: str, commands: Commands) -> None:
-    def on_client(stream: trio.SocketStream) -> None:
+    def on_client(stream: local_sockets.Stream) -> None:
         nursery.start_soon(commands.serve, sockets.Channel(stream))
 
     async with open_plain_nursery() as nursery:

@@ -32,7 +32,7 @@ def digest(data: bytes, length: int = 12) -> str:
 
 
 def folders() -> list[Path]:
-    """Where sockets may be: in the state folder, or in /tmp if that is too deep or not writable."""
+    """Where sockets may be: in the state folder, or a temporary one if that cannot be used."""
     usual = storage.state_folder() / "run"
     spare = local_sockets.short_folder(digest(os.fsencode(usual)))
     return [usual, spare] if len(os.fsencode(usual)) <= _LONGEST_FOLDER else [spare]
@@ -50,7 +50,7 @@ def make_folder() -> Path:
 class Channel:
     """Sends and receives JSON objects over a local socket, one on each line."""
 
-    def __init__(self, stream: trio.SocketStream) -> None:
+    def __init__(self, stream: local_sockets.Stream) -> None:
         self.stream = stream
         self._splitter = LineSplitter(_MAX_LINE)
         self._lines: deque[object] = deque()
@@ -74,4 +74,4 @@ class Channel:
         return None
 
     def close(self) -> None:
-        self.stream.socket.close()
+        local_sockets.close(self.stream)

@@ -57,7 +57,7 @@ async def trace(gateway: Gateway, request: Json, channel: Channel) -> None:
 class _Sender:
     """Writes a buffer's lines. It is shielded, since a cancellation would tear one."""
 
-    def __init__(self, buffer: TraceBuffer, stream: trio.SocketStream) -> None:
+    def __init__(self, buffer: TraceBuffer, stream: trio.abc.SendStream) -> None:
         self.ended = trio.Event()
         self._buffer = buffer
         self._stream = stream

@@ -23,7 +23,7 @@ _DROPPED: Final = re.compile(rb',"dropped":(\d+)')
 
 
 class TraceClient:
-    def __init__(self, stream: trio.SocketStream) -> None:
+    def __init__(self, stream: local_sockets.Stream) -> None:
         self.lost = 0  # lines, as the instance has counted them
         self.is_finished = False  # the instance has sent all that it had
         self._stream = stream
@@ -71,7 +71,7 @@ class TraceClient:
             await self._stream.send_eof()
 
     def close(self) -> None:
-        self._stream.socket.close()
+        local_sockets.close(self._stream)
 
     def _read(self, line: bytes) -> Traced | None:
         if line.startswith(_ITEM):

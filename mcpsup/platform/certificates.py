@@ -18,6 +18,8 @@ BUNDLES: Final = (
 
 def system_bundle() -> str:
     """The file that has the system's CAs; empty if there is none."""
+    if sys.platform == "win32":  # where any account can make such a file
+        return ""
     return next((path for path in BUNDLES if os.access(Path(path), os.R_OK)), "")
 
 

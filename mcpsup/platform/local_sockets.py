@@ -1,24 +1,43 @@
-"""Unix sockets, by which the processes of one account reach each other."""
+"""Unix sockets or named pipes, by which the processes of one account reach each other."""
 
-from mcpsup.platform.posix.local_sockets import (
-    MAX_PATH,
-    connect,
-    keep_open_until_exit,
-    new_socket,
-    receive_descriptors,
-    send_descriptors,
-    serve,
-    short_folder,
-    sweep,
-)
+import sys
+
+if sys.platform == "win32":
+    from mcpsup.platform.windows.local_sockets import (
+        MAX_PATH,
+        Stream,
+        close,
+        connect,
+        keep_open_until_exit,
+        serve,
+        short_folder,
+        sweep,
+    )
+else:
+    from trio import SocketStream as Stream
+
+    from mcpsup.platform.posix.local_sockets import (
+        MAX_PATH,
+        connect,
+        keep_open_until_exit,
+        serve,
+        short_folder,
+        sweep,
+    )
+    from mcpsup.platform.posix.local_sockets import new_socket as new_socket
+    from mcpsup.platform.posix.local_sockets import receive_descriptors as receive_descriptors
+    from mcpsup.platform.posix.local_sockets import send_descriptors as send_descriptors
+
+    def close(stream: Stream) -> None:
+        stream.socket.close()
+
 
 __all__ = [
     "MAX_PATH",
+    "Stream",
+    "close",
     "connect",
     "keep_open_until_exit",
-    "new_socket",
-    "receive_descriptors",
-    "send_descriptors",
     "serve",
     "short_folder",
     "sweep",

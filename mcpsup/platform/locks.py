@@ -1,5 +1,10 @@
 """Locks on files, between tasks and processes."""
 
-from mcpsup.platform.posix.locks import locked
+import sys
+
+if sys.platform == "win32":
+    from mcpsup.platform.windows.locks import locked
+else:
+    from mcpsup.platform.posix.locks import locked
 
 __all__ = ["locked"]

@@ -1,16 +1,22 @@
 """Making files and folders that only our own account can read."""
 
-import contextlib
 import io
 import os
+import sys
 from pathlib import Path
+
+if sys.platform == "win32":
+    from mcpsup.platform.windows import files
+else:
+    from mcpsup.platform.posix import files
 
 
 def make_folder(folder: Path) -> None:
     """Make it and its missing parents. Those that exist stay as they are."""
     if not folder.is_dir():
-        make_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.parent != folder:  # or else it is a drive that is missing
+            make_folder(folder.parent)
+        files.make_private_folder(folder)
 
 
 def replace(path: Path, data: bytes, *, keep_mode: bool = False, is_public: bool = False) -> None:
@@ -19,28 +25,26 @@ def replace(path: Path, data: bytes, *, keep_mode: bool = False, is_public: bool
     With `keep_mode`, a file that exists keeps its permissions and, if we may set it, its owner.
     With `is_public`, a new one gets the permissions of any ordinary file.
     """
-    old = path.stat() if keep_mode and path.exists() else None
+    old = path if keep_mode and path.exists() else None
     make_folder(path.parent)
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    mode = 0o666 if is_public and old is None else 0o600
-    fd = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
-        with os.fdopen(fd, "wb") as file:
+        with os.fdopen(files.create(scratch, like=old, is_public=is_public), "wb") as file:
             file.write(data)
             file.flush()
-            if old is not None:
-                with contextlib.suppress(OSError):
-                    os.fchown(fd, -1, old.st_gid)
-                    os.fchown(fd, old.st_uid, -1)
-            if old is not None or not is_public:
-                os.fchmod(fd, old.st_mode & 0o777 if old else 0o600)
-            os.fsync(fd)
-        scratch.replace(path)
+            os.fsync(file.fileno())
+        files.when_free(lambda: scratch.replace(path))
     finally:
-        scratch.unlink(missing_ok=True)
+        if os.path.lexists(scratch):
+            scratch.unlink()
+
+
+def read(path: Path) -> bytes:
+    """Read a file that another process may be replacing."""
+    return files.when_free(path.read_bytes)
 
 
 def open_to_append(path: Path) -> io.FileIO:
     """Open a file for unbuffered appending and reading, and make it if it is missing."""
     make_folder(path.parent)
-    return io.FileIO(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600))
+    return io.FileIO(path, "a+", opener=lambda name, flags: files.open_to_append(path))

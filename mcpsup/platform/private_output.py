@@ -1,5 +1,10 @@
 """Opening a file, pipe or device that a user has named, for output that others must not read."""
 
-from mcpsup.platform.posix.private_output import is_private, is_stdout, open_output
+import sys
+
+if sys.platform == "win32":
+    from mcpsup.platform.windows.private_output import is_private, is_stdout, open_output
+else:
+    from mcpsup.platform.posix.private_output import is_private, is_stdout, open_output
 
 __all__ = ["is_private", "is_stdout", "open_output"]

@@ -84,7 +84,7 @@ async def test_a_system_that_cannot_tell_accounts_apart_does_not_start(monkeypat
         if lack == "platform":
             patch.setattr(sys, "platform", "darwin")
         else:
-            patch.setattr(peers, "unmapped_uid", os.geteuid)
+            patch.setattr("mcpsup.platform.posix.peers.unmapped_uid", os.geteuid)
         where = listener.ListenOptions(host="127.0.0.1", port=0)
         await listener.serve_http(None, trio.CancelScope(), None, where)
     assert "MCPSUP_TOKEN" in str(raised.value) and "--allow-any-user" in str(raised.value)
@@ -120,7 +120,9 @@ async def test_a_client_that_has_closed_its_socket_is_nobody(reset):
     ("mapping", "unmapped"), [("0 0 4294967295", None), ("0 1000 1\n1 100000 65536", 777)]
 )
 def test_the_overflow_id_is_a_user_only_where_all_are_mapped(monkeypatch, mapping, unmapped):
+    from mcpsup.platform.posix.peers import unmapped_uid
+
     files = {"uid_map": mapping, "overflowuid": "777\n"}
     with monkeypatch.context() as patch:
         patch.setattr(Path, "read_text", lambda path: files[path.name])
-        assert peers.unmapped_uid() == unmapped
+        assert unmapped_uid() == unmapped

@@ -20,6 +20,11 @@ MCPSUP = [sys.executable, "-m", "mcpsup"]
 SERVER = str(Path(__file__).with_name("server.py"))
 PATIENCE = 20
 META = "io.modelcontextprotocol/"
+IS_WINDOWS = sys.platform == "win32"
+# For `send`, which imitates them on Windows.
+SIGKILL, SIGCONT, SIGSTOP = (
+    (9, 18, 19) if IS_WINDOWS else (signal.SIGKILL, signal.SIGCONT, signal.SIGSTOP)
+)
 
 
 def alive(pid):
@@ -31,7 +36,11 @@ def alive(pid):
 
 def send(pid, number):
     assert int(pid) > 1
-    os.kill(int(pid), number)
+    if IS_WINDOWS and number in (SIGSTOP, SIGCONT):
+        process = psutil.Process(int(pid))
+        (process.suspend if number == SIGSTOP else process.resume)()
+    else:
+        os.kill(int(pid), number)
 
 
 def wait_for(condition):
@@ -50,12 +59,12 @@ async def until(condition):
 
 
 async def freeze(pid):
-    send(pid, signal.SIGSTOP)
-    await until(lambda: psutil.Process(int(pid)).status() == psutil.STATUS_STOPPED)
+    send(pid, SIGSTOP)
+    await until(lambda: IS_WINDOWS or psutil.Process(int(pid)).status() == psutil.STATUS_STOPPED)
 
 
 async def kill(pid):
-    send(pid, signal.SIGKILL)
+    send(pid, SIGKILL)
     await until(lambda: not alive(pid))
 
 
@@ -105,7 +114,7 @@ class Bench:
             env=self.env,
             input=input,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             timeout=2 * PATIENCE,
         )
 
@@ -140,14 +149,15 @@ class Bench:
 
 
 def _finish(process):
-    process.send_signal(signal.SIGCONT)
+    if not IS_WINDOWS:
+        process.send_signal(signal.SIGCONT)
     process.terminate()
     try:
         process.wait(PATIENCE)
     finally:
         process.kill()
         for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
-            with contextlib.suppress(BrokenPipeError):
+            with contextlib.suppress(OSError):  # a broken pipe
                 stream.close()
 
 

@@ -12,6 +12,7 @@ import attrs
 
 from mcpsup import storage
 from mcpsup.addresses import shown
+from mcpsup.auth import login_placeholders
 from mcpsup.config.model import ServerConfig
 from mcpsup.platform.locks import locked
 
@@ -59,6 +60,9 @@ class LoginStore:
     """The file of one login. It names its server and URL, so it can be found without a config."""
 
     def __init__(self, config: ServerConfig, path: Path | None = None) -> None:
+        self._secrets = config.secret_values
+        self._secret_url = config.url if config.url != config.unfilled.url else None
+        config = config.unfilled
         # With the name, so that two entries for one URL can be two accounts.
         identity = "\0".join(
             [config.name, config.url, config.auth.client_id if config.auth else ""]
@@ -88,7 +92,10 @@ class LoginStore:
         return status.st_ino, status.st_mtime_ns
 
     def read(self) -> Login:
-        fields = storage.read(self.path, VERSION)
+        fields = login_placeholders.restored(storage.read(self.path, VERSION), self._secrets)
+        seal = str(fields.get("origin_seal"))
+        if self._secret_url and seal != login_placeholders.seal(self._secret_url, like=seal):
+            return Login()
         sound = {
             field.name: fields[field.name]
             for field in attrs.fields(Login)
@@ -117,7 +124,10 @@ class LoginStore:
 
     def _write(self, login: Login) -> None:
         label = {"server": self.server, "url": self.url}
-        storage.write(self.path, VERSION, label | attrs.asdict(login))
+        if self._secret_url:
+            label["origin_seal"] = login_placeholders.seal(self._secret_url)
+        fields = login_placeholders.hidden(attrs.asdict(login), self._secrets)
+        storage.write(self.path, VERSION, label | fields)
 
 
 def _folder() -> Path:

@@ -14,8 +14,9 @@ from mcpsup.chaos.network import FaultyProxy
 from mcpsup.chaos.received_calls import MessageRecord, RequestRecord
 from mcpsup.chaos.throttle import Throttle
 from mcpsup.config.model import ServerConfig
+from mcpsup.config.placeholders import Values
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
+from mcpsup.transports.base import Failure, FetchesSecrets, Launcher, Receiver, Transport
 from mcpsup.transports.launcher import open_launcher
 
 if TYPE_CHECKING:
@@ -73,6 +74,12 @@ class FaultyLauncher:
 
     def login_stamp(self, config: ServerConfig) -> object:
         return self._launch.login_stamp(config)
+
+    async def fetch_secrets(self, config: ServerConfig) -> Values:
+        return await cast("FetchesSecrets", self._launch).fetch_secrets(config)
+
+    def forget_secrets(self, config: ServerConfig) -> None:
+        cast("FetchesSecrets", self._launch).forget_secrets(config)
 
     def redact(self, server: str, text: str) -> str:
         """A server's words without its configured secrets, since reports get passed around."""

@@ -20,6 +20,7 @@ _SECTIONS: Final = {
         "lock": "lock",
         "trust": "trust",
         "login": "login logout",
+        "secret": "secret",
     },
     "Serve them to a host": {"serve": "serve wrap", "connect": "connect daemon"},
     "Use their tools": {"tools": "tools call"},

@@ -60,7 +60,10 @@ def _rediscover(config: Config, folder: Path) -> Config:
             raise
         mine = {name: one for name, one in config.servers.items() if one.file != project.path}
         project = attrs.evolve(project, trusted=False)
-        rest = attrs.evolve(config, servers=mine, project_file=project, warnings=(str(error),))
+        secrets = {name: one for name, one in config.secrets.items() if one.file != project.path}
+        rest = attrs.evolve(
+            config, servers=mine, secrets=secrets, project_file=project, warnings=(str(error),)
+        )
         return _with_untrusted(rest, project, list(config.servers))
 
 

@@ -11,7 +11,7 @@ from typing import Any, Final, NamedTuple
 import attrs
 
 from mcpsup.addresses import is_loopback, origin
-from mcpsup.config import conflicts, keys, tool_overrides, values
+from mcpsup.config import conflicts, keys, placeholders, secret_places, tool_overrides, values
 from mcpsup.config.dialects.hosts import dig
 from mcpsup.config.files import Document, KeyPath, read_env_file, read_whole_text, user_path
 from mcpsup.config.keys import BadValue, Member
@@ -22,6 +22,7 @@ from mcpsup.config.model import (
     Overrides,
     Problem,
     RestartConfig,
+    Secret,
     ServerConfig,
 )
 from mcpsup.config.near_misses import FIELDS, is_list_of_servers
@@ -54,6 +55,7 @@ class EntryReader:
         self.warnings: dict[str, None] = {}  # a set with an order
         self.referenced: set[str] = set()  # variables
         self.env_files: dict[Path, None] = {}
+        self.secrets: Mapping[str, Secret] = {}  # that its entries can use
 
     def warn(self, path: KeyPath, message: str) -> None:
         self.warnings[f"{self.document.where(path)}: {message}"] = None
@@ -132,7 +134,8 @@ class EntryReader:
                     settings[field] = value
         if "problem" in settings and settings["problem"].confines:
             settings["allow_tools"] = ()  # so that what an earlier process listed is not shown
-        return ServerConfig(name=name, file=self._file, **settings)
+        outline = ServerConfig(name=name, file=self._file, **settings)
+        return placeholders.with_secrets(outline, self.secrets.values())
 
     def read(self, members: Iterable[Member], variables: Variables) -> Settings:
         """The members' values, by field."""
@@ -171,6 +174,8 @@ class EntryReader:
                 return ()
         confines = member.key.field in FIELDS
         try:
+            if member.key.field in secret_places.FIELDS:
+                return secret_places.read(member, variables.expand_with(self.secrets, member.value))
             return member.key.read(variables.expand(member.value))
         except (Unset, ConfigError) as error:
             raise BadValue(member.path, str(error), invalid=False, confines=confines) from None
@@ -225,7 +230,7 @@ class EntryReader:
         if "max_timeout" not in settings and config.longest_timeout > usual:
             config = attrs.evolve(config, max_timeout=config.longest_timeout)
         conflicts.check(path, config)
-        return config
+        return placeholders.with_secrets(config, self.secrets.values())
 
     def _settle_pair(self, path: KeyPath, settings: Settings, layers: list[_Layer]) -> None:
         """Keep a command beside a URL only if it is meant to serve that URL.
@@ -256,7 +261,9 @@ class EntryReader:
         file = Path(written)
         self.env_files[file] = None
         try:
-            return values.environment(read_env_file(file, self.warnings.setdefault))
+            found = values.environment(read_env_file(file, self.warnings.setdefault))
+            placeholders.refuse_imitations(found, self.secrets.values())
+            return found
         except (ConfigError, ValueError) as error:
             raise BadValue(path, str(error), invalid=False) from None
 

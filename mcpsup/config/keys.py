@@ -52,6 +52,7 @@ def _unread(value: Any) -> Any:
 TOP: Final = (
     _key("mcp_servers", _unread),
     _key("defaults", _unread),
+    _key("secrets", _unread),
     _key("name_template", values.name_template),
     _key("max_name_length", whole(16)),
     _key("name_collisions", choice("hash", "error")),

@@ -10,14 +10,14 @@ from typing import Any
 import attrs
 from msgspec.structs import replace
 
-from mcpsup.config import keys, near_misses
+from mcpsup.config import keys, near_misses, placeholders
 from mcpsup.config.dialects.hosts import DIALECTS, HOSTS, recognise
 from mcpsup.config.dialects.switches import switch_files
 from mcpsup.config.dialects.translation import CLAUDE_DISABLED, Written, own_arguments, translate
 from mcpsup.config.entries import EntryReader
 from mcpsup.config.files import Document, read_document, user_path
 from mcpsup.config.keys import BadValue, Member
-from mcpsup.config.model import AuditConfig, CacheConfig, Config, Defaults, ServerConfig
+from mcpsup.config.model import AuditConfig, CacheConfig, Config, Defaults, Secret, ServerConfig
 from mcpsup.config.tool_overrides import with_arguments_of
 from mcpsup.config.values import fold
 from mcpsup.config.variables import as_data
@@ -90,6 +90,7 @@ def load_entry(
     """One more server under `config`'s defaults, and the warnings about it."""
     entry, warnings = (entry, []) if expand else as_data(entry, (name,))
     reader = EntryReader(Document(entry), config.path)
+    reader.secrets = config.secrets
     server = reader.server((name,), entry, config.defaults)
     return server, (*warnings, *(text for text in reader.warnings if text.startswith(name)))
 
@@ -204,6 +205,7 @@ def _read(
         if not any(path[:length] in document.repeated for length in range(1, len(path))):
             reader.warn(path, "this key is written more than once, and only the last counts.")
     defaults = _take(members, "defaults")
+    reader.secrets = {**below.secrets, **_secrets(_take(members, "secrets"), reader)}
     settings = reader.read(members, reader.variables({}, reader.folder))
     _settle_objects(settings, document)
 
@@ -220,6 +222,7 @@ def _read(
         below,
         servers=servers,
         defaults=shared,
+        secrets=reader.secrets,
         path=file,
         files=(*below.files, *filter(None, [file]), *reader.env_files),
         variables=below.variables | reader.referenced,
@@ -228,18 +231,39 @@ def _read(
     )
 
 
+def _secrets(table: Member | None, reader: EntryReader) -> dict[str, Secret]:
+    if table is None:
+        return {}
+    from mcpsup.config import secret_sources
+
+    document = reader.document
+    file = document.path and document.path.absolute()
+    return {
+        name: secret_sources.read(
+            name,
+            one,
+            reader.variables({}, reader.folder),
+            file,
+            document.where((*table.path, name)),
+        )
+        for name, one in zip(map(str, table.value), table.value.values(), strict=True)
+        if one is not None
+    }
+
+
 def _replacing(users: ServerConfig, projects: ServerConfig) -> ServerConfig:
     """A project's entry replaces the user's, but not what that denies or fixes."""
     if users.problem and users.problem.confines:
         return users
     by_own_name = (one.removeprefix(f"{users.prefix}__") for one in users.deny_tools)
     inherited = users.deny_tools if users.prefix == projects.prefix else tuple(by_own_name)
-    return attrs.evolve(
+    merged = attrs.evolve(
         projects,
         deny_tools=tuple(dict.fromkeys(inherited + projects.deny_tools)),
         tool_overrides=with_arguments_of(users.tool_overrides, projects.tool_overrides),
         variables={**users.variables, **projects.variables},  # so that their values stay masked
     )
+    return placeholders.with_secrets(merged, (*users.secrets, *projects.secrets))
 
 
 def _settle_objects(settings: dict[str, Any], document: Document) -> None:
@@ -255,7 +279,7 @@ def _settle_objects(settings: dict[str, Any], document: Document) -> None:
 
 
 def _take(members: list[Member], field: str) -> Member | None:
-    """Remove from `members` the one that holds an object of entries or of defaults."""
+    """Remove from `members` the one that holds an object of entries, defaults or secrets."""
     found = [member for member in members if member.key.field == field]
     for member in found:
         if member is not found[0]:

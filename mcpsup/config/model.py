@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, NamedTuple
 
 import attrs
 from msgspec import Struct
@@ -34,6 +34,28 @@ class ToolOverride(Struct, frozen=True):
 
 
 Overrides = Mapping[str, ToolOverride]  # by the server's own name for the tool
+
+
+class KeyringEntry(NamedTuple):
+    service: str
+    username: str
+
+
+class Secret(Struct, frozen=True):
+    """One of `secrets`: where its value is to be fetched from. It never holds the value."""
+
+    name: str
+    id: str = ""  # the name with a digest of the source, since two files may share a name
+    keyring: KeyringEntry | None = None
+    command: tuple[str, ...] = ()
+    folder: str = ""  # of the command
+    variables: Mapping[str, str] = {}  # that were expanded in it
+    file: Path | None = None
+    problem: str | None = None
+    is_invalid: bool = False  # as for a `Problem`
+
+    def __repr__(self) -> str:
+        return f"Secret({self.name!r})"  # a command's arguments may be passwords
 
 
 @attrs.frozen(kw_only=True)
@@ -127,6 +149,10 @@ class ServerConfig:
     kill_mode: Literal["group", "tree"] = "group"
     # The variables that were expanded in this entry, so that their values can be kept out of logs.
     variables: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    # Those that it has placeholders for. `placeholders.py` explains the other two.
+    secrets: tuple[Secret, ...] = ()
+    secret_values: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    filled_from: "ServerConfig | None" = attrs.field(default=None, eq=False, repr=False)
 
     url: str = attrs.field(default="", repr=False)
     # Empty for a URL that is tried as Streamable HTTP and then as the old HTTP+SSE.
@@ -177,6 +203,11 @@ class ServerConfig:
         return override.arguments if (override := self.tool_overrides.get(own)) else {}
 
     @property
+    def unfilled(self) -> "ServerConfig":
+        """Without the values of its secrets, for whatever names a file or is written to one."""
+        return self.filled_from or self
+
+    @property
     def longest_timeout(self) -> float:
         """Of any of its tools."""
         return max([self.timeout, *(one.timeout or 0 for one in self.tool_overrides.values())])
@@ -209,6 +240,7 @@ class ServerConfig:
             self.auth and attrs.astuple(self.auth),
             *both,
             self.after_start,
+            tuple(one.id for one in self.secrets),
         )
 
 
@@ -245,6 +277,7 @@ class Config:
     audit_log: AuditConfig | None = None
     resource_cache: CacheConfig = CacheConfig()
     saved_catalog: bool = True
+    secrets: Mapping[str, Secret] = attrs.field(factory=dict)
 
     warnings: tuple[str, ...] = ()
     path: Path | None = None

@@ -1,12 +1,14 @@
-"""`${VAR}` and `${VAR:-default}` in a config's strings."""
+"""`${VAR}`, `${VAR:-default}` and `${secret:NAME}` in a config's strings."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
+from mcpsup.config import placeholders
 from mcpsup.config.files import MAX_DEPTH
-from mcpsup.text import printable
+from mcpsup.config.model import Secret
+from mcpsup.text import printable, quoted, suggestion
 
 # Anything else in braces, such as a shell's ${1} or ${file%.txt}, stays as it is.
 _REFERENCE: Final = re.compile(
@@ -14,9 +16,14 @@ _REFERENCE: Final = re.compile(
     \$\$\{
     | \$\{ (?:env:)? (?P<name>[A-Za-z_]\w*+) (?: :- (?P<default> (?:[^{}]|\{[^{}]*+\})*+ ) )? \}
     | \$\{ optional: (?P<optional>[A-Za-z_]\w*+) \}
+    | \$\{ secret: (?P<secret>[^{}]*+) \}
     | \$\{ (?P<foreign> (?:input|file|config|command) : [^{}]*+ ) \}
     """,
     re.VERBOSE | re.ASCII,
+)
+NO_SECRET_HERE: Final = (
+    'a secret can be used only in "env", "args", "url", "headers", "proxy", "auth", and the '
+    '"arguments" of "afterStart", "health.tool" and "toolOverrides".'
 )
 
 
@@ -34,6 +41,16 @@ class Variables:
         self._read_file = read_file
         self._values = values
         self.used: dict[str, str] = {}
+        self._secrets: Mapping[str, Secret] | None = None  # while they may be used
+        self._placed = 0  # placeholders, in the current string
+
+    def expand_with(self, secrets: Mapping[str, Secret], value: Any) -> Any:
+        """As `expand`, for a key that can hold secrets. Each becomes its placeholder."""
+        self._secrets = secrets
+        try:
+            return self.expand(value)
+        finally:
+            self._secrets = None
 
     def expand(self, value: Any, depth: int = 0) -> Any:
         """Expand a string, or the strings at any depth inside a list or an object.
@@ -50,13 +67,34 @@ class Variables:
         return self._expand_text(value)
 
     def _expand_text(self, value: Any) -> Any:
-        return _REFERENCE.sub(self._replace, value) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        self._placed = 0
+        text = _REFERENCE.sub(self._replace, value)
+        if self._secrets:
+            placeholders.refuse_imitations(text, self._secrets.values(), genuine=self._placed)
+        return text
+
+    def _secret(self, name: str) -> str:
+        if self._secrets is None:
+            raise ValueError(NO_SECRET_HERE)
+        if (secret := self._secrets.get(name)) is None:
+            advice = suggestion(name, self._secrets, limit=1)
+            advice = advice or ' Define it in "secrets", at the top level of the config.'
+            raise ValueError(f"there is no secret {quoted(name)}.{advice}")
+        if secret.problem is not None:
+            problem = f"the secret {quoted(name)} cannot be used: {secret.problem}"
+            raise ValueError(problem) if secret.is_invalid else Unset(problem)
+        self._placed += 1
+        return placeholders.of(secret)
 
     def _replace(self, found: re.Match[str]) -> str:
         name = found["name"] or found["optional"]
         default = "" if found["optional"] else found["default"]
         if found["foreign"]:
             return self._foreign(*found["foreign"].split(":", 1))
+        if found["secret"] is not None:
+            return self._secret(found["secret"])
         if name is None:
             return "${"
         self._referenced.add(name)

@@ -11,7 +11,7 @@ import attrs
 
 from mcpsup.config.dialects.hosts import recognise
 from mcpsup.config.files import read_document, user_path
-from mcpsup.config.model import Config, ServerConfig
+from mcpsup.config.model import Config, Secret, ServerConfig
 from mcpsup.errors import ConfigError
 from mcpsup.transports.local import environment
 
@@ -20,6 +20,10 @@ _VOLATILE: Final = ("TERM", "COLORTERM", "NO_COLOR", "_", "SHLVL", "PWD", "OLDPW
 _OURS: Final = (environment.MARKER_PREFIX, environment.INSIDE)
 # The variables by which mcpsup itself reaches a remote server.
 _NETWORK: Final = re.compile(r"(?i).*_proxy|SSL_CERT_.*")
+# The variables that choose a keyring.
+_KEYRING: Final = re.compile(
+    r"DBUS_SESSION_BUS_ADDRESS|HOME|XDG_\w+_(HOME|DIR)|(PYTHON_)?KEYRING_.*"
+)
 # Launchers and servers run these without naming them in their command line.
 _COMMON_PROGRAMS: Final = (
     *("node", "npm", "npx", "bun", "deno", "python", "python3", "uv", "uvx", "java", "dotnet"),
@@ -98,6 +102,8 @@ def _is_same(server: ServerConfig, one: Origin, other: Origin, differing: set[st
         return True
     if server.url and any(map(_NETWORK.fullmatch, differing)):
         return False
+    if not all(_is_same_secret(secret, one, other, differing) for secret in server.secrets):
+        return False
     if not server.command:
         return True
     if _folder(server, one) != _folder(server, other):
@@ -111,6 +117,15 @@ def _is_same(server: ServerConfig, one: Origin, other: Origin, differing: set[st
     return "PATH" not in differing or all(
         _find(name, server, one) == _find(name, server, other) for name in _programs(server, one)
     )
+
+
+def _is_same_secret(secret: Secret, one: Origin, other: Origin, differing: set[str]) -> bool:
+    """A command gets every variable, and any of them may choose the account."""
+    if not secret.command:
+        return not any(map(_KEYRING.fullmatch, differing))
+    program, args = secret.command[0], secret.command[1:]
+    run = ServerConfig(name="", command=program, args=args, cwd=secret.folder, inherit_env=True)
+    return _is_same(run, one, other, differing)
 
 
 def _folder(server: ServerConfig, origin: Origin) -> Path:

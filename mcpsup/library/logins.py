@@ -3,19 +3,22 @@
 import contextlib
 import webbrowser
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, cast
 
 import attrs
 import trio
 
 from mcpsup.addresses import is_url, shown
+from mcpsup.auth import fetched_secrets, login_placeholders
 from mcpsup.auth.store import Login, LoginStore
+from mcpsup.config import placeholders, secret_places
 from mcpsup.config.model import AuthConfig, ServerConfig
 from mcpsup.errors import ConfigError, LoginFailed, NotFound
 from mcpsup.library.callbacks import OnUrl, invoke
 from mcpsup.text import printable, quoted, suggestion
 
 if TYPE_CHECKING:
+    from mcpsup.transports.base import FetchesSecrets
     from mcpsup.transports.remote.endpoint import Endpoint
 
 _REVOCATION_WAIT: Final = 5
@@ -32,6 +35,7 @@ async def login(config: ServerConfig, on_url: OnUrl | None) -> None:
         ended_at = await invoke(on_url or open_browser, url)
         return ended_at if isinstance(ended_at, str) else None
 
+    config = await _filled(config) if config.url else config
     async with _reaching(config) as endpoint:
         if endpoint.tokens is None:
             raise LoginFailed('it has a fixed Authorization header. Remove that, or add "auth".')
@@ -83,16 +87,39 @@ async def _revoke(entry: ServerConfig, store: LoginStore, old: Login) -> None:
         return
     from mcpsup.auth.grants import revoke
 
+    is_same_url = shown(entry.url) == store.url
+    try:
+        entry = await _filled(entry)
+    except LoginFailed:
+        return
+    old = Login(**login_placeholders.restored(attrs.asdict(old), entry.secret_values))
+    url = placeholders.fill(store.url, entry.secret_values)
     # The entry's client secret goes only to the authorization server that it was meant for.
     is_same_client = entry.auth and entry.auth.client_id == old.client_id
-    auth = entry.auth if is_same_client and shown(entry.url) == store.url else None
-    route = attrs.evolve(entry, url=store.url, problem=None)  # with its proxy and its CA
+    auth = entry.auth if is_same_client and is_same_url else None
+    route = attrs.evolve(entry, url=url, problem=None)  # with its proxy and its CA
     with (
         trio.move_on_after(min(_REVOCATION_WAIT, entry.connect_timeout)),
         contextlib.suppress(LoginFailed, ConfigError),
     ):
         async with _reaching(route) as endpoint:
-            await revoke(endpoint.http, auth or AuthConfig(), old, store.url)
+            await revoke(endpoint.http, auth or AuthConfig(), old, url)
+
+
+async def _filled(config: ServerConfig) -> ServerConfig:
+    """With the values of its secrets, as for a start."""
+    if not config.secrets:
+        return config
+    from mcpsup.transports.base import LaunchFailed
+    from mcpsup.transports.launcher import open_launcher
+
+    async with open_launcher() as launcher:
+        try:
+            values = await cast("FetchesSecrets", launcher).fetch_secrets(config)
+            return secret_places.filled(config, values)
+        except (LaunchFailed, ValueError) as error:
+            why = error.failure if isinstance(error, LaunchFailed) else error
+            raise LoginFailed(f"{printable(config.name)}: {why}") from None
 
 
 @contextlib.asynccontextmanager
@@ -110,4 +137,4 @@ async def _reaching(config: ServerConfig) -> AsyncIterator["Endpoint"]:
         async with open_endpoint(config) as endpoint:
             yield endpoint
     except (LoginFailed, LaunchFailed, OSError) as error:
-        raise LoginFailed(f"{name}: {error}") from None
+        raise LoginFailed(f"{name}: {fetched_secrets.mask(str(error))}") from None

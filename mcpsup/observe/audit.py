@@ -9,6 +9,7 @@ from typing import Final
 import trio
 
 from mcpsup.appender import Appender
+from mcpsup.auth import fetched_secrets
 from mcpsup.config.model import AuditConfig
 from mcpsup.observe.events import CallEnded
 from mcpsup.protocol import codec, methods
@@ -69,7 +70,7 @@ class Audit:
             "client_id": client,
             "server": event.server,
             "method": event.method,
-            subject: shorten(event.target, 2048),
+            subject: _shown(event.target, 2048),
             "outcome": event.outcome,
             "duration": round(event.duration, 6),
             "attempts": event.attempts,
@@ -79,6 +80,8 @@ class Audit:
         if self._config.output_chars and not is_secret:
             fields["output"] = _output(outcome, self._config.output_chars)
         try:
+            if "arguments" in fields and fetched_secrets.every():
+                fields["arguments"] = _masked(fields["arguments"])
             self._file.append(_line(event.time, fields))
         except TypeError:  # a host's arguments that are not JSON, and so were never sent
             self._file.append(_line(event.time, fields | {"arguments": None}))
@@ -94,9 +97,20 @@ def _line(when: float, fields: Json) -> bytes:
 
 def _output(result: object, limit: int) -> str:
     if not isinstance(result, dict):
-        return shorten(str(result), limit)
+        return _shown(str(result), limit)
     blocks = codec.as_list(result.get("content") or result.get("contents"))
     texts = (codec.as_scalar(open_members(block).get("text")) for block in blocks)
     # Each text adds at least its line break, so no more than these can show.
     text = "\n".join(itertools.islice((one for one in texts if isinstance(one, str)), limit + 2))
-    return shorten(text or codec.as_text(result), limit)
+    return _shown(text or codec.as_text(result), limit)
+
+
+def _masked(arguments: object) -> object:
+    """Those without a secret stay as they came, to the last digit."""
+    plain = codec.plain(arguments)
+    return arguments if (masked := fetched_secrets.mask_within(plain)) == plain else masked
+
+
+def _shown(text: str, limit: int) -> str:
+    """Masked before it is cut, with room for the rest of a secret that the cut would halve."""
+    return shorten(fetched_secrets.mask(text[: limit + 1024]), limit)

@@ -185,6 +185,8 @@ class CallQueue:
             sent.connection.resume(exchange)
             return
         call.reply.note_attempt()
+        if self._config.secrets and self._setup and call.request.method == "tools/call":
+            exchange.params = self._setup.with_secrets(call.route.name, exchange.params)
         try:
             sent.connection.start(exchange)
         except TypeError as error:

@@ -19,12 +19,13 @@ from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, Kind
 from mcpsup.transports.local.environment import named
-from mcpsup.transports.redaction import is_secret_name
+from mcpsup.transports.redaction import is_secret_name, repeats_fetched
 
 _VERSION: Final = 1
 _LAST_WRITES: Final = 2
 
 Lists = dict[Kind, dict[str, Json]]
+_Batch = dict[Path, tuple[ServerConfig, Json | None]]  # None deletes the file
 
 
 def file_of(config: ServerConfig) -> Path:
@@ -70,7 +71,7 @@ class CatalogStore:
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._unwritten: dict[Path, Json | None] = {}  # None deletes the file
+        self._unwritten: _Batch = {}
         self._wanted = trio.lowlevel.ParkingLot()
         self._scope = trio.CancelScope()
         self._closed = False
@@ -78,11 +79,12 @@ class CatalogStore:
 
     def save(self, config: ServerConfig, server_info: ServerInfo, lists: Lists) -> None:
         content = {kind.field: items for kind, items in lists.items()}
-        self._unwritten[file_of(config)] = {"greeting": attrs.asdict(server_info), **content}
+        saved = {"greeting": attrs.asdict(server_info), **content}
+        self._unwritten[file_of(config)] = config, saved
         self._wanted.unpark_all()
 
     def delete(self, config: ServerConfig) -> None:
-        self._unwritten[file_of(config)] = None
+        self._unwritten[file_of(config)] = config, None
         self._wanted.unpark_all()
 
     def close(self) -> None:
@@ -107,10 +109,13 @@ class CatalogStore:
         self.ended.set()
 
 
-def _write(batch: dict[Path, Json | None]) -> str | None:
+def _write(batch: _Batch) -> str | None:
     problem = None
-    for path, content in batch.items():
+    for path, (config, content) in batch.items():
         try:
+            # Masked, it would not be what the server offers.
+            if config.secrets and repeats_fetched(config, codec.encode(content).decode()):
+                content = None
             digest = _digest(codec.plain(content))
             data = codec.encode({"version": _VERSION, "sha256": digest, "content": content})
             if (stored := storage.read(path, _VERSION)) and content is None:

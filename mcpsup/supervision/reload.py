@@ -10,6 +10,7 @@ from mcpsup.catalog.patterns import matches
 from mcpsup.config.files import user_path
 from mcpsup.config.load import load_entry
 from mcpsup.config.model import Config, ServerConfig
+from mcpsup.config.placeholders import with_secrets
 from mcpsup.config.tool_overrides import with_arguments_of
 from mcpsup.config.trust_store import PROJECT_FILE
 from mcpsup.observe.events import ConfigReloaded
@@ -101,7 +102,8 @@ def _with_filters_of(new: ServerConfig, old: ServerConfig) -> ServerConfig:
         allowed = tuple(dict.fromkeys(in_both))
     denied = tuple(dict.fromkeys(old.deny_tools + new.deny_tools))
     overrides = with_arguments_of(new.tool_overrides, old.tool_overrides)
-    return attrs.evolve(old, allow_tools=allowed, deny_tools=denied, tool_overrides=overrides)
+    merged = attrs.evolve(old, allow_tools=allowed, deny_tools=denied, tool_overrides=overrides)
+    return with_secrets(merged, (*old.secrets, *new.secrets))
 
 
 def _has_lost_trust(server: ServerConfig, config: Config) -> bool:

@@ -90,6 +90,9 @@ class SendRules(Struct, frozen=True):
         entry = self._catalog.find(TOOLS, tool, config.name) if config.tool_overrides else None
         return overrides.with_fixed_arguments(config, tool, params, entry.item if entry else {})
 
+    def fixed_arguments(self, config: ServerConfig, tool: str) -> Mapping[str, object]:
+        return self._configs.get(config.name, config).fixed_arguments(tool)
+
     def listed_tools(self, server: str) -> dict[str, Json]:
         """Before any filter."""
         return self._catalog.lists(server)[TOOLS] if server in self._configs else {}

@@ -21,7 +21,7 @@ from mcpsup.supervision.own_roots import OwnRoots, as_roots
 from mcpsup.supervision.retired import RetiredActors
 from mcpsup.supervision.table import ServerTable
 from mcpsup.text import quoted
-from mcpsup.transports.base import Failure
+from mcpsup.transports.base import Failure, FetchesSecrets
 
 
 class ServerSet:
@@ -58,7 +58,7 @@ class ServerSet:
                 actor = self.add(config := read(table.config))
                 self._added[config.name] = config
             case commands.RemoveServer(server, drain):
-                config = table.config_of(server)
+                self._forget_secrets(config := table.config_of(server))
                 # A host may add and remove one for each of its users.
                 if self._added.pop(server, None) and table.config.saved_catalog:
                     self._store.delete(config)
@@ -67,6 +67,7 @@ class ServerSet:
                 actor = table.actor(server)
                 is_hidden = isinstance(order, events.Stop) or table.configs[server].is_off
                 table.hide(server, hidden=is_hidden)
+                self._forget_secrets(table.configs[server])
                 actor.send(order)
             case commands.ReplaceRoots(roots, server):
                 return commands.Done(self._set_roots(roots, server))
@@ -99,6 +100,11 @@ class ServerSet:
         table.startup.on_added(actor)
         self._launch(actor)
         return actor
+
+    def _forget_secrets(self, config: ServerConfig) -> None:
+        """After a user's command, and so not for a crash or a watched file."""
+        if config.secrets and isinstance(launcher := self._context.launch, FetchesSecrets):
+            launcher.forget_secrets(config)
 
     def _remove(self, server: str, retire: events.Retire) -> Actor:
         """Its name is free at once, though its actor has yet to end."""

@@ -37,6 +37,7 @@ from mcpsup.supervision.roots_gate import RootsGate, RootsHistory
 from mcpsup.supervision.setup.held_lists import HeldLists
 from mcpsup.supervision.setup.process_setup import ProcessSetup, SetupContext
 from mcpsup.supervision.setup.setup_log import SetupLog
+from mcpsup.supervision.worker_secrets import WorkerSecrets
 from mcpsup.text import printable, shorten
 from mcpsup.transports.base import (
     Failure,
@@ -89,6 +90,7 @@ class Worker:
         self._context = context
         self._parent = parent
         self._negotiator = negotiator
+        self._secrets = WorkerSecrets(context.launch)
         self._serving = trio.CancelScope()
         self._watching = trio.CancelScope()
         self._on_duty = trio.Event()  # until then it is a standby, and touches nothing shared
@@ -122,6 +124,7 @@ class Worker:
 
     def reconfigure(self, config: ServerConfig) -> None:
         """Take on settings that need no new launch."""
+        config = self._secrets.in_calls(config)
         if config.health != self._config.health:
             self._watching.cancel()
         self._config = config
@@ -143,6 +146,7 @@ class Worker:
         if self.connection is not None:
             self._parent.sessions.note_leaving(self.connection)
         self._serving.cancel()
+        self._secrets.stop()
         self._leave_duty()
 
     # What others can ask of it.
@@ -245,8 +249,12 @@ class Worker:
 
     async def _live(self, connection: Connection) -> Failure:
         try:
+            if self._config.secrets:
+                await self._secrets.fetch(self._config)
+                self._config = self._secrets.in_calls(self._config)
+                self.setup.reconfigure(self._config)
             async with (
-                self.start.launch(self._context.launch, connection) as transport,
+                self.start.launch(self._secrets.launch, connection) as transport,
                 trio.open_nursery() as nursery,
             ):
                 self.transport = transport

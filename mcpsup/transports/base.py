@@ -7,6 +7,7 @@ from typing import Final, Literal, Protocol, runtime_checkable
 import attrs
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.config.placeholders import Values
 from mcpsup.errors import FailureKind
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.messages import Message, RequestId
@@ -189,6 +190,17 @@ class Launcher(Protocol):
 
     def login_stamp(self, config: ServerConfig) -> object:
         """Something that changes when anyone logs in to this server."""
+
+
+@runtime_checkable
+class FetchesSecrets(Protocol):
+    """A launcher of servers that come from a config, which may have `secrets`."""
+
+    async def fetch_secrets(self, config: ServerConfig) -> Values:
+        """Within its `connectTimeout`, or it raises LaunchFailed."""
+
+    def forget_secrets(self, config: ServerConfig) -> None:
+        """Have them fetched anew for its next start."""
 
 
 def internal_failure(error: BaseException) -> Failure:

@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 import trio
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.config.placeholders import Values
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.platform.guardian import NamedPipe, open_guardian
 from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
@@ -16,6 +18,7 @@ from mcpsup.transports.local.stdio import StdioTransport
 
 if TYPE_CHECKING:
     from mcpsup.transports.local_http.launch import LocalHttpLauncher
+    from mcpsup.transports.secrets.fetcher import SecretFetcher
 
 
 class _AnyLauncher:
@@ -25,6 +28,7 @@ class _AnyLauncher:
         self._local = local
         self._nursery = nursery
         self._local_http: LocalHttpLauncher | None = None
+        self._secrets: SecretFetcher | None = None
         # For each URL without a type that is being tried as HTTP+SSE: what Streamable HTTP got.
         self._old_style: dict[str, str] = {}
 
@@ -54,6 +58,18 @@ class _AnyLauncher:
         from mcpsup.auth.store import LoginStore
 
         return LoginStore(config).stamp()
+
+    async def fetch_secrets(self, config: ServerConfig) -> Values:
+        if self._secrets is None:
+            from mcpsup.transports.secrets import fetcher, sources
+
+            fetch = partial(sources.fetch, self._local.guardian)
+            self._secrets = fetcher.SecretFetcher(fetch, self._nursery)
+        return await self._secrets.values_for(config)
+
+    def forget_secrets(self, config: ServerConfig) -> None:
+        if self._secrets is not None:
+            self._secrets.forget(config)
 
     def close(self) -> None:
         if self._local_http is not None:

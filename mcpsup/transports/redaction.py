@@ -5,7 +5,6 @@ This file decides which parts of a config are secrets. `auth/masking.py` finds t
 
 import base64
 import contextlib
-import functools
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from mcpsup.auth import fetched_secrets
 from mcpsup.auth.masking import Masker
 from mcpsup.config.model import ServerConfig
 from mcpsup.config.variables import foreign_name
@@ -46,24 +46,36 @@ class Redactor:
         self._config = config
         self._environment = environment
         self._masker: tuple[tuple[str, ...], Masker] | None = None  # with its further secrets
+        self._found: tuple[tuple[str, ...], _Secrets] | None = None  # with the fetched ones
 
     def __call__(self, text: str, also: Iterable[str] = ()) -> str:
         """`also` has secrets that are not in the config, such as tokens."""
-        further = tuple(also)
+        further = (*also, *fetched_secrets.of(self._config))
         if self._masker is None or self._masker[0] != further:
             certain, possible = self.secrets
             self._masker = further, Masker([*certain, *further], possible)
         return self._masker[1](text)
 
-    @functools.cached_property
+    @property
     def secrets(self) -> tuple[set[str], set[str]]:
         """Those that are certain, and those that may as well be settings."""
-        secrets = _Secrets()
-        secrets.add_variables(self._config, self._environment)
-        secrets.add_arguments(self._config.args)
-        secrets.add_remote(self._config)
-        secrets.add_calls(self._config)
-        return secrets.certain, secrets.possible
+        fetched = fetched_secrets.of(self._config)
+        if self._found is None or self._found[0] != fetched:
+            secrets = _Secrets()
+            secrets.add_variables(self._config, self._environment)
+            secrets.add_arguments(self._config.args)
+            secrets.add_remote(self._config)
+            secrets.add_calls(self._config)
+            secrets.add_fetched(fetched)
+            self._found = fetched, secrets
+        return self._found[1].certain, self._found[1].possible
+
+
+def repeats_fetched(config: ServerConfig, text: str) -> bool:
+    """Whether a text holds one of a server's `secrets`, or a key or password from within one."""
+    secrets = _Secrets()
+    secrets.add_fetched(fetched_secrets.of(config))
+    return bool(Masker((), secrets.certain, only_known=True).spans(text, {}))
 
 
 def is_secret_name(name: str) -> bool:
@@ -88,6 +100,11 @@ class _Secrets:
                 self._add(name, value, given=name in given)
                 if name.startswith(_FROM_FILE) and _is_one_word(value):
                     self.certain.add(value)
+
+    def add_fetched(self, values: Iterable[str]) -> None:
+        for value in values:
+            self.certain.add(value)
+            self._add("secret", value, given=True)
 
     def add_arguments(self, arguments: Sequence[str], depth: int = 0) -> None:
         for before, argument in zip(("", *arguments), arguments, strict=False):

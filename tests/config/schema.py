@@ -32,6 +32,22 @@ CALL = {
     "required": ["tool"],
     "additionalProperties": False,
 }
+KEYRING_ENTRY = {
+    "type": ["string", "object"],
+    "properties": {"service": TEXT, "username": TEXT},
+    "additionalProperties": False,
+}
+SECRET = {
+    "type": "object",
+    "properties": {
+        "keyring": {"anyOf": [KEYRING_ENTRY, {"const": True}]},
+        "command": {"type": "array", "items": SCALAR, "minItems": 1},
+        "description": TEXT,
+    },
+    "oneOf": [{"required": ["keyring"]}, {"required": ["command"]}],
+    "additionalProperties": False,
+}
+SECRETS = {"type": "object", "additionalProperties": SECRET}
 BY_READER = {
     tool_calls.read_one: CALL,
     tool_calls.read_list: {"anyOf": [{"type": "array", "items": CALL}, CALL]},
@@ -128,7 +144,9 @@ def build():
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "mcpsup config",
-        **of_table(keys.TOP, mcpServers=servers, defaults=server, **{"$schema": TEXT}),
+        **of_table(
+            keys.TOP, mcpServers=servers, defaults=server, secrets=SECRETS, **{"$schema": TEXT}
+        ),
         "$defs": {"variable": VARIABLE, "server": of_table(keys.SERVER, **ignored)},
     }
 

@@ -24,10 +24,11 @@ from msgspec import Struct
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.text import shorten
-from mcpsup.transports.base import Failure, Launcher, LoginNeeded, Receiver, Transport
+from mcpsup.transports.base import Failure, LoginNeeded, Receiver, Transport
 from mcpsup.transports.local.runners import DATE_VARIABLE, runner_of
 
 _T = TypeVar("_T")
+_Launch = Callable[[ServerConfig, Receiver], AbstractAsyncContextManager[Transport]]
 
 _DISK_WAIT: Final = 5
 # Someone ended it. A runner whose child is killed exits with 128 and the signal's number.
@@ -142,16 +143,14 @@ class WorkerStart:
         self.is_retried = False  # it has failed, and the search goes on
         self.changes_release = False  # with other packages
 
-    def launch(
-        self, launch: Launcher, receiver: Receiver
-    ) -> AbstractAsyncContextManager[Transport]:
+    def launch(self, launch: _Launch, receiver: Receiver) -> AbstractAsyncContextManager[Transport]:
         if self._resolution == Resolution():
             return launch(self._config, receiver)
         return self._launch_resolved(launch, receiver)
 
     @contextlib.asynccontextmanager
     async def _launch_resolved(
-        self, launch: Launcher, receiver: Receiver
+        self, launch: _Launch, receiver: Receiver
     ) -> AsyncIterator[Transport]:
         from mcpsup.transports.local.runner_settings import has_own_date
 

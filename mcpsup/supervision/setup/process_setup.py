@@ -17,6 +17,7 @@ from msgspec import Raw, Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
+from mcpsup.config import placeholders
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import CallFailed
 from mcpsup.protocol import codec
@@ -224,6 +225,13 @@ class ProcessSetup:
             self.config.name, causes, may_have_run=bool(call.deliveries)
         )
 
+    def with_secrets(self, tool: str, params: Json) -> Json:
+        """With this process's values in the fixed arguments. A caller's own are never filled."""
+        if not (values := self.config.secret_values):
+            return params
+        fixed = placeholders.fill(self._rules.fixed_arguments(self.config, tool), values)
+        return {**params, "arguments": {**params["arguments"], **fixed}} if fixed else params
+
     def note_sent(self, call: Call) -> None:
         self._log.note_user(call.request)
         if self._is_setup(call):
@@ -339,7 +347,7 @@ class ProcessSetup:
                 break
             params: Json = {"arguments": Raw(call.arguments)}
             params = self._rules.with_fixed_arguments(self.config, call.tool, params)
-            arguments = Raw(codec.encode(params["arguments"]))
+            arguments = Raw(codec.encode(self.with_secrets(call.tool, params)["arguments"]))
             try:
                 setup_calls.check(call.tool, arguments, await self._make(call, arguments))
             except SetupCallFailed as error:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 from typing import Final
 
+from mcpsup.auth import fetched_secrets
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.trace.masking import Secrets
 from mcpsup.supervision.send_rules import SendRules
@@ -35,6 +36,7 @@ class KnownSecrets:
         self._table = table
         self._tool_names = _ToolNames(table, rules)
         self._seen: list[ServerConfig] = []
+        self._fetched = fetched_secrets.every()
         self._own: dict[str, tuple[ServerConfig, Secrets]] = {}
         self._distinct: frozenset[str] = frozenset()
         self._shared = Secrets(())
@@ -42,6 +44,7 @@ class KnownSecrets:
     @property
     def shared(self) -> Secrets:
         """Those that are masked in the messages of every server."""
+        self._notice_fetches()
         if (configs := [*self._table.configs.values()]) != self._seen:
             self._seen = configs
             for config in configs:
@@ -50,6 +53,7 @@ class KnownSecrets:
 
     def own(self, config: ServerConfig) -> Secrets:
         """The rest of this server's."""
+        self._notice_fetches()
         if (known := self._own.get(config.name)) is not None and known[0] is config:
             return known[1]
         environment = {} if config.is_remote else for_server(config, os.environ)
@@ -61,6 +65,11 @@ class KnownSecrets:
         own = Secrets(certain - distinct - {""}, possible, tool_names=self._tool_names)
         self._own[config.name] = config, own
         return own
+
+    def _notice_fetches(self) -> None:
+        if (fetched := fetched_secrets.every()) is not self._fetched:
+            self._fetched, self._seen = fetched, []
+            self._own = {name: one for name, one in self._own.items() if not one[0].secrets}
 
     def of_arguments(self, values: Collection[str]) -> Secrets:
         """The values in setup calls."""

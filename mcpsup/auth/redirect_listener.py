@@ -11,6 +11,7 @@ import trio
 
 from mcpsup.errors import LoginFailed
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import forks
 
 # Shows the user an address. It may return the address at which the browser ended up.
 ShowUrl = Callable[[str], Awaitable[str | None]]
@@ -93,7 +94,7 @@ async def open_redirect_listener(required: str, preferred: str) -> AsyncIterator
         except OSError as error:
             problem = f"cannot listen at {uri} for the end of the login: {error.strerror}"
             continue
-        with listener.socket:
+        with forks.withhold(listener.socket):
             port = listener.socket.getsockname()[1]
             yield RedirectListener(listener, uri.replace(":0/", f":{port}/"))
         return

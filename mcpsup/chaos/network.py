@@ -3,6 +3,7 @@
 import contextlib
 import re
 import socket
+from collections.abc import Iterator
 from typing import Final
 from urllib.parse import urlsplit
 
@@ -49,16 +50,15 @@ class FaultyProxy:
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         async with trio.open_nursery() as nursery:
             while True:
-                with trio.socket.socket() as port:
-                    port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                    await port.bind(("127.0.0.1", self._port))
-                    await trio.sleep(self._outage)  # bound but not listening, so it refuses
+                with trio.socket.from_stdlib_socket(_bound(self._port)) as port:
                     port.listen()
                     if not self._port:
                         self._port = port.getsockname()[1]
                         task_status.started()
                     with trio.CancelScope() as self._open:
                         await self._accept(port, nursery)
+                with _refusing(self._port):
+                    await trio.sleep(self._outage)
 
     async def _accept(self, port: trio.socket.SocketType, nursery: trio.Nursery) -> None:
         """Accept only our own account, or others could reach a port that serves only ours."""
@@ -161,6 +161,26 @@ class FaultyProxy:
     async def _wait_out_stall(self) -> None:
         while trio.current_time() < self._stalled_until:
             await trio.sleep_until(self._stalled_until)
+
+
+def _bound(port: int) -> socket.socket:
+    with contextlib.ExitStack() as on_failure:
+        plain = on_failure.enter_context(socket.socket())
+        plain.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        plain.bind(("127.0.0.1", port))
+        on_failure.pop_all()
+    return plain
+
+
+@contextlib.contextmanager
+def _refusing(port: int) -> Iterator[None]:
+    """Keep a port taken, while connections to it are refused.
+
+    It is held by one end of a connection. At a socket that is only bound, macOS drops them instead.
+    """
+    with _bound(port) as holder, socket.create_server(("127.0.0.1", 0)) as other_end:
+        holder.connect(other_end.getsockname())
+        yield
 
 
 async def _head(stream: trio.SocketStream, buffer: bytearray) -> bytes:

@@ -12,6 +12,7 @@ from typing import Any, Final
 import attrs
 
 from mcpsup.errors import ConfigError
+from mcpsup.platform import privacy
 from mcpsup.platform.open_writers import writers_kept_out
 from mcpsup.text import printable
 
@@ -99,7 +100,8 @@ def read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_SIZE + 1)
     except OSError as error:
-        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+        said = (f"{path}: cannot be read: {error.strerror}", privacy.advice_for_error(error, path))
+        raise ConfigError(". ".join(filter(None, said))) from None
     if len(data) > MAX_FILE_SIZE:
         raise ConfigError(f"{path}: is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
     return data

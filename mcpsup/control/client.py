@@ -8,9 +8,10 @@ from typing import Final
 import attrs
 import trio
 
+from mcpsup import storage
 from mcpsup.control import sockets
 from mcpsup.errors import ConfigError, Error
-from mcpsup.platform import local_sockets
+from mcpsup.platform import folders, local_sockets
 from mcpsup.platform.accounts import is_private
 from mcpsup.protocol.codec import Json
 
@@ -70,8 +71,12 @@ class InstanceClient:
 
 def socket_paths() -> list[Path]:
     """Those of this account's instances, and those that killed ones have left behind."""
-    folders = filter(is_private, sockets.folders())
-    return [path for folder in folders for path in folder.glob("*-[0-9]*-*.sock")]
+    places = sockets.folders()
+    if storage.state_folder() == folders.own_state():
+        with storage.using(folders.state_of_desktop_apps()):
+            places += sockets.folders()
+    private = filter(is_private, dict.fromkeys(places))
+    return [path for folder in private for path in folder.glob("*-[0-9]*-*.sock")]
 
 
 async def running() -> list[InstanceClient]:

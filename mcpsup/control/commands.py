@@ -12,7 +12,7 @@ import attrs
 import trio
 from msgspec import Struct
 
-from mcpsup.control import config_identity, log_file
+from mcpsup.control import config_identity, log_file, memory
 from mcpsup.control.log_file import LogFile
 from mcpsup.control.sockets import Channel
 from mcpsup.errors import ConfigError, Error, NotFound
@@ -138,16 +138,8 @@ class Commands(Struct, frozen=True):
         await act(server, now=now)
 
     async def _status(self) -> Json:
-        from mcpsup.platform import process_groups
-
         statuses = self.gateway.servers.status()
-        groups = {
-            name: [pid for pid in {one.pid, *one.replica_pids, *one.client_pids} if pid]
-            for name, one in statuses.items()
-        }
-        every = [pid for pids in groups.values() for pid in pids]
-        sizes = await trio.to_thread.run_sync(process_groups.memory, every)
-        totals = {name: sum(sizes.get(pid, 0) for pid in pids) for name, pids in groups.items()}
+        totals = await memory.by_server(self.gateway)
         servers = {
             name: {**attrs.asdict(one), "memory": totals[name] or None}
             for name, one in statuses.items()

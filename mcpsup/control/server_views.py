@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from typing import Final
 
 import attrs
-import trio
 
 from mcpsup.addresses import shown
 from mcpsup.catalog import overrides
 from mcpsup.catalog.server_catalog import Entry
+from mcpsup.control import memory
 from mcpsup.control.log_file import LogFile
 from mcpsup.errors import NotFound
 from mcpsup.observe.events import (
@@ -26,8 +26,6 @@ from mcpsup.observe.events import (
     StateChanged,
     Warned,
 )
-from mcpsup.observe.status import ServerStatus
-from mcpsup.platform import process_groups
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.protocol.revisions import KINDS, TOOLS, Kind
@@ -44,21 +42,15 @@ _MAX_INSTRUCTIONS: Final = 20_000
 
 async def vitals(gateway: Gateway, log: LogFile) -> list[Json]:
     """A few numbers for each server, which are cheap enough to ask for every second."""
-    groups = {name: _groups(one) for name, one in gateway.servers.status().items()}
-    every = [pid for pids in groups.values() for pid in pids]
-    sizes = await trio.to_thread.run_sync(process_groups.memory, every) if every else {}
+    sizes = await memory.by_server(gateway)
     return [
         _vitals(actor, log)
         | {
-            "memory": sum(sizes.get(pid, 0) for pid in groups.get(name, ())),
+            "memory": sizes.get(name, 0),
             "is_withholding": gateway.servers.withheld(name)[1] is not None,
         }
         for name, actor in gateway.servers.actors.items()
     ]
-
-
-def _groups(status: ServerStatus) -> list[int]:
-    return [pid for pid in {status.pid, *status.replica_pids, *status.client_pids} if pid]
 
 
 def _vitals(actor: Actor, log: LogFile) -> Json:

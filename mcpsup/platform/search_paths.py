@@ -12,5 +12,5 @@ def search_paths(pid: int) -> Iterator[str]:
     with contextlib.suppress(OSError, psutil.Error):
         leader = psutil.Process(pid)
         for process in [leader, *leader.children(recursive=True)]:
-            with contextlib.suppress(OSError, psutil.Error):
+            with contextlib.suppress(OSError, psutil.Error, SystemError):  # the last on macOS
                 yield from process.environ().get("PATH", "").split(os.pathsep)

@@ -32,7 +32,7 @@ from mcpsup.supervision.releases.fallback import ReleaseFallback
 from mcpsup.supervision.roots_gate import RootsHistory
 from mcpsup.supervision.setup.setup_log import SetupLog
 from mcpsup.supervision.worker import Worker
-from mcpsup.transports.base import Failure, internal_failure
+from mcpsup.transports.base import Failure, Transport, internal_failure
 
 # Calls to known names refresh an expired list too, but no more often than this.
 _FRESH_FOR_CALLS: Final = 5
@@ -247,6 +247,12 @@ class Actor:
     def serving(self) -> list[Worker]:
         """The workers that are ready for calls."""
         return [one.worker for one in self._children if one.worker and one.state is State.READY]
+
+    @property
+    def local_transports(self) -> list[Transport]:
+        """Those that own the processes whose pids `status` gives, but for a standby's."""
+        workers = (child.worker for pool in self._children.pools for child in pool.members)
+        return [one.transport for one in workers if one and one.transport and one.pid]
 
     def server_info_for(self, era: Era) -> ServerInfo | None:
         return self._children.eras.pool_for(era).lead.server_info or self.server_info

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, Final, Literal
 
 import attrs
-import platformdirs
 
 from mcpsup import storage
 from mcpsup.config import keys
 from mcpsup.config.files import Document, KeyPath, user_path
 from mcpsup.config.values import fold
+from mcpsup.platform import folders
 from mcpsup.protocol.codec import as_object
 
 # Its references: none, ours, ${env:V} and the like, $V and ${V}, or {env:V}.
@@ -37,10 +37,12 @@ def locations(file: str) -> list[Path]:
     moved = [
         user_path(os.environ[variable]).absolute() / within / file[len(usual) + 1 :]
         for usual, variable, within in _MOVED
-        if f"{file}/".startswith(f"{usual}/") and os.environ.get(variable)
+        if f"{file}/".startswith(f"{usual}/")
+        and os.environ.get(variable)
+        and not folders.is_fixed(file)
     ]
     start, _, rest = file.partition("/")
-    starts = {"~": Path.home, "@": platformdirs.user_config_path, ".": Path.cwd}
+    starts = {"~": Path.home, "@": folders.app_settings, ".": Path.cwd}
     return [*moved, starts[start]() / rest if start in starts else Path(file)]
 
 

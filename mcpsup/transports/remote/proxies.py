@@ -3,17 +3,21 @@
 import ipaddress
 import re
 
-from mcpsup.addresses import origin
+from mcpsup.addresses import is_loopback, origin
+from mcpsup.platform import system_proxy
 
 
 def proxy_for(url: str, configured: str) -> str:
-    """The `configured` proxy, or else the environment's for this URL. Empty if there is none."""
+    """The `configured` proxy, or else the environment's or the system's for this URL, if any."""
     import urllib.request  # slow to import, and seldom needed
 
     where = origin(url)
     if configured or where is None:
         return configured
-    settings = urllib.request.getproxies()
+    if not (settings := urllib.request.getproxies_environment()):
+        settings = urllib.request.getproxies()  # the system's, without their exceptions
+        if settings and (is_loopback(where[1]) or system_proxy.exempts(where[1])):
+            return ""
     entries = settings.get("no", "").lower().replace(",", " ").split()
     if any(_exempts(entry, *where) for entry in entries):
         return ""

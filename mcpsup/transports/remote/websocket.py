@@ -10,6 +10,7 @@ import trio
 import trio_websocket
 
 from mcpsup.nurseries import open_plain_nursery
+from mcpsup.platform import forks
 from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
 from mcpsup.transports.remote.base import STOPPED, OutboundMessage, RemoteTransport
 from mcpsup.transports.remote.endpoint import Endpoint, Unreachable, basic_credentials
@@ -179,6 +180,7 @@ class WebSocketTransport(RemoteTransport):
         if guard:
             await guard.before_connecting()
         tcp = await trio.open_tcp_stream(first_hop.host, _port(first_hop))
+        forks.withhold(tcp.socket)
         stream: trio.abc.Stream = tcp
         try:
             if guard:

@@ -48,7 +48,7 @@ class FaultyTransport(StdioTransport):
         # What is held back stays in the pipe, where it is still found if the server ends.
         stdout = self._ends.stdout.reading
         while True:
-            await trio.lowlevel.wait_readable(stdout)
+            await pipes.wait_readable(stdout)
             if not (chunk := await pipes.read_chunk(stdout, await self._throttle.next_size())):
                 break
             await self._deliver(self._splitter.feed(chunk))

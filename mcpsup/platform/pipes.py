@@ -1,25 +1,42 @@
 """Non-blocking reads and writes on file descriptors."""
 
-from mcpsup.platform.posix.pipes import (
-    Pipe,
-    PipeWriter,
-    drain_shared,
-    has_hung_up,
-    has_reader,
-    read_chunk,
-    read_waiting,
-    unread,
-    write_named,
-)
+import sys
+
+if sys.platform == "win32":
+    from mcpsup.platform.windows.pipes import (
+        SOCKETS_ARE_DESCRIPTORS,
+        Pipe,
+        PipeWriter,
+        close_end,
+        drain_shared,
+        has_hung_up,
+        read_chunk,
+        read_waiting,
+        wait_readable,
+    )
+else:
+    from mcpsup.platform.posix.pipes import (
+        SOCKETS_ARE_DESCRIPTORS,
+        Pipe,
+        PipeWriter,
+        close_end,
+        drain_shared,
+        has_hung_up,
+        read_chunk,
+        read_waiting,
+        wait_readable,
+    )
+    from mcpsup.platform.posix.pipes import has_reader as has_reader
+    from mcpsup.platform.posix.pipes import write_named as write_named
 
 __all__ = [
+    "SOCKETS_ARE_DESCRIPTORS",
     "Pipe",
     "PipeWriter",
+    "close_end",
     "drain_shared",
     "has_hung_up",
-    "has_reader",
     "read_chunk",
     "read_waiting",
-    "unread",
-    "write_named",
+    "wait_readable",
 ]

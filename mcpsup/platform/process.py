@@ -1,5 +1,11 @@
 """A child process that leads its own group."""
 
-from mcpsup.platform.posix.process import Process, run_detaching
+import sys
 
-__all__ = ["Process", "run_detaching"]
+if sys.platform == "win32":
+    from mcpsup.platform.windows.process import Process
+else:
+    from mcpsup.platform.posix.process import Process
+    from mcpsup.platform.posix.process import run_detaching as run_detaching
+
+__all__ = ["Process"]

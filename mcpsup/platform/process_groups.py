@@ -1,5 +1,10 @@
 """What is in servers' process groups: how much memory, and which living processes."""
 
-from mcpsup.platform.posix.process_groups import living_members, memory, until_suspended
+import sys
+
+if sys.platform == "win32":
+    from mcpsup.platform.windows.process_groups import living_members, memory, until_suspended
+else:
+    from mcpsup.platform.posix.process_groups import living_members, memory, until_suspended
 
 __all__ = ["living_members", "memory", "until_suspended"]

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Final
 
-from mcpsup.platform.pipes import Pipe, PipeWriter, drain_shared, read_waiting, unread
+from mcpsup.platform.pipes import Pipe, PipeWriter, drain_shared
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json
 
@@ -22,7 +22,7 @@ class TrackedPipe:
         self._pipe = pipe
         self.writer = PipeWriter(pipe.writing)
         self._line_starts: deque[int] = deque(maxlen=1024)  # of the latest messages
-        self._consumed: int | None = None  # final, once the rest has been taken back
+        self._has_ended = False
 
     def send(self, message: Json) -> int:
         self._line_starts.append(self.writer.accepted)
@@ -31,13 +31,12 @@ class TrackedPipe:
         return self.writer.accepted - 1
 
     def was_read(self, receipt: int) -> bool:
-        if self._consumed is not None:
-            return receipt <= self._consumed
-        return receipt <= self.writer.written - unread(self._pipe.reading)
+        unread = self._pipe.taken_back if self._has_ended else self._pipe.unread()
+        return receipt <= self.writer.written - unread
 
     def take_back_line(self, receipt: int) -> bool:
         """Blank out one message, if none of it has been read. Other receipts stay as they are."""
-        if self._consumed is not None or not self.writer.open or self.was_read(receipt):
+        if self._has_ended or not self.writer.open or self.was_read(receipt):
             return False
         if (data := drain_shared(self._pipe.reading)) is None:
             return False
@@ -57,7 +56,9 @@ class TrackedPipe:
     def take_back(self) -> None:
         self.writer.abandon()
         self._line_starts.clear()  # an ended worker is freed only by a full collection
-        self._pipe.close(self._pipe.writing)
-        # The reader shares this flag, which is why it is not set until there is no writer left.
-        self._pipe.make_reads_nonblocking()
-        self._consumed = self.writer.written - len(read_waiting(self._pipe.reading))
+        self._pipe.take_back()
+        self._has_ended = True
+
+    async def settled(self) -> None:
+        """Wait for the proof, once the reader has ended. Until then, more may count as read."""
+        await self._pipe.settled()

@@ -6,18 +6,21 @@ import errno
 import fcntl
 import os
 import select
+import stat
 import sys
 import termios
-from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
 import trio
 
+from mcpsup.platform import forks
+from mcpsup.platform.queued_writer import CHUNK, QueuedWriter
+
 assert sys.platform != "win32"
 
-CHUNK: Final = 64 * 1024
+SOCKETS_ARE_DESCRIPTORS: Final = True
+
 _WIDE: Final = 2**20
 
 
@@ -45,6 +48,8 @@ def read_waiting(fd: int) -> bytes:
 
 def drain_shared(fd: int) -> bytes | None:
     """Empty a pipe that a child is reading too. None where that cannot be done safely."""
+    if sys.platform != "linux":
+        return None
     try:
         # Opened anew, since the child shares the blocking mode of our own read end.
         own = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK)
@@ -63,11 +68,28 @@ def _widen(fd: int) -> None:
             fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _WIDE)
 
 
+if sys.platform == "linux":
+    wait_readable = trio.lowlevel.wait_readable
+else:
+
+    async def wait_readable(fd: int) -> None:
+        """kqueue reports the end of neither a regular file nor a named pipe."""
+        status = os.fstat(fd)
+        is_named_pipe = stat.S_ISFIFO(status.st_mode) and status.st_nlink
+        if stat.S_ISREG(status.st_mode):
+            await trio.lowlevel.checkpoint()
+        elif fd == 0 and is_named_pipe and not os.get_blocking(fd):
+            with trio.move_on_after(1):  # and then a read tells
+                await trio.lowlevel.wait_readable(fd)
+        else:
+            await trio.lowlevel.wait_readable(fd)
+
+
 async def read_chunk(fd: int, limit: int | None = None) -> bytes:
     """The next bytes, or none at the end of the stream."""
     while True:
         try:
-            await trio.lowlevel.wait_readable(fd)
+            await wait_readable(fd)
         except OSError:  # a regular file, which cannot be polled and never blocks
             await trio.lowlevel.checkpoint()
         try:
@@ -102,75 +124,25 @@ def has_reader(path: Path) -> bool:
     return write_named(path, b"")
 
 
-class PipeWriter:
-    """Writes whole lines in order, and never makes its caller wait.
+def close_end(fd: int) -> None:
+    """Close a descriptor that this module has read or written."""
+    trio.lowlevel.notify_closing(fd)
+    forks.close(fd)
 
-    What the descriptor takes at once is written at once. `run`, the one writer task, finishes the
-    rest. No caller is ever inside a write, so cancelling one cannot tear a line.
-    """
+
+class PipeWriter(QueuedWriter):
+    """Writes to a descriptor, which it makes non-blocking."""
 
     def __init__(self, fd: int) -> None:
+        super().__init__()
         os.set_blocking(fd, False)
         self._fd = fd
-        self._queue: deque[memoryview] = deque()
-        self._blocked = trio.Event()
-        self.open = True
-        self.accepted = 0  # bytes, in all
-        self.written = 0
 
-    @property
-    def backlog(self) -> int:
-        return len(self._queue)
+    def _make_room(self) -> None:
+        _widen(self._fd)
 
-    def write(self, data: bytes | bytearray) -> None:
-        self.accepted += len(data)
-        if not self.open:
-            return
-        if self._queue:
-            self._queue.append(memoryview(data))
-            return
-        if len(data) > CHUNK:
-            _widen(self._fd)
-        if (taken := self._write_some(data)) < len(data) and self.open:
-            self._queue.append(memoryview(data)[taken:])
-            self._blocked.set()
-
-    async def run(self, on_drained: Callable[[], None]) -> None:
-        """Write the backlog as room appears. Returns when the other end has gone."""
-        while self.open:
-            await self._blocked.wait()
-            while self._queue:
-                try:
-                    await trio.lowlevel.wait_writable(self._fd)
-                except trio.ClosedResourceError:
-                    return
-                self._flush()
-            self._blocked = trio.Event()
-            on_drained()
-
-    def put_back(self, data: bytes, edit: Callable[[bytearray], None]) -> None:
-        """Write again what was taken out of the pipe. `edit` sees it with the backlog after it."""
-        self.written -= len(data)
-        edit(unwritten := bytearray().join([data, *self._queue]))
-        self._queue = deque([memoryview(unwritten)] if unwritten else [])
-        self._flush()
-        self._blocked.set()
-
-    def abandon(self) -> None:
-        """Write nothing more."""
-        self.open = False
-        self._queue.clear()
-        self._blocked.set()
-
-    def _flush(self) -> None:
-        while self._queue:
-            data = self._queue[0]
-            if not (taken := self._write_some(data)):
-                return
-            if taken < len(data):
-                self._queue[0] = data[taken:]
-            else:
-                self._queue.popleft()
+    async def _wait_writable(self) -> None:
+        await trio.lowlevel.wait_writable(self._fd)
 
     def _write_some(self, data: bytes | bytearray | memoryview) -> int:
         try:
@@ -185,18 +157,31 @@ class PipeWriter:
 
 
 class Pipe:
-    """The ends of a pipe, each closed at most once."""
+    """The ends of a pipe, each closed at most once. We read it, or write it if it is `outgoing`."""
 
-    def __init__(self) -> None:
-        self.reading, self.writing = os.pipe()
+    def __init__(self, *, outgoing: bool = False) -> None:
+        self.reading, self.writing = forks.pipe()
         self._open = {self.reading, self.writing}
+        self.taken_back = 0  # bytes that nobody else has read or ever will
 
     def make_reads_nonblocking(self) -> None:
         """This holds for every process that has the read end."""
         os.set_blocking(self.reading, False)
 
+    def unread(self) -> int:
+        return unread(self.reading)
+
+    def take_back(self) -> None:
+        """Close the write end, and take what is unread out of the pipe, for `taken_back`."""
+        self.close(self.writing)
+        # The reader shares this flag, which is why it is not set until there is no writer left.
+        self.make_reads_nonblocking()
+        self.taken_back += len(read_waiting(self.reading))
+
+    async def settled(self) -> None:
+        """`taken_back` is final at once."""
+
     def close(self, *ends: int) -> None:
         for fd in self._open.intersection(ends or self._open):
             self._open.remove(fd)
-            trio.lowlevel.notify_closing(fd)
-            os.close(fd)
+            close_end(fd)

@@ -8,17 +8,9 @@ from contextlib import AbstractContextManager
 
 import trio
 
+from mcpsup.platform.signal_numbers import ExitStatuses
+
 assert sys.platform != "win32"
-
-
-class _ExitStatuses(AsyncIterator[int]):
-    """Turns each signal into the status of a process that it has ended, as a shell reports it."""
-
-    def __init__(self, signals: AsyncIterator[int]) -> None:
-        self._signals = signals
-
-    async def __anext__(self) -> int:
-        return 128 + await anext(self._signals)
 
 
 @contextlib.contextmanager
@@ -28,17 +20,9 @@ def stop_requests() -> Iterator[AsyncIterator[int]]:
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
         numbers.append(signal.SIGHUP)
     with trio.open_signal_receiver(*numbers) as signals:
-        yield _ExitStatuses(signals)
+        yield ExitStatuses(signals)
 
 
 def reload_requests() -> AbstractContextManager[AsyncIterator[object]]:
     """Catch SIGHUP. Inside `stop_requests`, that signal then no longer asks for a stop."""
     return trio.open_signal_receiver(signal.SIGHUP)
-
-
-def name(number: int) -> str:
-    """Such as "SIGKILL", or "signal 40" for one that has no name."""
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"

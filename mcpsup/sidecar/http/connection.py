@@ -11,7 +11,7 @@ from typing import Final
 
 import trio
 
-from mcpsup.platform.pipes import read_chunk
+from mcpsup.platform.pipes import SOCKETS_ARE_DESCRIPTORS, read_chunk
 from mcpsup.sidecar.http.body_budget import BodyBudget, BodyDeadline
 from mcpsup.sidecar.http.errors import ClientDisconnected, RequestRefused
 from mcpsup.sidecar.http.parser import MAX_HEAD, RequestHead, RequestParser
@@ -39,7 +39,11 @@ class HttpConnection:
         self.peer_uid = peer_uid  # the client's user id, if it was looked up and is certain
         self.unread = b""
         self.extra_headers: dict[str, str] = {}  # for every response to the current request
-        self._socket = stream.socket if isinstance(stream, trio.SocketStream) else None
+        self._socket = (
+            stream.socket
+            if SOCKETS_ARE_DESCRIPTORS and isinstance(stream, trio.SocketStream)
+            else None
+        )
         self._parser = RequestParser()
         self._to_discard = 0  # how much of a refused body `linger` waits for
         self._unsent: bytes | memoryview = b""  # of a response that has been started

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.platform import variables
 from mcpsup.transports.local.containers import container_command
 
 # Every server gets a variable with this prefix and a random rest, by which its descendants can be
@@ -38,7 +39,7 @@ _GROUPS: Final = {
 # A container runtime needs these for an ssh:// engine and for its credential helper. They give
 # access to the user's keys, so no other command gets them. They do not enter the container.
 _FOR_RUNTIMES: Final = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS")
-_PASSED: Final = frozenset(" ".join(_GROUPS.values()).split())
+_PASSED: Final = frozenset(" ".join(_GROUPS.values()).split()) | variables.OF_THE_SYSTEM
 
 
 def passes_by_default(name: str) -> bool:
@@ -57,7 +58,11 @@ def for_server(config: ServerConfig, ours: Mapping[str, str]) -> dict[str, str]:
     wanted = {*named(config), *(_FOR_RUNTIMES if container_command(config) else ())}
     if config.inherit_env is True:
         wanted.update(name for name in ours if name not in _OUR_SECRETS)
-    inherited = {
+    wanted = set(map(variables.normal_name, wanted))
+    env = variables.defaults(ours) | {
         name: value for name, value in ours.items() if passes_by_default(name) or name in wanted
     }
-    return inherited | dict(config.env)
+    for name, value in config.env.items():
+        normal = variables.normal_name(name)
+        env[normal if normal in env or normal in _PASSED else name] = value
+    return env

@@ -1,10 +1,8 @@
 """Starting a local server, and explaining why one cannot be started."""
 
 import contextlib
-import errno
 import os
 import secrets
-import shutil
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,8 +11,8 @@ import attrs
 
 from mcpsup.config.files import user_path
 from mcpsup.config.model import ServerConfig
+from mcpsup.platform import programs
 from mcpsup.platform.guardian import Guardian
-from mcpsup.platform.pipes import Pipe
 from mcpsup.platform.process import Process
 from mcpsup.text import printable, quoted
 from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
@@ -53,7 +51,7 @@ class ProcessLauncher:
             stack.callback(self.guardian.forget, marker)
             try:
                 await self.guardian.ensure_started()
-                ends = Pipes(*(stack.enter_context(contextlib.closing(Pipe())) for _ in range(3)))
+                ends = Pipes.open(stack)
                 leader = await Process.spawn(
                     [executable, *config.args],
                     cwd=str(folder),
@@ -105,24 +103,19 @@ def _resolve(
     if not os.path.isdir(folder):
         raise fail(f"its folder {place.folder} does not exist", 'Create it, or correct "cwd".')
     search = env.get("PATH", os.defpath)
-    if "/" in command:
-        found = shutil.which(folder / user_path(command))
-    else:
-        entries = (str(folder / entry) for entry in search.split(os.pathsep))
-        found = shutil.which(command, path=os.pathsep.join(entries))
-    if found:
-        return str(found)
+    if found := programs.find(command, folder, env):
+        return found
 
     program, *rest = command.split()
-    if os.path.exists(path := folder / user_path(command)) and "/" in command:
-        raise fail(f"{quoted(str(path))} is not executable", "Run chmod +x on it, if it is a file.")
-    if rest and shutil.which(program, path=search):
+    if os.path.exists(path := folder / user_path(command)) and programs.is_path(command):
+        raise fail(f"{quoted(str(path))} is not executable", programs.NOT_EXECUTABLE)
+    if rest and programs.find(program, folder, env):
         # The rest is not shown: arguments may hold secrets.
         raise fail(
             f"there is no program with the whole name {quoted(program + ' …')}",
             f'Give only {quoted(program)} as "command", and the rest as a list in "args".',
         )
-    if "/" in command:
+    if programs.is_path(command):
         raise fail(f"{quoted(redact(str(path)))} does not exist", 'Correct "command".')
     raise fail(
         f"{quoted(program + ' …' if rest else program)} is not on PATH ({printable(search)})",
@@ -131,11 +124,5 @@ def _resolve(
 
 
 def _explain(error: OSError, place: Failure) -> Failure:
-    remedies = {
-        errno.ENOENT: "The interpreter on its #! line is missing, or that line ends in CRLF.",
-        errno.ENOEXEC: 'Give it a #! line, or name its interpreter as "command".',
-        errno.EMFILE: "Raise the limit on open files (ulimit -n). A server takes five.",
-        errno.E2BIG: 'Shorten "args" or "env".',
-    }
     cause = f"{place.executable} cannot be run: {error.strerror}"
-    return attrs.evolve(place, cause=cause, remedy=remedies.get(error.errno or 0, ""))
+    return attrs.evolve(place, cause=cause, remedy=programs.remedy(error))

@@ -1,5 +1,6 @@
 """Messages over a local server's standard streams, and the steps that stop it."""
 
+import contextlib
 from typing import TYPE_CHECKING, Final
 
 import attrs
@@ -14,6 +15,7 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.protocol.messages import Malformed
 from mcpsup.transports.base import Failure, Receiver
+from mcpsup.transports.local import exit_status
 from mcpsup.transports.local.output import Output
 from mcpsup.transports.tracked_pipe import TrackedPipe
 
@@ -31,6 +33,11 @@ class Pipes(Struct, frozen=True):
     stdin: Pipe
     stdout: Pipe
     stderr: Pipe
+
+    @classmethod
+    def open(cls, stack: contextlib.AsyncExitStack) -> "Pipes":
+        made = (Pipe(outgoing=outgoing) for outgoing in (True, False, False))
+        return cls(*(stack.enter_context(contextlib.closing(pipe)) for pipe in made))
 
 
 class StdioTransport:
@@ -115,6 +122,7 @@ class StdioTransport:
             if not by_itself:
                 await self._terminate()
             status = await self._tree.end()
+            await self._input.settled()
             nursery.cancel_scope.cancel()
         # An answer written just before the exit still counts. Waiting for the end of the stream
         # instead could take for ever: a detached descendant may hold it open.
@@ -182,7 +190,7 @@ class StdioTransport:
             remedy = "A stdio server must keep its stdout open, and write its messages there."
             return attrs.evolve(failure, cause="it closed its stdout", remedy=remedy)
         if status >= 0:
-            cause, remedy = f"it exited with status {status}", _exit_remedy(status, failure)
+            cause, remedy = exit_status.cause(status), exit_status.remedy(status, failure)
             return attrs.evolve(failure, cause=cause, remedy=remedy, exit_status=status)
         name = signals.name(-status)
         remedy = "If nobody sent that, the system may have run out of memory."
@@ -202,11 +210,3 @@ async def within(seconds: float, *events: trio.Event) -> bool:
                 await event.wait()
         return True
     return False
-
-
-def _exit_remedy(status: int, failure: Failure) -> str:
-    if status in (126, 127):
-        return "That status means that a program it needs is missing. Check its PATH."
-    if failure.stray_stdout and not failure.stderr:
-        return "What it printed was not MCP. Check that the command starts a stdio server."
-    return ""

@@ -11,6 +11,7 @@ from mcpsup.transports.local.containers import RUNTIMES
 _ENGINE_PARTS: Final = (
     *("docker-proxy", "dockerd", "com.docker.", "vpnkit", "containerd-shim", "conmon"),
     *("rootlesskit", "rootlessport", "slirp4netns", "pasta", "gvproxy", "limactl", "OrbStack"),
+    "wslrelay",
 )
 
 Owner = Literal["server", "detached", "engine", "stranger"]

@@ -462,8 +462,8 @@ class Child:
             case phases.Ready(attempt) if self.worker is not None:
                 if limit := monitors.idle_limit(config, attempt):
                     yield partial(monitors.goes_unused, self.queue, self.subscriptions, limit)
-                if size := config.max_memory:
-                    yield partial(monitors.grows_too_large, self.queue, self.worker, size)
+                if config.max_memory:
+                    yield partial(monitors.grows_too_large, self.queue, self.worker, config)
                 if config.health.tool:
                     yield self.worker.probe_with_tool
                 if config.standby and self.standby.worker is None:

@@ -18,6 +18,7 @@ from mcpsup.supervision.start_limiter import StartLimiter
 from mcpsup.supervision.subscriptions import Subscriptions
 from mcpsup.supervision.worker import Worker
 from mcpsup.transports.base import Launcher, internal_failure
+from mcpsup.transports.local.containers import container_command
 
 # A lazy server that was started only to learn its catalog stops again if no call comes this soon.
 LIST_ONLY_STAY: Final = 10
@@ -85,9 +86,16 @@ async def goes_unused(
             await trio.sleep(limit)
 
 
-async def grows_too_large(queue: CallQueue, worker: Worker, limit: int) -> events.TooLarge:
+async def grows_too_large(
+    queue: CallQueue, worker: Worker, config: ServerConfig
+) -> events.TooLarge:
     """One that is too large from the start must not be restarted in a loop."""
     assert worker.transport is not None and worker.ready_at is not None
+    limit = config.max_memory
+    assert limit is not None
+    if container_command(config):
+        worker.warn('"maxMemory" cannot see into a container. Limit that with --memory instead.')
+        await trio.sleep_forever()
     while True:
         await trio.sleep(MEMORY_POLL)
         is_due = queue.served or trio.current_time() - worker.ready_at >= _LEAST_UPTIME

@@ -2,10 +2,10 @@
 
 import contextlib
 import functools
+import re
 import shlex
 from collections import deque
 from collections.abc import Iterator
-from pathlib import PurePath
 from typing import Final
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ from msgspec import Struct
 from mcpsup.config.model import ServerConfig
 
 RUNTIMES: Final = ("docker", "podman", "podman-remote", "nerdctl", "finch", "docker-compose")
-_SHELLS: Final = ("sh", "bash", "dash", "zsh")
+SHELLS: Final = ("sh", "bash", "dash", "zsh")
 
 # The options that take no value. Knowing them is the only way to tell where the image is.
 _SHORT_SWITCHES: Final = "DPTdiqrt"
@@ -22,7 +22,8 @@ _LONG_SWITCHES: Final = frozenset(
     "no-deps no-healthcheck no-hosts no-TTY no-tty oom-kill-disable passwd privileged publish-all "
     "quiet quiet-pull read-only read-only-tmpfs remote remove-orphans replace rm rmi rootfs "
     "service-ports sig-proxy syslog tls tls-verify tlsverify tty unsetenv-all use-aliases "
-    "use-api-socket".split()
+    "use-api-socket all-resources compatibility dry-run experimental insecure-registry "
+    "debug-full no-hostname no-ansi transient-store verbose".split()
 )
 
 
@@ -34,18 +35,31 @@ class ContainerCommand(Struct, frozen=True):
     gets_input: bool
 
 
+def program_name(word: str) -> str:
+    """Without its folder and `.exe`, as any system writes them."""
+    name = word.replace("\\", "/").rpartition("/")[2]
+    return name[:-4].lower() if name.lower().endswith(".exe") else name
+
+
 def container_command(config: ServerConfig) -> ContainerCommand | None:
     """The one that starts this server, also behind a wrapper such as `env` or `sh -c`."""
     return _find((config.command, *config.args))
 
 
+def may_run_container(config: ServerConfig) -> bool:
+    """A quick test, which spares other servers the import of `transports/containers`."""
+    line = " ".join((config.command, *config.args))
+    runtime = re.search(rf"(?i)\b({'|'.join(RUNTIMES)})(\.exe)?['\"]?\s", line)
+    return runtime is not None and "run" in line[runtime.end() :].split()
+
+
 @functools.lru_cache(256)
 def _find(words: tuple[str, ...]) -> ContainerCommand | None:
     for place, word in enumerate(words):
-        program, rest = PurePath(word).name, words[place + 1 :]
-        if program in RUNTIMES:
-            return _parse(program, deque(rest))
-        if program in _SHELLS and rest[1:] and rest[0].startswith("-") and "c" in rest[0]:
+        program, rest = program_name(word), words[place + 1 :]
+        if program in RUNTIMES and (found := _parse(program, deque(rest))):
+            return found
+        if program in SHELLS and rest[1:] and rest[0].startswith("-") and "c" in rest[0]:
             with contextlib.suppress(ValueError):
                 return _find(tuple(shlex.split(rest[1].replace("\\\n", ""))))
     return None
@@ -54,12 +68,12 @@ def _find(words: tuple[str, ...]) -> ContainerCommand | None:
 def _parse(runtime: str, words: deque[str]) -> ContainerCommand | None:
     verbs = [runtime]
     while verbs[-1] not in ("run", "exec"):
-        list(_take_options(words))
+        list(take_options(words))
         if not words or words[0] not in ("container", "compose", "run", "exec"):
             return None
         verbs.append(words.popleft())
     variables, gets_input = [], any(verb.endswith("compose") for verb in verbs)
-    for option, value in _take_options(words):
+    for option, value in take_options(words):
         if option in ("e", "env") and value and "=" not in value:
             variables.append(value)
         elif option in ("i", "interactive"):
@@ -67,7 +81,7 @@ def _parse(runtime: str, words: deque[str]) -> ContainerCommand | None:
     return ContainerCommand(" ".join(verbs), tuple(variables), gets_input)
 
 
-def _take_options(words: deque[str]) -> Iterator[tuple[str, str]]:
+def take_options(words: deque[str]) -> Iterator[tuple[str, str]]:
     """Remove the leading options, and give the name and the value of each."""
     while words and words[0].startswith("-"):
         word = words.popleft()

@@ -1,6 +1,7 @@
 """Starting a local server, and explaining why one cannot be started."""
 
 import contextlib
+import functools
 import os
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -17,12 +18,14 @@ from mcpsup.platform.process import Process
 from mcpsup.text import printable, quoted
 from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
 from mcpsup.transports.local import environment, missing_program
+from mcpsup.transports.local.containers import may_run_container
 from mcpsup.transports.local.output import Output
 from mcpsup.transports.local.stdio import Pipes
 from mcpsup.transports.redaction import Redactor
 
 if TYPE_CHECKING:
     from mcpsup.platform.process_tree import ProcessScanner, ProcessTree
+    from mcpsup.transports.containers.launches import ContainerLaunches
 
 NewTransport = Callable[[ServerConfig, Receiver, "ProcessTree", Pipes, Output, Failure], Transport]
 
@@ -34,6 +37,12 @@ class ProcessLauncher:
         self.guardian = guardian
         self.new_transport = new_transport
         self._scanner: ProcessScanner | None = None
+
+    @functools.cached_property
+    def _containers(self) -> "ContainerLaunches":
+        from mcpsup.transports.containers.launches import ContainerLaunches
+
+        return ContainerLaunches(self.guardian)
 
     @contextlib.asynccontextmanager
     async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Transport]:
@@ -51,9 +60,15 @@ class ProcessLauncher:
             stack.callback(self.guardian.forget, marker)
             try:
                 await self.guardian.ensure_started()
+                args, container = config.args, None
+                if may_run_container(config):
+                    container = await stack.enter_async_context(
+                        self._containers.open(config, executable, env, receiver.warn)
+                    )
+                    args = container.args
                 ends = Pipes.open(stack)
                 leader = await Process.spawn(
-                    [executable, *config.args],
+                    [executable, *args],
                     cwd=str(folder),
                     env=env | {marker: "1"},
                     stdio=(ends.stdin.reading, ends.stdout.writing, ends.stderr.writing),
@@ -65,6 +80,8 @@ class ProcessLauncher:
                 remedy = "Run mcpsup in a UTF-8 locale, or with PYTHONUTF8=1."
                 raise LaunchFailed(attrs.evolve(place, cause=cause, remedy=remedy)) from None
             stack.callback(leader.kill_group)  # in case the import fails
+            if container is not None:
+                container.client = leader
             # It brings psutil, whose 10 ms now pass while the first server is starting.
             from mcpsup.platform.process_tree import ProcessScanner, ProcessTree
 

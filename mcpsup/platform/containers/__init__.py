@@ -1,0 +1,1 @@
+"""Ending containers through their engine, also after mcpsup has been killed."""

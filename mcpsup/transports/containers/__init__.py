@@ -1,0 +1,1 @@
+"""Servers that `docker run` or its like starts. Nothing here is imported for any other."""

@@ -4,7 +4,6 @@ import sys
 
 if sys.platform == "win32":
     from mcpsup.platform.windows.own_process import (
-        check_supported,
         descriptor_limit,
         nonblocking_stdio,
         open_descriptors,
@@ -13,7 +12,6 @@ if sys.platform == "win32":
     )
 else:
     from mcpsup.platform.posix.own_process import (
-        check_supported,
         descriptor_limit,
         nonblocking_stdio,
         open_descriptors,
@@ -23,7 +21,6 @@ else:
     from mcpsup.platform.posix.own_process import detach as detach
 
 __all__ = [
-    "check_supported",
     "descriptor_limit",
     "nonblocking_stdio",
     "open_descriptors",

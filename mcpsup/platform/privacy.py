@@ -3,6 +3,7 @@
 They refuse with EPERM, where a file's own permissions refuse with EACCES.
 """
 
+import contextlib
 import errno
 import os
 import re
@@ -26,6 +27,16 @@ def advice_for_error(error: OSError, *paths: str | Path) -> str:
     if error.errno != errno.EPERM:
         return ""
     return _advice(os.path.realpath(path) for path in paths)
+
+
+def advice_for_path(path: Path) -> str:
+    """The same for a path that seems to be missing."""
+    try:
+        with contextlib.suppress(ValueError):  # a NUL
+            path.stat()
+    except OSError as error:
+        return advice_for_error(error, path)
+    return ""
 
 
 def advice_for_output(lines: Iterable[str], *paths: str) -> str:

@@ -11,7 +11,7 @@ from mcpsup.config.model import Config
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import Warned
 from mcpsup.observe.streams import Broadcast
-from mcpsup.platform import open_files, own_process
+from mcpsup.platform import open_files
 from mcpsup.routing.lists import Lists
 from mcpsup.routing.router import Router
 from mcpsup.routing.server_commands import ServerCommands
@@ -64,7 +64,6 @@ OpenGateway = Callable[[Client | None], AbstractAsyncContextManager[Gateway]]
 
 
 def open_real_launcher() -> AbstractAsyncContextManager[Launcher]:
-    own_process.check_supported()
     open_files.raise_low_limit()
     from mcpsup.transports.launcher import open_launcher
 

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from typing import Final
 
-from mcpsup.errors import Error
 from mcpsup.platform import open_files
 
 assert sys.platform != "win32"
@@ -17,14 +16,8 @@ assert sys.platform != "win32"
 _DETACHED: Final = "MCPSUP_DETACHED"
 
 
-def check_supported() -> None:
-    if sys.platform == "win32":
-        raise Error("Windows is not supported. Run mcpsup under WSL.")
-
-
 def prepare() -> None:
     """Set the process up for a command. The library does not do this to its host."""
-    check_supported()
 
     # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each large
     # message gets fresh pages from the kernel, which costs more than handling it.

@@ -33,7 +33,7 @@ _REPLY: Final = struct.Struct("=4x2s2x16s28x12xII")  # of inet_diag_msg: port, a
 _ATTRIBUTE: Final = struct.Struct("=HH")
 
 _PENDING: Final = re.compile(rb"\nS(?:ig|hd)Pnd:\s*([0-9a-f]+)")
-_GONE: Final = (psutil.Error, OSError)
+_GONE: Final = (psutil.Error, OSError, SystemError)  # the last from psutil on macOS
 
 
 def all_listeners(port: int) -> set[Listener] | None:
@@ -93,6 +93,8 @@ def is_being_killed(pid: int) -> bool:
 
     Its sockets stay open for some milliseconds, while its memory is freed.
     """
+    if sys.platform != "linux":
+        return False
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb", 0) as status:  # noqa: PTH123
         masks = _PENDING.findall(status.read(8192))
         return any(int(mask, 16) >> (signal.SIGKILL - 1) & 1 for mask in masks)

@@ -53,11 +53,6 @@ class MemorySampler:
             return await trio.to_thread.run_sync(_resident, members, limiter=alone)
 
 
-def memory(groups: Iterable[int]) -> dict[int, int]:
-    """The resident bytes of all the processes in each group. It takes a while, so use a thread."""
-    return {group: _resident(pids) for group, pids in _members(groups, {}).items()}
-
-
 def _members(groups: Iterable[int], trees: Mapping[str, int]) -> dict[int, list[int]]:
     members: dict[int, list[int]] = {group: [] for group in groups}
     for pid in psutil.pids():

@@ -17,10 +17,6 @@ assert sys.platform == "win32"
 _NO_ERROR_DIALOGS: Final = msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOOPENFILEERRORBOX
 
 
-def check_supported() -> None:
-    pass
-
-
 def prepare() -> None:
     """Set the process up for a command. The library leaves its host's process as it is."""
     # Servers inherit this. One that lacks a DLL then exits, and does not wait for a click.

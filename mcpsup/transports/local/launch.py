@@ -12,12 +12,12 @@ import attrs
 
 from mcpsup.config.files import user_path
 from mcpsup.config.model import ServerConfig
-from mcpsup.platform import programs
+from mcpsup.platform import privacy, programs
 from mcpsup.platform.guardian import Guardian
 from mcpsup.platform.process import Process
 from mcpsup.text import printable, quoted
 from mcpsup.transports.base import Failure, LaunchFailed, Receiver, Transport
-from mcpsup.transports.local import environment, missing_program
+from mcpsup.transports.local import environment, missing_program, own_node
 from mcpsup.transports.local.containers import may_run_container
 from mcpsup.transports.local.output import Output
 from mcpsup.transports.local.stdio import Pipes
@@ -53,6 +53,7 @@ class ProcessLauncher:
         place = Failure(cause="", folder=printable(str(folder)))
         executable = _resolve(config.command, folder, env, place, redact)
         place = attrs.evolve(place, executable=printable(executable))
+        env = own_node.environment(config, executable, env)
 
         async with contextlib.AsyncExitStack() as stack:
             # Until the guardian knows the group, the marker is its only way to find the process.
@@ -118,6 +119,8 @@ def _resolve(
         return LaunchFailed(attrs.evolve(place, cause=cause, remedy=remedy))
 
     if not os.path.isdir(folder):
+        if blocked := privacy.advice_for_path(folder):
+            raise fail(f"its folder {place.folder} cannot be opened", blocked)
         raise fail(f"its folder {place.folder} does not exist", 'Create it, or correct "cwd".')
     search = env.get("PATH", os.defpath)
     if found := programs.find(command, folder, env):
@@ -133,6 +136,8 @@ def _resolve(
             f'Give only {quoted(program)} as "command", and the rest as a list in "args".',
         )
     if programs.is_path(command):
+        if blocked := privacy.advice_for_path(path):
+            raise fail(f"{quoted(redact(str(path)))} cannot be opened", blocked)
         raise fail(f"{quoted(redact(str(path)))} does not exist", 'Correct "command".')
     raise fail(
         f"{quoted(program + ' …' if rest else program)} is not on PATH ({printable(search)})",
@@ -142,4 +147,5 @@ def _resolve(
 
 def _explain(error: OSError, place: Failure) -> Failure:
     cause = f"{place.executable} cannot be run: {error.strerror}"
-    return attrs.evolve(place, cause=cause, remedy=programs.remedy(error))
+    blocked = privacy.advice_for_error(error, place.executable or "", place.folder or "")
+    return attrs.evolve(place, cause=cause, remedy=blocked or programs.remedy(error))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Final
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.platform import programs
 from mcpsup.text import printable
 
 _SHEBANG: Final = re.compile(rb"#! ?/usr/bin/env +(-S +)?node\s")
@@ -48,8 +49,8 @@ def _rivals(
     config: ServerConfig, executable: str, env: Mapping[str, str]
 ) -> tuple[Path, Path | None] | None:
     """The `node` beside a Node script and the one on PATH, if they differ."""
-    own = Path(executable).with_name("node")
-    if "/" not in config.command or not shutil.which(own):
+    own = Path(executable).parent / "node"
+    if not programs.is_path(config.command) or not shutil.which(own):
         return None
     with contextlib.suppress(OSError), Path(executable).open("rb") as script:
         if _SHEBANG.match(script.read(64)):

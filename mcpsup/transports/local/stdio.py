@@ -16,6 +16,7 @@ from mcpsup.protocol.framing import LineSplitter, Oversized
 from mcpsup.protocol.messages import Malformed
 from mcpsup.transports.base import Failure, Receiver
 from mcpsup.transports.local import exit_status
+from mcpsup.transports.local.exit_advice import exit_advice
 from mcpsup.transports.local.output import Output
 from mcpsup.transports.tracked_pipe import TrackedPipe
 
@@ -191,6 +192,7 @@ class StdioTransport:
             return attrs.evolve(failure, cause="it closed its stdout", remedy=remedy)
         if status >= 0:
             cause, remedy = exit_status.cause(status), exit_status.remedy(status, failure)
+            remedy = exit_advice(self._config, failure) or remedy
             return attrs.evolve(failure, cause=cause, remedy=remedy, exit_status=status)
         name = signals.name(-status)
         remedy = "If nobody sent that, the system may have run out of memory."

@@ -3,17 +3,14 @@
 import contextlib
 import json
 import os
-import shlex
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Final
 
-import platformdirs
-
 from mcpsup.errors import ConfigError
-from mcpsup.platform import private_files
+from mcpsup.platform import folders, private_files, spelling
 
 _KEPT_UNUSED: Final = 90 * 24 * 3600
 # A host's `home=`. Tasks and trio's threads inherit it, so each supervisor keeps to its own.
@@ -25,11 +22,11 @@ class NewerFormat(OSError):
 
 
 def state_folder() -> Path:
-    return _home() or platformdirs.user_state_path("mcpsup")
+    return _home() or folders.own_state()
 
 
 def config_folder() -> Path:
-    return _home() or platformdirs.user_config_path("mcpsup")
+    return _home() or folders.own_config()
 
 
 def checked_home(home: object) -> Path | None:
@@ -65,8 +62,8 @@ def own_home() -> Path | None:
 
 def command(*arguments: str) -> str:
     """A command line for the user, which works on the same state folder as this task."""
-    line, home = shlex.join(["mcpsup", *arguments]), _own_home.get()
-    return line if home is None else f"MCPSUP_HOME={shlex.quote(str(home))} {line}"
+    line, home = spelling.join(["mcpsup", *arguments]), _own_home.get()
+    return line if home is None else spelling.with_variable("MCPSUP_HOME", str(home), line)
 
 
 def _home() -> Path | None:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Final
@@ -28,6 +27,7 @@ from mcpsup.importer.config_file import ConfigFile, editing
 from mcpsup.importer.installed_entries import clients_of
 from mcpsup.library.server_check import Report
 from mcpsup.observe.states import State
+from mcpsup.platform import spelling
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.supervision.lock.locks import Locks, beside
 from mcpsup.text import printable, quoted, suggestion
@@ -283,7 +283,7 @@ def _notes(name: str, plan: _Plan, *, is_discovered: bool) -> Iterator[str]:
     for client in clients_of(file.path, filter(os.path.isfile, hosts)):
         if client.only and name not in client.only:
             entry = f"{quoted(client.name)} in {client.path}"
-            yield f"to give it to that host, add --only {shlex.quote(name)} to {entry}."
+            yield f"to give it to that host, add --only {spelling.quote(name)} to {entry}."
 
 
 def _note(text: str) -> None:

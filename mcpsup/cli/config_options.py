@@ -1,7 +1,6 @@
 """Which config a command is for."""
 
 import os
-import shlex
 from typing import Final
 
 import attrs
@@ -15,6 +14,7 @@ from mcpsup.config.model import Config
 from mcpsup.config.trust_store import PROJECT_FILE
 from mcpsup.config.values import duration
 from mcpsup.errors import ConfigError
+from mcpsup.platform import spelling
 
 path_option: Final = click.option(
     "-c",
@@ -77,4 +77,4 @@ def is_discoverable() -> bool:
 def command_line(command: str, path: str | None, dialect: str | None, *words: str) -> str:
     """A command for the user to run next, on the same config."""
     flags = [*(["-c", path] if path else []), *(["--dialect", dialect] if dialect else [])]
-    return shlex.join(["mcpsup", command, *flags, *words])
+    return spelling.join(["mcpsup", command, *flags, *words])

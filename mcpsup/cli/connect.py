@@ -22,7 +22,6 @@ from mcpsup.config.discovery import reread
 from mcpsup.config.values import duration
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import Level
-from mcpsup.platform import own_process
 from mcpsup.routing.config_watch import follow_files
 from mcpsup.routing.gateway import Gateway, open_gateway
 from mcpsup.supervision.caller import Client
@@ -99,7 +98,9 @@ def daemon(
     path: str | None, dialect: str | None, startup_wait: float, linger: float, lock: int
 ) -> None:
     """Only for connect to run."""
-    own_process.detach()
+    from mcpsup.platform import daemons
+
+    daemons.detach()
     stop = trio.CancelScope()
 
     async def main() -> int:

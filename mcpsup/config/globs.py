@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Final, NamedTuple
 
+from mcpsup.platform import spelling
 from mcpsup.text import quoted
 
 MAX_ENTRIES: Final = 200_000
@@ -79,7 +80,7 @@ def parse(glob: str) -> list[Parts]:
 
 
 def _parts(text: str) -> Parts:
-    text = os.path.expanduser(text)
+    text = spelling.with_slashes(os.path.expanduser(text))
     parts = [one for one in text.split("/") if one not in ("", ".")]
     for index, part in enumerate(parts):
         if stray := re.search(r"[\[{}]", re.sub(_SET, "", part)):
@@ -90,7 +91,7 @@ def _parts(text: str) -> Parts:
             raise ValueError('"**" must stand alone between slashes, as in src/**/*.py')
         if part == ".." and "**" in parts[:index]:
             raise ValueError('".." cannot follow "**"')
-    return ("/",) * text.startswith("/") + tuple(parts)
+    return _split(text) if spelling.is_rooted(text) else tuple(parts)
 
 
 class Globs:
@@ -116,7 +117,7 @@ class Globs:
         if self._excluded and not self._included:
             self.problems.append('"watch" only excludes. Add what to watch, such as "**/*.py".')
         self._every = [one for found in self._included.values() for one in found]
-        last_parts = {parts[-1:] or ("*",) for parts in self._every}
+        last_parts = {parts[1:][-1:] or ("*",) for parts in self._every}
         self._names = {_unescaped(one[0]) for one in last_parts if _is_plain(one)}
         self._wild_names = [one[0] for one in last_parts if not _is_plain(one)]
 
@@ -144,7 +145,7 @@ class Globs:
         scan, starts = Scan(), dict[str, set[Parts]]()
         for parts in self._every:
             # Begin at the last folder that is named in full and exists, to see the rest appear.
-            folder = "/"
+            folder, parts = _unescaped(parts[0]), parts[1:]
             while parts[1:] and _is_plain(parts[:1]):
                 if os.path.islink(inner := os.path.join(folder, _unescaped(parts[0]))):
                     _note_link(scan, inner)
@@ -202,9 +203,7 @@ class Globs:
         return any(os.path.lexists(os.path.join(folder.path, mark)) for mark in _MARKS)
 
     def _absolute(self, parts: Parts) -> Parts:
-        if parts[:1] != ("/",):
-            parts = (escape(self._folder), *parts)
-        return _split(os.path.normpath(os.path.join(*parts)))
+        return _split(os.path.normpath(os.path.join(escape(self._folder), *parts)))
 
 
 def _note_file(scan: Scan, entry: os.DirEntry[str], left: set[Parts], excluded: set[Parts]) -> None:
@@ -261,4 +260,7 @@ def _unescaped(part: str) -> str:
 
 
 def _split(path: str) -> Parts:
-    return tuple(filter(None, path.split("/")))
+    """The root of an absolute path, which on Windows has its drive, and then the names in it."""
+    drive, rest = os.path.splitdrive(spelling.with_slashes(path))
+    root = os.path.normpath(f"{drive.upper() if drive[1:] == ':' else drive}/")
+    return (root, *filter(None, rest.split("/")))

@@ -6,8 +6,6 @@ Messages go over pipes, not over the socket, since only a pipe gives back what w
 import contextlib
 import json
 import os
-import socket
-import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Final
@@ -20,7 +18,7 @@ from mcpsup.control import log_file, sockets
 from mcpsup.control.config_identity import AGAIN, FIRST, RETURNED, SHUTDOWN, WELCOME
 from mcpsup.daemon import succession
 from mcpsup.daemon.replay import RepeatableItems
-from mcpsup.platform import local_sockets, pipes, process
+from mcpsup.platform import daemons, local_sockets, pipes
 from mcpsup.platform.locks import locked
 from mcpsup.protocol import messages
 from mcpsup.protocol.codec import Json
@@ -65,7 +63,7 @@ def as_one_server(config: Config) -> Config:
 class _DaemonLink:
     """The socket and the pipes of an attachment that the daemon has accepted."""
 
-    link: socket.socket
+    link: local_sockets.Stream
     there: pipes.Pipe
     back: pipes.Pipe
     closing: contextlib.ExitStack
@@ -134,17 +132,13 @@ class DaemonLauncher:
         folder = os.path.realpath(".")
         hello = {"environment": dict(os.environ), "folder": folder, "only": list(self.only)}
         with contextlib.ExitStack() as stack, trio.move_on_after(_PATIENCE) as waiting:
-            link = stack.enter_context(local_sockets.new_socket())
-            there, back = (stack.enter_context(contextlib.closing(pipes.Pipe())) for _ in "12")
-            link.setblocking(False)
-            there.make_reads_nonblocking()
+            there = stack.enter_context(contextlib.closing(pipes.Pipe(outgoing=True)))
+            back = stack.enter_context(contextlib.closing(pipes.Pipe()))
             with contextlib.suppress(OSError, trio.BrokenResourceError):
-                link.connect(os.fspath(path))
-                local_sockets.send_descriptors(link, self._greeting, [there.reading, back.writing])
-                async with trio.SocketStream(trio.socket.from_stdlib_socket(link.dup())) as stream:
-                    await stream.send_all(json.dumps(hello).encode() + b"\n")
-                    welcome = await stream.receive_some(1)
-                if welcome == WELCOME:
+                link = await daemons.hand_over(path, self._greeting, there, back)
+                stack.callback(local_sockets.close, link)
+                await link.send_all(json.dumps(hello).encode() + b"\n")
+                if await link.receive_some(1) == WELCOME:
                     return _DaemonLink(link, there, back, stack.pop_all())
         if waiting.cancelled_caught and await self._is_frozen(path):
             succession.depose(path)
@@ -163,13 +157,10 @@ class DaemonLauncher:
         return True
 
     async def _start(self, lock: int, errors: Path) -> None:
-        # It forks, and has no markers: it is nobody's child, and outlives us.
-        await process.run_detaching(
-            [sys.executable, "-P", "-m", "mcpsup", *self.arguments, f"--lock={lock}"],
-            env={k: v for k, v in os.environ.items() if not k.startswith(MARKER_PREFIX)},
-            stderr=errors,
-            passed=lock,
-        )
+        # It has no markers: it is nobody's child, and outlives us.
+        env = {k: v for k, v in os.environ.items() if not k.startswith(MARKER_PREFIX)}
+        arguments = ["-P", "-m", "mcpsup", *self.arguments, f"--lock={lock}"]
+        await daemons.start(arguments, env, errors, lock)
 
 
 class _DaemonTransport:
@@ -237,11 +228,13 @@ class _DaemonTransport:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._input.writer.run, self._receiver.on_drained)
                 nursery.start_soon(self._read)
-                if await pipes.read_chunk(self._link.fileno()) == SHUTDOWN:
-                    self._on_shutdown()
-                    await pipes.read_chunk(self._link.fileno())
+                with contextlib.suppress(trio.BrokenResourceError):
+                    if await self._link.receive_some(1) == SHUTDOWN:
+                        self._on_shutdown()
+                        await self._link.receive_some(1)
                 nursery.cancel_scope.cancel()
         self._input.take_back()
+        await self._input.settled()
         self._deliver(pipes.read_waiting(self._back.reading))
         return Failure(cause="the daemon has ended, or an edit has sent this client to another")
 

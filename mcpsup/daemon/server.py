@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Final
 
 import attrs
@@ -24,7 +25,7 @@ from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import CatalogChanged, StateChanged
 from mcpsup.observe.states import State
 from mcpsup.observe.streams import Broadcast, EventStream
-from mcpsup.platform import local_sockets
+from mcpsup.platform import daemons, local_sockets
 from mcpsup.platform.guardian import NamedPipe
 from mcpsup.protocol import translate
 from mcpsup.protocol.codec import Json, as_object
@@ -42,7 +43,7 @@ _LAST_ANSWERS: Final = 0.1
 class _Peer:
     """One `connect` process, as the daemon sees it."""
 
-    stream: trio.SocketStream
+    stream: local_sockets.Stream
     origin: Origin | None = None  # once it has greeted
     only: Sequence[str] = ()
     client: Client | None = None
@@ -72,7 +73,11 @@ class Daemon:
 
     async def run(self, lock: int) -> None:
         """`lock` keeps clients from starting a second daemon until this one listens."""
-        broadcast, pipe = Broadcast(), succession.guardian_pipe(self._socket)
+        with daemons.guarded(pipe := succession.guardian_pipe(self._socket)):
+            await self._run(lock, pipe)
+
+    async def _run(self, lock: int, pipe: Path) -> None:
+        broadcast = Broadcast()
         launcher = partial(
             open_launcher,
             guardian_pipe=NamedPipe(pipe, succession.taken_pipe(pipe), self._stop.cancel),
@@ -97,7 +102,7 @@ class Daemon:
                             self._socket,
                             lambda stream: nursery.start_soon(self._serve, view, _Peer(stream)),
                         )
-                        os.close(lock)
+                        daemons.release(lock)
                         self._stop.deadline = trio.current_time() + max(self._linger, _FIRST_CLIENT)
                 for peer in self._peers:
                     peer.dismiss()
@@ -133,14 +138,11 @@ class Daemon:
 
     async def _serve(self, view: View, peer: _Peer) -> None:
         with contextlib.ExitStack() as stack:
-            link = stack.enter_context(peer.stream.socket)
-            await trio.lowlevel.wait_readable(link)
+            stack.callback(local_sockets.close, peer.stream)
             try:
-                greeting, fds = local_sockets.receive_descriptors(link.fileno(), 2)
+                greeting, fds = await daemons.take_over(peer.stream, stack)
             except OSError:
                 return
-            for fd in fds:
-                stack.callback(os.close, fd)
             hello = await sockets.Channel(peer.stream).receive() or {}
             if len(fds) != 2 or "environment" not in hello:
                 return
@@ -199,7 +201,7 @@ class Daemon:
 
 def _tell(peer: _Peer, word: bytes) -> None:
     with contextlib.suppress(OSError):
-        os.write(peer.stream.socket.fileno(), word)
+        daemons.tell(peer.stream, word)
 
 
 def _is_cut_off(answer: Json) -> bool:

@@ -2,7 +2,8 @@
 
 Each daemon has a socket, `NAME.shared`, for as long as it takes clients. Its guardian reads a named
 pipe, `NAME.guard`, for as long as any of its servers may be alive, also after a SIGKILL of the
-daemon. So a pipe that has a reader, and no socket beside it, is something to wait for.
+daemon. So a pipe that has a reader, and no socket beside it, is something to wait for. On Windows
+the servers end with the daemon, and `NAME.guard` is a file that names its process.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ from typing import Final
 
 import trio
 
-from mcpsup.platform import local_sockets, pipes
+from mcpsup.platform import daemons, local_sockets
 
 _ORDERLY_STOP: Final = 30  # after which a daemon that is exiting is taken for frozen
 _POLL: Final = 0.02
@@ -49,9 +50,9 @@ async def wait_for_predecessors(base: Path) -> None:
 
 def _end_servers(pipe: Path) -> None:
     with contextlib.suppress(OSError):
-        pipes.write_named(pipe.rename(taken_pipe(pipe)), b"end\n")
+        daemons.end_servers(pipe.rename(taken_pipe(pipe)))
 
 
 async def _until_unread(pipe: Path) -> None:
-    while pipes.has_reader(pipe):
+    while daemons.is_guarded(pipe):
         await trio.sleep(_POLL)

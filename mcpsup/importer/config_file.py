@@ -66,7 +66,7 @@ class ConfigFile:
         """Where each server's entry is, by its name."""
         data, places = self.document.data, [self._usual_place]
         if self.host and self.host.name == "claude-code":
-            places.append(local_scope(project_of(data, Path.cwd())))
+            places.append(local_scope(data, project_of(data, Path.cwd())))
         for place in places:
             if not isinstance(dig(data, place), dict | None):
                 raise ConfigError(f"{self.document.where(place)}: expected an object")

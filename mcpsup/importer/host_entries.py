@@ -14,6 +14,7 @@ from mcpsup.config.dialects.hosts import Host
 from mcpsup.config.model import Config, ServerConfig
 from mcpsup.config.values import duration
 from mcpsup.importer.host_habits import required
+from mcpsup.platform import spelling
 from mcpsup.protocol.codec import Json, as_object, is_number
 from mcpsup.transports.local.environment import passes_by_default
 
@@ -224,5 +225,5 @@ def _with_env(host: Host, entry: Json, values: dict[str, str]) -> Json:
 
 def _program() -> list[str]:
     """The command that runs mcpsup, by absolute path, since a desktop app has its own PATH."""
-    script = Path(sys.executable).with_name("mcpsup")
+    script = spelling.installed_script("mcpsup")
     return [str(script)] if os.access(script, os.X_OK) else [sys.executable, "-m", "mcpsup"]

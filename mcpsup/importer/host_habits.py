@@ -6,7 +6,6 @@ Each finding is either carried into the native entry, or put into words for the 
 import contextlib
 import os
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Final
@@ -15,6 +14,7 @@ from mcpsup.config.dialects.hosts import Host, dig, locations
 from mcpsup.config.files import read_document
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import ConfigError
+from mcpsup.platform import spelling
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import seconds
 
@@ -96,7 +96,7 @@ def notes(host: Host, entries: Mapping[str, Json], names: Mapping[str, str]) -> 
         if entry.get("url") and not has_key:
             yield (
                 f"a login that {host.title} has for {name} is not carried over. "
-                f"If it needs one, run: mcpsup login {shlex.quote(names[name])}"
+                f"If it needs one, run: mcpsup login {spelling.quote(names[name])}"
             )
 
 

@@ -100,7 +100,7 @@ def read_sources(path: Path, dialect: str | None, output: Path, *, is_named: boo
     sources = [_read(document, Source(path, host, host.place_in(document.data)), output)]
     if host.name != "claude-code" or not sources[0].place:
         return sources
-    local = local_scope(here := project_of(document.data, Path.cwd()))
+    local = local_scope(document.data, here := project_of(document.data, Path.cwd()))
     if is_named and dig(document.data, local):
         sources.append(_read(document, Source(path, host, local), output, here))
     sources[0].notes += _about_projects(document, [one.place for one in sources])
@@ -165,8 +165,8 @@ def _take(source: Source, name: str, written: Written, reader: EntryReader) -> N
             list(keys.members(value, (), keys.AUTH, lambda at, _: unknown.append(at[-1])))
         if key in ("args", "env"):
             native[key] = _as_written(value)
-        if fold(key) in ("envfile", "cafile") and not str(value).startswith(("/", "~", "$")):
-            native[key] = f"{literal(str(source.path.parent))}/{value}"
+        if fold(key) in ("envfile", "cafile") and projects.is_relative(str(value)):
+            native[key] = f"{literal(str(source.path.parent))}{os.sep}{value}"
     source.entries[name] = native
     if server.problem is not None:
         source.notes.append(server.problem.message)

@@ -14,6 +14,7 @@ from mcpsup.config.values import duration, fold
 from mcpsup.config.variables import literal, names_in, with_files_from
 from mcpsup.errors import ConfigError
 from mcpsup.importer.host_entries import TIMEOUT_UNITS, local_entry
+from mcpsup.platform import spelling
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import printable
 
@@ -68,7 +69,7 @@ def anchored(entry: Json, *, has_default_cwd: bool) -> Json:
             entry[key] = str(Path(literal(str(here)), entry[key]))
     if "cwd" in entry or not isinstance(command := entry.get("command"), str):
         return entry
-    if "/" in command and _is_relative(command) and os.path.lexists(command):
+    if "/" in spelling.with_slashes(command) and _is_relative(command) and os.path.lexists(command):
         # The program itself is not resolved, since a virtual environment's python is a link.
         program = Path(command)
         folder = program.parent.resolve() if ".." in program.parts else here / program.parent
@@ -90,7 +91,8 @@ def _names_a_file(arguments: Any) -> bool:
         value = word.partition("=")[2] if word.startswith("-") else word
         module = value.partition(".")[0]
         paths = [module, f"{module}.py"] if before == "-m" else [value]
-        if value.startswith(("./", "../")) or any(map(os.path.exists, filter(_is_relative, paths))):
+        is_dotted = spelling.with_slashes(value).startswith(("./", "../"))
+        if is_dotted or any(map(os.path.exists, filter(_is_relative, paths))):
             return True
     return False
 

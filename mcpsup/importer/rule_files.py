@@ -13,6 +13,7 @@ from mcpsup.config.dialects.hosts import HOSTS, Host, dig, locations
 from mcpsup.config.files import KeyPath, read_document, user_path
 from mcpsup.errors import ConfigError
 from mcpsup.importer import projects
+from mcpsup.platform import spelling
 
 
 @attrs.frozen
@@ -159,7 +160,8 @@ def _project_folders(config: Path, host: Host) -> list[Path]:
         with contextlib.suppress(ConfigError):  # its own host's import reports that
             listed = dig(read_document(path).data, key)
             names = listed if isinstance(listed, list | dict) else ()
-            folders += [Path(one) for one in map(str, names) if one[:1] == "/" and "\0" not in one]
+            rooted = filter(spelling.is_rooted, map(str, names))
+            folders += [Path(one) for one in rooted if "\0" not in one]
     return list(dict.fromkeys(one for folder in folders for one in (folder, *folder.parents)))
 
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 from typing import Any, Literal
 
 import attrs
@@ -10,6 +9,7 @@ import attrs
 from mcpsup import storage
 from mcpsup.config.model import ServerConfig
 from mcpsup.observe.states import State
+from mcpsup.platform import spelling
 from mcpsup.text import printable, quoted, seconds
 from mcpsup.transports.base import Failure, UrlType
 
@@ -59,7 +59,7 @@ def transport_of(config: ServerConfig, in_use: UrlType | None) -> TransportName 
 
 def start_by_command(server: str) -> str:
     """With the pid, the command works from any folder, and however many instances run."""
-    return f"run `mcpsup start {printable(shlex.quote(server))} --pid {os.getpid()}`"
+    return f"run `mcpsup start {printable(spelling.quote(server))} --pid {os.getpid()}`"
 
 
 def start_by_method(server: str) -> str:

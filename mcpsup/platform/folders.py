@@ -24,13 +24,13 @@ def app_settings() -> Path:
 def own_config() -> Path:
     if sys.platform == "darwin":
         return _in_use_under("XDG_CONFIG_HOME") or app_settings() / _NAME
-    return platformdirs.user_config_path(_NAME)
+    return platformdirs.user_config_path(_NAME, appauthor=False)
 
 
 def own_state() -> Path:
     if sys.platform == "darwin":
         return _in_use_under("XDG_STATE_HOME") or app_settings() / _NAME
-    return platformdirs.user_state_path(_NAME)
+    return platformdirs.user_state_path(_NAME, appauthor=False)
 
 
 def state_of_desktop_apps() -> Path:

@@ -24,9 +24,6 @@ else:
         short_folder,
         sweep,
     )
-    from mcpsup.platform.posix.local_sockets import new_socket as new_socket
-    from mcpsup.platform.posix.local_sockets import receive_descriptors as receive_descriptors
-    from mcpsup.platform.posix.local_sockets import send_descriptors as send_descriptors
 
     def close(stream: Stream) -> None:
         stream.socket.close()

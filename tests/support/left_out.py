@@ -25,6 +25,7 @@ ROOT = Path(__file__).parents[2]
 LABELS = {
     "windows": "not on Windows",
     "wine": "not under Wine",
+    "linux": "not on Linux",
     "macos": "not on macOS",
     "portable": "not with Linux's own calls hidden",
 }
@@ -65,8 +66,8 @@ def _is_wine():
 SYSTEMS = set(os.environ.get("MCPSUP_TESTS_AS", "").split())
 if sys.platform == "win32":
     SYSTEMS |= {"windows", "wine"} if _is_wine() else {"windows"}
-elif sys.platform == "darwin":
-    SYSTEMS.add("macos")
+else:
+    SYSTEMS.add("macos" if sys.platform == "darwin" else "linux")
 
 
 @functools.cache
@@ -105,17 +106,17 @@ class _NotRun(pytest.Item):
 
 
 def pytest_pycollect_makemodule(module_path, parent):
-    if SYSTEMS and _reason(module_path.relative_to(ROOT).as_posix()):
+    if _reason(module_path.relative_to(ROOT).as_posix()):
         return _NotImported.from_parent(parent, path=module_path)
     return None
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
-    for item in items if SYSTEMS else ():
+    for item in items:
         if reason := _reason(item.nodeid):
             item.add_marker(pytest.mark.skip(reason=reason))
-    if SYSTEMS and not any("[" in argument for argument in config.args):
+    if not any("[" in argument for argument in config.args):
         _refuse_stale_parameters([item.nodeid for item in items])
     return (yield)
 

@@ -4,13 +4,13 @@ import contextlib
 import glob
 import os
 import re
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.config.variables import literal
+from mcpsup.platform import spelling
 from mcpsup.protocol.codec import Json, as_object, is_number
 from mcpsup.text import seconds
 
@@ -58,7 +58,9 @@ def apply_dev_watch(entry: Json, workspace: Path) -> None:
     """VS Code's globs start from the workspace, and ours from the server's `cwd`."""
 
     def placed(one: Any) -> Any:
-        if not (isinstance(one, str) and entry.get("cwd")) or one.startswith(("/", "!/")):
+        if not (isinstance(one, str) and entry.get("cwd")) or spelling.is_rooted(
+            one.removeprefix("!")
+        ):
             return one
         from mcpsup.config.globs import escape
 
@@ -106,9 +108,10 @@ def _cursor(entry: Json, note: Note) -> None:
     if not (isinstance(line, str) and " " in line and isinstance(args, list)):
         return
     with contextlib.suppress(ValueError):  # a quote that never closes, or no word
-        program, *rest = shlex.split(line)
+        program, *rest = spelling.split(line)
         # Otherwise it may be a path with a space in it.
-        is_program = "/" not in program or os.path.isfile(os.path.expanduser(program))  # noqa: PTH111, PTH113
+        is_bare = "/" not in spelling.with_slashes(program)
+        is_program = is_bare or os.path.isfile(os.path.expanduser(program))  # noqa: PTH111, PTH113
         if is_program and not (_NEEDS_SHELL.search(line) or os.path.lexists(line)):
             entry |= {"command": program, "args": [*rest, *args]}
 

@@ -12,7 +12,7 @@ from mcpsup import storage
 from mcpsup.config import keys
 from mcpsup.config.files import Document, KeyPath, user_path
 from mcpsup.config.values import fold
-from mcpsup.platform import folders
+from mcpsup.platform import folders, spelling
 from mcpsup.protocol.codec import as_object
 
 # Its references: none, ours, ${env:V} and the like, $V and ${V}, or {env:V}.
@@ -28,8 +28,16 @@ _MOVED: Final = (
     ("~/.copilot", "COPILOT_HOME", ""),
     ("~/.cline/data", "CLINE_DATA_DIR", ""),
     ("~/.cline", "CLINE_DIR", ""),
+    ("~/.config/zed", "APPDATA", "Zed"),
     ("~/.config", "XDG_CONFIG_HOME", ""),
+    # Where Windows has administrators' settings.
+    ("/etc/claude-code", "PROGRAMFILES", "ClaudeCode"),
+    ("/etc/claude-code", "PROGRAMDATA", "ClaudeCode"),
+    ("/etc/codex", "PROGRAMDATA", "OpenAI/Codex"),
+    *((f"/etc/{x}", "PROGRAMDATA", x) for x in ("cursor", "gemini-cli", "opencode", "windsurf")),
 )
+# As an app package, Claude Desktop has a roaming folder of its own, below LOCALAPPDATA.
+_PACKAGED_CLAUDE: Final = "Packages/Claude_*/LocalCache/Roaming"
 
 
 def locations(file: str) -> list[Path]:
@@ -42,6 +50,8 @@ def locations(file: str) -> list[Path]:
         and not folders.is_fixed(file)
     ]
     start, _, rest = file.partition("/")
+    if file.startswith("@/Claude/") and (local := os.environ.get("LOCALAPPDATA")):
+        moved += filter(os.path.exists, (one / rest for one in Path(local).glob(_PACKAGED_CLAUDE)))
     starts = {"~": Path.home, "@": folders.app_settings, ".": Path.cwd}
     return [*moved, starts[start]() / rest if start in starts else Path(file)]
 
@@ -64,7 +74,8 @@ class Host:
         if path is None:
             return False
         moved = [one for file in self.files if file[0] == "~" for one in locations(file)[:-1]]
-        return path.absolute() in moved or bool(re.search(f"{self.pattern}$", str(path.absolute())))
+        pattern = f"(?i){self.pattern}$" if spelling.IGNORES_CASE else f"{self.pattern}$"
+        return path.absolute() in moved or bool(re.search(pattern, path.absolute().as_posix()))
 
     def place_in(self, data: Any) -> KeyPath:
         if self.may_be_bare and _is_bare(data):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
-from mcpsup.config.dialects.claude_projects import repository_of
+from mcpsup.config.dialects.claude_projects import project_keys, repository_of
 from mcpsup.config.dialects.hosts import Host, dig, locations
 from mcpsup.config.dialects.permissions import apply_permissions, deny, remainders
 from mcpsup.config.files import Document, read_document
@@ -45,7 +45,8 @@ class Switches:
         self._data, self._host = document.data, host.name
         self._others = [_read(one) for one in switch_files(document.path, host)]
         folders = [project, repository_of(project)] if host.name == "claude-code" else []
-        scopes = [(), *(("projects", str(one)) for one in folders)]
+        names = [name for one in folders for name in project_keys(self._data, one)]
+        scopes = [(), *(("projects", name) for name in names)]
         self._off = set(self._switched_off([(*one, key) for one in scopes for key in claude_keys]))
         allowed = (set(_names(self._data, *path)) for path in GEMINI_ALLOWED)
         self._allow_lists = [names for names in allowed if names and self._host == "gemini"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, Final
 
 from msgspec import Struct
@@ -15,6 +15,7 @@ from mcpsup.config.dialects.references import rewritten, with_plugin_root
 from mcpsup.config.dialects.switches import Switches
 from mcpsup.config.files import Document, KeyPath
 from mcpsup.config.keys import BadValue
+from mcpsup.platform import spelling
 from mcpsup.protocol.codec import as_object
 
 CLAUDE_DISABLED: Final = ("disabledMcpServers", "disabledMcpjsonServers")
@@ -38,7 +39,7 @@ def translate(
         raise BadValue((), "expected an object")
     places = [host.place_in(data)]
     if host.name == "claude-code":
-        places.append(local_scope(project_of(data, project)))
+        places.append(local_scope(data, project_of(data, project)))
     places = places if only_in is None else [only_in]
     defaults = inputs.defaults_in(data) if host.name == "vscode" else {}
     switches = Switches(document, host, project, CLAUDE_DISABLED)
@@ -69,7 +70,7 @@ def own_arguments(entry: Any, commands: Collection[str] = ("serve", "connect")) 
     arguments = as_object(entry).get("args")
     words = [as_object(entry).get("command"), *(arguments if isinstance(arguments, list) else [])]
     for index, word in enumerate(texts := list(map(str, words))):
-        is_us = PurePath(word).name.partition("@")[0] == "mcpsup"
+        is_us = spelling.program_name(word).partition("@")[0] == "mcpsup"
         if is_us and "".join(texts[index + 1 : index + 2]) in commands:
             return texts[index + 2 :]
     return None

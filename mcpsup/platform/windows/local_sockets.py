@@ -21,7 +21,7 @@ from typing import Final
 import trio
 
 from mcpsup.platform import private_files
-from mcpsup.platform.windows import accounts, files, security
+from mcpsup.platform.windows import accounts, api, files, security
 
 assert sys.platform == "win32"
 
@@ -33,16 +33,6 @@ _REJECT_REMOTE_CLIENTS: Final = 8
 
 _kernel32: Final = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel32.CreateNamedPipeW.restype = wintypes.HANDLE
-
-
-class Overlapped(ctypes.Structure):
-    """OVERLAPPED, the state of one operation."""
-
-    _fields_ = (
-        ("status", wintypes.LPVOID * 2),
-        ("offset", ctypes.c_uint64),
-        ("event", wintypes.HANDLE),
-    )
 
 
 class Stream(trio.abc.HalfCloseableStream):
@@ -216,7 +206,7 @@ async def _listen_again(name: str) -> Stream:
 async def _until_connected(stream: Stream) -> None:
     """Any error means that a client has come, and perhaps gone, which reading will show."""
     await trio.lowlevel.checkpoint()
-    overlapped, handle = Overlapped(), stream.handle
+    overlapped, handle = api.Overlapped(), stream.handle
     is_done = _kernel32.ConnectNamedPipe(wintypes.HANDLE(handle), ctypes.byref(overlapped))
     if is_done or ctypes.get_last_error() == _winapi.ERROR_IO_PENDING:
         with contextlib.suppress(OSError):

@@ -15,8 +15,16 @@ from mcpsup.chaos.received_calls import MessageRecord, RequestRecord
 from mcpsup.chaos.throttle import Throttle
 from mcpsup.config.model import ServerConfig
 from mcpsup.config.placeholders import Values
+from mcpsup.errors import ConfigError
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.transports.base import Failure, FetchesSecrets, Launcher, Receiver, Transport
+from mcpsup.transports.base import (
+    Failure,
+    FetchesSecrets,
+    Launcher,
+    LaunchFailed,
+    Receiver,
+    Transport,
+)
 from mcpsup.transports.launcher import open_launcher
 
 if TYPE_CHECKING:
@@ -49,6 +57,11 @@ class FaultyLauncher:
     async def __call__(self, config: ServerConfig, receiver: Receiver) -> AsyncIterator[Transport]:
         history, began = self._history, trio.current_time()
         if proxy := self._proxies.get(config.name):
+            try:
+                if config.secrets:
+                    proxy.lead_to(config)
+            except ConfigError as error:
+                raise LaunchFailed(Failure(cause=str(error))) from None
             config, proxy.receiver = attrs.evolve(config, proxy=proxy.url), receiver
         async with self._launch(config, receiver) as transport:
             record = ProcessRecord(number=len(history.processes), server=config.name, began=began)

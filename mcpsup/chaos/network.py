@@ -5,7 +5,7 @@ import re
 import socket
 from collections.abc import Iterator
 from typing import Final
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import trio
 
@@ -27,10 +27,9 @@ class FaultyProxy:
     """An HTTP proxy in front of one remote server, which can slow, cut or corrupt traffic."""
 
     def __init__(self, config: ServerConfig) -> None:
-        upstream = proxy_for(config.url, config.proxy)  # which it would be reached through anyway
-        if upstream.startswith(("https", "socks")):
-            raise ConfigError(f"{config.name}: chaos can pass through only an http:// proxy")
-        self._upstream = urlsplit(upstream) if upstream else None
+        self._upstream: SplitResult | None = None
+        if not config.secrets:  # or else its way is known only once it starts
+            self.lead_to(config)
         self._connections: set[trio.CancelScope] = set()
         self._stalled_until = 0.0
         self._tears = False
@@ -41,6 +40,12 @@ class FaultyProxy:
         self._port = 0
         self.receiver: Receiver | None = None
         self.was_reached = False
+
+    def lead_to(self, config: ServerConfig) -> None:
+        upstream = proxy_for(config.url, config.proxy)  # which it would be reached through anyway
+        if upstream.startswith(("https", "socks")):
+            raise ConfigError(f"{config.name}: chaos can pass through only an http:// proxy")
+        self._upstream = urlsplit(upstream) if upstream else None
 
     @property
     def url(self) -> str:

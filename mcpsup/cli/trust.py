@@ -21,7 +21,7 @@ def trust(yes: bool, revoke: bool, folder: str) -> None:
             return 0
         project = trust_store.read_project_file(path)
         say(f"{path}:\n\n{project.text.rstrip()}\n")
-        question = "Its commands will run as you, and can read your variables and files. Trust it?"
+        question = "Its commands will run as you, with your variables, files and secrets. Trust it?"
         if not (yes or project.trusted or await confirm(question)):
             say("It is not trusted.")
             return FAILED

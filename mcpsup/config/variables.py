@@ -141,6 +141,15 @@ def names_in(value: Any) -> Iterator[str]:
             yield from (name, *names_in(found["default"]))
 
 
+def secrets_in(value: Any) -> Iterator[str]:
+    """The secrets that `value` refers to, whether they are defined or not."""
+    if isinstance(value, list | tuple | Mapping):
+        for one in value.values() if isinstance(value, Mapping) else value:
+            yield from secrets_in(one)
+    for found in _REFERENCE.finditer(value) if isinstance(value, str) else ():
+        yield from filter(None, (found["secret"], *secrets_in(found["default"])))
+
+
 def pieces(text: str) -> Iterator[tuple[str, str]]:
     """Each stretch of plain text, unescaped, with the reference that follows it, if any."""
     plain, done = [], 0

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import attrs
 
+from mcpsup.auth import fetched_secrets
 from mcpsup.catalog import differences, overrides
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.names import Naming
@@ -82,6 +83,10 @@ class ServerTable:
         status, (tools, reason) = self.actor(server).status(), self.withheld(server)
         if not self.locks.admits_instructions(server, status.instructions):
             status = attrs.evolve(status, instructions="")  # a host may put them in its prompt
+        if self.config_of(server).secrets:
+            instructions = fetched_secrets.mask(status.instructions)
+            identity = fetched_secrets.mask_within(status.identity)
+            status = attrs.evolve(status, instructions=instructions, identity=identity)
         return attrs.evolve(status, withheld=tools, withheld_reason=reason) if reason else status
 
     def withheld(self, server: str) -> tuple[tuple[str, ...], str | None]:

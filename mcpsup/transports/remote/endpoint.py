@@ -106,7 +106,7 @@ class Endpoint:
         # Where redirects have led the handshake or a probe. Calls then go straight there.
         self._moved: dict[tuple[str, str], str] = {}
         self._parse_url = functools.lru_cache(_MAX_REDIRECTS + 1)(httpx.URL)
-        self.shown = self.redact(shown(config.url))
+        self.shown = self.redact(shown(config.unfilled.url))
 
     def redact(self, text: str) -> str:
         return printable(self._redactor(text, self.tokens.secrets if self.tokens else ()))
@@ -136,7 +136,7 @@ class Endpoint:
             if status == 403:
                 raise Unanswered("needs_auth", f"{cause}. {remedy}")
             raise Denied(Failure(cause=cause, remedy=remedy))
-        remedy = printable(_how_to_log_in(self.config))
+        remedy = printable(_how_to_log_in(self.config.unfilled))
         if status == 403:
             scope = shorten(self.redact(Challenge.parse(header).scope), 200)
             raise Unanswered("needs_auth", f'{self.shown} needs the scope "{scope}". {remedy}')

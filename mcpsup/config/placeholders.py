@@ -32,6 +32,11 @@ def as_url(text: Any, scheme: str) -> Any:
     return f"{scheme}://{{secret.{found[1]}!}}{text[found.end() :]}" if found else text
 
 
+def as_written(text: str) -> str:
+    """For a message: with the references that the user wrote."""
+    return _PLACEHOLDER.sub(lambda found: f"${{secret:{found[1].rpartition('.')[0]}}}", text)
+
+
 def ids_in(value: Any) -> Iterator[str]:
     """Of the placeholders in a string, or at any depth in a list's or an object's values."""
     if isinstance(value, str):

@@ -90,7 +90,7 @@ async def test_a_reload_restarts_a_server_whose_secret_has_a_new_source(bench):
     ("then", "words"),
     [
         ("print(value); sys.exit('not signed in ' + value)", "stderr: not signed in [redacted]"),
-        ("print(sys.stdin.read())", "printed nothing"),
+        ("print(sys.stdin.read()); print(value, file=sys.stderr)", "printed nothing"),
         ("while True: print(value * 100)", "printed more than 64 KiB"),
         ("time.sleep(60)", "gave no answer within 0.5 s"),
     ],
@@ -200,4 +200,4 @@ async def test_a_failure_shows_no_part_of_a_secret_url(remote, bench):
     vault = Vault(bench.folder, value=remote.base.replace("//", "//me:pw@") + "/made-up-path")
     report = await check_server({"mcpServers": {"a": {"url": KEY}}} | vault.secrets)
     assert remote.visits and "404" in report.status.last_failure.cause
-    assert "made-up-path" not in repr(report)
+    assert KEY in report.status.last_failure.cause and "made-up-path" not in repr(report)

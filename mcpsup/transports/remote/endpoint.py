@@ -16,6 +16,7 @@ from mcpsup.auth.discovery import Challenge
 from mcpsup.auth.grants import NoToken
 from mcpsup.auth.tokens import TokenSource
 from mcpsup.auth.web import reason
+from mcpsup.config import placeholders
 from mcpsup.config.model import ServerConfig
 from mcpsup.errors import LoginFailed
 from mcpsup.nurseries import open_plain_nursery
@@ -106,7 +107,8 @@ class Endpoint:
         # Where redirects have led the handshake or a probe. Calls then go straight there.
         self._moved: dict[tuple[str, str], str] = {}
         self._parse_url = functools.lru_cache(_MAX_REDIRECTS + 1)(httpx.URL)
-        self.shown = self.redact(shown(config.unfilled.url))
+        url = shown(config.unfilled.url)
+        self.shown = self.redact(placeholders.as_written(url) if config.secrets else url)
 
     def redact(self, text: str) -> str:
         return printable(self._redactor(text, self.tokens.secrets if self.tokens else ()))

@@ -74,16 +74,16 @@ async def _from_command(guardian: Guardian, secret: Secret) -> str:
     outcome = await command.run(
         guardian, secret.command, folder=secret.folder, variables=secret.variables
     )
-    status = outcome.status
-    if status and len(outcome.stdout) <= command.MAX_OUTPUT:
-        end = f"was killed by {signals.name(-status)}" if status < 0 else ""
-        what = end or f"exited with status {status}"
-    else:
+    status, program = outcome.status, quoted(secret.command[0])
+    if not status or len(outcome.stdout) > command.MAX_OUTPUT:
         try:
             return as_text(outcome.stdout)
         except ValueError as error:
-            what = f"printed {error}"
+            # Its stderr is not shown, since that may be where the secret went.
+            cause = f"{program} printed {error} on stdout"
+            raise LaunchFailed(Failure(cause=cause, remedy=_TRY_IT)) from None
     # Its arguments are not shown, nor its stdout, which a traced script repeats on stderr.
     mask = Masker([outcome.stdout[:4096].decode(errors="replace"), *fetched_secrets.every()])
-    cause, stderr = f"{quoted(secret.command[0])} {what}", tuple(map(mask, outcome.stderr))
+    end = f"was killed by {signals.name(-status)}" if status < 0 else f"exited with status {status}"
+    cause, stderr = f"{program} {end}", tuple(map(mask, outcome.stderr))
     raise LaunchFailed(Failure(cause=cause, remedy=_TRY_IT, stderr=stderr))

@@ -20,7 +20,7 @@ from mcpsup.config.discovery import user_file
 from mcpsup.config.files import user_path
 from mcpsup.config.load import load_documents
 from mcpsup.config.model import Config, ServerConfig
-from mcpsup.config.variables import names_in
+from mcpsup.config.variables import names_in, secrets_in
 from mcpsup.errors import ConfigError, Error
 from mcpsup.importer import installation, merge, new_entry
 from mcpsup.importer.config_file import ConfigFile, editing
@@ -88,7 +88,7 @@ def add(
         addition = _Addition(name, new_entry.in_usual_spelling(name, entry), scope == "project")
         config = addition.plan(file).config
         file.require_writable()
-        if not expand and any(names_in(list(command))):
+        if not expand and any((*names_in(list(command)), *secrets_in(list(command)))):
             _note("${…} in a command or URL is taken as it is. For a reference, give --expand.")
         server = config.servers[name]
         report = None if no_check or server.disabled else await _try(config, server, file.path)

@@ -60,6 +60,26 @@ for call in sys.argv[1:]:
     assert len(log.read_text().splitlines()) == len(calls)
 
 
+def test_import_finds_desktop_apps_whatever_the_shells_variables_say(mac, home):
+    claude = {"mcpServers": {"of-claude": {"command": "one"}}}
+    put(home / SUPPORT / "Claude/claude_desktop_config.json", json.dumps(claude))
+    zed = {"context_servers": {"of-zed": {"command": "two"}}}
+    put(home / ".config/zed/settings.json", json.dumps(zed))
+    done = mac.run("import", "--yes")
+    written = json.loads((home / SUPPORT / "mcpsup/mcp.json").read_text())
+    assert set(written["mcpServers"]) == {"of-claude", "of-zed"}, done
+
+
+@pytest.mark.parametrize("has_folder", [False, True])
+def test_status_in_a_shell_finds_what_the_dock_has_started(mac, home, has_folder):
+    if has_folder:
+        (home / "xdg/mcpsup").mkdir(parents=True)
+    shell, mac.env = mac.env, {k: v for k, v in mac.env.items() if not k.startswith("XDG_")}
+    pid = mac.serve(mac.config()).text("a__pid")
+    mac.env = shell
+    wait_for(lambda: pid in mac.run("status", "-c", "mcp.json").stdout)
+
+
 def test_files_that_were_stored_under_the_variables_are_still_found(mac, home):
     (home / "xdg/mcpsup").mkdir(parents=True)
     program = "from mcpsup.storage import *; print(state_folder(), config_folder())"

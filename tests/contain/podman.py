@@ -91,6 +91,9 @@ class Podman:
         listed = json.loads(self.run("ps", "--all", "--format", "json"))
         return {one["Id"][:12]: (one["Names"][0], one["State"]) for one in listed}
 
+    def pid_of(self, container):
+        return self.run("inspect", "--format", "{{.State.Pid}}", container)
+
     def clear(self):
         self.run("rm", "--all", "--force", "--time", "0")
 

@@ -11,6 +11,8 @@ import pytest
 import trio
 
 from mcpsup.control import client as control_client
+from mcpsup.platform.containers import engine
+from mcpsup.platform.posix import reaper
 from tests.contain.podman import IMAGE, Podman
 from tests.support.processes import alive, send, wait_for
 
@@ -28,9 +30,15 @@ def account():
 @pytest.fixture
 def podman(account, bench):
     bench.env = {name: value for name, value in bench.env.items() if "DOCKER" not in name}
+    bench.env["PATH"] += f":{bench.folder}"  # by which its watchers are known
     yield account
-    bench.stack.close()
-    account.clear()
+    try:
+        bench.stack.close()
+        wait_for(lambda: not watchers(bench))
+    finally:
+        for watcher in watchers(bench):
+            watcher.kill()
+        account.clear()
 
 
 def config(command, **settings):
@@ -56,9 +64,13 @@ def daemons():
     return [handle.pid for handle in trio.run(control_client.running)]
 
 
-def watchers(host):
-    children = psutil.Process(host.process.pid).children()
-    return [one for one in children if alive(one.pid) and one.cmdline()[-1].endswith("engine.py")]
+def watchers(bench):
+    return [
+        one
+        for one in psutil.process_iter(["cmdline"])
+        if (one.info["cmdline"] or [""])[-1] == engine.__file__
+        and reaper.environment_of(one).get("PATH") == bench.env["PATH"]
+    ]
 
 
 def client(host):
@@ -85,7 +97,7 @@ def test_a_stop_ends_a_container_that_ignores_it_and_no_other(bench, podman):
     host = bench.serve(config(run(podman, "--rm", "--label", "team=x")))
     assert {other, host.text("a__who")} == set(podman.containers())
     assert status(bench)["memory"] is None
-    [watcher] = watchers(host)
+    [watcher] = watchers(bench)
     stop(host)
     assert {id: state for id, (_, state) in podman.containers().items()} == {other: "running"}
     assert not alive(watcher.pid) and "container" not in bench.log.read_text()
@@ -107,7 +119,7 @@ def test_a_frozen_container_is_replaced(bench, podman):
     health = {"interval": 0.2, "timeout": 0.3}
     host = bench.serve(config(run(podman, "--rm"), health=health, **QUICK))
     old = host.text("a__who")
-    send(pid := podman.run("inspect", "--format", "{{.State.Pid}}", old), signal.SIGSTOP)
+    send(pid := podman.pid_of(old), signal.SIGSTOP)
     wait_for(lambda: not alive(pid))
     assert {successor(host, old)} == set(podman.containers())
 
@@ -120,6 +132,13 @@ def test_without_rm_a_container_is_kept_and_gives_its_name_to_the_next(bench, po
     assert podman.containers() == {old: ("mine", "exited")}
     new = bench.serve(config(command, **QUICK)).text("a__who")
     assert podman.containers() == {old: (f"mine-{old}", "exited"), new: ("mine", "running")}
+
+
+def test_a_start_just_after_a_sigkill_of_mcpsup_waits_for_the_name(bench, podman):
+    named = config(run(podman, "--rm", "--name", "mine"), restart="never", **QUICK)
+    (first := bench.serve(named)).text("a__who")
+    first.process.kill()
+    assert {bench.serve(named).text("a__who")} == set(podman.containers())
 
 
 def test_a_strangers_container_of_the_same_name_is_left_alone(bench, podman):
@@ -165,12 +184,13 @@ def test_a_sigkill_of_mcpsup_ends_containers_behind_any_wrapper(bench, podman):
     with podman.service():
         host = bench.serve({"mcpServers": servers})
         assert {host.text(f"{name}__who") for name in servers} == set(podman.containers())
-        first, *others = watchers(host)
+        first = watchers(bench)[0]
         assert "hunter2" not in str([first.cmdline(), first.environ()])
         first.kill()
-        wait_for(lambda: len(set(watchers(host)) - {first}) == len(servers))
+        wait_for(lambda: len(set(watchers(bench)) - {first}) == len(servers))
         host.process.kill()
-        wait_for(lambda: not any(alive(one.pid) for one in others) and not podman.containers())
+        wait_for(lambda: not watchers(bench))
+        assert not podman.containers()
     assert (bench.folder / "ran").read_text() == "\n"
 
 
@@ -178,10 +198,11 @@ def test_a_stuck_engine_is_reported_and_gets_no_second_container(bench, podman):
     with podman.service() as service:
         host = bench.serve(config([*docker(podman, "--rm"), IMAGE, "server"], **QUICK))
         old = host.text("a__who")
-        os.killpg(service.pid, signal.SIGSTOP)
+        pid = podman.pid_of(old)
+        os.killpg(service.pid, signal.SIGSTOP)  # it may hold podman's locks
         send(client(host), signal.SIGKILL)
         wait_for(lambda: "may still be running: the engine did not" in bench.log.read_text())
-        assert host.request("ping")["result"] == {} and set(podman.containers()) == {old}
+        assert host.request("ping")["result"] == {} and alive(pid)
         os.killpg(service.pid, signal.SIGCONT)
         new = successor(host, old)
         assert set(podman.containers()) == {new}
@@ -199,14 +220,15 @@ def test_a_container_is_ended_once_its_engine_is_back(bench, podman):
     stop(host)
     assert set(podman.containers()) == {old}
     with podman.service():
-        wait_for(lambda: not podman.containers())
+        wait_for(lambda: not watchers(bench))
+    assert not podman.containers()
 
 
 def test_a_container_that_is_created_after_its_clients_end_is_removed(bench, podman):
-    engine = shlex.join([str(podman.program), *podman.options])
+    real = shlex.join([str(podman.program), *podman.options])
     (slow := bench.folder / "docker").write_text(
-        f'#!/bin/sh\n[ "$1" = run ] || exec {engine} "$@"\nshift\n'
-        f"""setsid sh -c 'sleep 1.5; {engine} create "$@" >made' sh "$@" >/dev/null 2>&1 &\n"""
+        f'#!/bin/sh\n[ "$1" = run ] || exec {real} "$@"\nshift\n'
+        f"""setsid sh -c 'sleep 1.5; {real} create "$@" >made' sh "$@" >/dev/null 2>&1 &\n"""
         "touch asked; exec sleep 300\n"
     )
     slow.chmod(0o755)

@@ -5,12 +5,14 @@ import shlex
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from mcpsup.config.model import ServerConfig
 from mcpsup.platform.containers.engine import Cleanup, Engine, EngineTimeout
 from mcpsup.transports.containers.command_line import label
 from mcpsup.transports.local.containers import may_run_container
+from tests.support.processes import alive, wait_for
 
 ID = "c" * 64
 
@@ -147,6 +149,9 @@ def test_an_engine_that_allows_only_run_is_reported_and_holds_up_no_restart(benc
         assert host.text("a__pid") != old
     finally:
         (bench.folder / "allowed").touch()
+        children = psutil.Process(host.process.pid).children()
+        host.process.terminate()
+        wait_for(lambda: not any(alive(one.pid) for one in children))
     log = bench.log.read_text()
     assert "may still be running: not allowed with" in log and "cannot see into a container" in log
     assert "a-long-secret" not in log and "the token" not in log

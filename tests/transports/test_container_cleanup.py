@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -12,7 +13,7 @@ from mcpsup.config.model import ServerConfig
 from mcpsup.platform.containers.engine import Cleanup, Engine, EngineTimeout
 from mcpsup.transports.containers.command_line import label
 from mcpsup.transports.local.containers import may_run_container
-from tests.support.processes import alive, wait_for
+from tests.support.processes import PATIENCE, alive, wait_for
 
 ID = "c" * 64
 
@@ -79,12 +80,20 @@ def test_of_a_script_only_what_sets_variables_and_the_folder_runs_again():
     result = labelled(["bash", "-l", "-o", "pipefail", "-c", script, "bash", "/folder"])
     assert result.command[5] == script.replace(" run ", " run --label L ")
     assert result.engine[result.script].splitlines() == [
-        'cd "$1"',
-        ". ./env",
-        "export A=1",
+        'cd "$1" || :',
+        "[ -e ./env ] && . ./env || :",
+        "export A=1 || :",
         'DOCKER_HOST=$(cat host) exec_it=1 docker -H "$H"',
     ]
     assert result.engine[-2:] == ["bash", "/folder"] and result.removes
+
+
+def test_a_setup_line_that_the_script_skips_does_not_end_the_cleanup(bench):
+    (bench.folder / "env").write_text('docker() { echo "$DOCKER_HOST $*"; }; DOCKER_HOST=far')
+    script = "set -ea; [ -f no ] && . ./no; cd no || cd .; . ./env; docker run image"
+    result = labelled(["/bin/sh", "-c", script])
+    engine = Engine(result.engine, result.script, str(bench.folder), {})
+    assert engine.run(time.monotonic() + PATIENCE, "ps", "a b") == "far ps a b\n"
 
 
 def test_a_script_for_ssh_is_labelled():

@@ -121,7 +121,7 @@ def _label_script(script: str, launch: str, suffix: str) -> Labelled | None:
     result, removes = None, True
     for words in scripts.commands(script):
         if scripts.only_sets_up(words):
-            setup += filter(None, [_without_lookups([word.text for word in words])])
+            setup += filter(None, [_repeated([word.text for word in words])])
         elif (run := _parse([word.value for word in words])) and not run.detaches:
             result = _describe(run, [word.text for word in words], suffix)
             engine = "\n".join([*setup, _without_lookups(result.engine)])
@@ -133,6 +133,14 @@ def _label_script(script: str, launch: str, suffix: str) -> Labelled | None:
     for end, text in sorted(insertions, reverse=True):
         script = script[:end] + text + script[end:]
     return result and structs.replace(result, command=[script])
+
+
+def _repeated(words: list[str]) -> str:
+    """A command that cannot end the shell, since it runs without the test that guarded it."""
+    command = _without_lookups(words)
+    if words[0] in (".", "source") and words[1:]:
+        command = f"[ -e {words[1]} ] && {command}"
+    return command and f"{command} || :"
 
 
 def _without_lookups(words: list[str]) -> str:

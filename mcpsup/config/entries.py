@@ -6,7 +6,7 @@ import os
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 import attrs
 
@@ -22,6 +22,7 @@ from mcpsup.config.model import (
     Overrides,
     Problem,
     RestartConfig,
+    Sandbox,
     Secret,
     ServerConfig,
 )
@@ -34,6 +35,7 @@ from mcpsup.protocol.codec import as_object
 Settings = dict[str, Any]
 
 _RULES: Final = {fold(one) for key in keys.SERVER if key.field in FIELDS for one in key.spellings}
+_SANDBOX: Final = ("sandbox", "sandbox_enabled")
 _PAIR: Final = frozenset({"command", "url"})
 _SWITCHES: Final = (("disabled", True), ("enabled", False), ("stateful", True))
 
@@ -132,6 +134,11 @@ class EntryReader:
             with contextlib.suppress(BadValue):
                 if (value := self._early(layers, field)) is not None:
                     settings[field] = value
+        try:
+            settings["sandbox"] = self._sandbox(layers)
+        except BadValue as bad:  # then nobody can say whether a running process is within it
+            problem = settings.get("problem", Problem(self.describe(bad), bad.invalid))
+            settings["problem"] = attrs.evolve(problem, confines=True)
         if "problem" in settings and settings["problem"].confines:
             settings["allow_tools"] = ()  # so that what an earlier process listed is not shown
         outline = ServerConfig(name=name, file=self._file, **settings)
@@ -155,6 +162,20 @@ class EntryReader:
                     confines=field in FIELDS,
                 )
         return settings
+
+    def _sandbox(
+        self, layers: list[_Layer], from_file: dict[str, str] | None = None, cwd: str | None = None
+    ) -> Sandbox | Literal[False] | None:
+        given = [[one for one in members if one.key.field in _SANDBOX] for _, members in layers]
+        if not any(given):
+            return None
+        from mcpsup.config import sandbox
+
+        each = [
+            sandbox.read_layer(members, self.variables(from_file or {}, layer.folder))
+            for members, layer in zip(given, layers, strict=True)
+        ]
+        return sandbox.settled(each, (self._early(layers, "cwd") or "") if cwd is None else cwd)
 
     def _value(self, member: Member, variables: Variables) -> Any:
         if member.key.field in keys.NESTED:
@@ -202,6 +223,7 @@ class EntryReader:
         overrides: Overrides = {}
         for folder, members in reversed(layers):
             left = [m for m in members if m.key.field in merged or m.key.field not in settings]
+            left = [m for m in left if m.key.field not in _SANDBOX]
             variables = self.variables(from_file, folder)
             below = _located(self.read(left, variables), folder)
             used |= variables.used
@@ -213,7 +235,7 @@ class EntryReader:
         _settle_transport(path, settings)
         _settle_auth(path, settings)
         settings.pop("env_file", None)
-        settings.pop("sandbox_enabled", None)
+        settings["sandbox"] = self._sandbox(layers, from_file, settings.get("cwd", ""))
         settings["env"] = from_file | settings["env"]
         settings["restart"] = RestartConfig(**settings["restart"])
         settings["health"] = HealthConfig(**settings["health"])
@@ -277,6 +299,7 @@ def _misplaced_rules(table: Mapping[Any, Any]) -> Iterator[KeyPath]:
     for outer in ("env", "headers"):
         for name, value in as_object(table.get(outer)).items():
             is_rule = name in ("denyTools", "allowTools") or (name, value) in _SWITCHES
+            is_rule |= name == "sandbox" and isinstance(value, Mapping)
             yield from [(outer, name)] * is_rule
 
 

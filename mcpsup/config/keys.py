@@ -118,7 +118,16 @@ SERVER: Final = (
     _key("forward_cancel", values.flag),
     _key("before_stop", values.word),
     _key("kill_mode", choice("group", "tree")),
-    _key("sandbox_enabled", values.no_sandbox),
+    _key("sandbox", _unread),
+    _key("sandbox_enabled", values.flag),
+)
+
+SANDBOX: Final = (
+    _key("read", values.words),
+    _key("write", values.words),
+    _key("network", values.flag),
+    _key("deny_read", values.words),
+    _key("deny_write", values.words),
 )
 
 RESTART: Final = (
@@ -173,6 +182,7 @@ NESTED: Final = {
     "restart": (RESTART, "policy"),
     "health": (HEALTH, None),
     "auth": (AUTH, None),
+    "sandbox": (SANDBOX, None),
     "audit_log": (AUDIT, "path"),
     "resource_cache": (CACHE, None),
 }

@@ -15,7 +15,7 @@ from mcpsup.config.dialects.hosts import DIALECTS, HOSTS, recognise
 from mcpsup.config.dialects.switches import switch_files
 from mcpsup.config.dialects.translation import CLAUDE_DISABLED, Written, own_arguments, translate
 from mcpsup.config.entries import EntryReader
-from mcpsup.config.files import Document, read_document, user_path
+from mcpsup.config.files import Document, KeyPath, read_document, user_path
 from mcpsup.config.keys import BadValue, Member
 from mcpsup.config.model import AuditConfig, CacheConfig, Config, Defaults, Secret, ServerConfig
 from mcpsup.config.tool_overrides import with_arguments_of
@@ -216,6 +216,8 @@ def _read(
     servers = dict(below.servers)
     for name, written in entries.items():
         server = reader.server(written.path, written.entry, shared)
+        if document.path and below.path:
+            server = _within_users_sandbox(server, below, reader, written.path)
         servers[name] = _replacing(servers[name], server) if name in servers else server
     file = document.path and document.path.absolute()
     return attrs.evolve(
@@ -249,6 +251,23 @@ def _secrets(table: Member | None, reader: EntryReader) -> dict[str, Secret]:
         for name, one in zip(map(str, table.value), table.value.values(), strict=True)
         if one is not None
     }
+
+
+def _within_users_sandbox(
+    projects: ServerConfig, users: Config, reader: EntryReader, path: KeyPath
+) -> ServerConfig:
+    """A project can narrow the sandbox of the user's entry or `defaults`, and never widen it."""
+    mine = users.servers.get(projects.name)
+    if mine is None and users.defaults:
+        mine = load_entry(users, projects.name, {"command": "any"}, expand=False)[0]
+    if mine is None or not mine.sandbox:
+        return projects
+    from mcpsup.config import sandbox
+
+    allowed = sandbox.narrowed(projects.sandbox, mine.sandbox, reader.folder)
+    if sandbox.is_wider(projects.sandbox, allowed, reader.folder):
+        reader.warn(path, f"its sandbox allows only what the one in {users.path} allows too.")
+    return attrs.evolve(projects, sandbox=allowed)
 
 
 def _replacing(users: ServerConfig, projects: ServerConfig) -> ServerConfig:

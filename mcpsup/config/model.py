@@ -58,6 +58,22 @@ class Secret(Struct, frozen=True):
         return f"Secret({self.name!r})"  # a command's arguments may be passwords
 
 
+class Sandbox(Struct, frozen=True):
+    """What a server may reach. A relative path starts from the project's folder."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    network: bool = False
+    deny_read: tuple[str, ...] = ()
+    deny_write: tuple[str, ...] = ()
+    own_files: tuple[str, ...] = ()  # not a key: the config's, which it must not change
+    is_default: bool = False  # not a key: it is all from `defaults`
+
+    @property
+    def rules(self) -> tuple[object, ...]:
+        return self.read, self.write, self.network, self.deny_read, self.deny_write
+
+
 @attrs.frozen(kw_only=True)
 class RestartConfig:
     policy: Literal["always", "on-failure", "never"] = "always"
@@ -147,6 +163,7 @@ class ServerConfig:
     cwd: str = ""
     inherit_env: bool | tuple[str, ...] = False
     kill_mode: Literal["group", "tree"] = "group"
+    sandbox: Sandbox | Literal[False] | None = None  # False if it was switched off
     # The variables that were expanded in this entry, so that their values can be kept out of logs.
     variables: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     # Those that it has placeholders for. `placeholders.py` explains the other two.
@@ -240,6 +257,7 @@ class ServerConfig:
             self.auth and attrs.astuple(self.auth),
             *both,
             self.after_start,
+            (*self.sandbox.rules, self.sandbox.own_files) if self.sandbox else None,
             tuple(one.id for one in self.secrets),
         )
 

@@ -12,7 +12,9 @@ from mcpsup.config.values import fold
 from mcpsup.protocol.codec import as_object
 
 # The settings that keep a tool from running or fix its arguments, or keep a server apart.
-FIELDS: Final = "allow_tools deny_tools tool_overrides disabled sandbox_enabled stateful".split()
+FIELDS: Final = (
+    "allow_tools deny_tools tool_overrides disabled sandbox sandbox_enabled stateful".split()
+)
 
 _DENY: Final = "deny|denied|block|disallow|notallow|exclu|forbid|disabl|blacklist"
 _DENY_BESIDE_TOOL: Final = "hid|ban|ignor|filter|skip|omit|reject|remov|restrict"
@@ -24,7 +26,9 @@ _REST: Final = "(?:ed|d|ded|de|e|den|ted|sions?)?(?:only)?(?:lists?|patterns?|na
 _SPELLINGS: Final = {
     **dict.fromkeys(["disabled", "isdisabled", "inactive"], "disabled"),
     **dict.fromkeys(["enabled", "isenabled", "active", "isactive"], "enabled"),
-    **dict.fromkeys(["sandboxenabled", "sandbox", "sandboxed"], "sandboxEnabled"),
+    **dict.fromkeys(["sandboxenabled", "enablesandbox"], "sandboxEnabled"),
+    **dict.fromkeys(["sandbox", "sandboxed", "sandboxing", "usesandbox"], "sandbox"),
+    **{f"sandbox{part}": "sandbox" for part in "read write network config options".split()},
     "stateful": "stateful",
     **dict.fromkeys(["tooloverrides", "overridetools", "overrides"], "toolOverrides"),
     **{f"{verb}tools": "denyTools" for verb in "deny denied blocked exclude disabled".split()},
@@ -40,6 +44,8 @@ def meant_key(name: str, value: Any) -> str | None:
     if name.startswith(("//", "#", "_")):  # a comment
         return None
     folded = re.sub(r"\W", "", fold(name[:100]))
+    if fold(name).startswith("sandbox."):  # "sandbox.network": false
+        return "sandbox"
     if isinstance(value, Mapping) and (inner := _inside(folded, value)):
         return inner
     meant = "denyTools" if is_list_of_servers(name) else _by_name(folded)
@@ -113,7 +119,9 @@ def _confines(meant: str, value: Any) -> bool:
         case "toolOverrides":
             overrides = as_object(value).values()
             return any("arg" in str(key).lower() for one in overrides for key in as_object(one))
+        case "sandbox" if isinstance(value, Mapping):  # an empty one is the strictest
+            return True
         case "denyTools" | "roots":
             return bool(value) and isinstance(value, str | list | tuple | Mapping)
-    # "disabled": ["wipe"] and "sandbox": {…} confine too.
+    # "disabled": ["wipe"] confines too.
     return word in ("true", "yes", "on", "1") if word is not None else bool(value)

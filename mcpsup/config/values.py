@@ -133,12 +133,6 @@ def flag(value: Any) -> bool:
     raise ValueError("expected true or false")
 
 
-def no_sandbox(value: Any) -> bool:
-    if flag(value):
-        raise ValueError("mcpsup has no sandbox. To run this server without one, remove this key.")
-    return False
-
-
 def flag_or_words(value: Any) -> bool | tuple[str, ...]:
     with contextlib.suppress(ValueError):
         return words(value) if isinstance(value, list | tuple) else flag(value)

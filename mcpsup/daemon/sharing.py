@@ -108,6 +108,8 @@ def _is_same(server: ServerConfig, one: Origin, other: Origin, differing: set[st
         return True
     if _folder(server, one) != _folder(server, other):
         return False
+    if server.sandbox and "HOME" in differing:  # its paths may begin with ~
+        return False
     differing = differing - server.env.keys()
     if not differing.isdisjoint(environment.named(server)):
         return False

@@ -155,6 +155,8 @@ def why_not_wrappable(entry: Json, server: ServerConfig, unknown_keys: Sequence[
     """What would leak or break under `wrap`, if anything."""
     if entry.get("experimental_environment") or entry.get("environment_id"):
         return "it runs on another machine"
+    if server.sandbox:
+        return "wrap would not have its sandbox"
     if server.is_local_http:
         return "wrap takes a command or a URL, and it has both"
     if server.command:

@@ -170,13 +170,20 @@ def _take(source: Source, name: str, written: Written, reader: EntryReader) -> N
     source.entries[name] = native
     if server.problem is not None:
         source.notes.append(server.problem.message)
-    elif _is_command_line(server):
-        source.notes.append(
-            f'{name} will not start under mcpsup: give only its program as "command", and the '
-            'rest as a list in "args".'
-        )
+    elif obstacle := _obstacle(server):
+        source.notes.append(f"{name} will not start under mcpsup: {obstacle}.")
     elif "headersHelper" not in as_object(dig(reader.document.data, written.path)):
         source.movable[name] = server
+
+
+def _obstacle(server: ServerConfig) -> str | None:
+    if _is_command_line(server):
+        return 'give only its program as "command", and the rest as a list in "args"'
+    if not server.sandbox:
+        return None
+    from mcpsup.transports.sandbox import refusals
+
+    return refusals.reason_ahead(server)
 
 
 def _is_command_line(server: ServerConfig) -> bool:
@@ -260,8 +267,9 @@ def _essence(entry: Any) -> Json:
 
 
 def _limits(entry: Json) -> Json:
-    """The settings that filter tools or switch the server off."""
-    confining = ("allow_tools", "deny_tools", "tool_overrides", "disabled", "sandbox_enabled")
+    """The settings that filter tools, confine the server or switch it off."""
+    confining: tuple[str, ...] = ("allow_tools", "deny_tools", "tool_overrides", "disabled")
+    confining += ("sandbox", "sandbox_enabled")
     spellings = {
         fold(one) for key in keys.SERVER if key.field in confining for one in key.spellings
     }

@@ -67,6 +67,10 @@ def anchored(entry: Json, *, has_default_cwd: bool) -> Json:
     for key in ("cwd", "envFile", "caFile"):
         if _is_relative(entry.get(key)):
             entry[key] = str(Path(literal(str(here)), entry[key]))
+    if isinstance(rules := entry.get("sandbox"), dict) and "cwd" not in entry:
+        entry["sandbox"] = {
+            key: value if key == "network" else _from(here, value) for key, value in rules.items()
+        }
     if "cwd" in entry or not isinstance(command := entry.get("command"), str):
         return entry
     if "/" in spelling.with_slashes(command) and _is_relative(command) and os.path.lexists(command):
@@ -77,6 +81,13 @@ def anchored(entry: Json, *, has_default_cwd: bool) -> Json:
     if not has_default_cwd and _names_a_file(entry.get("args")):
         entry["cwd"] = literal(str(here))  # which is safer than rewriting an argument
     return entry
+
+
+def _from(folder: Path, paths: Any) -> Any:
+    """A sandbox's path, or a list of them, made absolute."""
+    if isinstance(paths, list):
+        return [_from(folder, one) for one in paths]
+    return str(Path(literal(str(folder)), paths)) if _is_relative(paths) else paths
 
 
 def _is_relative(path: Any) -> bool:

@@ -67,7 +67,7 @@ class ServerAdder:
         if (existing := table.configs.get(config.name)) is None:
             return
         taken = f"there is already a server named {quoted(config.name)}"
-        if existing != placed(config, table.folder):
+        if existing != placed(config, table.folder, table.config, table.locks.paths):
             raise ConfigError(f"{taken}, with another entry. Remove it, or choose another name.")
         if may_exist or table.actor(config.name).is_first_start:
             raise _AlreadyAdded

@@ -40,6 +40,7 @@ def file_of(config: ServerConfig) -> Path:
         config.url,
     ]
     fields += [dict(config.headers), config.auth and attrs.asdict(config.auth), config.protocol]
+    fields += [config.sandbox.rules] if config.sandbox else []
     return storage.state_folder() / "catalogs" / f"{_digest(fields)[:32]}.json"
 
 

@@ -1,6 +1,6 @@
 """Working out what must change so that the servers agree with a new config, and nothing else."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import attrs
@@ -24,8 +24,12 @@ class Plan(Struct, frozen=True):
     report: ConfigReloaded
 
 
-def placed(config: ServerConfig, folder: Path) -> ServerConfig:
+def placed(config: ServerConfig, folder: Path, top: Config, locks: Iterable[Path]) -> ServerConfig:
     """With its `cwd` absolute, so that another project folder is another launch."""
+    if config.sandbox:
+        from mcpsup.supervision import sandboxing
+
+        config = attrs.evolve(config, sandbox=sandboxing.placed(config.sandbox, folder, top, locks))
     if not config.command:
         return config
     return attrs.evolve(config, cwd=str(folder / user_path(config.cwd)))
@@ -37,26 +41,29 @@ def plan(
     extra: Mapping[str, ServerConfig],
     folder: Path,
     *,
+    locks: Iterable[Path],
     has_moved: bool,
     obstacle: Callable[[ServerConfig], Failure | None],
 ) -> Plan:
     """The `extra` servers, added at run time, stay.
 
-    A broken entry leaves its server running, unless a rule of it is in doubt, or its project was
-    left or is not trusted. So does one with an `obstacle`, which is sure not to start.
+    A broken entry leaves its server running, unless a rule of it is in doubt, it has a new sandbox,
+    or its project was left or is not trusted. So does one with an `obstacle`, which is sure not to
+    start.
     """
     wanted = {**new.servers, **{name: _under_defaults(one, new) for name, one in extra.items()}}
     gone = [name for name in running if name not in wanted]
     removed, added, relaunched, updated = list(gone), list[str](), list[str](), list[str]()
     problems, apply = [], []
     for name, server in wanted.items():
-        server = placed(server, folder)
+        server = placed(server, folder, new, locks)
         problems += [server.problem.message] if server.problem else []
         if (before := running.get(name)) is None:
             added.append(name)
             apply.append(server)
             continue
         may_stay = not has_moved and not _has_lost_trust(before, new)
+        may_stay = may_stay and not has_new_sandbox(before, server)
         is_new_launch = server.launch != before.launch and not (server.is_off or server.problem)
         if may_stay and server.problem and not server.problem.confines and not before.problem:
             server = _with_filters_of(server, before)
@@ -80,11 +87,21 @@ def plan(
     return Plan(gone, apply, list(wanted), report)
 
 
+def has_new_sandbox(old: ServerConfig, new: ServerConfig) -> bool:
+    """If so, the old process must not stand in for a new one that fails."""
+    return bool(new.sandbox and not (old.sandbox and old.sandbox.rules == new.sandbox.rules))
+
+
 def _under_defaults(added: ServerConfig, config: Config) -> ServerConfig:
     """A server that was added at run time stays as it is, but for the rules of the new defaults."""
     plain, _ = load_entry(config, added.name, {"command": "any"}, expand=False)
     if plain.problem and plain.problem.confines:
         return plain
+    if plain.sandbox and (added.sandbox.is_default if added.sandbox else added.sandbox is None):
+        there, _ = load_entry(
+            config, added.name, {"command": "any", "cwd": added.cwd}, expand=False
+        )
+        added = attrs.evolve(added, sandbox=there.sandbox)
     rules = attrs.evolve(
         plain,
         allow_tools=plain.allow_tools if added.allow_tools is None else None,

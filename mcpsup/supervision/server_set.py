@@ -78,7 +78,7 @@ class ServerSet:
 
     def add(self, config: ServerConfig) -> Actor:
         table = self._table
-        config = reload.placed(config, table.folder)
+        config = reload.placed(config, table.folder, table.config, table.locks.paths)
         if config.name in table.actors:
             raise ConfigError(f"there is already a server named {quoted(config.name)}")
         is_wanted = table.config.saved_catalog and not config.is_off and not config.problem
@@ -122,7 +122,8 @@ class ServerSet:
         self._table.reconfigure(config)
         if config.is_off or starts_when_stopped(old, config):
             self._table.hide(config.name, hidden=config.is_off)
-        actor.send(messages.Reconfigure(config, may_overlap=not has_moved))
+        may_overlap = not (has_moved or reload.has_new_sandbox(old, config))
+        actor.send(messages.Reconfigure(config, may_overlap=may_overlap))
         return actor
 
     def _set_roots(self, roots: list[Json], server: str | None) -> list[Actor]:
@@ -147,6 +148,7 @@ class ServerSet:
             config,
             self._added,
             table.folder,
+            locks=table.locks.paths,
             has_moved=has_moved,
             obstacle=self._obstacle,
         )

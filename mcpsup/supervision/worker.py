@@ -228,6 +228,10 @@ class Worker:
         self.has_fallback |= isinstance(failure, WrongTransport) and self._verdict is None
         failure = worker_failures.with_verdict(self.setup.masked(failure), self._verdict)
         failure = self.setup.finish(failure, is_servers_fault=not self._serving.cancel_called)
+        if self._config.sandbox and not self._serving.cancel_called:
+            from mcpsup.transports.sandbox import denials
+
+            failure = denials.explained(failure, self._config.sandbox, self._config.cwd)
         if self.ready_at is None and not self._serving.cancel_called:
             failure = worker_failures.could_not_start(failure, self._config)
             failure = await self._consider_release(failure)

@@ -35,6 +35,10 @@ class _AnyLauncher:
     def __call__(
         self, config: ServerConfig, receiver: Receiver
     ) -> AbstractAsyncContextManager[Transport]:
+        if config.sandbox:
+            from mcpsup.transports.sandbox import refusals
+
+            refusals.check(config)
         if config.in_memory is not None:
             return cast("Launcher", config.in_memory)(config, receiver)
         if not config.url:

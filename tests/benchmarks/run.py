@@ -17,6 +17,7 @@ from tests.benchmarks import (
     proxying,
     release,
     replacing,
+    sandboxing,
     scaling,
     tracing,
     watching,
@@ -45,7 +46,7 @@ ALONE = (
         embedding.search,
         embedding.disclosure,
     ),
-    *(replacing.replicas, replacing.upgrade, tracing.tracing),
+    *(replacing.replicas, replacing.upgrade, tracing.tracing, sandboxing.sandbox),
     watching.console,
     adapting.adapters,
 )

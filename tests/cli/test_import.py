@@ -10,6 +10,7 @@ import pytest
 
 from mcpsup import ConfigError, load_config
 from mcpsup.config.files import parse_document
+from mcpsup.config.sandbox import starting_from
 from mcpsup.importer.file_edit import edited
 from tests.cli.test_import_rules import run_import, scratch_home
 from tests.config.test_dialects import FOLDER, SAMPLES
@@ -45,6 +46,8 @@ def test_every_sample_is_carried_over_installed_and_restored(bench, home):
             new = report["servers"][name]
             is_projects = sample.startswith((".", "opencode")) and "copilot" not in sample
             cwd = str(copy / server.cwd) if is_projects and server.command else server.cwd
+            if server.sandbox:  # whose paths start from the `cwd`
+                server = attrs.evolve(server, sandbox=starting_from(server.sandbox, Path(cwd)))
             assert sound(native)[new] == attrs.evolve(server, name=new, prefix=new, cwd=cwd)
         left = load_config(copy / sample).servers
         for name, server in before[sample].items():
@@ -56,7 +59,7 @@ def test_every_sample_is_carried_over_installed_and_restored(bench, home):
             Path(report.get("backup", copy / sample)).read_bytes() == (FOLDER / sample).read_bytes()
         )
     assert load_config(copy / ".codex/config.toml").servers["mcpsup"].inherit_env == ("NOTES_KEY",)
-    assert "sandbox" in done.stdout and "jailed" not in native.servers
+    assert native.servers["jailed"].sandbox
     assert run_import("--undo").exit_code == 0
     assert all((copy / one).read_bytes() == (FOLDER / one).read_bytes() for one in SAMPLES)
 

@@ -65,7 +65,6 @@ BY_READER = {
     values.name_template: {"type": "string", "pattern": r"\{name\}"},
     values.transport: {"enum": ["stdio", "http", "streamable-http", "streamableHttp", "sse", "ws"]},
     values.flag: FLAG,
-    values.no_sandbox: {"const": False},
     values.flag_or_words: {"type": ["boolean", "array"], "items": TEXT},
     values.all_or_words: {"anyOf": [FLAG, WORDS]},
     values.duration: DURATION,
@@ -134,6 +133,7 @@ def of_key(key):
     table, short = keys.NESTED[key.field]
     whole = of_table(table, key.spellings[0])
     brief = {"const": "oauth"} if key.field == "auth" else whole["properties"].get(short)
+    brief = FLAG if key.field == "sandbox" else brief
     return {"anyOf": [whole, brief]} if brief else whole
 
 

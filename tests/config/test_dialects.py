@@ -43,7 +43,7 @@ SAMPLES = {
             "tracker.auth.client_id": "agent",
         },
     ),
-    ".vscode/mcp.json": ("vscode", {"notes.env": {"PORT": "7"}, "jailed.command": ""}),
+    ".vscode/mcp.json": ("vscode", {"notes.env": {"PORT": "7"}, "jailed.sandbox.network": False}),
     ".codex/config.toml": (
         "codex",
         {
@@ -143,7 +143,6 @@ def test_a_copy_elsewhere_is_read_by_its_dialect(sample, tmp_path):
 
 def test_what_only_vs_code_can_do_fails_that_server_with_a_remedy(monkeypatch):
     servers = load_config(FOLDER / ".vscode/mcp.json").servers
-    assert "mcp.json:11: servers.jailed.sandboxEnabled" in servers["jailed"].problem.message
     assert "MCPSUP_INPUT_TRACKER_KEY" in servers["tracker"].problem.message
     monkeypatch.setenv("MCPSUP_INPUT_TRACKER_KEY", "given")
     assert load_config(FOLDER / ".vscode/mcp.json").servers["tracker"].headers == {"X-Key": "given"}

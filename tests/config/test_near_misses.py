@@ -32,7 +32,7 @@ NEAR_MISSES = [
     {"enable": False},
     {"isActive": False},
     {"permissions": {"deny": ["wipe"]}},
-    {"sandbox": {"network": False}},
+    {"sandbx": {"network": False}},
     {"statefull": True},
     {"disabledServers": ["a"]},
     {"allowedServers": ["b"]},

@@ -52,6 +52,7 @@ def translate(
                 entry = with_plugin_root(entry, document.path.absolute().parent)
             if host.name == "vscode":
                 apply_dev_watch(entry, workspace)
+                _apply_sandbox(entry, document, host, workspace, partial(_note, warn, path))
             kind = entry.get("type")
             if adapt := ADAPTERS.get(host.name):
                 adapt(entry, partial(_note, warn, path))
@@ -63,6 +64,17 @@ def translate(
             switches.apply(entry, path[-1])
         servers[path[-1]] = Written(path, entry)
     return servers
+
+
+def _apply_sandbox(
+    entry: dict[str, Any], document: Document, host: Host, workspace: Path, note: Note
+) -> None:
+    if "sandboxEnabled" in entry:
+        from mcpsup.config.dialects import vscode_sandbox
+
+        beside_servers = dig(document.data, (*host.place_in(document.data)[:-1], "sandbox"))
+        shared = rewritten(beside_servers, host.syntax, workspace)
+        vscode_sandbox.apply(entry, shared, workspace_of(document.path), note)
 
 
 def own_arguments(entry: Any, commands: Collection[str] = ("serve", "connect")) -> list[str] | None:

@@ -60,6 +60,9 @@ class PeerLookup:
 
     def uid(self, connection: trio.socket.SocketType) -> int | None:
         """The user id of the client of an accepted connection, or None if it is not certain."""
+        return peer.uid if (peer := self.client(connection)) else None
+
+    def client(self, connection: trio.socket.SocketType) -> _Socket | None:
         try:
             peer = self._find(connection.family, connection.getpeername(), connection.getsockname())
             # This fails after a reset, when the addresses may already be another connection's.
@@ -69,7 +72,7 @@ class PeerLookup:
         # A socket that its owner has closed has no inode, and may be reported as root's. In place
         # of one that is gone, the kernel reports any listener on the same port.
         is_open = peer.state in _CONNECTED and peer.inode != 0
-        return peer.uid if is_open and peer.uid != self._unmapped_uid else None
+        return peer if is_open and peer.uid != self._unmapped_uid else None
 
     def _find(self, family: int, local: Any, remote: Any) -> _Socket:
         ports = struct.pack("!HH", local[1], remote[1])

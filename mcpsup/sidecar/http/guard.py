@@ -8,6 +8,7 @@ import trio
 
 from mcpsup.addresses import is_loopback, origin
 from mcpsup.platform.accounts import own_uid
+from mcpsup.platform.networked_sandboxes import SANDBOXED, client_uid
 from mcpsup.platform.peers import PeerLookup
 from mcpsup.sidecar.http.errors import RequestRefused
 from mcpsup.sidecar.http.parser import RequestHead
@@ -25,11 +26,17 @@ class AccessGuard:
     origins: tuple[str, ...]
     peers: PeerLookup | None = None  # set if only our own account and root are served
 
-    def identify(self, connection: trio.socket.SocketType) -> int | None:
+    async def identify(self, connection: trio.socket.SocketType) -> int | None:
         """The client's user id for `check_account`, where that needs one."""
-        return None if self.peers is None else self.peers.uid(connection)
+        return None if self.peers is None else await client_uid(self.peers, connection)
 
     def check_account(self, uid: int | None) -> None:
+        if uid == SANDBOXED:
+            raise RequestRefused(
+                403,
+                "while a sandboxed server has the network, no client in a sandbox or a container "
+                "is served. To serve one, start mcpsup with MCPSUP_TOKEN",
+            )
         if self.peers is not None and uid not in (0, own_uid()):
             raise RequestRefused(
                 403,

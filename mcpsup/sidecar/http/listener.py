@@ -174,7 +174,7 @@ class _ConnectionServer:
                 with contextlib.suppress(OSError):  # some sandboxes lack it
                     plain.setsockopt(socket.IPPROTO_TCP, option, UNACKNOWLEDGED_FOR * 1000)
             await self._serve_requests(
-                HttpConnection(stream, self._app.guard.identify(plain.socket)), is_full
+                HttpConnection(stream, await self._app.guard.identify(plain.socket)), is_full
             )
         except (ClientDisconnected, OSError):
             pass

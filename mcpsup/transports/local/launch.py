@@ -68,7 +68,13 @@ class ProcessLauncher:
                     )
                     args = container.args
                 ends = Pipes.open(stack)
-                leader = await Process.spawn(
+                spawn = Process.spawn
+                if config.sandbox:
+                    from mcpsup.transports.sandbox.launch import open_sandbox
+
+                    sandbox = open_sandbox(config, lambda text: receiver.warn(redact(text)))
+                    spawn = (await stack.enter_async_context(sandbox)).spawn
+                leader = await spawn(
                     [executable, *args],
                     cwd=str(folder),
                     env=env | {marker: "1"},

@@ -50,6 +50,10 @@ def prune(config: ServerConfig, prefix: str, keep: Collection[str]) -> None:
 
 
 def _root(config: ServerConfig) -> Path:
+    if config.sandbox:
+        from mcpsup.transports.sandbox import caches
+
+        return caches.folder_of(config)
     cache = runner_settings.npm_setting(config, "cache") or "~/.npm"
     return runner_settings.as_path(config, cache).absolute() / "_mcpsup"
 

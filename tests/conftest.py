@@ -13,7 +13,8 @@ from trio._core import _run as scheduler
 
 from mcpsup.control import sockets
 from tests.support import left_out
-from tests.support.processes import Bench
+from tests.support.homes import set_home
+from tests.support.processes import IS_WINDOWS, Bench
 from tests.support.remote import Remote
 
 sys.dont_write_bytecode = False  # or else each worker of each run would rewrite every assertion
@@ -103,6 +104,8 @@ def own_state(tmp_path, monkeypatch):
     # Or else each of some hundred commands would compile the package anew.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("MCPSUP_HOME", str(tmp_path / "home"))
+    if IS_WINDOWS:  # where a test that sets HOME alone would reach the user's own files
+        set_home(monkeypatch, tmp_path / "user")
     spare_socket_folder = sockets.folders()[-1]
     yield
     shutil.rmtree(spare_socket_folder, ignore_errors=True)

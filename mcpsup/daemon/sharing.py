@@ -13,6 +13,7 @@ from mcpsup.config.dialects.hosts import recognise
 from mcpsup.config.files import read_document, user_path
 from mcpsup.config.model import Config, Secret, ServerConfig
 from mcpsup.errors import ConfigError
+from mcpsup.platform import spelling
 from mcpsup.transports.local import environment
 
 # These differ from window to window, and mean nothing to a server that does not ask for them.
@@ -57,7 +58,8 @@ class Dependencies:
             if not one.is_off
         }
         has_relative_root = any(
-            not re.match(r"[/~]|[\w+.-]+://", one) for one in config.roots or ()
+            not (spelling.is_rooted(one) or re.match(r"~|[\w+.-]+://", one))
+            for one in config.roots or ()
         )
         reads_folder = self.reads_folder or has_relative_root or _is_a_hosts_file(config)
         return Dependencies(servers, self.variables | config.variables, reads_folder)
@@ -155,5 +157,6 @@ def _find(name: str, server: ServerConfig, origin: Origin) -> Path | None:
     folder = _folder(server, origin)
     search = origin.environment.get("PATH", os.defpath).split(os.pathsep)
     path = os.pathsep.join(str(folder / entry) for entry in search)
-    found = shutil.which(str(folder / user_path(name)) if "/" in name else name, path=path)
+    is_path = "/" in spelling.with_slashes(name)
+    found = shutil.which(str(folder / user_path(name)) if is_path else name, path=path)
     return Path(os.path.realpath(Path(found).parent), Path(found).name) if found else None

@@ -16,6 +16,7 @@ from mcpsup.cli.main import mcpsup as group
 from mcpsup.config.dialects.hosts import HOSTS
 from mcpsup.config.discovery import user_file
 from mcpsup.transports.local.environment import for_server
+from tests.support.homes import set_home
 from tests.support.processes import MCPSUP, PATIENCE, alive, wait_for
 
 MINE = '{\n  // mine\n  "mcpServers": {\n    "old": {"command": "x"}\n  }\n}\n'
@@ -27,7 +28,7 @@ URL = "http://127.0.0.1:1/mcp"
 def cli(tmp_path, monkeypatch):
     """Runs a command in this process, for those that start no server."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    set_home(monkeypatch, tmp_path / "user")
     monkeypatch.setattr("mcpsup.platform.own_process.prepare", lambda: None)
     monkeypatch.setattr("mcpsup.cli.runner.collect_as_usual", lambda: None)
 

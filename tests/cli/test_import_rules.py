@@ -17,6 +17,7 @@ from mcpsup.config.discovery import user_file
 from mcpsup.config.files import read_document
 from mcpsup.importer import rule_files
 from mcpsup.importer.host_entries import command_line
+from tests.support.homes import set_home
 from tests.support.installs import record_of
 
 CLAUDE, CLAUDE_LOCAL = "~/.claude/settings.json", "work/.claude/settings.local.json"
@@ -33,7 +34,7 @@ def scratch_home(folder, monkeypatch):
         ) or re.search("(?i)proxy|cert", name):
             monkeypatch.delenv(name)
     (home := folder / "user").mkdir()
-    monkeypatch.setenv("HOME", str(home))
+    set_home(monkeypatch, home)
     monkeypatch.chdir(folder)
     monkeypatch.setattr(
         rule_files, "locations", lambda file: locations(re.sub("^/", "./system/", file))

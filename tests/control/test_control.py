@@ -12,7 +12,15 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from mcpsup.appender import Appender
 from mcpsup.control.sockets import folders
-from tests.support.processes import MCPSUP, PATIENCE, alive, send, until, wait_for
+from tests.support.processes import (
+    MCPSUP,
+    PATIENCE,
+    SIGKILL,
+    alive,
+    send,
+    until,
+    wait_for,
+)
 
 
 def status(bench, *arguments):
@@ -21,7 +29,7 @@ def status(bench, *arguments):
 
 def test_a_stdio_sidecar_is_watched_and_steered(bench):
     host = bench.serve(bench.config())
-    send(host.text("a__pid"), signal.SIGKILL)
+    send(host.text("a__pid"), SIGKILL)
     pid = int(host.text("a__pid"))
     a = status(bench)["a"]
     assert (a["state"], a["pid"], a["restarts"], a["calls"]) == ("ready", pid, 1, 2)

@@ -1,6 +1,7 @@
 """Many hosts, one daemon."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -20,7 +21,18 @@ from mcpsup.routing.gateway import open_gateway
 from mcpsup.sidecar.session import Session
 from mcpsup.supervision.caller import Client
 from tests.support.memory import Server, open_memory_gateway
-from tests.support.processes import MCPSUP, PATIENCE, Host, alive, send, wait_for
+from tests.support.processes import (
+    IS_WINDOWS,
+    MCPSUP,
+    PATIENCE,
+    SIGCONT,
+    SIGKILL,
+    SIGSTOP,
+    Host,
+    alive,
+    send,
+    wait_for,
+)
 from tests.support.sessions import LEGACY, Peer
 
 
@@ -61,11 +73,11 @@ def test_calls_are_settled_by_the_usual_rules_when_the_daemon_dies(bench, connec
     )
     wait_for(lambda: bench.calls("block") and bench.calls("block", "b"))
     [daemon] = daemons()
-    send(daemon, signal.SIGSTOP)
-    wait_for(lambda: psutil.Process(daemon).status() == psutil.STATUS_STOPPED)
+    send(daemon, SIGSTOP)
+    wait_for(lambda: IS_WINDOWS or psutil.Process(daemon).status() == psutil.STATUS_STOPPED)
     unread = host.start("tools/call", name="b__write", arguments={"key": "k"})
     host.request("ping")
-    send(daemon, signal.SIGKILL)
+    send(daemon, SIGKILL)
     write, *others = answers(host, write, read, unread)
     assert write["_meta"]["mcpsup/failure"]["kind"] == "outcome_unknown"
     assert [one["content"][0]["text"] for one in others] == ["done", "k"]
@@ -118,13 +130,14 @@ def test_a_frozen_daemons_servers_end_before_the_next_ones_start(bench, connect)
     bench.write(bench.config())
     first = connect()
     old, [daemon] = first.text("a__pid"), daemons()
-    send(daemon, signal.SIGSTOP)
+    send(daemon, SIGSTOP)
     try:
         second = connect(PYTHONPATH=str(bench.folder))
         new = second.text("a__pid")
         assert not alive(old)
     finally:
-        send(daemon, signal.SIGCONT)
+        if not IS_WINDOWS:  # where the daemon itself has been ended
+            send(daemon, SIGCONT)
     wait_for(lambda: not alive(daemon))  # once it has thawed, and without starting a server
     assert {host.text("a__pid") for host in (first, second)} == {new}
     assert bench.events().count("start") == 2
@@ -173,7 +186,7 @@ def test_a_daemon_that_is_told_to_end_costs_no_read_and_no_waiting_write(bench, 
     assert len(bench.calls("write")) == 1
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
+@pytest.mark.parametrize("number", [signal.SIGTERM, SIGKILL], ids=["term", "kill"])
 def test_the_next_daemon_starts_no_server_beside_the_last_ones(bench, connect, number):
     bench.write(bench.config({"spin": True, "cleanup": 1}, stopTimeout=1.5))
     connect().text("a__pid")
@@ -233,7 +246,7 @@ def test_hosts_in_other_folders_share_until_a_server_would_run_in_theirs(bench, 
     path, own = bench.write(bench.config(cwd=str(bench.folder))), bench.folder
     first = connect()
     bench.folder = other
-    second = connect("-c", str(path), PATH=f"{other}:{bench.env['PATH']}")
+    second = connect("-c", str(path), PATH=f"{other}{os.pathsep}{bench.env['PATH']}")
     bench.folder = own
     assert first.text("a__pid") == second.text("a__pid")
     bench.write(bench.config())

@@ -1,6 +1,5 @@
 import base64
 import json
-import stat
 import subprocess
 import threading
 
@@ -9,6 +8,7 @@ import pytest
 
 from mcpsup import LoginFailed, load_config, open_supervisor
 from mcpsup.auth.tokens import TokenSource
+from tests.support.homes import is_owners_only
 from tests.support.memory import outcome, together
 from tests.support.processes import MCPSUP, until, wait_for
 from tests.support.remote import browse, status
@@ -116,7 +116,7 @@ async def test_a_server_waits_for_a_login_and_comes_up_with_it(
         await sup.login("a", on_url=browse)
         assert (await sup.call_tool("a__read")).text == "read"
         path = token_file(tmp_path)
-        assert [stat.S_IMODE(one.stat().st_mode) for one in (path, path.parent)] == [0o600, 0o700]
+        assert is_owners_only(path) and is_owners_only(path.parent)
         await sup.logout("a")
         assert sup.status()["a"].state == "needs_auth" and remote.seen("POST /revocation")
         assert not any(

@@ -16,7 +16,7 @@ from mcpsup.cli.main import mcpsup as group
 from mcpsup.config.dialects.hosts import HOSTS
 from mcpsup.config.discovery import user_file
 from mcpsup.transports.local.environment import for_server
-from tests.support.homes import set_home
+from tests.support.homes import is_owners_only, set_home
 from tests.support.processes import MCPSUP, PATIENCE, alive, wait_for
 
 MINE = '{\n  // mine\n  "mcpServers": {\n    "old": {"command": "x"}\n  }\n}\n'
@@ -126,7 +126,7 @@ def test_headers_reach_the_server_and_a_reference_is_saved_as_one(cli, remote, m
     cli("add --transport http a", remote.url, "--header", "X-Key: a:${TOKEN}")
     assert remote.visits[0].headers["X-Key"] == f"a:{SECRET}"
     assert entry(user_file())["headers"] == {"X-Key": "a:${TOKEN}"}
-    assert user_file().stat().st_mode & 0o777 == 0o600
+    assert is_owners_only(user_file())
 
 
 def test_under_a_lock_file_add_shows_the_tools_and_says_how_to_accept_them(cli, remote):

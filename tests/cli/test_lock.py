@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import subprocess
 
 from tests.support.console import Console
@@ -20,7 +19,7 @@ def refusal(host, name):
 
 
 def at_a_terminal(bench, answer, *arguments):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     bench.stack.callback(os.close, ours)
     bench.stack.callback(os.close, theirs)
     os.write(ours, answer)

@@ -3,14 +3,14 @@
 import json
 import signal
 import socket
-import stat
 import subprocess
 
 import httpx
 import pytest
 
 from mcpsup.control import sockets
-from tests.support.processes import MCPSUP, PATIENCE, wait_for
+from tests.support.homes import is_owners_only
+from tests.support.processes import MCPSUP, PATIENCE, SIGCONT, SIGSTOP, send, wait_for
 
 
 class Trace:
@@ -49,7 +49,7 @@ def test_a_sidecars_calls_are_shown_and_recorded_up_to_its_end(bench):
     assert all(line.isprintable() and len(line) <= 200 for line in shown.split("\n"))
     assert shown.index("exited with status 1") < shown.index("exit: got no answer")
     assert "has ended" in said and "a.jsonl existed" in said
-    assert stat.S_IMODE(recording.stat().st_mode) == 0o600
+    assert is_owners_only(recording)
     first, *_, last = parsed(recording.read_text())
     assert first["version"] == 1 and last["message"]["result"]["content"][0]["text"] == "last"
 
@@ -101,10 +101,10 @@ def test_a_frozen_watcher_holds_up_no_call_and_is_told_what_it_lost(bench):
     host = bench.serve(bench.config())
     host.text("a__echo")
     trace = Trace(bench, "-o", "a.jsonl")
-    trace.process.send_signal(signal.SIGSTOP)
+    send(trace.process.pid, SIGSTOP)
     for _ in range(12):
         host.text("a__sized", size=4_000_000)
-    trace.process.send_signal(signal.SIGCONT)
+    send(trace.process.pid, SIGCONT)
     host.text("a__echo", text="marker")
     wait_for(lambda: trace.out.read_text().count("marker") == 2)
     assert "lost" in trace.end(status=1)
@@ -116,11 +116,11 @@ def test_a_frozen_watcher_holds_up_no_call_and_is_told_what_it_lost(bench):
 def test_a_frozen_watcher_keeps_no_instance_from_ending_and_is_told_of_the_cut(bench):
     host = bench.serve(bench.config())
     trace = Trace(bench, "-o", "a.jsonl")
-    trace.process.send_signal(signal.SIGSTOP)
+    send(trace.process.pid, SIGSTOP)
     host.text("a__sized", size=4_000_000)
     host.process.stdin.close()
     assert host.process.wait(PATIENCE) == 0
-    trace.process.send_signal(signal.SIGCONT)
+    send(trace.process.pid, SIGCONT)
     assert trace.process.wait(PATIENCE) == 1 and "cut off" in trace.err.read_text()
 
 
@@ -130,7 +130,7 @@ def test_a_recording_on_stdout_has_nothing_between_its_lines(bench):
     host.text("a__echo")
     lines = parsed(trace.end())
     assert sum("call" in line for line in lines) == 2 and lines[0]["version"] == 1
-    assert stat.S_IMODE(trace.out.stat().st_mode) == 0o600
+    assert is_owners_only(trace.out)
 
 
 @pytest.mark.parametrize("fields", [{"servers": "a"}, {"servers": [1]}, {"max_bytes": 0}])

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import trio
 
@@ -47,7 +49,10 @@ async def test_roots_come_from_the_config(modern, autojump_clock):
     server = Server(modern=modern, on=asking("roots/list"))
     async with supervise(server, roots=["/my work", "file:///other"]) as sup:
         result = await sup.call_tool("a__read")
-    roots = [{"uri": "file:///my%20work", "name": "my work"}, {"uri": "file:///other"}]
+    roots = [
+        {"uri": Path("/my work").absolute().as_uri(), "name": "my work"},
+        {"uri": "file:///other"},
+    ]
     assert result.text == str({"roots": roots})
 
 

@@ -3,14 +3,14 @@
 import re
 import signal
 import socket
-import stat
 from pathlib import Path
 from urllib.parse import unquote
 
 import psutil
 
 from tests.support.console import Console, gallery, serve
-from tests.support.processes import PATIENCE, alive, send, wait_for
+from tests.support.homes import is_owners_only
+from tests.support.processes import PATIENCE, SIGCONT, SIGKILL, SIGSTOP, alive, send, wait_for
 
 
 def test_a_write_needs_its_confirmation_and_keeps_its_digits(bench):
@@ -76,7 +76,7 @@ def test_the_timeline_has_a_crash_from_before_the_console_however_many_calls_fai
     host = serve(bench, a=gallery(bench, replay="never"))
     host.start("tools/call", name="a__wait")
     wait_for(lambda: bench.calls("wait"))
-    send(bench.journal()[0]["pid"], signal.SIGKILL)
+    send(bench.journal()[0]["pid"], SIGKILL)
     wait_for(lambda: bench.events().count("start") == 2)
     host.text("a__echo")
     assert bench.run("stop", "a").returncode == 0
@@ -94,13 +94,13 @@ def test_instances_come_and_go_and_a_frozen_one_stalls_no_other(bench):
     assert console.instances() == {}
     frozen, other = (serve(bench, f"{name}.json", a=gallery(bench, name)) for name in "ab")
     place, _ = console.place(frozen), console.place(other)
-    frozen.process.send_signal(signal.SIGSTOP)
+    send(frozen.process.pid, SIGSTOP)
     wait_for(lambda: console.instances()[frozen.process.pid]["is_silent"])
     other.text("a__echo")
     wait_for(lambda: console.instances()[other.process.pid]["servers"][0]["calls"] == 1)
     assert console.http.get("server", params=place).status_code == 504
     assert console.http.post("command", json={**place, "command": "stop"}).status_code == 504
-    frozen.process.send_signal(signal.SIGCONT)
+    send(frozen.process.pid, SIGCONT)
     wait_for(lambda: not console.instances()[frozen.process.pid]["is_silent"])
     other.process.kill()
     wait_for(lambda: list(console.instances()) == [frozen.process.pid])
@@ -153,7 +153,7 @@ def test_the_token_reaches_the_browser_by_a_private_file_and_no_log(bench):
     given = wait_for(lambda: seen.exists() and seen.read_text())
     page = Path(unquote(given.removeprefix("file://")))
     assert console.token not in given and console.address in page.read_text()
-    assert stat.S_IMODE(page.stat().st_mode) == 0o600
+    assert is_owners_only(page)
     assert console.http.get(console.address).status_code == 200
     console.process.terminate()
     assert console.process.wait(PATIENCE) == 0

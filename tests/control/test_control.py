@@ -2,7 +2,6 @@
 
 import json
 import signal
-import stat
 import subprocess
 import sys
 
@@ -12,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from mcpsup.appender import Appender
 from mcpsup.control.sockets import folders
+from tests.support.homes import is_owners_only
 from tests.support.processes import (
     MCPSUP,
     PATIENCE,
@@ -48,7 +48,7 @@ def test_a_stdio_sidecar_is_watched_and_steered(bench):
 def test_the_socket_is_the_owners_and_a_stale_one_is_cleared(bench):
     host = bench.serve(bench.config())
     [path] = wait_for(lambda: [path for one in folders() for path in one.glob("*.sock")])
-    assert [stat.S_IMODE(one.stat().st_mode) for one in (path, path.parent)] == [0o600, 0o700]
+    assert is_owners_only(path) and is_owners_only(path.parent)
     host.process.kill()
     host.process.wait()
     assert "no mcpsup is running" in bench.run("status").stderr and not path.exists()

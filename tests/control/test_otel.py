@@ -1,14 +1,13 @@
 """What real sidecars send to a collector, as OTLP."""
 
 import json
-import signal
 import sys
 
 import httpx
 import pytest
 
 from tests.support.collector import PARENT, TRACE, TRACEPARENT, Collector, values
-from tests.support.processes import PATIENCE, Host, send, wait_for
+from tests.support.processes import PATIENCE, SIGKILL, Host, send, wait_for
 
 CONTEXT = {"traceparent": TRACEPARENT, "tracestate": "a=b", "baggage": "user=7;private"}
 SOON = {"OTEL_BSP_SCHEDULE_DELAY": "20"}
@@ -40,7 +39,7 @@ def test_a_kill_and_a_resend_are_one_trace_which_is_flushed_at_the_exit(bench, c
     host = bench.serve(bench.config(replayTools=["block"], stopTimeout=0.05))
     id = host.start("tools/call", name="a__block", arguments={"seconds": 60}, _meta=CONTEXT)
     wait_for(lambda: bench.calls("block"))
-    send(bench.journal()[-1]["pid"], signal.SIGKILL)
+    send(bench.journal()[-1]["pid"], SIGKILL)
     wait_for(lambda: len(bench.calls("block")) == 2)
     cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}
     host.write(json.dumps(cancel).encode())

@@ -1,11 +1,13 @@
 """Two hosts share a daemon unless their servers would differ."""
 
 import json
+import os
 
 import pytest
 
 from mcpsup import load_config
 from mcpsup.daemon.sharing import Dependencies, Origin
+from tests.support.processes import IS_WINDOWS
 
 LOCAL, REMOTE = {"command": "server"}, {"url": "https://example.com/mcp"}
 
@@ -21,8 +23,8 @@ def needs(tmp_path):
 
 def install(folder, name, text="#!/bin/sh\n"):
     folder.mkdir(exist_ok=True)
-    (folder / name).write_text(text)
-    (folder / name).chmod(0o755)
+    (program := folder / (f"{name}.exe" if IS_WINDOWS else name)).write_text(text)
+    program.chmod(0o755)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,9 @@ def test_a_further_folder_on_path_counts_by_its_programs(
     install(usual, "server", "#!/usr/bin/env runtime\n")
     install(usual, "rg")
     install(extra, program)
-    one, other = (Origin({"PATH": path}, "/") for path in (str(usual), f"{extra}:{usual}"))
+    one, other = (
+        Origin({"PATH": path}, "/") for path in (str(usual), f"{extra}{os.pathsep}{usual}")
+    )
     assert needs(a=entry).agree(one, other) == needs(a=entry).agree(other, one) == is_shared
 
 

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import json
 import os
-import stat
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from msgspec import Raw
 import mcpsup
 from mcpsup import ConfigError, NotFound, aio, sync, testing
 from mcpsup.observe.trace import buffer
+from tests.support.homes import is_owners_only
 from tests.support.memory import Server, answer, asking, outcome, supervise, text, together
 
 SAMPLE = Path(__file__).parents[1] / "surface/version-1/recording.jsonl"
@@ -200,7 +200,7 @@ async def test_a_recording_is_private_and_destroys_nothing(tmp_path, old):
     path.chmod(0o666)
     async with supervise(Server()) as sup, sup.record(path):
         pass
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600 and stored(path)[0]["version"] == 1
+    assert is_owners_only(path) and stored(path)[0]["version"] == 1
     kept = {one.read_text() for one in tmp_path.glob("a.jsonl.*")}
     assert kept == {"earliest\n", old} - {""}
 
@@ -225,7 +225,7 @@ async def test_a_named_pipe_becomes_private_and_is_not_waited_for(tmp_path):
         with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
             await record()
             assert reader.read().startswith(b'{"version":1,')
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert is_owners_only(path)
 
 
 async def test_overwrite_keeps_no_earlier_file(tmp_path):

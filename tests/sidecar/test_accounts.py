@@ -15,11 +15,12 @@ import trio
 
 from mcpsup import ConfigError
 from mcpsup.platform import peers
+from mcpsup.platform.accounts import own_uid
 from mcpsup.sidecar.http import listener
 from tests.support.listening import listening
 from tests.support.memory import Server
 
-OTHER = os.geteuid() + 1
+OTHER = own_uid() + 1
 UPGRADE = {"connection": "upgrade", "upgrade": "websocket"}
 GUARDED = [
     ("POST", "/mcp", {}),
@@ -57,7 +58,7 @@ async def test_another_or_an_unknown_account_gets_only_the_probes(monkeypatch, u
         assert (await http.get("/readyz")).status_code in (200, 503)
 
 
-@pytest.mark.parametrize("uid", [0, os.geteuid()])
+@pytest.mark.parametrize("uid", [0, own_uid()])
 async def test_the_owner_and_root_are_served_with_one_lookup_for_a_connection(monkeypatch, uid):
     lookups = []
     monkeypatch.setattr(peers.PeerLookup, "uid", lambda *_: lookups.append(1) or uid)
@@ -102,10 +103,10 @@ async def test_the_flag_is_no_substitute_for_a_token_beyond_loopback():
 )
 async def test_the_kernel_names_the_client_also_after_a_half_close(host, dialled):
     async with connection(host, dialled) as (lookup, client, accepted):
-        assert lookup.uid(accepted) == os.geteuid()
+        assert lookup.uid(accepted) == own_uid()
         client.shutdown(socket.SHUT_WR)
         assert await accepted.recv(1) == b""
-        assert lookup.uid(accepted) == os.geteuid()
+        assert lookup.uid(accepted) == own_uid()
 
 
 @pytest.mark.parametrize("reset", [False, True])

@@ -1,5 +1,7 @@
 """Many clients of one server: nothing crosses, and what each asked for outlives a restart."""
 
+from pathlib import Path
+
 import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
@@ -249,7 +251,7 @@ async def test_the_library_subscribes_logs_completes_and_sets_roots(modern, auto
         assert not server.process.touch("x://1")
         await sup.set_roots(["/new"])
         server.on = asking("roots/list")
-        assert "file:///new" in (await sup.call_tool("a__read")).text
+        assert Path("/new").absolute().as_uri() in (await sup.call_tool("a__read")).text
     assert len(server.received("notifications/roots/list_changed")) == (not modern)
 
 

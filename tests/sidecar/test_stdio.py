@@ -1,13 +1,12 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 
 import pytest
 
 from mcpsup.config.model import MAX_MESSAGE_SIZE
-from tests.support.processes import MCPSUP, PATIENCE, alive, send, wait_for
+from tests.support.processes import MCPSUP, PATIENCE, SIGKILL, alive, send, wait_for
 
 
 def test_wrap_keeps_names_and_the_environment_and_survives_a_crash(bench, modern):
@@ -20,7 +19,7 @@ def test_wrap_keeps_names_and_the_environment_and_survives_a_crash(bench, modern
     env = json.loads(host.text("environment"))
     assert (env["CLOUD_SECRET"], env["EXTRA"]) == ("${kept}", "1")
     assert host.request("tools/call", name="exit")["error"]["code"] == -32602
-    send(pid := host.text("pid"), signal.SIGKILL)
+    send(pid := host.text("pid"), SIGKILL)
     wait_for(lambda: not alive(pid))
     assert host.text("write", key="k") == "k"
 

@@ -1,13 +1,13 @@
 import json
-import stat
 
 from mcpsup import StartupProgress, Warned
+from tests.support.homes import is_owners_only
 from tests.support.memory import Server, outcome, supervise
 from tests.support.processes import until
 
 
 def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
 
 
 async def test_each_call_has_one_line_without_its_content(tmp_path):
@@ -24,7 +24,7 @@ async def test_each_call_has_one_line_without_its_content(tmp_path):
         ("a__put", "declined", 0),
     ]
     fields = "version time client client_id server method tool outcome duration attempts"
-    assert list(lines(path)[0]) == fields.split() and stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert list(lines(path)[0]) == fields.split() and is_owners_only(path)
 
 
 async def test_content_is_added_on_request_after_what_is_there(tmp_path):

@@ -1,5 +1,6 @@
-"""Giving a test a home folder of its own."""
+"""A home folder of a test's own, and who may read a file."""
 
+from mcpsup.platform import private_output
 from tests.support.processes import IS_WINDOWS
 
 
@@ -11,3 +12,9 @@ def set_home(monkeypatch, home):
         for name, folder in {"APPDATA": home / ".config", "LOCALAPPDATA": home / ".local"}.items():
             monkeypatch.setenv(name, str(folder))
             monkeypatch.setenv(f"WIN_PD_OVERRIDE_{name.replace('LAPP', 'L_APP')}", str(folder))
+
+
+def is_owners_only(path):
+    if IS_WINDOWS:
+        return private_output.is_private(path)
+    return path.stat().st_mode & 0o777 == (0o700 if path.is_dir() else 0o600)

@@ -1,10 +1,10 @@
 import base64
-import stat
 
 import pytest
 
 from mcpsup import ToolResult, Warned
 from mcpsup.library.toolbox import rendering
+from tests.support.homes import is_owners_only
 from tests.support.memory import Server, answer, refuse, supervise, text
 from tests.support.processes import until
 
@@ -104,8 +104,7 @@ async def test_what_does_not_fit_goes_to_a_private_file_that_the_output_names(tm
     outcome = await run(answering(text("é" * 900)), max_chars=400, spill_dir=tmp_path / "new")
     assert len(outcome.output) == 400 and str(outcome.path) in outcome.output
     assert outcome.path.read_text("utf-8") == "é" * 900
-    modes = [stat.S_IMODE(path.stat().st_mode) for path in (outcome.path, tmp_path / "new")]
-    assert modes == [0o600, 0o700]
+    assert is_owners_only(outcome.path) and is_owners_only(tmp_path / "new")
 
 
 async def test_a_server_has_no_say_in_a_spill_path(tmp_path):

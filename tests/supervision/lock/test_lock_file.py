@@ -11,6 +11,7 @@ import pytest
 from mcpsup import ConfigError, discover_config, load_config, open_supervisor, testing, trust
 from tests.support.locks import rewrite
 from tests.support.memory import Server, names, outcome
+from tests.support.processes import IS_WINDOWS
 
 SAMPLE = Path(__file__).parents[2] / "surface/version-1/lock.json"
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
@@ -105,7 +106,7 @@ async def test_hidden_characters_show_in_the_difference_and_in_the_file(file):
     assert r"+   Größe\x1b[8m\r\u202e\u200b\U000e0041\ufe0f\u3164\x85\u2028" in str(change)
     assert all(line[0] in " +-" for line in str(change).splitlines()[1:])
     await pin(server := Server(tools=[WRITE | {"description": text}]), file)
-    assert "Größe" in file.read_text() and set(hidden[4:]).isdisjoint(file.read_text())
+    assert "Größe" in (saved := file.read_text("utf-8")) and set(hidden[4:]).isdisjoint(saved)
     async with locked(server, file) as sup:
         assert await names(sup) == ["a__write"]
 
@@ -120,7 +121,8 @@ async def test_the_file_is_the_stored_sample_in_either_era_and_any_order(file, m
     finally:
         os.umask(previous)
     assert file.read_text() == SAMPLE.read_text()
-    assert file.stat().st_mode & 0o777 == 0o644 and len(list(file.parent.glob("*lock.json*"))) == 1
+    assert IS_WINDOWS or file.stat().st_mode & 0o777 == 0o644
+    assert len(list(file.parent.glob("*lock.json*"))) == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -12,12 +12,14 @@ from hypothesis import is_hypothesis_test
 from trio._core import _run as scheduler
 
 from mcpsup.control import sockets
-from tests.support import left_out
+from tests.support import left_out, text_files
 from tests.support.homes import set_home
 from tests.support.processes import IS_WINDOWS, Bench
 from tests.support.remote import Remote
 
 sys.dont_write_bytecode = False  # or else each worker of each run would rewrite every assertion
+if IS_WINDOWS:
+    text_files.use_posix_defaults()
 
 SLOW = tuple(
     line

@@ -14,6 +14,7 @@ from mcpsup.observe.events import ServerEnded, Warned
 from mcpsup.supervision.releases import fallback, good_starts
 from mcpsup.transports.base import Failure, LaunchFailed, LoginNeeded
 from mcpsup.transports.local import installations
+from tests.support.homes import is_owners_only
 from tests.support.memory import Server, outcome, refuse, supervise
 
 
@@ -300,7 +301,7 @@ async def test_the_record_is_private_and_holds_only_times(tmp_path, autojump_clo
     await start_once(args=["tool", "--key=hush"], env={"TOKEN": "hush"})
     [(path, text)] = records(tmp_path).items()
     assert json.loads(text) == {"version": 1, "times": [1_800_000_000]}
-    assert path.stat().st_mode & 0o777 == 0o600
+    assert is_owners_only(path)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import json
 import math
+from pathlib import Path
 
 import psutil
 import pytest
@@ -179,9 +180,9 @@ async def test_another_hosts_workspace_is_the_project(tmp_path):
     for name in ("one", "two"):
         (tmp_path / name).mkdir()
     async with open_supervisor(path, project_dir=tmp_path / "one") as sup:
-        assert "one/server" in sup.status()["a"].last_failure.cause
+        assert str(Path("one/server")) in sup.status()["a"].last_failure.cause
         await sup.reload(project_dir=tmp_path / "two")
-        assert "two/server" in sup.status()["a"].last_failure.cause
+        assert str(Path("two/server")) in sup.status()["a"].last_failure.cause
         assert not (await sup.reload()).relaunched
 
 

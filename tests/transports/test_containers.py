@@ -33,12 +33,12 @@ def server(line, **settings):
     ],
 )
 def test_a_runtime_gets_its_own_variables_and_those_that_it_passes_on(line):
-    assert set(for_server(server(line), OURS)) == set(OURS) - {"B"}
+    assert for_server(server(line), OURS).keys() & OURS == set(OURS) - {"B"}
 
 
 @pytest.mark.parametrize("line", ["node run -e A", "docker mcp gateway run", "sh -c 'docker \"'"])
 def test_any_other_command_learns_only_where_the_engine_is(line):
-    assert set(for_server(server(line), OURS)) == {"DOCKER_HOST", "CONTAINER_HOST"}
+    assert for_server(server(line), OURS).keys() & OURS == {"DOCKER_HOST", "CONTAINER_HOST"}
 
 
 def test_a_value_in_the_entry_wins():

@@ -25,7 +25,7 @@ from mcpsup.config.keys import BadValue
 from mcpsup.config.load import load_config
 from mcpsup.config.model import ServerConfig
 from mcpsup.config.values import fold
-from mcpsup.config.variables import literal, names_in, with_files_from
+from mcpsup.config.variables import literal, names_in, secrets_in, with_files_from
 from mcpsup.errors import ConfigError
 from mcpsup.importer import host_habits, projects
 from mcpsup.importer.file_edit import edited
@@ -123,6 +123,9 @@ def _read(document: Document, source: Source, output: Path, project: Path | None
             source.notes.append(
                 f"{name} needs the path of the host's workspace, so it stays there."
             )
+        elif secret := next(secrets_in(written.entry), None):
+            # In another file the name would mean another secret, or none.
+            source.notes.append(f"{name} uses ${{secret:{secret}}}, so it stays there.")
         else:
             _take(source, name, written, reader)
     if host_habits.is_plugins(path, host) or (host.name == "claude-code" and not source.place):

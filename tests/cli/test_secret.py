@@ -60,3 +60,11 @@ def test_add_tries_a_server_with_its_secret_and_saves_the_reference(bench):
     done = bench.run("add", "a", "-c", path, "-e", f"A={KEY}", "--", *bench.command())
     assert done.returncode == 0 and len(vault.runs) == 1
     assert json.loads(Path(path).read_text())["mcpServers"]["a"]["env"] == {"A": KEY}
+
+
+def test_import_leaves_an_entry_beside_its_secrets(bench):
+    vault, config = Vault(bench.folder), bench.config(env={"A": KEY})
+    config["mcpServers"]["b"] = bench.entry("b")
+    done = bench.run("import", bench.write(config | vault.secrets, ".mcp.json"), "-o", "new.json")
+    assert "a uses ${secret:key}" in done.stdout + done.stderr and not vault.runs
+    assert list(json.loads((bench.folder / "new.json").read_text())["mcpServers"]) == ["b"]

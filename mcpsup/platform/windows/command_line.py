@@ -1,7 +1,8 @@
 """Turning a command into the one string that Windows passes to a program. It runs on any system.
 
 A batch file is run by cmd, which has its own rules: with ordinary quoting, the argument `a&b` would
-run `b`. Here every argument stays text, by the rules that Rust's standard library follows too.
+run `b`. Here every argument stays text, quoted as Rust's standard library does it, or is refused.
+A percent sign is refused: it has no escape, and a batch file's `call` would expand it once more.
 """
 
 import errno
@@ -10,11 +11,9 @@ import subprocess
 from collections.abc import Sequence
 from typing import Final
 
-# No AutoRun commands; extensions on, for `_PERCENT`; `!NAME!` not expanded; outer quotes dropped.
+# No AutoRun commands; `!NAME!` not expanded; extensions on, as scripts expect; outer quotes dropped.
 _CMD: Final = "cmd.exe /d /e:ON /v:OFF /s /c"
 _CMD_LIMIT: Final = 8191
-# A percent sign has no escape. An empty slice of a variable after it keeps it from starting a name.
-_PERCENT: Final = "%%cd:~,%"
 _NEEDS_NO_QUOTES: Final = re.compile(r"[A-Za-z0-9#$*+\-./:?@\\_]+(?<!\\)")
 _BACKSLASHES_BEFORE_QUOTE: Final = re.compile(r'\\+(?="|\Z)')
 _AVOID_CMD: Final = 'Give the program that it starts as "command", such as node with its script.'
@@ -43,9 +42,8 @@ def for_batch_file(command: Sequence[str]) -> str:
     script, *arguments = command
     if any(one in script for one in '"%^'):
         raise Unpassable('the path of a batch file cannot hold ", % or ^', _AVOID_CMD)
-    _refuse(
-        command, "\0\r\n", "a line break or NUL, which a batch file cannot be given", _AVOID_CMD
-    )
+    _refuse(command, "\0\r\n", "a line break or NUL, which would end cmd's line", _AVOID_CMD)
+    _refuse(command, "%", "a %, which cmd would take for a variable", _AVOID_CMD)
     words = " ".join([f'"{script}"', *map(_quoted, arguments)])
     if len(line := f'{_CMD} "{words}"') > _CMD_LIMIT:
         raise Unpassable(
@@ -59,7 +57,7 @@ def _quoted(argument: str) -> str:
         return argument
     # A doubled quote is one quote to the program, and to cmd it leaves the text in quotes.
     text = _BACKSLASHES_BEFORE_QUOTE.sub(r"\g<0>\g<0>", argument).replace('"', '""')
-    return f'"{text.replace("%", _PERCENT)}"'
+    return f'"{text}"'
 
 
 def _refuse(command: Sequence[str], characters: str, what: str, *remedy: str) -> None:

@@ -13,6 +13,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from ctypes.wintypes import HANDLE
+from pathlib import Path
 from typing import Any, Final
 
 import trio
@@ -99,13 +100,7 @@ def _create(
     stdio: tuple[int, int, int],
     its_job: job.Job,
 ) -> tuple[int, int]:
-    program = command[0]
-    if command_line.is_batch_file(program):
-        # Not COMSPEC, which may name a shell that quotes by other rules.
-        api.GetSystemDirectory(system := ctypes.create_unicode_buffer(1024), len(system))
-        program, line = rf"{system.value}\cmd.exe", command_line.for_batch_file(command)
-    else:
-        line = command_line.for_program(command)
+    program, line = _program_and_line(command)
     block = _environment_block(os.environ if env is None else env)
     sys.audit("subprocess.Popen", program, line, cwd, env)
     with contextlib.ExitStack() as stack:
@@ -123,6 +118,27 @@ def _create(
         api.CreateProcess(program, text, None, None, True, _FLAGS, block, cwd, *results)
     _winapi.CloseHandle(made.thread)
     return made.process, made.pid
+
+
+def _program_and_line(command: Sequence[str]) -> tuple[str, str]:
+    if not command_line.is_batch_file(command[0]):
+        return command[0], command_line.for_program(command)
+    try:
+        line = command_line.for_batch_file(command)
+    except command_line.Unpassable:
+        if direct := _behind_npm_shim(Path(command[0])):
+            return _program_and_line([*direct, *command[1:]])
+        raise
+    # Not COMSPEC, which may name a shell that quotes by other rules.
+    api.GetSystemDirectory(system := ctypes.create_unicode_buffer(1024), len(system))
+    return rf"{system.value}\cmd.exe", line
+
+
+def _behind_npm_shim(shim: Path) -> list[str]:
+    """What Node's own npx.cmd or npm.cmd runs. It can take any argument, such as a URL with %40."""
+    script = shim.parent / "node_modules" / "npm" / "bin" / f"{shim.stem.lower()}-cli.js"
+    files = (shim.with_name("node.exe"), script)
+    return list(map(str, files)) if all(one.is_file() for one in files) else []
 
 
 def _environment_block(env: Mapping[str, str]) -> bytes:

@@ -12,7 +12,7 @@ import pytest
 
 import mcpsup
 from mcpsup import aio, sync
-from tests.support.processes import PATIENCE, alive, send, wait_for
+from tests.support.processes import PATIENCE, SIGKILL, alive, send, wait_for
 
 
 def was_cancelled(bench):
@@ -32,7 +32,7 @@ def test_each_bridge_has_the_whole_api(bridge, name):
 def test_a_blocked_loop_does_not_stop_supervision(bench):
     async def main():
         async with aio.open_supervisor(bench.config()) as sup:
-            send(sup.status()["a"].pid, signal.SIGKILL)
+            send(sup.status()["a"].pid, SIGKILL)
             wait_for(lambda: bench.events().count("start") == 2)
             return await sup.call_tool("a__echo", {"text": "back"})
 

@@ -1,15 +1,13 @@
 """What crosses the pipes of a real process, and what is known of it after a crash."""
 
 import json
-import shlex
-import signal
 
 import pytest
-import trio
 
 from mcpsup import ServerOutput, open_supervisor
 from tests.support.memory import outcome, together
-from tests.support.processes import alive, freeze, kill, send, until
+from tests.support.processes import IS_WINDOWS, SIGKILL, alive, freeze, kill, send, until
+from tests.support.wrappers import wrapped
 
 QUICK = {"interval": 0.1, "timeout": 0.3}
 
@@ -26,14 +24,14 @@ async def test_a_write_left_in_the_pipe_runs_once_on_the_successor(bench, modern
 
         async def kill_when_sent():
             await until(lambda: sup.status()["a"].running)
-            send(pid, signal.SIGKILL)
+            send(pid, SIGKILL)
 
         result, _ = await together(sup.call_tool("a__write", {"key": "k" * size}), kill_when_sent())
     assert result.restarted and len(bench.calls("write")) == 1
 
 
 async def test_a_wrappers_child_cannot_read_a_call_after_the_wrapper_has_died(bench):
-    config = bench.config(command="sh", args=["-c", f"{shlex.join(bench.command())}; true"])
+    config = bench.config(**wrapped(bench.folder / "run", bench.command()))
     async with open_supervisor(config) as sup:
         child = await pid_of(sup)
         await freeze(child)
@@ -54,9 +52,9 @@ async def test_a_call_is_settled_although_a_grandchild_holds_stdout_open(bench, 
         failure = await outcome(sup.call_tool("a__exit", {"status": 7}))
         assert failure.kind == "outcome_unknown" and "status 7" in str(failure)
         assert sup.status()["a"].last_failure.exit_status == 7
-    if detached:
+    if detached and not IS_WINDOWS:
         assert alive(child), "it may be the user's browser"
-        send(child, signal.SIGKILL)
+        send(child, SIGKILL)
     await until(lambda: not alive(child))
     assert len(bench.calls("exit")) == 1
 
@@ -134,15 +132,13 @@ async def test_a_server_gets_only_the_environment_that_it_was_given(bench, monke
         seen = [json.loads((await sup.call_tool(f"{name}__environment")).text) for name in "abc"]
     asked = {"CLOUD_SECRET", "WANTED", "OWN"}
     assert [asked & set(env) for env in seen] == [{"OWN"}, {"WANTED"}, {"CLOUD_SECRET", "WANTED"}]
-    assert {"PATH", "https_proxy", "LC_ALL"} <= set(seen[0])
+    assert {"PATH", "HTTPS_PROXY" if IS_WINDOWS else "https_proxy", "LC_ALL"} <= set(seen[0])
 
 
 async def test_servers_run_in_the_project_folder_where_relative_paths_start(bench):
     (bench.folder / "sub").mkdir()
-    script = bench.folder / "sub" / "run"
-    await trio.Path(script).write_text(f"#!/bin/sh\nexec {shlex.join(bench.command('b'))}\n")
-    script.chmod(0o755)
-    servers = {"a": bench.entry(), "b": {"command": "./run", "cwd": "sub"}}
+    script = wrapped(bench.folder / "sub" / "run", bench.command("b"))
+    servers = {"a": bench.entry(), "b": script | {"command": "./run", "cwd": "sub"}}
     async with open_supervisor({"mcpServers": servers}, project_dir=bench.folder) as sup:
         folders = [(await sup.call_tool(f"{name}__folder")).text for name in "ab"]
     assert folders == [str(bench.folder), str(bench.folder / "sub")]

@@ -3,8 +3,6 @@
 import contextlib
 import json
 import os
-import shlex
-import signal
 import socket
 import sys
 from pathlib import Path
@@ -15,7 +13,8 @@ import trio
 from mcpsup import CallFailed, LoginFailed, ServerOutput, open_supervisor
 from mcpsup.platform import ports
 from mcpsup.transports.local_http import server as local_server
-from tests.support.processes import MCPSUP, PATIENCE, alive, send, until, wait_for
+from tests.support.processes import MCPSUP, PATIENCE, SIGKILL, SIGSTOP, alive, send, until, wait_for
+from tests.support.wrappers import wrapped
 
 SERVER = str(Path(__file__).parents[1] / "support/http_server.py")
 ONCE = {"policy": "never"}
@@ -95,7 +94,7 @@ async def test_a_write_just_after_a_kill_goes_to_the_successor(bench, port, scri
     monkeypatch.setattr(local_server, "KEEP_TIME", 60)
     async with open_supervisor(config(bench, port, script)) as sup:
         old = await text(sup, "grow")  # so that it takes a while to die
-        send(old, signal.SIGKILL)
+        send(old, SIGKILL)
         assert await text(sup, "write") != old
     assert len(bench.calls("write")) == 1
     assert bench.events().count("start") == 2, "finding its transport takes no new process"
@@ -139,7 +138,7 @@ async def test_one_that_hangs_is_ended(bench, port):
     health = {"interval": 0.2, "timeout": 2, "failures": 1}
     entry = config(bench, port, health=health, restart=ONCE, stopTimeout=0.2)
     async with open_supervisor(entry) as sup:
-        send(pid := sup.status()["a"].pid, signal.SIGSTOP)
+        send(pid := sup.status()["a"].pid, SIGSTOP)
         assert "hung" in (await failure_of(sup)).cause and not alive(pid)
 
 
@@ -153,10 +152,10 @@ async def test_two_servers_cannot_have_one_port(bench, port):
 
 
 async def test_a_launcher_s_child_may_be_what_listens(bench, port, any_system):
-    line = shlex.join(words(bench, port)) + "; true"
-    async with open_supervisor(config(bench, port, command="sh", args=["-c", line])) as sup:
+    launcher = wrapped(bench.folder / "run", words(bench, port))
+    async with open_supervisor(config(bench, port, **launcher)) as sup:
         child = await text(sup, "write")
-        send(sup.status()["a"].pid, signal.SIGKILL)
+        send(sup.status()["a"].pid, SIGKILL)
         await until(lambda: not alive(child))
         assert await text(sup, "write") != child
 
@@ -225,7 +224,7 @@ def inner_sidecar(bench, port, url):
 async def test_a_websocket_server_is_supervised(bench, port):
     async with open_supervisor(inner_sidecar(bench, port, f"ws://127.0.0.1:{port}/mcp")) as sup:
         await text(sup, "write")
-        send(old := sup.status()["a"].pid, signal.SIGKILL)
+        send(old := sup.status()["a"].pid, SIGKILL)
         await text(sup, "write")
         assert sup.status()["a"].pid != old
     assert len(bench.calls("write")) == 2

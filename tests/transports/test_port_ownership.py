@@ -1,13 +1,12 @@
 """Whose a listening socket is."""
 
-import os
-
 import pytest
 
+from mcpsup.platform.accounts import own_uid
 from mcpsup.platform.ports import Holder, Listener, Survey
 from mcpsup.transports.local_http.ownership import owner_of
 
-US, OTHER = os.geteuid(), os.geteuid() + 1
+US, OTHER = own_uid(), own_uid() + 1
 
 
 def outsider(name, *ancestors):

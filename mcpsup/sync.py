@@ -20,6 +20,7 @@ from mcpsup.library.bridge.thread import TrioThread, deliver, from_host
 from mcpsup.library.toolbox import toolbox
 from mcpsup.library.tracing import TraceLine
 from mcpsup.observe.events import Event
+from mcpsup.platform import interrupts
 
 __all__ = [
     "EventStream",
@@ -81,7 +82,7 @@ def _wait(thread: TrioThread[Any], work: Callable[[], Awaitable[R]]) -> R:
     future = thread.submit(job)
     try:
         future.add_done_callback(lambda _: errands.put(None))
-        while errand := errands.get():
+        while errand := interrupts.next_item(errands):
             callback, answer = errand
             if not answer.cancelled():
                 deliver(answer, callback)
@@ -198,7 +199,7 @@ def _opener(
         given = with_callbacks(given, _on_spare_thread)
         thread = TrioThread(lambda: function(*args, **given))
         try:
-            return Supervisor(thread, thread.opened.result())
+            return Supervisor(thread, interrupts.result(thread.opened))
         except BaseException:
             thread.close().result()
             raise
@@ -211,7 +212,7 @@ def _alone(function: Callable[P, Awaitable[R]]) -> Callable[P, R]:
     def crossing(*args: P.args, **options: P.kwargs) -> R:
         thread = proxies.thread_for(lambda: function(*args, **options))
         try:
-            return thread.opened.result()
+            return interrupts.result(thread.opened)
         finally:
             thread.close().result()
 

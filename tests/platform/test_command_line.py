@@ -1,4 +1,4 @@
-"""Windows command lines, read back by a model of cmd and of the C runtime. It runs on any system."""
+"""Windows command lines, read back by a model of cmd and of the C runtime."""
 
 import pytest
 from hypothesis import given, settings

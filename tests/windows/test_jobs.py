@@ -17,8 +17,10 @@ MEMORY = Path(__file__).parent / ".installed/node_modules/@modelcontextprotocol/
 # As npx does, it runs the package's own batch file through cmd.
 NPX = """
 const [shim, script] = process.argv.slice(2);
-const line = `""${shim}" "${script}""`, options = {stdio: "inherit", windowsVerbatimArguments: true};
-require("child_process").spawn("cmd.exe", ["/d", "/s", "/c", line], options).on("exit", process.exit);
+const line = `""${shim}" "${script}""`;
+const options = {stdio: "inherit", windowsVerbatimArguments: true};
+require("child_process").spawn("cmd.exe", ["/d", "/s", "/c", line], options)
+  .on("exit", process.exit);
 """
 
 

@@ -11,10 +11,11 @@ import threading
 import pytest
 import trio
 
+from mcpsup import sync
 from mcpsup.platform import pipes, signals
 from mcpsup.platform.windows import pipe_ends
 from mcpsup.transports.tracked_pipe import TrackedPipe
-from tests.support.processes import MCPSUP, PATIENCE
+from tests.support.processes import MCPSUP, PATIENCE, wait_for
 
 CALL = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 
@@ -115,3 +116,16 @@ async def main():
 trio.run(main)
 """
     assert subprocess.run([sys.executable, "-c", program], timeout=PATIENCE).returncode == 0
+
+
+def test_ctrl_c_interrupts_a_blocking_call(bench):
+    with sync.open_supervisor(bench.config(stopTimeout=0.1)) as sup:
+
+        def interrupt():
+            wait_for(lambda: bench.calls("block"))
+            signal.raise_signal(signal.SIGINT)  # from another thread, as the console does
+
+        threading.Thread(target=interrupt).start()
+        with pytest.raises(KeyboardInterrupt):
+            sup.call_tool("a__block", {"seconds": 60})
+        assert sup.status()["a"].state == "ready"

@@ -11,7 +11,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Final
 
-# No AutoRun commands; `!NAME!` not expanded; extensions on, as scripts expect; outer quotes dropped.
+# No AutoRun commands; extensions on; `!NAME!` not expanded; the outer quotes dropped.
 _CMD: Final = "cmd.exe /d /e:ON /v:OFF /s /c"
 _CMD_LIMIT: Final = 8191
 _NEEDS_NO_QUOTES: Final = re.compile(r"[A-Za-z0-9#$*+\-./:?@\\_]+(?<!\\)")

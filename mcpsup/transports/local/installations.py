@@ -30,7 +30,8 @@ def install_times(config: ServerConfig, pid: int) -> list[float]:
 
 def _times_of(folder: Path) -> list[float]:
     if (folder / "pyvenv.cfg").is_file():
-        return [max(one.stat().st_mtime for one in folder.glob("lib/*/site-packages/*.dist-info"))]
+        places = (*folder.glob("lib/*/site-packages"), folder / "Lib/site-packages")
+        return [max(one.stat().st_mtime for place in places for one in place.glob("*.dist-info"))]
     if folder.parent.parent.name != "_npx":
         return []
     # npx updates the package in place, and its dependencies stay as old as the first installation.

@@ -2,12 +2,12 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Final
 
 from mcpsup.config.model import ServerConfig
+from mcpsup.platform import programs
 from mcpsup.transports.local import environment
 from mcpsup.transports.local.runners import DATE_VARIABLE, runner_of
 
@@ -67,9 +67,13 @@ def _npm_files(config: ServerConfig, env: Mapping[str, str]) -> Iterator[Path]:
     if prefix := prefix or written.get("prefix"):
         yield as_path(config, prefix) / "etc/npmrc"
     for program in ("node", config.command):
-        if found := shutil.which(program, path=env.get("PATH")):
-            installed = Path(os.path.realpath(found)).parent.parent
+        if found := programs.find(program, Path(config.cwd), env):
+            beside = Path(os.path.realpath(found)).parent  # which is the prefix on Windows
+            yield from (beside / "etc/npmrc", beside / "node_modules/npm/npmrc")
+            installed = beside.parent
             yield from (installed / "etc/npmrc", installed / "npmrc")
+    if roaming := env.get("APPDATA"):
+        yield Path(roaming, "npm/etc/npmrc")
     yield Path("/etc/npmrc")
 
 
@@ -79,6 +83,7 @@ def _uv_files(config: ServerConfig, env: Mapping[str, str]) -> Iterator[Path]:
     for folder in _upwards(Path(config.cwd)):
         yield folder / "uv.toml"
     shared = env.get("XDG_CONFIG_DIRS", "").split(os.pathsep)
+    shared += [env[name] for name in ("APPDATA", "PROGRAMDATA") if name in env]
     for base in (env.get("XDG_CONFIG_HOME") or "~/.config", *shared, "/etc/xdg", "/etc"):
         yield as_path(config, base) / "uv/uv.toml"
 

@@ -34,7 +34,7 @@ def are_gone(processes):
 
 
 def named(processes, name):
-    return [one for one in processes if one.name() == name]
+    return [one for one in processes if one.name().removesuffix(".exe") == name]
 
 
 def test_server_memory_behind_npx_survives_its_kill_and_goes_with_mcpsup(bench):
@@ -49,15 +49,15 @@ def test_server_memory_behind_npx_survives_its_kill_and_goes_with_mcpsup(bench):
     host.text("m__create_entities", entities=[entity])
 
     first = family(host.process.pid)
-    chain = named(first, "cmd.exe") + named(first, "node.exe")
+    chain = named(first, "cmd") + named(first, "node")
     assert len(chain) == 4
-    next(one for one in named(first, "node.exe") if not named(one.children(), "cmd.exe")).kill()
+    next(one for one in named(first, "node") if not named(one.children(), "cmd")).kill()
     wait_for(lambda: are_gone(chain))
     assert json.loads(host.text("m__read_graph"))["entities"][0]["name"] == "Jürgen"
 
     second = family(host.process.pid)
-    assert len(named(second, "node.exe")) == 2
-    for one in named(second, "node.exe"):
+    assert len(named(second, "node")) == 2
+    for one in named(second, "node"):
         one.suspend()  # so that the end of their input cannot be what ends them
     host.process.kill()
     wait_for(lambda: are_gone(second))

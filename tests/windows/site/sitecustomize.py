@@ -6,25 +6,35 @@ import sys
 sys.modules["_wmi"] = None  # Wine aborts on its queries; `platform` does without
 
 
-class PatchTrio:
-    """Wine lacks SIO_BSP_HANDLE_SELECT, with which trio looks for layered socket providers.
+def patch_trio(module):
+    """Wine lacks SIO_BSP_HANDLE_SELECT, with which trio looks for layered socket providers."""
+    underlying = module._get_underlying_socket
+    module._get_underlying_socket = lambda sock, which=None: underlying(sock)
 
-    This waits for trio's import, which most processes would otherwise have to pay for.
-    """
+
+def patch_psutil(module):
+    """Wine lacks SystemProcessIdInformation, from which psutil takes a process's name."""
+    module.Process.exe = lambda process: (process.cmdline() or [""])[0]
+
+
+PATCHES = {"trio._core._io_windows": patch_trio, "psutil._pswindows": patch_psutil}
+
+
+class PatchOnImport:
+    """This waits for each module's import, which most processes would otherwise have to pay for."""
 
     def find_spec(self, name, path, target=None):
-        if name != "trio._core._io_windows":
+        if name not in PATCHES:
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         execute = spec.loader.exec_module
 
         def execute_and_patch(module):
             execute(module)
-            underlying = module._get_underlying_socket
-            module._get_underlying_socket = lambda sock, which=None: underlying(sock)
+            PATCHES[name](module)
 
         spec.loader.exec_module = execute_and_patch
         return spec
 
 
-sys.meta_path.insert(0, PatchTrio())
+sys.meta_path.insert(0, PatchOnImport())

@@ -45,6 +45,9 @@ jobs:
           echo "PROGRAMS=$PROGRAMS" >> "$GITHUB_ENV"
       - name: Test
         run: '"$PROGRAMS/pytest" -n 3 -rfEs'
+      - name: Test what macOS does otherwise
+        if: ${{ !cancelled() && runner.os == 'macOS' }}
+        run: '"$PROGRAMS/pytest" -n 3 -rfEs tests/portable tests/platform'
       - name: Check the style and the types
         if: ${{ !cancelled() }}
         run: |

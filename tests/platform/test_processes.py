@@ -67,7 +67,7 @@ async def test_a_detached_process_keeps_the_passed_descriptor(tmp_path):
     reading, writing = os.pipe()
     script = (
         "import os; from mcpsup.platform.own_process import detach; "
-        f"os.write(2, b'said'); detach(); os.write({writing}, b'detached')"
+        f"detach(); os.write(2, b'said'); os.write({writing}, b'detached')"
     )
     errors = tmp_path / "errors"
     async with trio.lowlevel.FdStream(reading) as stream:

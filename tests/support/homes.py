@@ -1,12 +1,16 @@
 """A home folder of a test's own, and who may read a file."""
 
 from mcpsup.platform import private_output
-from tests.support.processes import IS_WINDOWS
+from tests.support.processes import IS_MACOS, IS_WINDOWS
 
 
 def set_home(monkeypatch, home):
-    """On Windows too, apps' settings are then in its .config."""
+    """On Windows and macOS too, apps' settings are then in its .config."""
     monkeypatch.setenv("HOME", str(home))
+    if IS_MACOS and not (support := home / "Library" / "Application Support").is_symlink():
+        support.parent.mkdir(parents=True, exist_ok=True)
+        (home / ".config").mkdir(exist_ok=True)
+        support.symlink_to("../.config")
     if IS_WINDOWS:
         monkeypatch.setenv("USERPROFILE", str(home))
         for name, folder in {"APPDATA": home / ".config", "LOCALAPPDATA": home / ".local"}.items():

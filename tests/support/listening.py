@@ -8,6 +8,7 @@ import trio
 from mcpsup.observe.streams import Broadcast
 from mcpsup.sidecar.http import listener
 from tests.support.memory import open_memory_gateway
+from tests.support.processes import IS_MACOS
 
 ACCEPT = {"accept": "application/json, text/event-stream"}
 
@@ -21,6 +22,7 @@ async def listening(server, **options):
 
     broadcast, stop = Broadcast(), trio.CancelScope()
     events = broadcast.subscribe("info")
+    options.setdefault("allow_any_user", IS_MACOS)  # which cannot tell a client's account
     where = listener.ListenOptions(host="127.0.0.1", port=0, drain_timeout=0, **options)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(listener.serve_http, open_gateway, stop, None, where)

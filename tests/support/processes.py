@@ -21,6 +21,7 @@ SERVER = str(Path(__file__).with_name("server.py"))
 PATIENCE = 20
 META = "io.modelcontextprotocol/"
 IS_WINDOWS = sys.platform == "win32"
+IS_MACOS = sys.platform == "darwin" or "macos" in os.environ.get("MCPSUP_TESTS_AS", "")
 # For `send`, which imitates them on Windows.
 SIGKILL, SIGCONT, SIGSTOP = (
     (9, 18, 19) if IS_WINDOWS else (signal.SIGKILL, signal.SIGCONT, signal.SIGSTOP)
@@ -139,6 +140,8 @@ class Bench:
         self.log.touch()
         before = len(addresses())
         command = ["serve", "-c", self.write(config, file), "--listen", str(port), *arguments]
+        if IS_MACOS:  # which cannot tell a client's account
+            command.append("--allow-any-user")
         process = self.spawn([*MCPSUP, *command])
         process.url = wait_for(lambda: addresses()[before:])[0]
         process.port = int(process.url.rpartition(":")[2])

@@ -30,10 +30,11 @@ LINUX_ONLY = {
     "signal": "pidfd_send_signal sigtimedwait sigwaitinfo SIGRTMIN SIGPWR",
     "resource": "prlimit",
 }
-ASKED_FOR_WITH_A_DEFAULT = {"POLLRDHUP"}
+ASKED_FOR_WITH_A_DEFAULT = {"POLLRDHUP", "TCP_USER_TIMEOUT"}
 _AF_NETLINK, _FIRST_LINUX_FCNTL = 16, 1024
 
 _real_import = builtins.__import__
+_pidfd_open = os.pidfd_open  # a test may delete it
 _stand_ins = {}
 
 
@@ -71,7 +72,7 @@ class _Kqueue:
 
     def control(self, changes, count):
         [(pid, *_)] = changes
-        pidfd = os.pidfd_open(pid)
+        pidfd = _pidfd_open(pid)
         os.dup2(pidfd, self._fd, inheritable=False)
         os.close(pidfd)
         (poller := select.poll()).register(self._fd, select.POLLIN)

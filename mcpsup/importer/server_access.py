@@ -95,6 +95,8 @@ def _rule_in_entry(source: Source, name: str) -> str | None:
         return reason
     if unknown := source.unknown_keys[name]:
         return f'only {source.host.title} can apply its "{unknown[0]}"'
+    if source.movable[name].sandbox and source.host.name == "vscode":
+        return "VS Code's sandbox lets it reach more than mcpsup's would"
     if any("__" in one for one in source.movable[name].allow_tools or ()):
         return "its allow list could also be read as SERVER__TOOL names"
     return None

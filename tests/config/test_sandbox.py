@@ -114,3 +114,11 @@ def test_a_rule_of_vs_codes_that_is_not_understood_fails_the_server(tmp_path, ru
 def test_a_sandbox_may_use_the_env_files_variables(tmp_path):
     (file := tmp_path / ".env").write_text("FOLDER=data")
     assert server(envFile=str(file), sandbox={"read": "${FOLDER}"}).sandbox.read == ("data",)
+
+
+def test_a_secrets_script_is_among_the_files_that_it_must_not_change(tmp_path):
+    (script := tmp_path / "fetch.sh").touch()
+    data = {"secrets": {"key": {"command": ["sh", "fetch.sh"]}}, "defaults": {"sandbox": True}}
+    config = load_config(save(tmp_path / "c.json", data | {"mcpServers": {"a": {"command": "x"}}}))
+    sandbox = reload.placed(config.servers["a"], tmp_path, config, ()).sandbox
+    assert sandbox.own_files == (str(config.path), str(script.resolve()))

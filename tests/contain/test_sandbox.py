@@ -1,5 +1,6 @@
 """What a server in real bubblewrap can reach, and that it is supervised like any other."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -319,6 +320,14 @@ def test_check_names_a_likely_denial(bench, user, work):
     assert f"{work}/log" in remedies["writes"] and "sandbox.write" in remedies["writes"]
     assert '"network": true' in remedies["connects"]
     assert "is hidden by its sandbox" in reports["works"]["warnings"][0]
+
+
+async def test_with_a_network_it_still_reaches_no_abstract_socket(work):
+    if ctypes.CDLL(None).syscall(444, None, 0, 1) < 6:  # the version of Landlock
+        pytest.skip("this kernel cannot prevent that")
+    with socket.create_server(name := f"\0{work}"[:100], family=socket.AF_UNIX):
+        async with open_supervisor(config(work, {"network": True})) as sup:
+            assert await do(sup, connect(name, "AF_UNIX")) == DENIED
 
 
 def test_wrap_takes_a_sandbox(bench, user, work):

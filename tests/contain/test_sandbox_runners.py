@@ -64,7 +64,8 @@ async def test_an_installation_has_the_network_and_nothing_of_the_servers(bench,
     (work / "data").write_text("made up")
     (npx := bench.folder / "npx").write_text(
         '#!/bin/sh\nif [ "$2" = --call ]; then\n'
-        '  { echo "$@"; env; cat data /proc/$$/fd/??; } >$npm_config_cache/seen 2>&1\n'
+        "  passed=$(find /proc/$$/fd -lname '/memfd*')\n"
+        '  { echo "$@"; env; cat data $passed; } >$npm_config_cache/seen 2>&1\n'
         "  readlink /proc/self/ns/net >$npm_config_cache/network\n"
         "else readlink /proc/self/ns/net >&2; exit 1; fi"
     )

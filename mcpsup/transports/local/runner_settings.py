@@ -27,6 +27,12 @@ def has_own_date(config: ServerConfig) -> bool:
     return any(_UV_DATE.search(_text_of(path)) for path in _uv_files(config, env))
 
 
+def config_files(config: ServerConfig) -> list[Path]:
+    """Those that its runner would read, whether or not they exist."""
+    env = environment.for_server(config, os.environ)
+    return list((_npm_files if runner_of(config) == "npx" else _uv_files)(config, env))
+
+
 def npm_setting(config: ServerConfig, name: str) -> str | None:
     """Its value as written, from the source that npm would prefer."""
     env = environment.for_server(config, os.environ)

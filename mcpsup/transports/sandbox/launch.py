@@ -145,9 +145,7 @@ class SandboxLaunch:
         return bubblewrap.Step(options, command, sandbox.network, tuple(env))
 
     def _copy_settings(self, view: View) -> None:
-        is_npx = runner_of(self._config) == "npx"
-        files = runner_settings._npm_files if is_npx else runner_settings._uv_files
-        for path in files(self._config, environment.for_server(self._config, os.environ)):
+        for path in runner_settings.config_files(self._config):
             route = follow(path)
             place = follow(path.parent).real / path.name
             is_theirs = any(map(view.is_writable, (route.real, *route.links)))

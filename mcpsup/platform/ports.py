@@ -9,6 +9,7 @@ if sys.platform == "win32":
         addresses_of_session,
         all_listeners,
         is_being_killed,
+        sees_all_accounts,
         survey,
         visible_listeners,
     )
@@ -17,6 +18,7 @@ else:
         addresses_of_session,
         all_listeners,
         is_being_killed,
+        sees_all_accounts,
         survey,
         visible_listeners,
     )
@@ -28,6 +30,7 @@ __all__ = [
     "addresses_of_session",
     "all_listeners",
     "is_being_killed",
+    "sees_all_accounts",
     "survey",
     "visible_listeners",
 ]

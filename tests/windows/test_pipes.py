@@ -11,11 +11,13 @@ import threading
 import pytest
 import trio
 
-from mcpsup import sync
+from mcpsup import open_supervisor, sync
 from mcpsup.platform import pipes, signals
 from mcpsup.platform.windows import pipe_ends
 from mcpsup.transports.tracked_pipe import TrackedPipe
-from tests.support.processes import MCPSUP, PATIENCE, wait_for
+from tests.support.memory import outcome, together
+from tests.support.processes import MCPSUP, PATIENCE, freeze, kill, until, wait_for
+from tests.support.wrappers import wrapped
 
 CALL = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 
@@ -129,3 +131,31 @@ def test_ctrl_c_interrupts_a_blocking_call(bench):
         with pytest.raises(KeyboardInterrupt):
             sup.call_tool("a__block", {"seconds": 60})
         assert sup.status()["a"].state == "ready"
+
+
+@pytest.mark.parametrize("size", [1, 3_000_000])
+async def test_a_write_that_a_busy_server_has_not_read_runs_once_on_the_successor(bench, size):
+    entry = wrapped(bench.folder / "run", bench.command())
+    async with open_supervisor(bench.config(**entry)) as sup:
+
+        async def write():
+            await until(lambda: bench.calls("block"))
+            return await sup.call_tool("a__write", {"key": "k" * size})
+
+        async def kill_wrapper():
+            await until(lambda: sup.status()["a"].running == 2)
+            await kill(sup.status()["a"].pid)
+
+        block = outcome(sup.call_tool("a__block", {"seconds": 60}))
+        blocked, written, _ = await together(block, write(), kill_wrapper())
+    assert blocked.kind == "outcome_unknown" and len(bench.calls("block")) == 1
+    assert written.restarted and len(bench.calls("write")) == 1
+
+
+async def test_a_write_that_a_frozen_server_may_have_taken_is_never_sent_again(bench):
+    async with open_supervisor(bench.config(health={"interval": 0.1, "timeout": 0.5})) as sup:
+        pid = (await sup.call_tool("a__pid")).text
+        await freeze(pid)
+        result = await outcome(sup.call_tool("a__write", {"key": "k"}, timeout=3))
+        assert (await sup.call_tool("a__pid")).text != pid
+    assert len(bench.calls("write")) == (not isinstance(result, Exception))

@@ -47,6 +47,10 @@ def all_listeners(port: int) -> set[Listener] | None:
     return found
 
 
+def sees_all_accounts(port: int) -> bool:
+    return all_listeners(port) is not None
+
+
 def visible_listeners(port: int, pids: Collection[int] = ()) -> set[Listener]:
     """Those of these processes, or of all that we may inspect. It takes a while: use a thread."""
     found = set()

@@ -24,6 +24,10 @@ def all_listeners(port: int) -> set[Listener] | None:
     return None
 
 
+def sees_all_accounts(port: int) -> bool:
+    return True
+
+
 def visible_listeners(port: int, pids: Collection[int] = ()) -> set[Listener]:
     """Those of all processes, whichever were asked for. Windows lets a stranger share a port."""
     found = set()

@@ -12,9 +12,9 @@ from mcpsup.platform.windows import job
 assert sys.platform == "win32"
 
 
-def memory(groups: Iterable[int]) -> dict[int, int]:
-    """The working sets of all the processes in each job. It takes a while, so use a thread."""
-    return {group: sum(map(_resident, job.members(group))) for group in groups}
+def resident(group: int) -> int:
+    """The working sets of all the processes in a job. It takes a while, so use a thread."""
+    return sum(map(_resident, job.members(group)))
 
 
 def _resident(pid: int) -> int:

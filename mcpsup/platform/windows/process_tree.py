@@ -22,8 +22,7 @@ class ProcessScanner:
         self._thread = trio.CapacityLimiter(1)
 
     async def measure(self, group: int) -> int:
-        sizes = await trio.to_thread.run_sync(process_groups.memory, [group], limiter=self._thread)
-        return sizes[group]
+        return await trio.to_thread.run_sync(process_groups.resident, group, limiter=self._thread)
 
 
 class ProcessTree:

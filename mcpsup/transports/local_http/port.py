@@ -46,7 +46,7 @@ class Port:
             survey = await _in_thread(lambda: ports.survey(found, None))
             for listener in found & await self._listeners():
                 return self.taken_by(ownership.describe(listener, survey))
-        elif ports.all_listeners(self.number) is None and await self._accepts(stays_open=0):
+        elif not ports.sees_all_accounts(self.number) and await self._accepts(stays_open=0):
             return self.taken_by("a process of another user")
         return None
 

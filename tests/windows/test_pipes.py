@@ -75,19 +75,13 @@ async def test_a_cancelled_read_loses_nothing(is_ours):
 
 
 def test_serve_reads_a_file_and_writes_one_as_bytes(bench):
-    info = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t"}}
-    echo = {"name": "echo", "arguments": {"text": "ü→"}}
-    requests = [("initialize", info), ("tools/call", echo)]
-    lines = (
-        json.dumps(CALL | {"id": id, "method": method, "params": params}, ensure_ascii=False)
-        for id, (method, params) in enumerate(requests)
-    )
+    lines = [json.dumps(CALL | {"id": id}, ensure_ascii=False) for id in (1, "ü→")]
     (given := bench.folder / "in").write_bytes("\r\n".join(lines).encode())
     with given.open("rb") as stdin, (said := bench.folder / "out").open("wb") as stdout:
         process = bench.spawn([*MCPSUP, "wrap", "--", *bench.command()], stdin=stdin, stdout=stdout)
         assert process.wait(PATIENCE) == 0
     assert b"\r" not in said.read_bytes()
-    assert json.loads(said.read_bytes().splitlines()[-1])["result"]["content"][0]["text"] == "ü→"
+    assert [json.loads(line)["id"] for line in said.read_bytes().splitlines()] == [1, "ü→"]
 
 
 def test_a_command_prints_utf_8_into_a_pipe(bench):

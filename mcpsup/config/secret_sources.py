@@ -18,6 +18,7 @@ from mcpsup.text import quoted, suggestion
 
 OWN_SERVICE: Final = "mcpsup"
 _SOURCES: Final = ("keyring", "command")
+_USERNAME: Final = ("username", "user", "account")  # the last is the macOS Keychain's word
 
 
 def check_name(name: str) -> None:
@@ -66,11 +67,15 @@ def _only_source(written: Any) -> tuple[str, Any]:
 def _keyring_entry(name: str, value: Any) -> KeyringEntry:
     if value is True or value == {}:
         return KeyringEntry(OWN_SERVICE, name)
-    table = {"username": value} if isinstance(value, str) else value
-    if isinstance(table, Mapping) and table.keys() <= {"service", "username"}:
-        service, username = table.get("service", OWN_SERVICE), table.get("username", name)
-        if all(entry := KeyringEntry(values.word(service), values.word(username))):
-            return entry
+    if isinstance(value, str):  # a service may be a URL
+        value = value.rsplit("/", 1) if "/" in value else [OWN_SERVICE, value]
+    elif isinstance(value, Mapping) and len(users := value.keys() - {"service"}) <= 1:
+        user = next(iter(users), "username")
+        if user in _USERNAME:
+            value = [value.get("service", OWN_SERVICE), value.get(user, name)]
+    is_pair = isinstance(value, list) and len(value) == 2
+    if is_pair and all(entry := KeyringEntry(*map(values.word, value))):
+        return entry
     raise ValueError('"keyring" takes a name, or {"service": "...", "username": "..."}')
 
 

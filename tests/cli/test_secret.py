@@ -40,11 +40,11 @@ def test_an_argument_or_an_empty_input_is_not_stored(bench, keyring, words, inpu
     assert not (bench.folder / "vault").exists()
 
 
-def test_without_the_package_the_extra_is_named(bench, keyring):
+def test_a_missing_package_is_named(bench, keyring):
     (bench.folder / "keyring.py").write_text("raise ImportError")
     bench.env["PYTHONPATH"] = os.pathsep.join([str(bench.folder), bench.env["PYTHONPATH"]])
     done = bench.run("secret", "set", "key", input=VALUE)
-    assert done.returncode == 1 and "mcpsup[keyring]" in done.stderr
+    assert done.returncode == 1 and "keyring package" in done.stderr
 
 
 def test_a_projects_command_runs_only_once_it_was_shown_and_trusted(bench):

@@ -33,8 +33,11 @@ CALL = {
     "additionalProperties": False,
 }
 KEYRING_ENTRY = {
-    "type": ["string", "object"],
-    "properties": {"service": TEXT, "username": TEXT},
+    "type": ["string", "array", "object"],
+    "items": TEXT,
+    "minItems": 2,
+    "maxItems": 2,
+    "properties": dict.fromkeys(("service", "username", "user", "account"), TEXT),
     "additionalProperties": False,
 }
 SECRET = {

@@ -52,7 +52,9 @@ def test_a_secret_in_another_place_is_refused(entry):
         ({"key": {"keyring": "x", "command": ["x"]}}, "but not both"),
         ({"key": {"command": "op read made-up"}}, "takes a list"),
         ({"key": {"command": []}}, "takes a list"),
-        ({"key": {"keyring": {"user": "x"}}}, "takes a name"),
+        ({"key": {"keyring": {"usr": "x"}}}, "takes a name"),
+        ({"key": {"keyring": {"user": "x", "account": "y"}}}, "takes a name"),
+        ({"key": {"keyring": "acme/"}}, "takes a name"),
         ({"key": {"keyring": ""}}, "takes a name"),
         ({"key": {"command": ["x", KEY]}}, "can be used only in"),
         ({"key": {"command": ["x", "${NO_SUCH_VARIABLE}"]}}, "is not set"),
@@ -70,6 +72,10 @@ def test_a_bad_definition_fails_only_the_servers_that_use_it(secrets, words):
         ("other", ("mcpsup", "other")),
         (True, ("mcpsup", "key")),
         ({"service": "acme", "username": "me"}, ("acme", "me")),
+        ({"service": "acme", "account": "me"}, ("acme", "me")),
+        ({"service": "acme"}, ("acme", "key")),
+        (["acme", "me"], ("acme", "me")),
+        ("https://acme.example/me", ("https://acme.example", "me")),
     ],
 )
 def test_the_ways_to_name_a_keyring_entry(written, entry):

@@ -18,8 +18,8 @@ _HELPER: Final = Path(__file__).with_name("keyring_helper.py")
 _INSTEAD: Final = 'Or fetch the secret with a "command".'
 _FAILURES: Final = {
     "not_installed": Failure(
-        cause="the keyring package is not installed",
-        remedy=f"Install mcpsup with the extra that has it: mcpsup[keyring]. {_INSTEAD}",
+        cause="the keyring package cannot be imported",
+        remedy=f"Install mcpsup again, with its dependencies. {_INSTEAD}",
     ),
     "no_keyring": Failure(
         cause="there is no system keyring",

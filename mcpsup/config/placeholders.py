@@ -46,6 +46,10 @@ def ids_in(value: Any) -> Iterator[str]:
             yield from ids_in(one)
 
 
+def members_with_any(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if any(ids_in(value))}
+
+
 def refuse_imitations(data: Any, secrets: Iterable[Secret], genuine: int = 0) -> None:
     """Raise ValueError if text that came as data would be filled, beside the `genuine` places."""
     if (found := list(ids_in(data))) and len(found) > genuine:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from mcpsup.catalog import apps, overrides
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.server_catalog import Entry
+from mcpsup.config import placeholders
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS
@@ -38,6 +39,8 @@ def apply(
     if request.kind is not TOOLS or (override := config.tool_overrides.get(entry.own)) is None:
         return request, params
     params = overrides.with_fixed_arguments(config, entry.own, params, entry.item)
+    if config.secrets and (secret := placeholders.members_with_any(override.arguments)):
+        request = replace(request, secret_arguments=secret)
     if override.timeout and request.timeout is None:
         request = replace(request, timeout=min(override.timeout, config.max_timeout))
     return request, params

@@ -34,7 +34,7 @@ from mcpsup.supervision.replay import may_resend
 from mcpsup.supervision.reply import Outcome, Reply, Withdrawn
 from mcpsup.supervision.restart_notices import RestartNotices
 from mcpsup.supervision.sent_calls import SentCalls
-from mcpsup.supervision.setup.process_setup import ProcessSetup
+from mcpsup.supervision.setup.process_setup import LACKS_SECRET, ProcessSetup
 from mcpsup.transports.base import BrokenOff, Failure, Unanswered
 
 
@@ -185,8 +185,8 @@ class CallQueue:
             sent.connection.resume(exchange)
             return
         call.reply.note_attempt()
-        if self._config.secrets and self._setup and call.request.method == "tools/call":
-            exchange.params = self._setup.with_secrets(call.route.name, exchange.params)
+        if (secret := call.request.secret_arguments) and self._setup:
+            exchange.params = self._setup.with_secrets(secret, exchange.params)
         try:
             sent.connection.start(exchange)
         except TypeError as error:
@@ -199,6 +199,11 @@ class CallQueue:
     def _refusal(self, call: Call) -> CallFailed | None:
         if (why := self._reason_not_to_send(call)) is not None:
             return self._not_sent(call, why)
+        secret = call.request.secret_arguments
+        if secret and call.task is None and self._setup and self._setup.lacks_secret_in(secret):
+            return self._not_sent(
+                call, f"the call {LACKS_SECRET}. Try again once it has restarted."
+            )
         if not ((config := self._config).restore_tools or config.stateful):
             return None
         request, setup = call.request, self._setup

@@ -45,6 +45,7 @@ class CallRequest(Struct, frozen=True, eq=False):
     kind: Kind | None = None  # of the item that it is about, if any
     target: str = ""  # that item, as the caller names it; or else the method
     is_probe: bool = False
+    secret_arguments: Json | None = None  # the fixed ones that have placeholders, once it is routed
 
     def __post_init__(self) -> None:
         kind, name = methods.subject(self.method, self.params)

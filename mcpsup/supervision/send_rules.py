@@ -9,6 +9,7 @@ from mcpsup.catalog import filters, overrides
 from mcpsup.catalog.catalog import Catalog
 from mcpsup.catalog.patterns import matches
 from mcpsup.catalog.server_catalog import Entry
+from mcpsup.config import placeholders
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import TOOLS, Era, Kind
@@ -90,8 +91,10 @@ class SendRules(Struct, frozen=True):
         entry = self._catalog.find(TOOLS, tool, config.name) if config.tool_overrides else None
         return overrides.with_fixed_arguments(config, tool, params, entry.item if entry else {})
 
-    def fixed_arguments(self, config: ServerConfig, tool: str) -> Mapping[str, object]:
-        return self._configs.get(config.name, config).fixed_arguments(tool)
+    def secret_arguments(self, config: ServerConfig, tool: str) -> Json:
+        """Those of its fixed arguments that now have placeholders."""
+        config = self._configs.get(config.name, config)
+        return placeholders.members_with_any(config.fixed_arguments(tool)) if config.secrets else {}
 
     def listed_tools(self, server: str) -> dict[str, Json]:
         """Before any filter."""

@@ -38,6 +38,8 @@ from mcpsup.transports.base import Failure
 _CLIENT_PATIENCE: Final = 1
 _SERVER_PATIENCE: Final = 5
 
+LACKS_SECRET: Final = "needs a secret that was not in the config when the server started"
+
 
 class SetupContext(Struct, frozen=True):
     """What a worker gives to its setup."""
@@ -225,12 +227,14 @@ class ProcessSetup:
             self.config.name, causes, may_have_run=bool(call.deliveries)
         )
 
-    def with_secrets(self, tool: str, params: Json) -> Json:
-        """With this process's values in the fixed arguments. A caller's own are never filled."""
-        if not (values := self.config.secret_values):
-            return params
-        fixed = placeholders.fill(self._rules.fixed_arguments(self.config, tool), values)
-        return {**params, "arguments": {**params["arguments"], **fixed}} if fixed else params
+    def lacks_secret_in(self, fixed: Json) -> bool:
+        """So it is if these arguments are of another config than the one that it started with."""
+        return any(one not in self.config.secret_values for one in placeholders.ids_in(fixed))
+
+    def with_secrets(self, fixed: Json, params: Json) -> Json:
+        """With this process's values in these fixed arguments. A caller's own are never filled."""
+        filled = placeholders.fill(fixed, self.config.secret_values)
+        return {**params, "arguments": {**params["arguments"], **filled}} if fixed else params
 
     def note_sent(self, call: Call) -> None:
         self._log.note_user(call.request)
@@ -250,9 +254,12 @@ class ProcessSetup:
         unapplied = (one for one in self._log.calls if one not in self._applied)
         if any(one.tool == call.route.name and one.sent_at > exchange.sent_at for one in unapplied):
             return  # a later call has ended first, on another process, and this one is to follow it
+        arguments = call.route.params.get("arguments") or {}
+        if secret := call.request.secret_arguments:  # a later config may not fill them
+            arguments = {name: one for name, one in arguments.items() if name not in secret}
         remembered = RememberedCall(
             call.route.name,
-            codec.encode(call.route.params.get("arguments") or {}),
+            codec.encode(arguments),
             Recipient.of(self.config),
             exchange.sent_at,
             trio.current_time() - exchange.sent_at,
@@ -345,10 +352,8 @@ class ProcessSetup:
             await self._until_roots_apply()
             if (call := self._next()) is None or call.arguments is None:
                 break
-            params: Json = {"arguments": Raw(call.arguments)}
-            params = self._rules.with_fixed_arguments(self.config, call.tool, params)
-            arguments = Raw(codec.encode(self.with_secrets(call.tool, params)["arguments"]))
             try:
+                arguments = self._with_fixed_arguments(call.tool, call.arguments)
                 setup_calls.check(call.tool, arguments, await self._make(call, arguments))
             except SetupCallFailed as error:
                 is_tried = error.unanswered not in ("unavailable", "overloaded", "needs_auth")
@@ -361,6 +366,13 @@ class ProcessSetup:
             self._applied = {one for one in earlier if one.tool != call.tool} & self._applied
             self._applied.add(call)
         return None
+
+    def _with_fixed_arguments(self, tool: str, arguments: bytes) -> Raw:
+        params = self._rules.with_fixed_arguments(self.config, tool, {"arguments": Raw(arguments)})
+        secret = self._rules.secret_arguments(self.config, tool)
+        if self.lacks_secret_in(secret):
+            raise SetupCallFailed(tool, LACKS_SECRET, "Restart the server.")
+        return Raw(codec.encode(self.with_secrets(secret, params)["arguments"]))
 
     def _is_free(self) -> bool:
         """A client's setup call must end first, or nobody could tell which of the two came last.

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from mcpsup.config.model import ServerConfig
-from mcpsup.platform.containers.engine import Cleanup, Engine, EngineTimeout
+from mcpsup.platform.containers.engine import Cleanup, Engine, EngineError, EngineTimeout
 from mcpsup.transports.containers.command_line import label
 from mcpsup.transports.local.containers import may_run_container
 from tests.support.processes import PATIENCE, alive, wait_for
@@ -37,6 +37,8 @@ def labelled(line, suffix=""):
         ("/bin/docker-compose -H h -f x.yaml run s", "/bin/docker -H h"),
         ("env -u A DOCKER_HOST=h docker run i", "env -u A DOCKER_HOST=h docker"),
         ("sudo -n -u docker -- podman run i", "sudo -n -u docker -- podman"),
+        ("runuser -u me -- podman run i", "runuser -u me -- podman"),
+        ("setpriv --reuid 9 --init-groups podman run i", "setpriv --reuid 9 --init-groups podman"),
         ("ssh -p 22 docker docker run i", "ssh -p 22 docker docker"),
         ("wsl.exe -d Debian docker run i", "wsl.exe -d Debian docker"),
         ("cmd /c docker run i", "cmd /c docker"),
@@ -132,6 +134,42 @@ def test_a_paused_container_is_ended_and_is_removed_only_with_rm(removes):
     assert done == ["kill", "unpause", *["rm"] * removes]
 
 
+class WithoutInspect(Engine):
+    """An engine that refuses `inspect`, and gives short ids."""
+
+    def run(self, deadline, verb, *arguments):
+        done = self.command
+        if verb == "container":
+            raise EngineError("forbidden")
+        if verb == "ps":
+            return "" if ("rm" if "--all" in arguments else "kill") in done else f"{ID[:12]}\n"
+        assert arguments[-1] == ID[:12]
+        done.append(verb)
+        return ""
+
+
+@pytest.mark.parametrize("removes", [False, True])
+def test_a_container_that_cannot_be_inspected_is_ended(removes):
+    assert Cleanup(WithoutInspect(done := [], None, "", {}), "L", removes, None, 0).run(5)
+    assert done == ["kill", *["rm"] * removes]
+
+
+@pytest.mark.parametrize("is_killed", [False, True], ids=["terminated", "killed"])
+def test_nothing_waits_for_a_late_container_once_its_server_has_spoken(bench, is_killed):
+    (docker := bench.folder / "docker").write_text(
+        f'#!/bin/sh\n[ "$1" = run ] || {{ echo "$1" >>asked; exit; }}\n'
+        f"{shlex.join(bench.command())}; exit 143\n"
+    )
+    docker.chmod(0o755)
+    entry = {"command": str(docker), "args": ["run", "-i", "--rm", "i"], "cwd": str(bench.folder)}
+    host = bench.serve({"mcpServers": {"a": entry}})
+    assert host.text("a__pid")
+    children = psutil.Process(host.process.pid).children()
+    host.process.kill() if is_killed else host.process.terminate()
+    wait_for(lambda: not any(alive(one.pid) for one in children))
+    assert (bench.folder / "asked").read_text() == "ps\n"
+
+
 def test_a_container_that_will_not_die_is_named():
     with pytest.raises(EngineTimeout, match=f"{ID[:12]} was still paused"):
         Cleanup(OneContainer([], None, "", {"stays": "1"}), "L", False, None, 0).run(0)
@@ -155,7 +193,12 @@ def test_an_engine_that_allows_only_run_is_reported_and_holds_up_no_restart(benc
     try:
         old = host.text("a__pid")
         assert bench.run("restart", "a").returncode == 0
-        assert host.text("a__pid") != old
+        new = host.text("a__pid")
+        assert new != old
+        assert "may still be running" not in bench.log.read_text()  # it has exited with 0
+        psutil.Process(int(new)).kill()
+        wait_for(lambda: "may still be running" in bench.log.read_text())
+        assert host.text("a__pid") != new
     finally:
         (bench.folder / "allowed").touch()
         children = psutil.Process(host.process.pid).children()

@@ -19,10 +19,14 @@ import time
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
-_ID: Final = re.compile(r"^[0-9a-f]{64}(?=\r?$)", re.MULTILINE)
+_ID: Final = re.compile(r"^[0-9a-f]{12,64}(?=\r?$)", re.MULTILINE)
 _STOPPED: Final = ("exited", "stopped", "dead")
 _NEVER_RAN: Final = ("created", "configured", "initialized")
 _POLL: Final = 0.1
+
+# What the script can be told after its `Cleanup`, each once and in this order.
+STARTED: Final = b"s"
+TAKE_OVER: Final = b"t"
 
 # The script's times, in seconds.
 _GRACE: Final = 2.5  # after mcpsup's death. The guardian has killed the client by then.
@@ -78,16 +82,21 @@ class Engine(NamedTuple):
 
     def find(self, deadline: float, label: str, *options: str) -> list["Container"]:
         """The containers that have a label, in any state."""
-        listing = ("ps", "--all", "--quiet", "--no-trunc", "--filter", f"label={label}", *options)
-        while ids := _ID.findall(self.run(deadline, *listing)):
+        while ids := self._list(deadline, label, "--all", *options):
             try:
                 return _containers(self.run(deadline, "container", "inspect", *ids))
             except EngineTimeout:
                 raise
             except EngineError:
-                if _ID.findall(self.run(deadline, *listing)) == ids:
-                    raise  # otherwise one was removed meanwhile
-        return []
+                if self._list(deadline, label, "--all", *options) == ids:  # none was removed
+                    break
+        # `inspect` shows a container's environment, so a rule of sudo or a proxy may forbid it.
+        running = self._list(deadline, label) if ids else []
+        return [Container(id, "", "running" if id in running else "exited", False) for id in ids]
+
+    def _list(self, deadline: float, label: str, *options: str) -> list[str]:
+        listing = ("ps", *options, "--quiet", "--no-trunc", "--filter", f"label={label}")
+        return _ID.findall(self.run(deadline, *listing))
 
     def attempt(self, deadline: float, *arguments: str) -> None:
         """Run a command that fails if the container ends meanwhile. The next look will tell."""
@@ -208,8 +217,8 @@ def _abandon(process: "subprocess.Popen[bytes]") -> None:
 
 
 def main() -> None:
-    """Read a `Cleanup` from stdin. Run it once stdin has more or ends, or on SIGTERM."""
-    go = threading.Event()
+    """Read a `Cleanup` from stdin. Run it on `TAKE_OVER`, at the end of stdin, or on SIGTERM."""
+    go, has_started = threading.Event(), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=go.set).start())
     received = b""
     while b"\n" not in received:
@@ -221,7 +230,11 @@ def main() -> None:
     cleanup = Cleanup(Engine(*engine), *rest)
 
     def wait_for_mcpsup() -> None:
-        if not (more or os.read(0, 1)):
+        news = more or os.read(0, 1)
+        if news.startswith(STARTED):
+            has_started.set()
+            news = news.removeprefix(STARTED) or os.read(0, 1)
+        if news != TAKE_OVER:
             time.sleep(_GRACE)
         go.set()
 
@@ -231,7 +244,7 @@ def main() -> None:
     late = _LATE if time.time() < cleanup.starting_until else 0
     while (spent := time.monotonic() - began) < _GIVE_UP:
         with contextlib.suppress(EngineError):
-            if cleanup.run(_ATTEMPT) or spent >= late:
+            if cleanup.run(_ATTEMPT) or has_started.is_set() or spent >= late:
                 return
         time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
     sys.exit(1)

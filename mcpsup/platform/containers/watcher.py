@@ -69,11 +69,20 @@ class Watcher:
             while data:
                 data = data[self._pipe.write(data) :]
 
+    def note_started(self) -> None:
+        """The container has existed, so once it is gone there is no late one to wait for."""
+        self.cleanup = self.cleanup._replace(starting_until=0)
+        if self._lock.acquire(blocking=False):  # or it is being replaced, which takes a while
+            try:
+                self._tell(engine.STARTED)
+            finally:
+                self._lock.release()
+
     def take_over(self) -> None:
         """Have it run the cleanup, again and again if need be, and then exit."""
         with self._lock:
             self._is_needed = False
-            self._tell(b"\n")
+            self._tell(engine.TAKE_OVER)
             self._pipe.close()
 
     def dismiss(self) -> None:

@@ -23,6 +23,9 @@ _WRAPPERS: Final = {
     "env": ("-u -C --unset --chdir", 0),
     "sudo": ("-u -g -C -D -h -p -R -T -U --user --group --chdir", 0),
     "doas": ("-u -C", 0),
+    "runuser": ("-u -g -G -w --user --group --supp-group --whitelist-environment", 0),
+    "setpriv": ("--reuid --regid --ruid --rgid --euid --egid --groups --inh-caps --pdeathsig", 0),
+    "gosu": ("", 1),
     "nice": ("-n --adjustment", 0),
     "nohup": ("", 0),
     "command": ("", 0),
@@ -58,6 +61,7 @@ class Labelled(Struct, frozen=True):
     engine: list[str]  # a command to which `ps` or `kill` can be added
     script: int | None  # the place in `engine` of a shell's script, which takes those words
     removes: bool  # it has --rm
+    detaches: bool
     name: str | None
     cidfile: str | None
     # The label of all our containers that have had this name or cidfile. None without either.
@@ -167,7 +171,7 @@ def _describe(run: _Run, words: list[str], suffix: str) -> Labelled:
     )
     digest = hashlib.sha256(ascii(name or cidfile).encode()).hexdigest()[:16]
     claim = f"mcpsup.claim={digest}" if run.unique else None
-    return Labelled([], engine, None, run.removes, name, cidfile, claim)
+    return Labelled([], engine, None, run.removes, run.detaches, name, cidfile, claim)
 
 
 def _skip_wrappers(words: list[str]) -> tuple[int, list[int]]:

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar, cast
 
 import trio
 from msgspec import Struct
@@ -20,7 +20,7 @@ from mcpsup.platform.containers.watcher import MARKER_PREFIX, Watcher
 from mcpsup.platform.guardian import Guardian
 from mcpsup.platform.process import Process
 from mcpsup.text import printable, shorten
-from mcpsup.transports.base import Failure, LaunchFailed
+from mcpsup.transports.base import Failure, LaunchFailed, Receiver
 from mcpsup.transports.containers import command_line, names
 from mcpsup.transports.local import environment
 from mcpsup.transports.local.containers import container_command
@@ -35,10 +35,30 @@ _RUN_FAILED: Final = 125  # the client's exit status when the engine has said no
 _REMEMBERED: Final = 4  # unfinished cleanups of one server. Their watchers go on regardless.
 
 
+class _FirstMessage:
+    """A receiver that also tells of its server's first message."""
+
+    def __init__(self, receiver: Receiver, tell: Callable[[], None]) -> None:
+        self._receiver = receiver
+        self._tell = tell
+        self.on_message = self._until_first
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._receiver, name)
+
+    def _until_first(self, message: Any) -> bool:
+        if is_message := self._receiver.on_message(message):
+            self.on_message = self._receiver.on_message
+            tell, self._tell = self._tell, lambda: None  # a batch has more
+            tell()
+        return is_message
+
+
 class ContainerLaunch(Struct):
     """One run of a server's command."""
 
     args: tuple[str, ...]  # to use in place of the entry's
+    receiver: Receiver  # likewise, for its transport
     client: Process | None = None  # once it has been started
 
 
@@ -56,13 +76,13 @@ class ContainerLaunches:
         config: ServerConfig,
         executable: str,
         env: Mapping[str, str],
-        warn: Callable[[str], None],
+        receiver: Receiver,
     ) -> AsyncIterator[ContainerLaunch]:
         """Start the client inside this context, and end it there."""
         id = secrets.token_hex(8)
         command, label = [executable, *config.args], f"mcpsup.launch.{id}=1"
         if (run := command_line.label(command, label)) is None:
-            yield ContainerLaunch(config.args)
+            yield ContainerLaunch(config.args, receiver)
             return
         redact = Redactor(config, env)
         await self._finish_earlier(config.name, redact)
@@ -73,17 +93,18 @@ class ContainerLaunches:
             marker = MARKER_PREFIX + id.upper()
             watcher = await _in_thread(lambda: Watcher(cleanup, marker))
             self._guardian.watch(marker)
-            launch, began = ContainerLaunch(tuple(run.command[1:])), time.monotonic()
+            listening = cast("Receiver", _FirstMessage(receiver, watcher.note_started))
+            launch, began = ContainerLaunch(tuple(run.command[1:]), listening), time.monotonic()
             try:
                 yield launch
             finally:
                 lasted = time.monotonic() - began
                 status = launch.client.reap() if launch.client else 0
-                error = await _in_thread(lambda: _end(watcher, status, lasted))
+                error = await _in_thread(lambda: _end(watcher, run, status, lasted))
                 self._guardian.forget(marker)
                 if error is not None:
                     self._unfinished[config.name].append(watcher)
-                    warn(
+                    receiver.warn(
                         f"its container may still be running: {_quote(error, redact)}. "
                         f"mcpsup keeps trying to end it. Its label is {label}."
                     )
@@ -142,13 +163,17 @@ def _prepare(
     return Cleanup(engine, label, run.removes, cidfile, time.time() + config.connect_timeout)
 
 
-def _end(watcher: Watcher, status: int | None, lasted: float) -> EngineError | None:
+def _end(
+    watcher: Watcher, run: command_line.Labelled, status: int | None, lasted: float
+) -> EngineError | None:
     """End the container of a client that has exited. What cannot be done is left to the watcher."""
     try:
         was_found = watcher.cleanup.run(ENGINE_WAIT)
     except EngineError as error:
         failed_at_once = status is not None and 0 < status < 128 and lasted < _AT_ONCE
-        if isinstance(error, EngineTimeout) or not failed_at_once:
+        # An attached client succeeds only once its container has. A script's status proves nothing.
+        has_exited = status == 0 and run.script is None and not run.detaches
+        if isinstance(error, EngineTimeout) or not (failed_at_once or has_exited):
             watcher.take_over()
             return error
     else:

@@ -64,9 +64,9 @@ class ProcessLauncher:
                 args, container = config.args, None
                 if may_run_container(config):
                     container = await stack.enter_async_context(
-                        self._containers.open(config, executable, env, receiver.warn)
+                        self._containers.open(config, executable, env, receiver)
                     )
-                    args = container.args
+                    args, receiver = container.args, container.receiver
                 ends = Pipes.open(stack)
                 spawn = Process.spawn
                 if config.sandbox:

@@ -19,11 +19,13 @@ from typing import Final
 import trio
 from msgspec import Struct
 
+# Ahead of these imports, since mypy finds no names in those modules when it checks for Windows.
+# ruff: noqa: E402
+assert sys.platform != "win32"
+
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.platform import forks, private_files
 from mcpsup.platform.posix.process import Process
-
-assert sys.platform != "win32"
 
 # The list is a set of environment variables with this prefix. Editing one long string instead
 # would take a shell time that is quadratic in its length.

@@ -12,10 +12,12 @@ from typing import Final
 
 import trio
 
+# Ahead of these imports, since mypy finds no names in those modules when it checks for Windows.
+# ruff: noqa: E402
+assert sys.platform != "win32"
+
 from mcpsup.platform import forks, private_files
 from mcpsup.platform.posix.accounts import is_private, own_uid
-
-assert sys.platform != "win32"
 
 MAX_PATH: Final = 103  # bytes, on macOS
 _CHECK_EVERY: Final = 2

@@ -10,13 +10,15 @@ import psutil
 import trio
 from msgspec import Struct, field
 
+# Ahead of these imports, since mypy finds no names in those modules when it checks for Windows.
+# ruff: noqa: E402
+assert sys.platform != "win32"
+
 from mcpsup.platform.posix import reaper
 from mcpsup.platform.posix.guardian import Guardian
 from mcpsup.platform.posix.process import Process
 from mcpsup.platform.posix.process_groups import MemorySampler
 from mcpsup.text import printable
-
-assert sys.platform != "win32"
 
 # A process in uninterruptible sleep ignores even SIGKILL, and must not hold up its successor.
 _KILL_WAIT: Final = 5

@@ -42,7 +42,9 @@ def project(tmp_path):
 def test_globs_find_their_files_and_hear_of_them(project, written, expected):
     globs = Globs(written.split(), str(project))
     scan = globs.scan()
-    assert sorted(os.path.relpath(path, project) for path in scan.files) == expected.split()
+    assert sorted(os.path.relpath(path, project) for path in scan.files) == [
+        *map(os.path.normpath, expected.split())
+    ]
     assert all(map(globs.may_match, scan.files))
     assert not globs.problems and not list(globs.unmatched(scan))
 

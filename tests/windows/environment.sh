@@ -2,7 +2,7 @@
 installed=$PWD/tests/windows/.installed
 windows_path() { printf 'Z:%s' "$1" | tr / '\\'; }
 export WINEPREFIX=$installed/prefix WINEDEBUG=-all LC_ALL=C.UTF-8
-export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe='
+export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe,winebus.sys,wineusb.sys,winehid.sys='
 programs=$(windows_path "$installed/programs")
 export WINEPATH="$programs;$programs\\Scripts;$programs\\Library\\bin"
 unset DISPLAY

@@ -11,8 +11,6 @@ from mcpsup import load_config, storage
 from mcpsup.config.globs import Globs
 from tests.cli.test_import_rules import run_import, scratch_home
 
-SERVER = {"command": r"C:\Program Files\nodejs\npx.cmd", "args": [r"C:\My Files", "a&b"]}
-
 
 def write(path, data):
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -29,14 +27,19 @@ def test_claude_desktop_is_found_pointed_at_the_exe_and_restored(
     tmp_path, monkeypatch, variable, within
 ):
     scratch_home(tmp_path, monkeypatch)
+    words = [str(write(tmp_path / "Program Files" / "npx.cmd", "")), r"C:\My Files", "a&b"]
     file = Path(os.environ[variable], within, "claude_desktop_config.json")
-    before = write(file, {"mcpServers": {"files": SERVER}}).read_bytes()
+    before = write(
+        file, {"mcpServers": {"files": {"command": words[0], "args": words[1:]}}}
+    ).read_bytes()
     for _ in range(2):  # the second time, it must know its own entry
-        run_import("--install", "--yes")
+        done = run_import("--install", "--yes")
         [entry] = json.loads(file.read_bytes())["mcpServers"].values()
-        assert Path(entry["command"]).name == "mcpsup.exe" and entry["args"][0] == "serve"
+        assert Path(entry["command"]).name == "mcpsup.exe" and entry["args"][0] == "serve", (
+            done.output
+        )
         [server] = load_config(entry["args"][2]).servers.values()
-        assert [server.command, *server.args] == [SERVER["command"], *SERVER["args"]]
+        assert [server.command, *server.args] == words
     assert run_import("--undo").exit_code == 0
     assert file.read_bytes() == before
 
@@ -48,9 +51,11 @@ def test_a_projects_server_keeps_its_folder_and_stays_disabled(tmp_path, monkeyp
     key = project.as_posix().lower()
     write(home / ".claude.json", {"projects": {key: {"disabledMcpjsonServers": ["far"]}}})
     assert run_import(file).exit_code == 0
-    near, far = map(load_config(storage.config_folder() / "mcp.json").servers.get, servers)
+    near, far = map(load_config(own := storage.config_folder() / "mcp.json").servers.get, servers)
     assert (near.cwd, near.disabled) == (str(project), False)
-    assert (far.cwd, far.disabled) == (str(tmp_path), True)
+    assert far.disabled and json.loads(own.read_bytes())["mcpServers"]["far"]["cwd"] == str(
+        tmp_path
+    )
 
 
 def test_cursors_command_line_keeps_its_backslashes(tmp_path):

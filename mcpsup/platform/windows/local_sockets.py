@@ -117,7 +117,7 @@ async def serve(
     name = _pipe_name(path)
     waiting = _listen(name, _winapi.FILE_FLAG_FIRST_PIPE_INSTANCE)
     try:
-        path.touch()  # only now, so a marker without a pipe is always stale
+        _mark(path)  # only now, so a marker without a pipe is always stale
         task_status.started()
         while True:
             with trio.move_on_after(_CHECK_EVERY) as quiet:
@@ -131,7 +131,7 @@ async def serve(
                 if not path.exists():
                     private_files.make_folder(path.parent)
                     if accounts.is_private(path.parent):
-                        path.touch()
+                        _mark(path)
     finally:
         with contextlib.suppress(OSError):
             path.unlink()
@@ -154,6 +154,10 @@ async def sweep(paths: Iterable[Path]) -> list[Path]:
             pass  # which says nothing of its process
         live.append(path)
     return live
+
+
+def _mark(path: Path) -> None:
+    private_files.open_to_append(path).close()
 
 
 def _pipe_name(path: Path) -> str:

@@ -1,9 +1,11 @@
 """Makes up for what Wine lacks, in every Python process that tests/windows/wine starts."""
 
+import _winapi
 import importlib.machinery
 import sys
 
 sys.modules["_wmi"] = None  # Wine aborts on its queries; `platform` does without
+del _winapi.CopyFile2  # which Wine lacks; `shutil` does without
 
 
 def patch_trio(module):

@@ -18,7 +18,7 @@ import trio
 
 MCPSUP = [sys.executable, "-m", "mcpsup"]
 SERVER = str(Path(__file__).with_name("server.py"))
-PATIENCE = 20
+PATIENCE = 40 if sys.platform == "win32" else 20  # processes start slowly under Wine
 META = "io.modelcontextprotocol/"
 IS_WINDOWS = sys.platform == "win32"
 IS_MACOS = sys.platform == "darwin" or "macos" in os.environ.get("MCPSUP_TESTS_AS", "")

@@ -21,7 +21,11 @@ def test_paths_in_defaults_start_from_their_own_file(tmp_path):
         path.write_text(text)
     trust(project)
     server = discover_config(project).servers["p"]
-    assert (server.env, server.args, server.ca_file) == ({"A": "1"}, ("mine",), str(home / "ca.pem"))
+    assert (server.env, server.args, server.ca_file) == (
+        {"A": "1"},
+        ("mine",),
+        str(home / "ca.pem"),
+    )
 
 
 def test_a_file_that_is_never_discovered_cannot_be_trusted(tmp_path):

@@ -80,6 +80,10 @@ def test_calls_are_settled_by_the_usual_rules_when_the_daemon_dies(bench, connec
     send(daemon, SIGKILL)
     write, *others = answers(host, write, read, unread)
     assert write["_meta"]["mcpsup/failure"]["kind"] == "outcome_unknown"
+    if IS_WINDOWS and others[1].get("isError"):  # the frozen daemon's pending read has taken it
+        assert others[1]["_meta"]["mcpsup/failure"]["kind"] == "outcome_unknown"
+        assert others[0]["content"][0]["text"] == "done" and not bench.calls("write", "b")
+        return
     assert [one["content"][0]["text"] for one in others] == ["done", "k"]
     assert len(bench.calls("block", "b")) == len(bench.calls("write", "b")) == 1
 

@@ -27,12 +27,13 @@ assert sys.platform == "win32"
 
 # A process in between, which ends at once. A host that ends its servers' trees by their parents,
 # as taskkill /T does, then does not find the daemon. Its job may forbid the daemon to leave.
+# Neither has a console, whose own process could keep a copy of the lock.
 _STARTER: Final = """\
 import os, subprocess as s, sys
 lock, os.environ["__PYVENV_LAUNCHER__"], *command = sys.argv[1:]
 inherited = s.STARTUPINFO(lpAttributeList={"handle_list": [int(lock)]})
 def start(flags):
-    flags |= s.CREATE_NO_WINDOW | s.CREATE_NEW_PROCESS_GROUP
+    flags |= s.DETACHED_PROCESS | s.CREATE_NEW_PROCESS_GROUP
     s.Popen(command, stdin=0, stdout=1, stderr=2, startupinfo=inherited, creationflags=flags)
 try:
     start(s.CREATE_BREAKAWAY_FROM_JOB)
@@ -59,7 +60,7 @@ async def start(arguments: Sequence[str], env: Mapping[str, str], errors: Path, 
             stdout=subprocess.DEVNULL,
             stderr=stderr,
             startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": [lock]}),
-            creationflags=subprocess.CREATE_NO_WINDOW,
+            creationflags=subprocess.DETACHED_PROCESS,
             check=False,
         )
 

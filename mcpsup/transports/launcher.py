@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, cast
 import trio
 
 from mcpsup.config.model import ServerConfig
-from mcpsup.config.placeholders import Values
+from mcpsup.config.placeholders import Values, ids_in
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.platform.guardian import NamedPipe, open_guardian
-from mcpsup.transports.base import Failure, Launcher, Receiver, Transport
+from mcpsup.transports.base import Failure, Launcher, LaunchFailed, Receiver, Transport
 from mcpsup.transports.local.launch import NewTransport, ProcessLauncher, obstacle
 from mcpsup.transports.local.stdio import StdioTransport
 
@@ -35,10 +35,7 @@ class _AnyLauncher:
     def __call__(
         self, config: ServerConfig, receiver: Receiver
     ) -> AbstractAsyncContextManager[Transport]:
-        if config.sandbox:
-            from mcpsup.transports.sandbox import refusals
-
-            refusals.check(config)
+        _check_sandbox(config)
         if config.in_memory is not None:
             return cast("Launcher", config.in_memory)(config, receiver)
         if not config.url:
@@ -64,6 +61,10 @@ class _AnyLauncher:
         return LoginStore(config).stamp()
 
     async def fetch_secrets(self, config: ServerConfig) -> Values:
+        """Nobody is asked for the secrets of a server that is sure not to start."""
+        _check_sandbox(config)
+        if not any(ids_in(config.env.get("PATH"))) and (failure := self.obstacle(config)):
+            raise LaunchFailed(failure)
         if self._secrets is None:
             from mcpsup.transports.secrets import fetcher, sources
 
@@ -78,6 +79,13 @@ class _AnyLauncher:
     def close(self) -> None:
         if self._local_http is not None:
             self._local_http.close()
+
+
+def _check_sandbox(config: ServerConfig) -> None:
+    if config.sandbox:
+        from mcpsup.transports.sandbox import refusals
+
+        refusals.check(config)
 
 
 @contextlib.asynccontextmanager

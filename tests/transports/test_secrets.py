@@ -108,6 +108,12 @@ async def test_a_bad_command_fails_its_server_alone_and_is_gone(bench, then, wor
     assert words in str(failure) and VALUE not in repr(failure) and not bench.events()
 
 
+async def test_nothing_is_fetched_for_a_server_whose_program_is_missing(bench):
+    vault, entry = Vault(bench.folder), {"command": "no-such-server", "env": {"A": KEY}}
+    failure = (await check_server({"mcpServers": {"a": entry}} | vault.secrets)).status.last_failure
+    assert '"no-such-server" is not on PATH' in failure.cause and not vault.runs
+
+
 async def test_a_missing_program_is_named(bench):
     secrets = {"secrets": {"key": {"command": ["no-such-vault", VALUE]}}}
     failure = (await check_server(bench.config(env={"A": KEY}) | secrets)).status.last_failure

@@ -103,6 +103,15 @@ def test_a_stop_ends_a_container_that_ignores_it_and_no_other(bench, podman):
     assert not alive(watcher.pid) and "container" not in bench.log.read_text()
 
 
+def test_a_container_that_has_our_label_from_a_commit_is_left_alone(bench, podman):
+    host = bench.serve(config(run(podman, "--rm"), **QUICK))
+    podman.run("commit", "--pause=false", host.text("a__who"), "localhost/copy")
+    theirs = podman.run("run", "-d", "localhost/copy", "sleep", "300")[:12]
+    assert "mcpsup.launch" in podman.run("inspect", "--format", "{{.Config.Labels}}", theirs)
+    stop(host)
+    assert {id: state for id, (_, state) in podman.containers().items()} == {theirs: "running"}
+
+
 @pytest.mark.parametrize("mode", ["group", "tree"])
 def test_the_successor_of_a_killed_client_gets_the_name_and_the_cidfile(bench, podman, mode):
     cidfile = podman.home / f"{mode}.id"

@@ -81,10 +81,11 @@ class Engine(NamedTuple):
         return output.decode(errors="replace")
 
     def find(self, deadline: float, label: str, *options: str) -> list["Container"]:
-        """The containers that have a label, in any state."""
+        """The containers that were given a label, in any state."""
         while ids := self._list(deadline, label, "--all", *options):
             try:
-                return _containers(self.run(deadline, "container", "inspect", *ids))
+                found = _containers(self.run(deadline, "container", "inspect", *ids))
+                return self._without_copies(deadline, label, found)
             except EngineTimeout:
                 raise
             except EngineError:
@@ -94,14 +95,23 @@ class Engine(NamedTuple):
         running = self._list(deadline, label) if ids else []
         return [Container(id, "", "running" if id in running else "exited", False) for id in ids]
 
+    def _without_copies(
+        self, deadline: float, label: str, found: list["Container"]
+    ) -> list["Container"]:
+        """`commit` copies a container's labels to an image, and so to anyone's containers of it."""
+        listing = ("images", "--all", "--quiet", "--no-trunc", "--filter", f"label={label}")
+        images = self.attempt(deadline, *listing) if any(one.image for one in found) else ""
+        return [one for one in found if not (one.image and one.image in images)]
+
     def _list(self, deadline: float, label: str, *options: str) -> list[str]:
         listing = ("ps", *options, "--quiet", "--no-trunc", "--filter", f"label={label}")
         return _ID.findall(self.run(deadline, *listing))
 
-    def attempt(self, deadline: float, *arguments: str) -> None:
-        """Run a command that fails if the container ends meanwhile. The next look will tell."""
+    def attempt(self, deadline: float, *arguments: str) -> str:
+        """Run a command that may fail, as when its container has just ended. Its output, if any."""
         with contextlib.suppress(EngineError):
-            self.run(deadline, *arguments)
+            return self.run(deadline, *arguments)
+        return ""
 
 
 class Container(NamedTuple):
@@ -109,6 +119,7 @@ class Container(NamedTuple):
     name: str
     status: str
     removes_itself: bool
+    image: str = ""  # its id, if the engine gives that
 
     @property
     def is_stopped(self) -> bool:
@@ -130,6 +141,7 @@ def _containers(inspection: str) -> list[Container]:
                 one["Name"].removeprefix("/"),
                 one["State"]["Status"].lower(),
                 bool((one.get("HostConfig") or {}).get("AutoRemove")),
+                "".join(_ID.findall(one.get("Image", "").removeprefix("sha256:"))),
             )
             for one in found
         ]

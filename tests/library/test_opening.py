@@ -11,7 +11,7 @@ from tests.support.processes import alive
 
 async def test_the_library_prints_nothing_and_touches_no_global_setting(bench, capfd):
     def settings():
-        return [signal.getsignal(number) for number in signal.Signals], logging.root.handlers[:]
+        return list(map(signal.getsignal, signal.valid_signals())), logging.root.handlers[:]
 
     config = bench.config({"banner": "hello\n"}, unknown=1)
     before = settings()

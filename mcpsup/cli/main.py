@@ -82,4 +82,5 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a server's text, in any locale
     collect_only_young()  # while modules are imported, until `run` begins the command
-    mcpsup(prog_name="mcpsup")
+    # On Windows click would expand globs and variables, also in a server's arguments and in JSON.
+    mcpsup(prog_name="mcpsup", windows_expand_args=False)

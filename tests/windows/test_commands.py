@@ -113,3 +113,10 @@ async def test_the_environment_has_the_systems_variables_and_ignores_case(bench,
 async def test_a_python_server_reads_its_input_as_utf_8(bench):
     program = "import sys; print(sys.stdin.encoding, 'ü€→', file=sys.stderr)"
     assert "utf-8 ü€→" in await failure_of(bench, {"command": "python", "args": ["-c", program]})
+
+
+def test_our_own_arguments_are_not_expanded(bench):
+    text = "%OS% $OS ${OS}"
+    config = bench.write(bench.config())
+    done = bench.run("call", "-c", config, "a__echo", json.dumps({"text": text}))
+    assert done.stdout == text + "\n"

@@ -47,7 +47,7 @@ async def test_a_real_call_takes_the_documented_path(bench):
     stacks = []
 
     def note(frame, event, _):
-        if event == "call" and frame.f_code.co_qualname in ("Mailbox.send", "PipeWriter.write"):
+        if event == "call" and frame.f_code.co_qualname in ("Mailbox.send", "QueuedWriter.write"):
             stacks.append(list(callers(frame))[::-1])
 
     (input, requests), (answers, output) = pipes = os.pipe(), os.pipe()

@@ -1,4 +1,7 @@
-"""Makes up for what Wine lacks, in every Python process that tests/windows/wine starts."""
+"""Makes up for what Wine lacks, in every Python process that tests/windows/wine starts.
+
+A .pth file imports it. As `sitecustomize`, it would be hidden by those that tests write.
+"""
 
 import _winapi
 import importlib.machinery
@@ -17,6 +20,20 @@ def patch_trio(module):
 def patch_psutil(module):
     """Wine lacks SystemProcessIdInformation, from which psutil takes a process's name."""
     module.Process.exe = lambda process: (process.cmdline() or [""])[0]
+    listed = module.net_connections
+
+    def net_connections(kind, _pid=-1):
+        """Wine's table gives every listener the pid 0."""
+        from socket_owners import owners_by_port
+
+        found = listed(kind, _pid)
+        owners = owners_by_port() if _pid == -1 else {}
+        return [
+            one._replace(pid=owners[one.laddr.port]) if one.laddr.port in owners else one
+            for one in found
+        ]
+
+    module.net_connections = net_connections
 
 
 PATCHES = {"trio._core._io_windows": patch_trio, "psutil._pswindows": patch_psutil}

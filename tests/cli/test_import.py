@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-import stat
 import tomllib
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from mcpsup.config.sandbox import starting_from
 from mcpsup.importer.file_edit import edited
 from tests.cli.test_import_rules import run_import, scratch_home
 from tests.config.test_dialects import FOLDER, SAMPLES
+from tests.support.homes import is_owners_only
 from tests.support.installs import record_of
 from tests.support.processes import Host
 
@@ -40,7 +40,7 @@ def test_every_sample_is_carried_over_installed_and_restored(bench, home):
     done = run_import("--install", "--yes", "--json", *(copy / one for one in SAMPLES))
     assert done.exit_code == 0, done.stderr
     native = load_config(ours(bench))
-    assert not native.warnings and stat.S_IMODE(ours(bench).stat().st_mode) == 0o600
+    assert not native.warnings and is_owners_only(ours(bench))
     for sample, report in zip(SAMPLES, json.loads(done.stdout)["sources"], strict=True):
         for name, server in before[sample].items():
             new = report["servers"][name]

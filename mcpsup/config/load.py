@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 from msgspec.structs import replace
 
+from mcpsup import storage
 from mcpsup.config import keys, near_misses, placeholders
 from mcpsup.config.dialects.hosts import DIALECTS, HOSTS, recognise
 from mcpsup.config.dialects.switches import switch_files
@@ -73,6 +74,11 @@ def load_documents(
             for key in filter(near_misses.is_list_of_servers, list(strays)):
                 _hand_to_entries(key, strays.pop(key), entries)
             config = _read(document, reader, members, entries, _with_strays(config, strays, reader))
+    if config.files and os.path.isdir(storage.state_folder() / "exposed"):
+        from mcpsup.config import exposed_files
+
+        # A discovered project's file is trusted by its text already.
+        exposed_files.check(f for f in config.files if not (discovered and f.name == ".mcp.json"))
     return config
 
 

@@ -122,3 +122,11 @@ def test_a_secrets_script_is_among_the_files_that_it_must_not_change(tmp_path):
     config = load_config(save(tmp_path / "c.json", data | {"mcpServers": {"a": {"command": "x"}}}))
     sandbox = reload.placed(config.servers["a"], tmp_path, config, ()).sandbox
     assert sandbox.own_files == (str(config.path), str(script.resolve()))
+
+
+def test_vs_codes_protected_files_are_found_in_inner_folders_too(tmp_path):
+    hooks = tmp_path / "libs/one/.git/hooks"
+    for folder in (hooks, tmp_path / "node_modules/.idea", tmp_path / "a/b/c/.idea"):
+        folder.mkdir(parents=True)
+    config = vs_code(tmp_path, {"filesystem": {"allowWrite": ["${workspaceFolder}"]}})
+    assert config.servers["a"].sandbox.deny_write == (str(tmp_path / ".vscode"), str(hooks))

@@ -14,7 +14,7 @@ import psutil
 import pytest
 import trio
 
-from mcpsup import CallFailed, check_server, open_supervisor
+from mcpsup import CallFailed, ConfigError, check_server, load_config, open_supervisor
 from mcpsup.control import sockets
 from tests.support.processes import alive, freeze, send, until, wait_for
 
@@ -80,10 +80,11 @@ async def test_by_default_it_has_nothing_of_the_users(user, work):
         async with open_supervisor(config(work, True)) as sup:
             for code in (
                 *(read(user / "secret"), write(user / "new"), write("new")),
-                connect(mock.getsockname()),
+                *(write(work.parent / "beside"), connect(mock.getsockname())),
             ):
                 assert await do(sup, code) == DENIED, code
-            assert await do(sup, "[os.access(p, os.W_OK) for p in ('/', '/usr')]") == [False] * 2
+            for path in ("/", "/usr", "/proc/sys/kernel/core_pattern", "/proc/sysrq-trigger"):
+                assert await do(sup, f"os.access({path!r}, os.W_OK)") is False, path
             assert await do(sup, read("/proc/self/stat") + ".split()[6]") == "0"  # no terminal
             in_etc = await do(sup, "os.listdir('/etc') + os.listdir('/etc/ssl')")
             assert "passwd" in in_etc and not {"shadow", "ssh", "private"} & {*in_etc}
@@ -162,6 +163,40 @@ def test_a_lock_is_protected_and_so_is_a_config_that_the_user_replaces(bench, wo
     wait_for(lambda: "must protect the new" in bench.log.read_text())
     wait_for(lambda: not all(map(alive, processes)))
     assert ask(host, write(path)) == DENIED
+
+
+def test_a_config_that_it_could_have_written_is_not_loaded_until_it_is_trusted(bench, work):
+    path = bench.write(config(work, {"write": "."}), "work/mcp.json")
+    host = bench.host("serve", "-c", path)
+    saved = bench.write(config(work, {"write": "."}), "work/saved")
+    ask(host, f"Path({saved!r}).write_text({json.dumps(config(work, False))!r})")
+    Path(saved).replace(path)
+    wait_for(lambda: "may have changed it" in bench.log.read_text())
+    wait_for(lambda: "must protect the new" in bench.log.read_text())
+    with pytest.raises(ConfigError, match="mcpsup trust"):  # as at a later start
+        load_config(path)
+    assert ask(host, "os.getpid()") == 2
+    assert bench.run("trust", "--yes", path).returncode == 0
+    wait_for(lambda: ask(host, "os.getpid()") != 2)
+
+
+@pytest.mark.parametrize("place", [".own/mcp.json", "mcp.json"])
+async def test_a_save_that_it_cannot_reach_needs_no_trust(bench, work, place):
+    (work / ".own").mkdir()
+    path = bench.write(servers := config(work, {"write": "."}), f"work/{place}")
+    async with open_supervisor(path):
+        bench.write(servers, f"work/{place}")  # in place
+        if place != "mcp.json":
+            Path(bench.write(servers, "work/.own/saved")).replace(path)
+        assert load_config(path).servers
+    Path(bench.write(servers, "work/saved")).replace(path)
+    assert load_config(path).servers
+
+
+async def test_a_file_that_is_given_to_inline_code_is_not_taken_for_its_script(user, work):
+    args = ["-Sc", Path(PROBE).read_text(), str(user / "secret")]
+    async with open_supervisor({"mcpServers": {"a": entry(work, True) | {"args": args}}}) as sup:
+        assert await do(sup, read(user / "secret")) == DENIED
 
 
 async def test_a_link_that_it_leaves_shows_it_nothing_at_its_next_start(user, work):
@@ -253,7 +288,7 @@ async def test_its_memory_counts(work):
 
 
 def test_nothing_is_left_after_a_sigkill_of_mcpsup_not_even_what_detached(bench, work):
-    host = bench.serve(config(work, True, "stubborn"))
+    host = bench.serve(config(work, True, "stubborn", stopTimeout=0.1))
     ask(host, "subprocess.Popen(['sleep', '60'], start_new_session=True).pid")
     ask(host, "signal.signal(signal.SIGTERM, signal.SIG_IGN), globals().update(note=str)")
     processes = tree(host.process.pid)

@@ -5,7 +5,7 @@ it reads only its own folder, and has no network, since ours cannot be limited t
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -21,6 +21,7 @@ _PROTECTED: Final = (
     *(".gitconfig", ".gitmodules", ".git/hooks", ".git/config", ".vscode", ".idea"),
     *(".claude/commands", ".claude/agents"),
 )
+_DEPTH: Final = 2  # of the folders in which it looks for them, as in a repository within another
 
 
 def apply(entry: Json, shared: Any, workspace: Path | None, note: Note) -> None:
@@ -45,11 +46,21 @@ def apply(entry: Json, shared: Any, workspace: Path | None, note: Note) -> None:
         ours["read"] = ["."]
     folder = (workspace or Path()) / user_path(str(entry.get("cwd") or ""))
     written = (folder / user_path(str(one)) for one in ours.get("write", ()))
-    protected = (one / name for one in written for name in _PROTECTED)
-    if present := [literal(str(one.absolute())) for one in protected if os.path.exists(one)]:
+    if present := [literal(str(one.absolute())) for top in written for one in _protected_in(top)]:
         ours["denyWrite"] = [*ours.get("denyWrite", ()), *present]
     entry["sandbox"] = ours
     del entry["sandboxEnabled"]
+
+
+def _protected_in(top: Path) -> Iterator[Path]:
+    for folder, inner, files in os.walk(top):
+        is_top, names = Path(folder) == top, {*inner, *files}
+        for path in (Path(folder, one) for one in _PROTECTED if one.split("/")[0] in names):
+            # A link fails the server, since no mount can protect it. VS Code skips inner ones.
+            if os.path.exists(path) and (is_top or not path.is_symlink()):
+                yield path
+        is_last = len(Path(folder).relative_to(top).parts) == _DEPTH
+        inner[:] = [] if is_last else sorted({*inner} - {"node_modules", ".git"})
 
 
 def _is_vs_codes(rules: Any) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Final
 
 import trio
 
+from mcpsup.config import exposed_files
 from mcpsup.config.model import Sandbox, ServerConfig
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.platform import bubblewrap
@@ -84,6 +86,8 @@ class SandboxLaunch:
             env = {**env, **installs.OFFLINE}
         server = self._step(view, sandbox, command, env, (cache, cache) if cache else None)
         self._protected = {one: self._files.hold(one) for one in view.protected}
+        if exposed := view.exposed(sandbox.own_files):
+            self._stack.enter_context(exposed_files.recorded(exposed))
         arguments = (one.rpartition("=")[2] for one in command[1:])
         for path in view.unseen(one for one in arguments if one.startswith("/")):
             self._warnings.append(
@@ -138,10 +142,14 @@ class SandboxLaunch:
         else:  # what the entry itself sets stays
             own = {name: value for name, value in own.items() if name not in self._config.env}
         view.mounts.pin_folders()
+        view.mounts.seal_ways_through_scratch()
         dropped = {*_DROPPED} - self._config.env.keys()
         dropped.update(runner_settings.npm_variables(env, "cache") if cache else ())
         env = {"TMPDIR": str(temp)} | {one: env[one] for one in env if one not in dropped} | own
         options = mounts.arguments(view.mounts, network=sandbox.network, cwd=self._cwd, env=env)
+        # Root needs no capability to write the kernel's settings, some of which name a program.
+        if sys.platform == "linux" and os.geteuid() == 0:
+            options += ["--remount-ro", "/proc"]
         return bubblewrap.Step(options, command, sandbox.network, tuple(env))
 
     def _copy_settings(self, view: View) -> None:

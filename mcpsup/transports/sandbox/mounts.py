@@ -59,6 +59,16 @@ class Mounts(dict[Path, Mount]):
                 if folder not in self and self.lets_write(folder):
                     self[folder] = Mount("write")
 
+    def seal_ways_through_scratch(self) -> None:
+        """Make read-only the folders in /tmp that lead to a mount.
+
+        They have the names of real ones, so a write there would seem to work, and be lost.
+        """
+        for path in list(self):
+            for folder in path.parents:
+                if folder not in self and self.get(folder.parent) == Mount("scratch"):
+                    self[folder] = Mount("empty")
+
 
 def arguments(mounts: Mounts, *, network: bool, cwd: Path, env: Mapping[str, str]) -> list[str]:
     """All of bubblewrap's options. They hold the environment, so pass them through a file."""

@@ -17,7 +17,8 @@ _INSTALLED: Final = "bin lib lib64 libexec pyvenv.cfg ssl/cacert.pem ssl/cert.pe
 _BEHIND_SHIMS: Final = "shims bin libexec plugins pyenv.d rbenv.d nodenv.d version versions".split()
 _VERSION_FILES: Final = (".python-version", ".node-version", ".ruby-version")
 _INTERPRETER: Final = re.compile(r"(python|pypy|node|nodejs|bun|ruby|perl|php|(ba|da|z)?sh)[\d.]*")
-_INLINE: Final = ("-c", "-m", "-e", "-p", "--eval")
+# After one of these, also in a cluster such as -uc or -mname, a file is data and no script.
+_INLINE: Final = re.compile(r"(?s)-[BEIOPSbdeilqsuvx]*[cm].*|-[lnpw]*[ep]|--(eval|print)(=.*)?")
 # These run one another by name.
 _COMPANIONS: Final = {"uvx": ("uv",), "uv": ("python3", "python"), "npx": ("npm", "node")}
 
@@ -42,7 +43,7 @@ class Programs:
         if not _INTERPRETER.fullmatch(program.name):
             return
         for word in command[1:]:
-            if word in _INLINE:
+            if _INLINE.fullmatch(word):
                 return
             if not word.startswith("-") and is_file(script := self._cwd / word):
                 if self._view.show(script):

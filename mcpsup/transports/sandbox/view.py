@@ -109,6 +109,12 @@ class View:
                 real = real.parent if real.parent.is_dir() else real
             self._seal(real, must_exist=real.suffix not in _MAY_BE_MISSING)
 
+    def exposed(self, files: Iterable[str]) -> list[tuple[Path, Path]]:
+        """Those that only a mount keeps it from writing, each with the place of that mount."""
+        sealed = [one for one in self.protected if self.mounts.shows(one) and os.path.exists(one)]
+        real = [follow(one).real for one in files if os.path.exists(one)]
+        return [(file, mount) for file in real for mount in sealed if file.is_relative_to(mount)]
+
     def _has_grant(self, folder: Path) -> bool:
         return any(one.is_relative_to(folder) for one in self._granted)
 

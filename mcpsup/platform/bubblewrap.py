@@ -118,8 +118,12 @@ def start(
             status = super().reap()
             return 128 - status if status and 128 < status <= 128 + _LAST_SIGNAL else status
 
+    # Root needs no capability to write the kernel's settings, some of which name a program to run.
+    for_root = ["--remount-ro", "/proc"] if os.geteuid() == 0 else []
+
     def as_file(step: Step, padding: bytes = b"") -> str:
-        return str(files.add(padding + b"".join(os.fsencode(one) + b"\0" for one in step.options)))
+        options = b"".join(os.fsencode(one) + b"\0" for one in (*step.options, *for_root))
+        return str(files.add(padding + options))
 
     # The installation must not inherit this file, which has the server's secrets. --block-fd is the
     # way to have bubblewrap close a descriptor, and it reads one byte first.

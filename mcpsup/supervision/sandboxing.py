@@ -18,7 +18,7 @@ def placed(sandbox: Sandbox, folder: Path, config: Config, locks: Iterable[Path]
     hidden = [one for one in audit if not os.path.exists(one) or Path(one).is_file()]
     # A secret's command runs outside the sandbox, and may be a script of the project's.
     words = (Path(one.folder, word) for one in config.secrets.values() for word in one.command)
-    scripts = [os.path.realpath(one) for one in words if os.path.exists(one) and one.is_file()]
+    scripts = [one.absolute() for one in words if os.path.exists(one) and one.is_file()]
     return replace(
         sandbox,
         deny_read=tuple(dict.fromkeys([*sandbox.deny_read, *hidden])),

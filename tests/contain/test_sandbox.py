@@ -193,6 +193,28 @@ async def test_a_save_that_it_cannot_reach_needs_no_trust(bench, work, place):
     assert load_config(path).servers
 
 
+async def test_a_secrets_script_that_it_could_have_written_is_not_run(bench, work):
+    (script := work / "fetch.sh").write_text("echo made-up")
+    (link := work / "link.sh").symlink_to(script)
+    servers = config(work, {"write": "."}, env={"KEY": "${secret:key}"}, restart="never")
+    async with open_supervisor(servers | {"secrets": {"key": {"command": ["sh", str(link)]}}}) as s:
+        assert "could replace the link" in s.status()["a"].last_failure.cause
+    servers["secrets"] = {"key": {"command": ["sh", str(script)]}}
+    async with open_supervisor(servers) as sup:
+        assert await do(sup, write(script)) == DENIED
+        Path(shutil.copy(script, work / "saved")).replace(script)
+    async with open_supervisor(servers) as sup:
+        assert "may have changed it" in sup.status()["a"].last_failure.cause
+
+
+async def test_it_does_not_start_if_the_config_in_its_reach_cannot_be_recorded(bench, work):
+    (home := bench.folder / "state").mkdir()
+    (home / "exposed").touch()
+    path = bench.write(config(work, {"write": "."}, restart="never"), "work/mcp.json")
+    async with open_supervisor(path, home=home) as sup:
+        assert "cannot be enforced" in sup.status()["a"].last_failure.cause
+
+
 async def test_a_file_that_is_given_to_inline_code_is_not_taken_for_its_script(user, work):
     args = ["-Sc", Path(PROBE).read_text(), str(user / "secret")]
     async with open_supervisor({"mcpServers": {"a": entry(work, True) | {"args": args}}}) as sup:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import shutil
-import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -87,7 +86,13 @@ class SandboxLaunch:
         server = self._step(view, sandbox, command, env, (cache, cache) if cache else None)
         self._protected = {one: self._files.hold(one) for one in view.protected}
         if exposed := view.exposed(sandbox.own_files):
-            self._stack.enter_context(exposed_files.recorded(exposed))
+            try:
+                self._stack.enter_context(exposed_files.recorded(exposed))
+            except OSError as error:
+                raise refusals.refused(
+                    f"{quoted(str(exposed_files.folder()))} cannot be written: {error.strerror}",
+                    'Set MCPSUP_HOME to another folder, or keep the config out of "sandbox.write".',
+                ) from None
         arguments = (one.rpartition("=")[2] for one in command[1:])
         for path in view.unseen(one for one in arguments if one.startswith("/")):
             self._warnings.append(
@@ -147,9 +152,6 @@ class SandboxLaunch:
         dropped.update(runner_settings.npm_variables(env, "cache") if cache else ())
         env = {"TMPDIR": str(temp)} | {one: env[one] for one in env if one not in dropped} | own
         options = mounts.arguments(view.mounts, network=sandbox.network, cwd=self._cwd, env=env)
-        # Root needs no capability to write the kernel's settings, some of which name a program.
-        if sys.platform == "linux" and os.geteuid() == 0:
-            options += ["--remount-ro", "/proc"]
         return bubblewrap.Step(options, command, sandbox.network, tuple(env))
 
     def _copy_settings(self, view: View) -> None:

@@ -1,13 +1,16 @@
 """Fetching one secret from its source, and explaining why that has failed."""
 
 import json
+from pathlib import Path
 
 import attrs
 
 from mcpsup import storage
 from mcpsup.auth import fetched_secrets
 from mcpsup.auth.masking import Masker
+from mcpsup.config import exposed_files
 from mcpsup.config.model import Secret
+from mcpsup.errors import ConfigError
 from mcpsup.platform import signals
 from mcpsup.platform.guardian import Guardian
 from mcpsup.text import printable, quoted, seconds
@@ -71,6 +74,10 @@ async def _from_keyring(guardian: Guardian, secret: Secret) -> str:
 
 
 async def _from_command(guardian: Guardian, secret: Secret) -> str:
+    try:
+        exposed_files.check(Path(secret.folder, word) for word in secret.command)
+    except ConfigError as error:
+        raise LaunchFailed(Failure(cause=printable(str(error)))) from None
     outcome = await command.run(
         guardian, secret.command, folder=secret.folder, variables=secret.variables
     )

@@ -13,7 +13,7 @@ from mcpsup.cli.main import mcpsup as group
 from mcpsup.config import keys
 
 PATH = Path(__file__).with_name("surface.txt")
-INTERNAL = ("MCPSUP_INSIDE",)
+INTERNAL = ("MCPSUP_INSIDE", "MCPSUP_DETACHED")
 # Of these classes, only what the docs name is public.
 PARTLY = {
     "Config": "servers warnings path project_file",

@@ -34,7 +34,7 @@ def log_in(bench, config):
     login = bench.spawn([*MCPSUP, "login", "-c", bench.write(config), "--no-browser", "a"], **pipes)
     url = next(line for line in login.stderr if line.startswith(b"http")).decode().strip()
     output, _ = login.communicate(httpx.get(url).headers["location"].encode() + b"\n", 20)
-    assert (login.returncode, output) == (0, b"a: logged in\n")
+    assert (login.returncode, output.splitlines()) == (0, [b"a: logged in"])
 
 
 @pytest.mark.parametrize("method", ["body", "basic"])

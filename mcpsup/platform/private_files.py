@@ -39,6 +39,11 @@ def replace(path: Path, data: bytes, *, keep_mode: bool = False, is_public: bool
             scratch.unlink()
 
 
+def create(path: Path) -> int:
+    """The descriptor of a new file, for writing. Raises FileExistsError."""
+    return files.create(path, like=None, is_public=False)
+
+
 def read(path: Path) -> bytes:
     """Read a file that another process may be replacing."""
     return files.when_free(path.read_bytes)

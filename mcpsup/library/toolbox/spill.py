@@ -1,7 +1,7 @@
 """Private files for what does not fit into an output. No server has a say in their names."""
 
+import contextlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Final
@@ -43,11 +43,15 @@ class Spill(Struct, frozen=True):
 
 def _write(folder: Path, data: bytes, suffix: str) -> Path:
     private_files.make_folder(folder)
-    fd, name = tempfile.mkstemp(suffix, "result-", folder)  # mode 0600
+    fd = None
+    while fd is None:
+        path = folder.absolute() / f"result-{os.urandom(4).hex()}{suffix}"
+        with contextlib.suppress(FileExistsError):
+            fd = private_files.create(path)
     try:
         with os.fdopen(fd, "wb") as file:
             file.write(data)
     except OSError:
-        Path(name).unlink()
+        path.unlink()
         raise
-    return Path(name)
+    return path

@@ -45,6 +45,7 @@ def test_server_memory_behind_npx_survives_its_kill_and_goes_with_mcpsup(bench):
     entry["args"].append(str(MEMORY / "dist/index.js"))
     entry["env"] = {"MEMORY_FILE_PATH": str(bench.folder / "memory.json")}
     host = bench.serve({"mcpServers": {"m": entry}})
+    wait_for(lambda: host.request("tools/list")["result"]["tools"])  # the chain starts slowly
     entity = {"name": "Jürgen", "entityType": "person", "observations": []}
     host.text("m__create_entities", entities=[entity])
 

@@ -93,4 +93,6 @@ def test_an_installation_that_npx_has_updated_gives_both_its_times(tmp_path, mon
     monkeypatch.setattr(installations, "search_paths", lambda pid: ["", str(modules / ".bin")])
     assert installations.install_times(entry("npx tool"), 2) == [1.7e9, 1.6e9]
     # The runner did not put it there.
-    assert not installations.install_times(entry("npx tool", env={"PATH": f"{modules}/.bin"}), 2)
+    assert not installations.install_times(
+        entry("npx tool", env={"PATH": str(modules / ".bin")}), 2
+    )

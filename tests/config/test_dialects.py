@@ -13,6 +13,7 @@ from mcpsup.config.files import read_document
 FOLDER = Path(__file__).parents[2] / "configs/hosts"
 URL = "https://tracker.example.com/mcp"
 # For each sample: its host, and what some of its servers' settings come to.
+HOME = Path.home()
 SAMPLES = {
     "claude_desktop_config.json": (
         "claude-desktop",
@@ -37,7 +38,7 @@ SAMPLES = {
     ".cursor/mcp.json": (
         "cursor",
         {
-            "notes.command": f"{Path.home()}/bin/notes-server",
+            "notes.command": f"{HOME}/bin/notes-server",
             "notes.args": (str(FOLDER),),
             "notes.env": {"KEY": "k"},
             "tracker.auth.client_id": "agent",
@@ -122,7 +123,8 @@ def test_every_host_has_a_sample():
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
-def test_a_hosts_file_loads_as_it_is(sample, tmp_path):
+def test_a_hosts_file_loads_as_it_is(sample, tmp_path, monkeypatch):
+    monkeypatch.setenv("USERPROFILE", str(HOME))  # which tests/conftest.py moves on Windows
     (host, expected), config = SAMPLES[sample], load_config(FOLDER / sample)
     assert recognise(read_document(FOLDER / sample)).name == host
     assert settings(config, expected) == expected

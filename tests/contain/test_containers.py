@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -18,7 +19,7 @@ from tests.support.processes import alive, send, wait_for
 
 QUICK = {"stopTimeout": 0.1}
 OFFLINE = "--network=none"  # or docker would ask for a bridge
-DOCKER = "/usr/bin/docker"
+DOCKER = str(Path(__file__).with_name(".installed") / "usr/bin/docker")
 
 
 @pytest.fixture(scope="module")

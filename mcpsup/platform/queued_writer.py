@@ -1,5 +1,6 @@
 """The queue behind each backend's `PipeWriter`."""
 
+import abc
 from collections import deque
 from collections.abc import Callable
 from typing import Final
@@ -9,7 +10,7 @@ import trio
 CHUNK: Final = 64 * 1024
 
 
-class QueuedWriter:
+class QueuedWriter(abc.ABC):
     """Writes whole lines in order, and never makes its caller wait.
 
     What the descriptor takes at once is written at once. `run`, the one writer task, finishes the
@@ -77,12 +78,12 @@ class QueuedWriter:
             else:
                 self._queue.popleft()
 
+    @abc.abstractmethod
     def _write_some(self, data: bytes | bytearray | memoryview) -> int:
         """Without waiting. Adds what was taken to `written`, and returns it."""
-        raise NotImplementedError
 
-    async def _wait_writable(self) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    async def _wait_writable(self) -> None: ...
 
-    def _make_room(self) -> None:
+    def _make_room(self) -> None:  # noqa: B027
         """Prepare for a large write, if the system has a way to."""

@@ -4,6 +4,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Container, Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -14,12 +15,14 @@ from mcpsup.catalog.name_table import NameTable
 from mcpsup.catalog.names import Naming
 from mcpsup.catalog.naming_queue import NamingQueue
 from mcpsup.catalog.resources import ResourceTable
-from mcpsup.catalog.search import Index, wording
 from mcpsup.catalog.server_catalog import Entry, ServerCatalog, position
 from mcpsup.catalog.sorted_index import SortedIndex
 from mcpsup.config.model import ServerConfig
 from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
+
+if TYPE_CHECKING:
+    from mcpsup.catalog.search import Index
 
 
 class Catalog:
@@ -213,6 +216,8 @@ class Catalog:
         ]
 
     def search(self, query: str, kinds: tuple[Kind, ...]) -> list[tuple[Kind, Entry]]:
+        from mcpsup.catalog.search import Index, wording  # most sidecars never search
+
         version, index = self._indexes.get(kinds) or (None, Index())
         if version != self.version:
             found = [(kind, entry) for kind in kinds for entry in self.entries(kind)]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Final
 
-from mcpsup.catalog import argument_schemas
 from mcpsup.config.model import ServerConfig
 from mcpsup.config.values import fold
 from mcpsup.protocol.codec import Json, as_object, open_members
@@ -25,6 +24,8 @@ def shown(config: ServerConfig, tool: Json) -> Json:
         hints = {**tool.get("annotations", {}), "readOnlyHint": override.read_only}
         tool = {**tool, "annotations": hints}
     if override.arguments:
+        from mcpsup.catalog import argument_schemas
+
         schema = argument_schemas.without(tool["inputSchema"], override.arguments)
         tool = {**tool, "inputSchema": schema}
     return tool
@@ -57,6 +58,8 @@ def confine(config: ServerConfig) -> bool:
 
 def warnings(config: ServerConfig, tools: dict[str, Json]) -> Iterator[str]:
     """One for each override that names no tool or no argument, and each name that one takes."""
+    from mcpsup.catalog import argument_schemas
+
     unknown = [own for own in config.tool_overrides if own not in tools]
     for number, own in enumerate(unknown):
         advice = suggestion(own, tools, limit=1) if number < _MAX_SUGGESTIONS else ""

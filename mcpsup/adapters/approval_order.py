@@ -1,7 +1,7 @@
 """A graph node's calls reach `approve` one by one, in the order made, and then run side by side.
 
-LangGraph matches answers to a node's `interrupt`s by their order. In any other order, the answer
-about one call would approve another.
+A node ends at its first `interrupt`. In any other order, a later call's question could end it
+before an earlier call has used its answer.
 """
 
 import asyncio

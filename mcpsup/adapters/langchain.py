@@ -4,6 +4,7 @@ import asyncio
 import functools
 import mimetypes
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from mcpsup import aio
@@ -97,11 +98,13 @@ def middleware(box: aio.Toolbox, *, media: Iterable[str] = MEDIA) -> "AgentMiddl
 def _tool_maker() -> "Callable[[Source, Definition], BaseTool]":
     with importing("langchain-core"):
         from langchain_core.messages import ToolMessage
-        from langchain_core.runnables import RunnableConfig
+        from langchain_core.runnables import RunnableConfig, ensure_config
         from langchain_core.tools import BaseTool
         from pydantic import PrivateAttr
     try:
         from langgraph.errors import GraphBubbleUp
+
+        from mcpsup.adapters.langgraph_answers import run_with_own_answers
 
         interrupts: tuple[type[Exception], ...] = (GraphBubbleUp,)
     except ImportError:
@@ -121,19 +124,33 @@ def _tool_maker() -> "Callable[[Source, Definition], BaseTool]":
             """As one value, or an argument named `config` would be taken for LangChain's."""
             return (), {"arguments": tool_input, "id": tool_call_id}
 
+        def _queued(self, config: RunnableConfig | None) -> AbstractContextManager[None]:
+            asks = self._source.asks
+            return approval_order.queued(_node(ensure_config(config)) if asks else None)
+
         def run(self, *args: Any, **options: Any) -> Any:
-            with approval_order.queued(_node(options.get("config")) if self._source.asks else None):
+            with self._queued(options.get("config")):
                 return super().run(*args, **options)
 
         async def arun(self, *args: Any, **options: Any) -> Any:
-            with approval_order.queued(_node(options.get("config")) if self._source.asks else None):
+            with self._queued(options.get("config")):
                 return await super().arun(*args, **options)
 
-        async def _arun(self, arguments: Any, id: str | None, config: RunnableConfig) -> Any:
-            source, node = self._source, _node(config)
-            let_next = await approval_order.wait() if node and source.asks else None
-            call = FrameworkCall(turn=node, id=id, interrupts=interrupts, on_approved=let_next)
-            outcome = await source.run(self._target, arguments, call)
+        async def _arun(
+            self, arguments: Any, id: str | None, config: RunnableConfig, is_blocking: bool = False
+        ) -> Any:
+            source, target = self._source, self._target
+            let_next = await approval_order.wait() if source.asks else None
+            call = FrameworkCall(
+                turn=_node(config), id=id, interrupts=interrupts, on_approved=let_next
+            )
+            run = functools.partial(source.run, target, arguments, call)
+            if source.asks and interrupts:
+                outcome = await run_with_own_answers(
+                    run, target, arguments, id, is_blocking=is_blocking
+                )
+            else:
+                outcome = await run()
             content: Any = outcome.output
             if blocks := [_block(one) for one in source.media(outcome)]:
                 content = [{"type": "text", "text": content}, *blocks]
@@ -150,7 +167,7 @@ def _tool_maker() -> "Callable[[Source, Definition], BaseTool]":
 
         def _run(self, arguments: Any, id: str | None, config: RunnableConfig) -> Any:
             _check_no_loop()
-            return asyncio.run(self._arun(arguments, id, config))
+            return asyncio.run(self._arun(arguments, id, config, is_blocking=True))
 
     def make(source: Source, one: Definition) -> BaseTool:
         tool = McpsupTool(

@@ -161,11 +161,7 @@ class Toolbox:
             offer = await self._find(str(name), timeout)
             if self._options.approve is not None and offer.kind == "tool":
                 # What `approve` is shown must be the word of the process that will run the call.
-                try:
-                    await self._wake(offer, timeout)
-                except CallFailed:
-                    await self._use_up_answer(offer, arguments, framework)
-                    raise
+                await self._wake(offer, timeout)
                 offer = await self._find(str(name), timeout)
             given = self._read(offer, arguments)
             limit = self._servers_limit(offer, given)
@@ -244,20 +240,6 @@ class Toolbox:
         except CallFailed as error:
             self._record(self._own_call(offer.target, offer.tool.server, {}), error)
             raise
-
-    async def _use_up_answer(
-        self, offer: Offer, arguments: object, framework: "FrameworkCall | None"
-    ) -> None:
-        """Where answers are matched by order, one that is left would approve the next call."""
-        if framework is None or framework.on_approved is None or self._options.approve is None:
-            return
-        try:
-            await invoke(
-                self._options.approve, offer.tool, definitions.read_arguments(offer.tool, arguments)
-            )
-        except Exception as error:  # the call fails whatever the answer
-            if isinstance(error, framework.interrupts):
-                raise
 
     def _read(self, offer: Offer, arguments: object) -> Json:
         try:

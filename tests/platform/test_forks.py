@@ -8,7 +8,7 @@ import pytest
 from tests.support.processes import PATIENCE
 
 PRELUDE = """
-import os, socket, sys, threading, time, trio, mcpsup.sync
+import os, socket, stat, sys, threading, time, trio, mcpsup.sync
 from pathlib import Path
 os.environ["MCPSUP_HOME"] = "home"
 
@@ -76,9 +76,12 @@ trio.run(main)
     run(bench, program)
 
 
+@pytest.mark.parametrize("when", ["while it connects", "later"])
 @pytest.mark.parametrize("scheme", ["http", "ws"])
-def test_a_remote_server_sees_its_connection_end(bench, scheme):
+def test_a_remote_server_sees_its_connection_end(bench, scheme, when):
     program = """
+if sys.argv[2] != "later":
+    sys.addaudithook(lambda event, _: event == "socket.connect" and fork())
 listener = socket.create_server(("127.0.0.1", 0))
 url = f"{sys.argv[1]}://127.0.0.1:{listener.getsockname()[1]}/mcp"
 with mcpsup.sync.open_supervisor({"mcpServers": {"a": {"url": url}}}, wait=False):
@@ -88,7 +91,33 @@ with mcpsup.sync.open_supervisor({"mcpServers": {"a": {"url": url}}}, wait=False
 while connection.recv(4096):
     pass
 """
-    run(bench, program, scheme)
+    run(bench, program, scheme, when)
+
+
+def test_a_trio_host_keeps_its_socket_factory_and_its_children_its_sockets(bench):
+    program = """
+from mcpsup.platform.outgoing_sockets import withheld_from_forks
+made = []
+
+class Factory(trio.abc.SocketFactory):
+    def socket(self, *arguments):
+        made.append(trio.socket.from_stdlib_socket(socket.socket(*arguments)))
+        return made[-1]
+
+async def main():
+    trio.socket.set_custom_socket_factory(Factory())
+    with withheld_from_forks():
+        ours = trio.socket.socket()
+    hosts = trio.socket.socket()
+    assert made == [ours, hosts]
+    if not (child := os.fork()):
+        kinds = [stat.S_ISSOCK(os.fstat(one.fileno()).st_mode) for one in made]
+        os._exit(kinds != [False, True])
+    assert os.waitpid(child, 0)[1] == 0
+
+trio.run(main)
+"""
+    run(bench, program)
 
 
 def test_a_child_can_have_a_supervisor_of_its_own(bench):

@@ -13,6 +13,7 @@ import trio
 
 from mcpsup.addresses import origin
 from mcpsup.platform import ports
+from mcpsup.platform.outgoing_sockets import withheld_from_forks
 from mcpsup.platform.ports import Listener
 from mcpsup.transports.base import Failure
 from mcpsup.transports.local_http import ownership
@@ -112,7 +113,9 @@ class Port:
         """Whether a connection is taken, and not closed for that long. Nothing is sent on it."""
         for host in self._hosts:
             with trio.move_on_after(1 + stays_open), contextlib.suppress(*_BROKEN):
-                async with await trio.open_tcp_stream(host, self.number) as stream:
+                with withheld_from_forks():
+                    stream = await trio.open_tcp_stream(host, self.number)
+                async with stream:
                     with trio.move_on_after(stays_open):
                         if not await stream.receive_some(1):
                             continue

@@ -9,12 +9,12 @@ import collections
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 import httpx
 import trio
 
-from mcpsup.platform import forks
+from mcpsup.platform.outgoing_sockets import withheld_from_forks
 
 # Below the 5 s after which Node and uvicorn close an idle connection. A request that meets such a
 # close cannot be proved undelivered.
@@ -37,18 +37,14 @@ class ConnectionPool(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         # The latest one, so that those which are not needed grow old and are closed.
-        if self._idle:
-            connection = self._idle.pop()[1]
-        else:
-            connection = self._create()
-            _withhold_once_connected(request)
+        connection = self._idle.pop()[1] if self._idle else self._create()
         self._busy.add(connection)
         try:
-            response = await connection.handle_async_request(request)
+            with withheld_from_forks():  # an idle one too may connect anew
+                response = await connection.handle_async_request(request)
         except BaseException:
             await self._discard(connection)
             raise
-        _withhold(response.extensions.get("network_stream"))  # an idle one may have connected anew
         assert isinstance(response.stream, httpx.AsyncByteStream)
         response.stream = _ReleasingStream(response.stream, partial(self._release, connection))
         return response
@@ -100,24 +96,6 @@ class _ReleasingStream(httpx.AsyncByteStream):
             await self._stream.aclose()
         finally:
             await self._release()
-
-
-def _withhold(stream: Any) -> None:
-    """A copy in a host's forked child would keep the server from seeing the connection end."""
-    if stream is not None:
-        forks.withhold(stream.get_extra_info("socket"))
-
-
-def _withhold_once_connected(request: httpx.Request) -> None:
-    onward = request.extensions.get("trace")
-
-    async def trace(event: str, info: dict[str, Any]) -> None:
-        if event == "connection.connect_tcp.complete":
-            _withhold(info["return_value"])
-        if onward is not None:
-            await onward(event, info)
-
-    request.extensions = {**request.extensions, "trace": trace}
 
 
 async def _close(connection: httpx.AsyncHTTPTransport) -> None:

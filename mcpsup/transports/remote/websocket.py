@@ -10,7 +10,7 @@ import trio
 import trio_websocket
 
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.platform import forks
+from mcpsup.platform.outgoing_sockets import withheld_from_forks
 from mcpsup.transports.base import Failure, Receiver, SessionLost, Unanswered
 from mcpsup.transports.remote.base import STOPPED, OutboundMessage, RemoteTransport
 from mcpsup.transports.remote.endpoint import Endpoint, Unreachable, basic_credentials
@@ -179,8 +179,8 @@ class WebSocketTransport(RemoteTransport):
         first_hop = httpx.URL(proxy) if proxy else url
         if guard:
             await guard.before_connecting()
-        tcp = await trio.open_tcp_stream(first_hop.host, _port(first_hop))
-        forks.withhold(tcp.socket)
+        with withheld_from_forks():
+            tcp = await trio.open_tcp_stream(first_hop.host, _port(first_hop))
         stream: trio.abc.Stream = tcp
         try:
             if guard:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 import trio
 
+from mcpsup.platform import folder_watches
+
 if TYPE_CHECKING:
     from watchdog.events import FileSystemEvent
     from watchdog.observers.api import BaseObserver, ObservedWatch
@@ -30,6 +32,7 @@ class FolderEvents:
         self._token = trio.lowlevel.current_trio_token()
         self._woken = trio.Event()
         self._is_waking = False
+        self._polls_shallow = False
         self._observer: BaseObserver | None = None
         self._watches: dict[str, tuple[object, ObservedWatch]] = {}
         self._stale: set[str] = set()  # folders whose watch must be made again
@@ -46,7 +49,12 @@ class FolderEvents:
 
         Without `writes`, a write is heard of only when its file is closed.
         """
-        wanted = {path: (is_deep, writes, _inode(path)) for path, is_deep in folders.items()}
+        wanted = {
+            path: (is_deep, writes, _inode(path))
+            for path, is_deep in folders.items()
+            if is_deep or folder_watches.CAN_BE_SHALLOW
+        }
+        self._polls_shallow = len(wanted) < len(folders)
         self.problem, is_new = None, False
         for path, (was, watch) in list(self._watches.items()):
             if self._observer and (wanted.get(path) != was or path in self._stale):
@@ -73,7 +81,8 @@ class FolderEvents:
 
     async def wait(self, poll: float, *, must_poll: bool = False) -> None:
         """Until something may have changed. That is after `poll` if events cannot be relied on."""
-        with trio.move_on_after(poll if must_poll or self.problem else max(poll, _SLOW_POLL)):
+        polls = must_poll or self.problem or self._polls_shallow
+        with trio.move_on_after(poll if polls else max(poll, _SLOW_POLL)):
             await self._woken.wait()
         self._woken, self._is_waking = trio.Event(), False
 

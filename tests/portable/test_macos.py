@@ -144,6 +144,30 @@ def test_serve_exits_at_the_end_of_its_input(mac, kind):
     assert process.wait(PATIENCE) == 0
 
 
+def test_a_config_is_followed_without_events_of_all_below_its_folder(mac):
+    program = """
+import sys, trio.testing
+from pathlib import Path
+from mcpsup.config import file_watcher
+file_watcher._POLL = 0.01
+
+async def main():
+    async def end():
+        nursery.cancel_scope.cancel()
+
+    path = Path(sys.argv[1], "new/mcp.json")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(file_watcher.follow, [path], end, 0)
+        await trio.testing.wait_all_tasks_blocked()
+        path.parent.mkdir()
+        path.write_text("{}")
+
+trio.run(main)
+print("watchdog" in sys.modules)
+"""
+    assert python(mac, program, mac.folder) == "False"
+
+
 @pytest.mark.parametrize(("before", "is_raised"), [(256, True), (1024, False)])
 def test_the_library_raises_only_a_low_limit_on_open_files(mac, before, is_raised):
     program = """

@@ -3,6 +3,7 @@ import inspect
 import os
 import random
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ from tests.support.processes import IS_WINDOWS, Bench
 from tests.support.remote import Remote
 
 sys.dont_write_bytecode = False  # or else each worker of each run would rewrite every assertion
+socket.getfqdn = str  # http.server looks up its own name, for 35 s on GitHub's macOS runners
 if IS_WINDOWS:
     text_files.use_posix_defaults()
 

@@ -1,5 +1,4 @@
 import json
-import socket
 
 import pytest
 
@@ -129,12 +128,10 @@ def test_a_stall_of_the_network_is_over_before_recovery_is_required(bench):
     assert (report["faults"], report["violations"]) == (1, []), done.stderr
 
 
-def test_a_server_that_takes_no_part_is_named_with_the_reason(bench):
+def test_a_server_that_takes_no_part_is_named_with_the_reason(bench, remote):
     servers = {"a": bench.entry(), "m": bench.entry(start="manual")}
     assert "m is manual" in chaos(bench, servers, "--call", "m__write", "{}")[0].stderr
     bench.write(bench.config(), ".mcp.json")
     assert "mcpsup trust" in bench.run("chaos").stderr
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        servers = {"r": {"url": f"http://127.0.0.1:{closed.getsockname()[1]}/mcp"}}
-        assert "cannot be reached" in chaos(bench, servers)[0].stderr
+    with remote.refusing():
+        assert "cannot be reached" in chaos(bench, {"r": {"url": remote.url}})[0].stderr

@@ -5,6 +5,7 @@ import os
 import queue
 import secrets
 import signal
+import socket
 import sys
 import threading
 import time
@@ -107,6 +108,7 @@ note(event="start")
 print("a banner", flush=True)
 while "gate" in SCRIPT and not os.path.exists(SCRIPT["gate"]):
     time.sleep(0.01)
+socket.getfqdn = str  # as in conftest.py
 server = ThreadingHTTPServer(("127.0.0.1", SCRIPT["port"]), Handler)
 note(event="listening")
 server.serve_forever(0.01)

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, urlencode
 import httpx
 
 from tests.support.memory import text, tool
+from tests.support.processes import IS_MACOS
 
 
 class Visit(BaseHTTPRequestHandler):
@@ -106,10 +107,13 @@ class Remote:
         """New connections are refused, while the requests that were accepted go on."""
         self._http.shutdown()
         self._http.server_close()
-        self._bind(self._http.server_port)
+        if not IS_MACOS:  # where a port that is only bound drops connections, and refuses none
+            self._bind(self._http.server_port)
         try:
             yield
         finally:
+            if IS_MACOS:
+                self._bind(self._http.server_port)
             self.__enter__()
 
     def config(self, **settings):

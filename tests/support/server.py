@@ -66,11 +66,12 @@ class Tools:
 
     def spawn(self, detached=False, bare=False):
         env = {"PATH": os.environ["PATH"]} if bare else None
+        # Not `sleep`, whose environment macOS hides.
+        command = [sys.executable, "-S", "-c", "import time; time.sleep(60)"]
         if sys.platform == "win32":
             flags = subprocess.CREATE_BREAKAWAY_FROM_JOB * detached
-            command = [sys.executable, "-S", "-c", "import time; time.sleep(60)"]
             return subprocess.Popen(command, creationflags=flags, stdout=1).pid
-        return subprocess.Popen(["sleep", "60"], start_new_session=detached, env=env).pid
+        return subprocess.Popen(command, start_new_session=detached, env=env).pid
 
     def say(self, stdout="", stderr="", times=1):
         sys.stderr.write(stderr * times)

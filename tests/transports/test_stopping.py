@@ -67,7 +67,9 @@ async def test_tree_mode_also_ends_and_reports_detached_descendants(bench, endin
         await (kill(sup.status()["a"].pid) if ending == "crash" else sup.stop("a"))
         await until(lambda: not alive(child))
     assert any(
-        f"process {child} (sleep)" in one.message for one in events if isinstance(one, Warned)
+        f"process {child} (python" in one.message.lower()
+        for one in events
+        if isinstance(one, Warned)
     )
 
 
@@ -154,4 +156,4 @@ async def test_detached_descendants_that_outlive_their_server_are_reported(bench
             await kill(pid)
         assert sup.status()["a"].detached_pids == ()
     [warning] = [str(one) for one in events if one.level == "warning"]
-    assert f"{pid} (sleep)" in warning and '"killMode": "tree"' in warning
+    assert f"{pid} (python" in warning.lower() and '"killMode": "tree"' in warning

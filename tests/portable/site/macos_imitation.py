@@ -166,10 +166,10 @@ def _change_psutil(psutil):
     environ = psutil.Process.environ
 
     def environ_under_sip(process):
-        """That of `sh` and `tail` is hidden. That of `cat` fails, as any may in psutil 7.2.2."""
+        """That of the system's programs is hidden. That of `cat` fails, as any may in 7.2.2."""
         if (name := process.name()) == "cat":
             raise SystemError("proc_environ returned a result with an exception set")
-        return {} if name in ("sh", "tail") else environ(process)
+        return {} if name in ("sh", "sleep", "tail") else environ(process)
 
     psutil.Process.environ = environ_under_sip
 

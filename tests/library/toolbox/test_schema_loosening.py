@@ -15,6 +15,7 @@ from mcpsup.library.toolbox import schemas
 
 DRAFT_4, DRAFT_6, DRAFT_7 = (f"http://json-schema.org/draft-0{n}/schema#" for n in (4, 6, 7))
 DRAFT_2019 = "https://json-schema.org/draft/2019-09/schema"
+EXAMPLES = int(os.environ.get("LOOSENING_EXAMPLES", "250"))
 NAMES = ["a", "b", "c d"]  # the last is renamed for Anthropic
 SCALARS = [None, True, 0, 1, 1.0, 2.5, "", "a", "b"]
 TYPES = ["string", "integer", "number", "array", "object", "null"]
@@ -125,12 +126,7 @@ def assert_still_accepted(schema, instances):
 
 
 # Hypothesis draws only a seed, since the schemas are small already and each takes many choices.
-@settings(
-    max_examples=int(os.environ.get("LOOSENING_EXAMPLES", "250")),
-    derandomize=True,
-    database=None,
-    deadline=None,
-)
+@settings(max_examples=EXAMPLES, derandomize=True, database=None, deadline=None)
 @given(st.integers(0, 2**64))
 def test_a_repair_only_loosens(seed):
     generate = Generator(random.Random(seed))
@@ -221,6 +217,73 @@ def test_closed_alternatives_keep_the_types_of_their_arguments():
 def test_fixing_an_argument_leaves_the_rest_of_a_valid_call_valid(schema):
     assert accepted(schema, [{"a": "fixed", "b": "given"}])
     assert accepted(argument_schemas.without(schema, ["a"]), [{"b": "given"}])
+
+
+def assert_rest_accepted(schema, instances):
+    left = argument_schemas.without(schema, ["a"])
+    for one in instances:
+        rest = {name: value for name, value in one.items() if name != "a"}
+        assert accepted(left, [rest]), json.dumps([schema, one, left])
+
+
+@settings(max_examples=EXAMPLES, derandomize=True, database=None, deadline=None)
+@given(st.integers(0, 2**64))
+def test_fixing_an_argument_only_loosens(seed):
+    generate = Generator(random.Random(seed))
+    schema = generate.root() | generate.chance.choice([{}, X, {"$ref": "#/$defs/y"}])
+    try:
+        instances = accepted(schema, [generate.arguments() | {"a": "a"} for _ in range(20)])
+    except TypeError:
+        return
+    assert_rest_accepted(schema, instances)
+
+
+def referring(target, **root):
+    return X | {"$defs": {"x": target}} | root
+
+
+TREE = {"properties": {"a": TEXT, "b": {"$ref": "#"}}, "additionalProperties": False}
+B_IS_TEXT = {"properties": {"b": TEXT}}
+FIXED_CASES = {
+    "ignored beside $ref in draft 7": (referring({}, required=["c"], **{"$schema": DRAFT_7}), 1),
+    "then beside $ref": (referring({"if": B_IS_TEXT}, then={"required": ["c"]}), "b"),
+    "patterns on both sides of $ref": (
+        referring(
+            {"patternProperties": {"^a": {}}},
+            patternProperties={".": {}},
+            additionalProperties=False,
+        ),
+        1,
+    ),
+    "definitions on both sides of $ref": (
+        referring({"properties": {"b": {"not": X}}, "required": ["a"], "$defs": {"x": {}}}),
+        {},
+    ),
+    "the root within an argument": (TREE, {"a": "inner"}),
+    "the root within an argument, behind $ref": (referring(TREE), {"a": "inner"}),
+    "a branch within an argument": (
+        {"allOf": [TREE | {"properties": {"a": TEXT, "b": {"$ref": "#/allOf/0"}}}]},
+        {"a": "inner"},
+    ),
+    "an escaped name": (
+        {"properties": {"b": {"not": {"$ref": "#/$defs/c%20d"}}}, "$defs": {"c d": TEXT}},
+        1,
+    ),
+    "a value that looks like a reference": ({"properties": {"b": {"const": X}}}, X),
+}
+
+
+@pytest.mark.parametrize("case", FIXED_CASES)
+def test_fixing_an_argument_keeps_the_meaning_of_references(case):
+    schema, value = FIXED_CASES[case]
+    assert accepted(schema, [{"a": "fixed", "b": value}])
+    assert_rest_accepted(schema, [{"b": value}])
+
+
+def test_a_fixed_argument_stays_in_the_nested_objects_of_a_recursive_schema():
+    left = argument_schemas.without(TREE | {"required": ["a"]}, ["a"])
+    given = [{}, {"a": ""}, {"b": {}}, {"b": {"a": 1}}, {"b": {"a": "", "b": {"a": ""}}}]
+    assert accepted(left, given) == [given[0], given[-1]]
 
 
 def test_an_argument_keeps_a_type_that_it_shared_with_a_fixed_one():

@@ -22,7 +22,7 @@ from mcpsup.protocol.codec import Json
 from mcpsup.protocol.revisions import KINDS, PROMPTS, RESOURCES, TEMPLATES, TOOLS, Kind
 
 if TYPE_CHECKING:
-    from mcpsup.catalog.search import Index
+    from mcpsup.catalog.live_index import LiveIndex
 
 
 class Catalog:
@@ -53,7 +53,7 @@ class Catalog:
         self._queue = NamingQueue(is_awaited, self._give_names)
         self._pattern_warnings: dict[str, set[str]] = {}
         self._changes = 0
-        self._indexes: dict[tuple[Kind, ...], tuple[int, Index[tuple[Kind, Entry]]]] = {}
+        self._indexes: dict[tuple[Kind, ...], LiveIndex[tuple[Kind, Entry]]] = {}
         self.resources = ResourceTable(self._servers)
         self.app_servers = AppServers()
 
@@ -215,17 +215,17 @@ class Catalog:
             )
         ]
 
-    def search(self, query: str, kinds: tuple[Kind, ...]) -> list[tuple[Kind, Entry]]:
-        from mcpsup.catalog.search import Index, wording  # most sidecars never search
+    async def search(self, query: str, kinds: tuple[Kind, ...]) -> list[tuple[Kind, Entry]]:
+        from mcpsup.catalog.live_index import LiveIndex  # most sidecars never search
+        from mcpsup.catalog.search import Wording, wording
 
-        version, index = self._indexes.get(kinds) or (None, Index())
-        if version != self.version:
+        def items() -> Iterable[tuple[tuple[Kind, Entry], Wording]]:
             found = [(kind, entry) for kind in kinds for entry in self.entries(kind)]
-            index.replace(
-                (one, wording(one[1].exposed, one[1].server, one[1].item)) for one in found
-            )
-            self._indexes[kinds] = self.version, index
-        return index.search(query)
+            return ((one, wording(one[1].exposed, one[1].server, one[1].item)) for one in found)
+
+        if kinds not in self._indexes:
+            self._indexes[kinds] = LiveIndex(lambda: self.version, items)
+        return await self._indexes[kinds].search(query)
 
     def count(self, kind: Kind) -> int:
         """How many tools or prompts have been given a name."""

@@ -29,6 +29,7 @@ _ARGUMENT_WEIGHT: Final = 0.5
 _K1: Final = 1.2  # how soon more mentions of a term stop counting
 _B: Final = 0.3  # how much less a mention counts in a long text. The usual 0.75 measured worse.
 _SHARE_OF_BEST: Final = 1 / 4  # what covers less of the query is noise
+_WEIGHED_PER_READ: Final = 200  # items that a field weighs in the time that it takes to read one
 
 
 def wording(name: str, server: str, item: Json) -> Wording:
@@ -83,23 +84,39 @@ class Index(Generic[T]):
     def __init__(self, items: Iterable[tuple[T, Wording]] = ()) -> None:
         self._numbers = itertools.count()
         self._documents: dict[tuple[str, str, int], _Document] = {}
+        self._items: dict[int, T] = {}
         # Names; each two neighbouring words of a name, written as one; descriptions; arguments.
         self._fields = [_Field(one) for one in (_NAME_WEIGHT, _NAME_WEIGHT, 1, _ARGUMENT_WEIGHT)]
         self.replace(items)
 
     def replace(self, items: Iterable[tuple[T, Wording]]) -> None:
         """Hold just these, each given with its `wording`. A changed item must be a new object."""
-        before, documents = self._documents, {}
-        self._items: dict[int, T] = {}
+        for _ in self.replacing(items):
+            pass
+
+    def replacing(self, items: Iterable[tuple[T, Wording]]) -> Iterator[int]:
+        """`replace` in steps, each of which yields roughly its work, as a number of items read.
+
+        It may be given up at any step, and the next one keeps what was read. Search only after one
+        has ended.
+        """
+        documents, wanted = self._documents, dict[tuple[str, str, int], T]()
         for one, (name, server, item) in items:
-            if (key := (name, server, id(item))) not in documents:
-                documents[key] = document = before.pop(key, None) or self._read(name, server, item)
-                self._items[document.number] = one
-        self._documents = documents
+            wanted.setdefault(key := (name, server, id(item)), one)
+            if key not in documents:
+                documents[key] = self._read(name, server, item)
+                yield 1
+        for key in [key for key in reversed(documents) if key not in wanted]:
+            number = documents.pop(key).number
+            for field in self._fields:
+                field.remove(number)
+            yield 1
+        self._documents = {key: documents[key] for key in wanted}
+        self._items = {documents[key].number: one for key, one in wanted.items()}
         for field in self._fields:
-            for gone in reversed(before.values()):
-                field.remove(gone.number)
+            yield len(wanted) // _WEIGHED_PER_READ
             field.reweigh()
+        yield len(wanted) // _WEIGHED_PER_READ
         names, joined, texts, arguments = (field.mentions for field in self._fields)
         self._vocabulary = Vocabulary({*names, *texts, *arguments}, set(joined))
 

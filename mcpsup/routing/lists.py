@@ -47,7 +47,7 @@ class Lists(Struct, frozen=True):
         for kind in kinds:
             await self._freshen(kind, server)
         catalog = self._table.catalog
-        found = catalog.search(query, kinds)
+        found = await catalog.search(query, kinds)
         if server is None:
             return found
         # A tool is looked up again, to have its page under the server's own URI.

@@ -9,7 +9,8 @@ import attrs
 import trio
 
 from mcpsup.catalog import disclosure
-from mcpsup.catalog.search import Index, wording
+from mcpsup.catalog.live_index import LiveIndex
+from mcpsup.catalog.search import Wording, wording
 from mcpsup.errors import CallFailed, Declined, Error, NotFound, ServerError
 from mcpsup.library.callbacks import OnProgress, call_with_progress, invoke
 from mcpsup.library.toolbox import definitions, extras, offers, rendering
@@ -63,8 +64,7 @@ class Toolbox:
         self._names = offers.Names(options.reserved)
         self._basis: object = None  # what the table was made from
         self._table: dict[str, Offer] = {}
-        self._index = Index[Tool]()  # of the table's deferred tools
-        self._is_indexed = False
+        self._index: LiveIndex[Tool] | None = None  # of the table's deferred tools
         self._defined: dict[tuple[str, Api], bytes] = {}  # the table's definitions, as JSON
         self._loaded: dict[str, None] = {}
         self._conversation = Conversation()
@@ -218,7 +218,7 @@ class Toolbox:
                 own.insert(0, disclosure.search_tool(hiding, "What it finds can then be called."))
             theirs = offers.servers_offers(self._gateway, servers, self._options.prompts_as_tools)
             self._table = self._names.table([*map(offers.own_offer, own), *theirs])
-            self._basis, self._is_indexed, self._defined = basis, False, {}
+            self._basis, self._defined = basis, {}
         return self._table
 
     async def _find(self, name: str, timeout: float | None) -> Offer:
@@ -384,20 +384,19 @@ class Toolbox:
 
         if name == disclosure.SEARCH:
             await self._gateway.waits.started()
-            return self._search(*disclosure.read_search(arguments))
+            return await self._search(*disclosure.read_search(arguments))
         tools = extras.Extras(self._gateway, self._servers, read)
         result: ToolResult = await getattr(tools, name.removeprefix(extras.PREFIX))(arguments)
         return result
 
-    def _search(self, query: str, limit: int) -> ToolResult:
-        table = self._offers()
-        if not self._is_indexed:
-            hidden = [one for one in table.values() if one.is_deferred and one.is_listed]
-            self._index.replace(
-                (one.tool, wording(one.tool.name, one.tool.server, one.searched)) for one in hidden
-            )
-            self._is_indexed = True
-        found = self._index.search(query)[:limit]
+    def _searched(self) -> Iterator[tuple[Tool, Wording]]:
+        hidden = [one for one in self._offers().values() if one.is_deferred and one.is_listed]
+        return ((one.tool, wording(one.tool.name, one.tool.server, one.searched)) for one in hidden)
+
+    async def _search(self, query: str, limit: int) -> ToolResult:
+        if self._index is None:
+            self._index = LiveIndex(lambda: self._gateway.catalog.version, self._searched)
+        found = (await self._index.search(query))[:limit]
         self.load(tool.name for tool in found)
         lines = [f"{tool.name}: {summary(tool.description, 200)}" for tool in found]
         text = "\n".join(["These tools can be called now:", *lines])

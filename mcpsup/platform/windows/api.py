@@ -75,6 +75,7 @@ SetInformationJobObject = _function("SetInformationJobObject", BOOL, HANDLE, UIN
 QueryInformationJobObject = _function(
     "QueryInformationJobObject", BOOL, HANDLE, UINT, LPVOID, DWORD, LPVOID
 )
+AssignProcessToJobObject = _function("AssignProcessToJobObject", BOOL, HANDLE, HANDLE)
 TerminateJobObject = _function("TerminateJobObject", BOOL, HANDLE, UINT)
 IsProcessInJob = _function("IsProcessInJob", BOOL, HANDLE, HANDLE, LPVOID)
 NtSuspendProcess = _function("NtSuspendProcess", wintypes.LONG, HANDLE)
@@ -98,6 +99,7 @@ CreateProcess = _function(
     BOOL,
     *(LPCWSTR, LPWSTR, LPVOID, LPVOID, BOOL, DWORD, LPVOID, LPCWSTR, LPVOID, LPVOID),
 )
+ResumeThread = _function("ResumeThread", DWORD, HANDLE, raises=False)
 GetSystemDirectory = _function("GetSystemDirectoryW", UINT, LPWSTR, UINT)
 
 CreateEvent = _function("CreateEventW", HANDLE, LPVOID, BOOL, BOOL, LPCWSTR)
@@ -108,4 +110,6 @@ NtQueryInformationFile = _function(
 )
 
 SetStdHandle = _function("SetStdHandle", BOOL, DWORD, HANDLE)
+GetConsoleMode = _function("GetConsoleMode", BOOL, HANDLE, LPVOID)
+SetConsoleMode = _function("SetConsoleMode", BOOL, HANDLE, DWORD)
 SetConsoleCtrlHandler = _function("SetConsoleCtrlHandler", BOOL, ConsoleHandler, BOOL)

@@ -51,6 +51,11 @@ class Job:
         size = ctypes.sizeof(limits)
         api.SetInformationJobObject(handle, _EXTENDED_LIMITS, ctypes.byref(limits), size)
 
+    def adopt(self, process: int) -> None:
+        """Put a process into both jobs, inside any that it is in already."""
+        for handle in self.handles:
+            api.AssignProcessToJobObject(handle, process)
+
     def pids(self) -> list[int]:
         room = 64
         with self._closing:

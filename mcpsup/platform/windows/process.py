@@ -1,7 +1,11 @@
 """A child process in a job of its own, which on Windows is its group.
 
-The kernel creates it inside the job, so there is no moment at which mcpsup's death would leave it
-behind. `subprocess` cannot ask for that. Our handle keeps its pid from being reused.
+It is created suspended, and runs only once it is in the job. Our handle keeps its pid from being
+reused.
+
+It cannot be created inside the job. Windows may put it into the job of an app package, such as the
+Store's Python or a host that was installed so. That job would then be inside ours, and the next
+server's start would fail, since a job has only one parent.
 """
 
 import _winapi
@@ -18,16 +22,18 @@ from typing import Any, Final
 
 import trio
 
-from mcpsup.platform.windows import api, command_line, job
+from mcpsup.platform.windows import api, command_line, drives, job
 
 assert sys.platform == "win32"
 
+_SUSPENDED: Final = 4
 _UNICODE_ENVIRONMENT: Final = 0x400
 _EXTENDED_STARTUP_INFO: Final = 0x80000
 # Without a window it also has a console of its own, which our Ctrl-C does not reach.
-_FLAGS: Final = subprocess.CREATE_NO_WINDOW | _UNICODE_ENVIRONMENT | _EXTENDED_STARTUP_INFO
+_FLAGS: Final = (
+    subprocess.CREATE_NO_WINDOW | _SUSPENDED | _UNICODE_ENVIRONMENT | _EXTENDED_STARTUP_INFO
+)
 _HANDLE_LIST: Final = 0x20002
-_JOB_LIST: Final = 0x2000D
 
 
 class Process:
@@ -53,7 +59,7 @@ class Process:
         def start() -> tuple[int, int, job.Job]:
             its_job = job.Job()
             try:
-                handle, pid = _create(command, cwd, env, stdio, its_job)
+                handle, pid = _create(command, drives.by_letter(cwd), env, stdio, its_job)
             except BaseException:
                 its_job.close()
                 raise
@@ -105,8 +111,7 @@ def _create(
     sys.audit("subprocess.Popen", program, line, cwd, env)
     with contextlib.ExitStack() as stack:
         handles = (HANDLE * 3)(*(stack.enter_context(_inheritable(fd)) for fd in stdio))
-        jobs = (HANDLE * len(its_job.handles))(*its_job.handles)
-        attributes = stack.enter_context(_attribute_list({_HANDLE_LIST: handles, _JOB_LIST: jobs}))
+        attributes = stack.enter_context(_attribute_list({_HANDLE_LIST: handles}))
         startup = api.StartupInfoEx(
             size=ctypes.sizeof(api.StartupInfoEx),
             flags=subprocess.STARTF_USESTDHANDLES,
@@ -116,7 +121,14 @@ def _create(
         made, text = api.ProcessInformation(), ctypes.create_unicode_buffer(line)
         results = ctypes.byref(startup), ctypes.byref(made)
         api.CreateProcess(program, text, None, None, True, _FLAGS, block, cwd, *results)
-    _winapi.CloseHandle(made.thread)
+        stack.callback(_winapi.CloseHandle, made.thread)
+        try:
+            its_job.adopt(made.process)
+        except OSError:
+            stack.callback(_winapi.CloseHandle, made.process)
+            _winapi.TerminateProcess(made.process, 1)
+            raise
+        api.ResumeThread(made.thread)
     return made.process, made.pid
 
 

@@ -7,12 +7,13 @@ our own stdin, can only be used by blocking calls, and those are made in threads
 import _winapi
 import contextlib
 import ctypes
+import io
 import msvcrt
 import os
 import sys
 from collections import deque
-from collections.abc import Callable
-from typing import Final, Generic, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Final, Generic, Literal, TypeVar
 
 import trio
 
@@ -51,7 +52,7 @@ def read_in_thread(fd: int, size: int) -> Background[bytes]:
     copy = os.dup(fd)
 
     def read() -> bytes:
-        with open(copy, "rb", 0) as file:  # binary, and UTF-8 from a console  # noqa: PTH123
+        with _opened(copy, "rb") as file:
             return file.read(size) or b""
 
     return Background(read, b"")
@@ -62,10 +63,20 @@ def write_in_thread(fd: int, data: memoryview) -> Background[int]:
     copy = os.dup(fd)
 
     def write() -> int:
-        with open(copy, "wb", 0) as file:  # noqa: PTH123
+        with _opened(copy, "wb") as file:
             return file.write(data) or 0
 
     return Background(write, 0)
+
+
+@contextlib.contextmanager
+def _opened(fd: int, mode: Literal["rb", "wb"]) -> Iterator[io.FileIO]:
+    """Binary, and UTF-8 for a console, whose file object would never close the descriptor."""
+    try:
+        with open(fd, mode, 0, closefd=False) as file:
+            yield file
+    finally:
+        os.close(fd)
 
 
 class BlockingReader:
@@ -159,7 +170,9 @@ class OverlappedWriter:
     def unread(self) -> int:
         """Bytes, counting all of a write that has been read in part."""
         while self._writes and _winapi.WaitForSingleObject(self._writes[0][0].event, 0) == 0:
-            self._unread -= self._writes.popleft()[1]
+            write, size = self._writes.popleft()
+            _finish(write)
+            self._unread -= size
         return self._unread
 
     def write_some(self, data: bytes | bytearray | memoryview) -> int:
@@ -187,7 +200,13 @@ class OverlappedWriter:
 
         def close_when_read() -> None:
             for write, _ in writes:  # they also end when the last read end is closed
-                _winapi.WaitForSingleObject(write.event, _winapi.INFINITE)
+                _finish(write)
             os.close(self._fd)
 
         trio.lowlevel.start_thread_soon(close_when_read, lambda _: None)
+
+
+def _finish(write: _winapi.Overlapped) -> None:
+    """Wait for its end. CPython never frees a write, or its data, whose result nobody has asked."""
+    with contextlib.suppress(OSError):
+        write.GetOverlappedResult(True)

@@ -18,6 +18,7 @@ from mcpsup.cli.runner import FAILED, json_option, run, say, say_json
 from mcpsup.config.values import positive_duration
 from mcpsup.errors import ConfigError, Error
 from mcpsup.observe.events import CallResent, Event, ServerEnded, StateChanged
+from mcpsup.platform import spelling
 from mcpsup.protocol.codec import Json
 from mcpsup.text import printable, quoted, seconds
 
@@ -124,7 +125,8 @@ def _read_call(written: tuple[str, str]) -> tuple[str, Json]:
         if isinstance(arguments := json.loads(written[1]), dict):
             return written[0], arguments
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"the arguments for {quoted(written[0])} are not JSON: {error}") from None
+        problem = f"are not JSON: {error}{spelling.advice_for_json(written[1])}"
+        raise ConfigError(f"the arguments for {quoted(written[0])} {problem}") from None
     raise ConfigError(f"the arguments for {quoted(written[0])} must be a JSON object")
 
 

@@ -14,4 +14,5 @@ def completion(context: click.Context, shell: str) -> None:
     """
     writer = get_completion_class(shell)
     assert writer is not None
-    click.echo(writer(context.find_root().command, {}, "mcpsup", "_MCPSUP_COMPLETE").source())
+    script = writer(context.find_root().command, {}, "mcpsup", "_MCPSUP_COMPLETE").source()
+    click.echo(script.encode())  # as text it would get CRLF on Windows, which no shell reads

@@ -151,9 +151,11 @@ class Log:
 
         renderer: Any = structlog.processors.JSONRenderer()
         if self._format != "json":
-            colours = os.isatty(2) and not os.environ.get("NO_COLOR")
+            # Colours are the default where structlog has them. On Windows that takes colorama.
+            has_colours = os.isatty(2) and not os.environ.get("NO_COLOR")
+            options: dict[str, Any] = {} if has_colours else {"colors": False}
             # No padding. That parameter's name differs between releases of structlog.
-            renderer = structlog.dev.ConsoleRenderer(0, colors=colours)
+            renderer = structlog.dev.ConsoleRenderer(0, **options)
         sink: Any = _Stderr()
         processors = [structlog.processors.add_log_level, renderer]
         return structlog.wrap_logger(structlog.WriteLogger(sink), processors)

@@ -22,6 +22,7 @@ from mcpsup.errors import ConfigError, Error
 from mcpsup.library.opening import open_supervisor
 from mcpsup.library.server_check import without_restarts
 from mcpsup.observe.events import Event, Warned
+from mcpsup.platform import spelling
 from mcpsup.protocol import codec
 from mcpsup.protocol.codec import Json, as_object
 from mcpsup.text import printable, quoted, summary
@@ -201,7 +202,8 @@ def _read_arguments(arguments: Sequence[str]) -> tuple[Json, dict[str, str]]:
                 data = sys.stdin.buffer.read() if argument == "-" else os.fsencode(argument)
                 value = codec.decode(data, exact=True)
             except ValueError as error:
-                raise click.UsageError(f"the arguments are not valid JSON: {error}") from None
+                problem = f"{error}{spelling.advice_for_json(argument)}"
+                raise click.UsageError(f"the arguments are not valid JSON: {problem}") from None
             if not isinstance(value, dict):
                 raise click.UsageError("the arguments must be a JSON object")
             given |= value

@@ -19,7 +19,8 @@ from mcpsup.config.files import user_path
 from mcpsup.control.trace_client import TraceClient, Traced
 from mcpsup.errors import ConfigError, Error
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.observe.trace.recording import RecordingFile, as_text, write_all
+from mcpsup.observe.trace.recording import RecordingFile, as_text
+from mcpsup.platform.private_output import write_all
 from mcpsup.text import count, printable
 
 _ENOUGH_TO_SHOW: Final = 2**16  # bytes of a message

@@ -3,8 +3,8 @@
 import sys
 
 if sys.platform == "win32":
-    from mcpsup.platform.windows.private_output import is_private, is_stdout, open_output
+    from mcpsup.platform.windows.private_output import is_private, is_stdout, open_output, write_all
 else:
-    from mcpsup.platform.posix.private_output import is_private, is_stdout, open_output
+    from mcpsup.platform.posix.private_output import is_private, is_stdout, open_output, write_all
 
-__all__ = ["is_private", "is_stdout", "open_output"]
+__all__ = ["is_private", "is_stdout", "open_output", "write_all"]

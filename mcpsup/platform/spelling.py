@@ -72,3 +72,18 @@ def with_variable(name: str, value: str, line: str) -> str:
     if sys.platform == "win32":
         return f"$env:{name} = {_powershell_string(value)}; {line}"
     return f"{name}={shlex.quote(value)} {line}"
+
+
+def advice_for_json(argument: str) -> str:
+    """What to add to the error about an argument that is not JSON."""
+    if sys.platform == "win32" and ":" in argument and '"' not in argument:
+        return r". cmd and Windows PowerShell remove its quotes, unless you write each as \"."
+    return ""
+
+
+def without_length_limit(path: Path) -> Path:
+    """An absolute path, spelled so that those below it may pass Windows' 260 characters."""
+    if sys.platform == "win32" and not path.drive.startswith(("\\\\?", "\\\\.")):
+        plain = os.path.normpath(path)
+        return Path(rf"\\?\UNC{plain[1:]}" if plain.startswith("\\") else rf"\\?\{plain}")
+    return path

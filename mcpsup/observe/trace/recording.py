@@ -49,7 +49,8 @@ class RecordingFile:
         self.count += len(lines)
         try:
             await trio.to_thread.run_sync(
-                lambda: write_all(self._file.fileno(), as_text(lines)), abandon_on_cancel=True
+                lambda: private_output.write_all(self._file.fileno(), as_text(lines)),
+                abandon_on_cancel=True,
             )
         except OSError as error:
             raise Error(f"{self._trouble(error)} The recording is incomplete.") from None
@@ -81,9 +82,3 @@ def as_text(lines: Sequence[bytes]) -> bytes:
     if data.isascii() and 0x7F not in data:
         return data
     return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    unwritten = memoryview(data)
-    while unwritten:
-        unwritten = unwritten[os.write(descriptor, unwritten) :]

@@ -19,6 +19,12 @@ def is_stdout(path: Path) -> bool:
         return False
 
 
+def write_all(fd: int, data: bytes) -> None:
+    unwritten = memoryview(data)
+    while unwritten:
+        unwritten = unwritten[os.write(fd, unwritten) :]
+
+
 def is_private(path: Path) -> bool:
     return not path.stat().st_mode & 0o077
 

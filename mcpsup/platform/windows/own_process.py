@@ -1,6 +1,7 @@
 """The process that mcpsup itself runs in: its limits and its standard streams."""
 
 import contextlib
+import ctypes
 import io
 import math
 import msvcrt
@@ -8,22 +9,36 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from ctypes.wintypes import DWORD
 from typing import Final
 
-from mcpsup.platform.windows import api
+from mcpsup.platform.windows import api, private_output
 
 assert sys.platform == "win32"
 
 _NO_ERROR_DIALOGS: Final = msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOOPENFILEERRORBOX
+_ESCAPE_SEQUENCES: Final = 4  # ENABLE_VIRTUAL_TERMINAL_PROCESSING
 
 
 def prepare() -> None:
     """Set the process up for a command. The library leaves its host's process as it is."""
     # Servers inherit this. One that lacks a DLL then exits, and does not wait for a click.
     msvcrt.SetErrorMode(_NO_ERROR_DIALOGS)
+    for fd in filter(os.isatty, (1, 2)):
+        with contextlib.suppress(OSError):  # NUL passes for a terminal too
+            _allow_colours(msvcrt.get_osfhandle(fd))
+    if sys.stdout and sys.stdout is sys.__stdout__ and not os.isatty(1):
+        # click and rich end quietly when a pipe's reader has gone, if that is how it is reported.
+        sys.stdout = io.TextIOWrapper(private_output.writer(1), "utf-8")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a pipe or file would get the ANSI code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _allow_colours(console: int) -> None:
+    """Outside Windows Terminal, a console would show escape sequences as text."""
+    api.GetConsoleMode(console, ctypes.byref(mode := DWORD()))
+    api.SetConsoleMode(console, mode.value | _ESCAPE_SEQUENCES)
 
 
 def descriptor_limit() -> float:
@@ -58,6 +73,5 @@ def nonblocking_stdio() -> Iterator[None]:
 
 def write_stderr(data: bytes) -> None:
     """Write all of `data`, however long that takes, unless stderr has been closed."""
-    # Unlike `os.write`, this gives UTF-8 to a console as characters.
-    with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stderr:
-        stderr.write(data)
+    with contextlib.suppress(OSError):
+        private_output.write_all(2, data)

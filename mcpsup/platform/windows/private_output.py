@@ -7,9 +7,12 @@ import os
 import stat
 import sys
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from mcpsup.platform.windows import files, security
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 assert sys.platform == "win32"
 
@@ -22,6 +25,30 @@ def is_stdout(path: Path) -> bool:
         return path.is_file() and os.path.samestat(path.stat(), os.fstat(1))
     except OSError:
         return False
+
+
+class _PipeEnd(io.FileIO):
+    """Reports that its reader has gone as POSIX does. The C runtime says "Invalid argument"."""
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+
+
+def writer(fd: int) -> io.BufferedWriter:
+    """Unlike `os.write`, it gives UTF-8 to a console as characters. The descriptor stays open."""
+    if stat.S_ISFIFO(os.fstat(fd).st_mode):
+        return io.BufferedWriter(_PipeEnd(fd, "w", closefd=False))
+    return open(fd, "wb", closefd=False)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    with writer(fd) as file:
+        file.write(data)
 
 
 def is_private(path: Path) -> bool:

@@ -6,6 +6,7 @@ from typing import Final
 from mcpsup.config.model import Config
 from mcpsup.control import sockets
 from mcpsup.errors import ConfigError
+from mcpsup.platform.variables import normal_name
 from mcpsup.protocol.codec import Json
 from mcpsup.routing.gateway import Gateway
 from mcpsup.transports.local import environment
@@ -57,7 +58,8 @@ def mismatch(gateway: Gateway, request: Json) -> str | None:
         return f"works in {gateway.servers.folder}"
     if any(gateway.servers.actor(name).follows_clients_roots for name in owners):
         return "works in its host's roots"
-    names = config.variables.union(*map(environment.named, config.servers.values()))
+    written = config.variables.union(*map(environment.named, config.servers.values()))
+    names = set(map(normal_name, written))
     compared = names & theirs.keys() if request["lacks_variables"] else names
     differing = sorted(name for name in compared if theirs.get(name) != os.getenv(name))
     return f"has another {differing[0]}" if differing else None

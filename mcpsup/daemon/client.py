@@ -119,7 +119,7 @@ class DaemonLauncher:
                     if attached := await self._knock(path):
                         return attached
                 if has_started:
-                    said = errors.read_text(errors="replace").splitlines()
+                    said = errors.read_text("utf-8", "replace").splitlines()
                     stderr = tuple(map(printable, said[-10:]))
                     raise LaunchFailed(Failure(cause="the daemon ended at once", stderr=stderr))
                 await succession.wait_for_predecessors(base)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Final
@@ -13,7 +12,8 @@ from mcpsup.config.dialects.hosts import recognise
 from mcpsup.config.files import read_document, user_path
 from mcpsup.config.model import Config, Secret, ServerConfig
 from mcpsup.errors import ConfigError
-from mcpsup.platform import spelling
+from mcpsup.platform import programs, spelling
+from mcpsup.platform.variables import normal_name
 from mcpsup.transports.local import environment
 
 # These differ from window to window, and mean nothing to a server that does not ask for them.
@@ -74,7 +74,9 @@ class Dependencies:
             if one.environment.get(name, "") != other.environment.get(name, "")
             and not name.startswith(_OURS)
         }
-        if differing & self.variables or (self.reads_folder and one.folder != other.folder):
+        if not differing.isdisjoint(map(normal_name, self.variables)):
+            return False
+        if self.reads_folder and one.folder != other.folder:
             return False
         if any(name.startswith("OTEL_") for name in differing) and _either_exports(one, other):
             return False
@@ -112,8 +114,8 @@ def _is_same(server: ServerConfig, one: Origin, other: Origin, differing: set[st
         return False
     if server.sandbox and "HOME" in differing:  # its paths may begin with ~
         return False
-    differing = differing - server.env.keys()
-    if not differing.isdisjoint(environment.named(server)):
+    differing = differing.difference(map(normal_name, server.env))
+    if not differing.isdisjoint(map(normal_name, environment.named(server))):
         return False
     rest = differing - {"PATH", *_VOLATILE}
     if any(server.inherit_env is True or environment.passes_by_default(name) for name in rest):
@@ -154,9 +156,5 @@ def _interpreter_line(program: Path | None) -> str:
 
 def _find(name: str, server: ServerConfig, origin: Origin) -> Path | None:
     """The program of that name. A link to it counts as another, as a virtualenv's python is."""
-    folder = _folder(server, origin)
-    search = origin.environment.get("PATH", os.defpath).split(os.pathsep)
-    path = os.pathsep.join(str(folder / entry) for entry in search)
-    is_path = "/" in spelling.with_slashes(name)
-    found = shutil.which(str(folder / user_path(name)) if is_path else name, path=path)
+    found = programs.find(name, _folder(server, origin), origin.environment)
     return Path(os.path.realpath(Path(found).parent), Path(found).name) if found else None

@@ -92,4 +92,4 @@ class Appender:
             while unwritten:
                 unwritten = unwritten[file.write(unwritten) :]
         if self._rotate_at is not None and size + len(data) > self._rotate_at:
-            self._path.replace(f"{self._path}.1")
+            private_files.move_if_free(self._path, Path(f"{self._path}.1"))

@@ -13,6 +13,7 @@ import trio
 from mcpsup.config.files import read_document
 from mcpsup.config.folder_events import FolderEvents
 from mcpsup.errors import ConfigError
+from mcpsup.platform.file_times import changed_at
 from mcpsup.platform.open_writers import has_writer, knows_writers
 
 _POLL: Final = 1
@@ -95,7 +96,7 @@ def _is_unfinished(path: Path, events: FolderEvents) -> bool:
 
 def _has_changed(path: Path, since: float) -> bool:
     try:
-        return path.stat().st_ctime > since
+        return changed_at(path.stat()) > since
     except OSError:
         return False
 

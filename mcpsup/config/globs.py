@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Final, NamedTuple
 
 from mcpsup.platform import spelling
+from mcpsup.platform.file_times import changed_at
 from mcpsup.text import quoted
 
 MAX_ENTRIES: Final = 200_000
@@ -212,7 +213,7 @@ def _note_file(scan: Scan, entry: os.DirEntry[str], left: set[Parts], excluded: 
         if entry.is_symlink():
             _note_link(scan, entry.path)
         now = entry.stat()
-        scan.files[entry.path] = Stamp(now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime)
+        scan.files[entry.path] = Stamp(now.st_ino, now.st_size, now.st_mtime_ns, changed_at(now))
 
 
 def _note_link(scan: Scan, link: str) -> None:

@@ -24,7 +24,7 @@ _MAX_LINE: Final = 256 * 2**20
 def key_of(place: Path) -> str:
     """A short name for a config file, or for the folder in which a config was discovered."""
     # Not the file's own real path, which changes whenever Kubernetes updates it.
-    return digest(os.fsencode(Path(os.path.realpath(place.parent), place.name)))
+    return digest(os.fsencode(Path(os.path.realpath(place.parent), os.path.normcase(place.name))))
 
 
 def digest(data: bytes, length: int = 12) -> str:

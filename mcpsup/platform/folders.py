@@ -12,6 +12,9 @@ from typing import Final
 import platformdirs
 
 _NAME: Final = "mcpsup"
+# As an app package, Claude Desktop has folders of its own here, below LOCALAPPDATA. Windows puts
+# into them what the app or its servers make at the top of the roaming and the local folder.
+PACKAGED_CLAUDE: Final = "Packages/Claude_*/LocalCache"
 
 
 def app_settings() -> Path:
@@ -35,6 +38,8 @@ def own_state() -> Path:
 
 def state_of_desktop_apps() -> Path:
     """The state folder of an mcpsup that a desktop app has started, without a shell's variables."""
+    if sys.platform == "win32":
+        return next(own_state().parent.glob(f"{PACKAGED_CLAUDE}/Local/{_NAME}"), own_state())
     return app_settings() / _NAME if sys.platform == "darwin" else own_state()
 
 

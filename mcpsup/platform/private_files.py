@@ -39,6 +39,15 @@ def replace(path: Path, data: bytes, *, keep_mode: bool = False, is_public: bool
             scratch.unlink()
 
 
+def move_if_free(path: Path, target: Path) -> None:
+    """Nothing happens while a reader keeps either file in its place, as one can on Windows."""
+    try:
+        path.replace(target)
+    except OSError as error:
+        if not files.is_in_use(error):
+            raise
+
+
 def create(path: Path) -> int:
     """The descriptor of a new file, for writing. Raises FileExistsError."""
     return files.create(path, like=None, is_public=False)

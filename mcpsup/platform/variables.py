@@ -24,10 +24,18 @@ def defaults(ours: Mapping[str, str]) -> dict[str, str]:
     """What a server gets even if we lack it, since our own host may have kept it from us."""
     if sys.platform == "win32":
         root = ours.get("SYSTEMROOT", r"C:\Windows")
-        return {
+        drive = ours.get("SYSTEMDRIVE", root[:2])
+        usual = {
             "SYSTEMROOT": root,
+            "WINDIR": root,
+            "SYSTEMDRIVE": drive,
+            "PROGRAMDATA": rf"{drive}\ProgramData",
             "COMSPEC": rf"{root}\System32\cmd.exe",
             "PATHEXT": ".COM;.EXE;.BAT;.CMD",
             "PYTHONIOENCODING": "utf-8",  # Python would read its pipes in the ANSI code page
         }
+        if home := ours.get("USERPROFILE"):
+            usual["APPDATA"] = rf"{home}\AppData\Roaming"
+            usual["LOCALAPPDATA"] = rf"{home}\AppData\Local"
+        return usual
     return {}

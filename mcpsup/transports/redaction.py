@@ -22,6 +22,7 @@ from mcpsup.transports.local.environment import passes_by_default
 _SECRET_NAME: Final = re.compile(
     r"(?i)key|token|secret|passw|pass$|passphrase|[_-](?:pwd?|pat)$|credential|auth|cookie|bearer"
 )
+_PATH_START: Final = re.compile(r"[~.]?/|[~.]\\|[A-Za-z]:[\\/]")
 _SECRET_FIELD: Final = re.compile(r"(?i)pwd?|sig|.*signature")  # only within a value
 # The password may hold a bare "@" or "/". Digits and a "/" after the colon are a port and a path.
 _USERINFO: Final = re.compile(
@@ -233,9 +234,7 @@ def _after_scheme(value: str) -> list[str]:
 
 
 def _is_path(name: str, value: str) -> bool:
-    return value.startswith(("/", "~/", "./")) and (
-        not is_secret_name(name) or os.path.exists(value)
-    )
+    return bool(_PATH_START.match(value)) and (not is_secret_name(name) or os.path.exists(value))
 
 
 def _is_compound(value: str) -> bool:

@@ -37,6 +37,10 @@ def entry(line, **settings):
         ("npm run exec", None),
         ("npm start -- x", None),
         ("node npx", None),
+        ("cmd /c npx -y tool", "npx"),
+        (r"C:\Windows\System32\CMD.EXE /d /C uv.exe tool run tool", "uvx"),
+        ("cmd /c node npx", None),
+        ("cmd /c", None),
     ],
 )
 def test_runners_are_recognised(line, runner):

@@ -36,8 +36,7 @@ _MOVED: Final = (
     ("/etc/codex", "PROGRAMDATA", "OpenAI/Codex"),
     *((f"/etc/{x}", "PROGRAMDATA", x) for x in ("cursor", "gemini-cli", "opencode", "windsurf")),
 )
-# As an app package, Claude Desktop has a roaming folder of its own, below LOCALAPPDATA.
-_PACKAGED_CLAUDE: Final = "Packages/Claude_*/LocalCache/Roaming"
+_PACKAGED_CLAUDE: Final = f"{folders.PACKAGED_CLAUDE}/Roaming"
 
 
 def locations(file: str) -> list[Path]:

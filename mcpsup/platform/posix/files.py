@@ -41,3 +41,7 @@ def open_to_append(path: Path) -> int:
 def when_free(action: Callable[[], T]) -> T:
     """Here an open file is in nobody's way."""
     return action()
+
+
+def is_in_use(error: OSError) -> bool:
+    return False

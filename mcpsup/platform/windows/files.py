@@ -102,6 +102,11 @@ def when_free(action: Callable[[], T]) -> T:
         pause = min(2 * pause, 0.05)
 
 
+def is_in_use(error: OSError) -> bool:
+    """Whether a move has failed because its source or its target is open."""
+    return isinstance(error, PermissionError)
+
+
 def _last_error(name: str) -> OSError:
     code = ctypes.get_last_error()
     return OSError(None, ctypes.FormatError(code).rstrip("."), name, code)

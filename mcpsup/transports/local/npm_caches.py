@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Final
 
 from mcpsup.config.model import ServerConfig
-from mcpsup.platform import folder_locks
+from mcpsup.platform import folder_locks, spelling
 from mcpsup.transports.local import environment, runner_settings
 
 _KEPT_UNUSED: Final = 30 * 24 * 3600
@@ -63,4 +63,4 @@ def _delete(target: Path, cache: Path) -> None:
     trash = cache.with_name(_TRASH + secrets.token_hex(8))
     with contextlib.suppress(OSError), folder_locks.alone(cache):
         target.rename(trash)
-    shutil.rmtree(trash, ignore_errors=True)
+    shutil.rmtree(spelling.without_length_limit(trash), ignore_errors=True)

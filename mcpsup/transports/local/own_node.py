@@ -1,19 +1,19 @@
 """Running a Node script that is named by its path, such as `npx`, on the Node that it came with.
 
 Such a script begins with `#!/usr/bin/env node`. A desktop app's PATH often has no `node`, or has an
-old one first, which is why the user gave the whole path.
+old one first, which is why the user gave the whole path. On Windows `npx.cmd` finds its own Node,
+but the package that it starts does not.
 """
 
 import contextlib
 import os
 import re
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
 from mcpsup.config.model import ServerConfig
-from mcpsup.platform import programs
+from mcpsup.platform import programs, variables
 from mcpsup.text import printable
 
 _SHEBANG: Final = re.compile(rb"#! ?/usr/bin/env +(-S +)?node\s")
@@ -28,7 +28,8 @@ def environment(config: ServerConfig, executable: str, env: Mapping[str, str]) -
     """
     if rivals := _rivals(config, executable, env):
         own, found = rivals
-        is_chosen = "PATH" in config.env or str(own.parent) in _SYSTEM_FOLDERS
+        has_own_path = "PATH" in map(variables.normal_name, config.env)
+        is_chosen = has_own_path or str(own.parent) in _SYSTEM_FOLDERS
         if found is None or not (is_chosen or _is_as_new(found, own)):
             return {**env, "PATH": f"{own.parent}{os.pathsep}{env.get('PATH', os.defpath)}"}
     return dict(env)
@@ -49,14 +50,14 @@ def _rivals(
     config: ServerConfig, executable: str, env: Mapping[str, str]
 ) -> tuple[Path, Path | None] | None:
     """The `node` beside a Node script and the one on PATH, if they differ."""
-    own = Path(executable).parent / "node"
-    if not programs.is_path(config.command) or not shutil.which(own):
+    beside, folder = str(Path(executable).parent / "node"), Path(config.cwd)
+    if not programs.is_path(config.command) or not (own := programs.find(beside, folder, env)):
         return None
     with contextlib.suppress(OSError), Path(executable).open("rb") as script:
-        if _SHEBANG.match(script.read(64)):
-            found = shutil.which("node", path=env.get("PATH", os.defpath))
-            if found is None or not own.samefile(found):
-                return own, Path(found) if found else None
+        if _SHEBANG.match(script.read(64)) or executable.lower().endswith(".cmd"):
+            found = programs.find("node", folder, env)
+            if found is None or not Path(own).samefile(found):
+                return Path(own), Path(found) if found else None
     return None
 
 

@@ -12,12 +12,14 @@ DATE_VARIABLE: Final[dict[Runner, str]] = {"uvx": "UV_EXCLUDE_NEWER", "npx": "np
 
 
 def runner_of(config: ServerConfig) -> Runner | None:
-    """`uv tool run` is uvx, and `npm exec` is npx."""
-    program = config.command.replace("\\", "/").rpartition("/")[2].lower()
-    words = list(itertools.takewhile(lambda word: word != "--", config.args))
+    """`uv tool run` is uvx, and `npm exec` is npx. Either may come after `cmd /c`."""
+    command, args = config.command, list(config.args)
+    if _name(command) == "cmd":
+        command, *args = [*itertools.dropwhile(lambda word: word.startswith("/"), args)] or [""]
+    words = list(itertools.takewhile(lambda word: word != "--", args))
     # Options may come before the subcommand. What follows `run` belongs to another program.
     before_run = list(itertools.takewhile(lambda word: word not in ("run", "run-script"), words))
-    match program.removesuffix(".exe").removesuffix(".cmd"):
+    match _name(command):
         case "uvx":
             return "uvx"
         case "uv" if "run" in words and before_run[-1:] == ["tool"]:
@@ -27,3 +29,8 @@ def runner_of(config: ServerConfig) -> Runner | None:
         case "npm" if "exec" in before_run or "x" in before_run:
             return "npx"
     return None
+
+
+def _name(command: str) -> str:
+    program = command.replace("\\", "/").rpartition("/")[2].lower()
+    return program.removesuffix(".exe").removesuffix(".cmd")

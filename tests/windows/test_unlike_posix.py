@@ -61,6 +61,17 @@ async def test_a_process_that_cannot_join_its_job_never_runs(bench, monkeypatch)
     assert not (bench.folder / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    [("a&mkdir ran&!OS!/run.cmd", True), ("%OS%/run.cmd", False), ("a/run.cmd. ", False)],
+)
+async def test_a_batch_files_own_path_stays_text_or_is_refused(bench, name, runs):
+    (script := bench.folder / name.rstrip(". ")).parent.mkdir()
+    script.write_text("@mkdir started\n")
+    await failure_of(bench, {"command": f"./{name}", "args": ["a&mkdir", "ran"]})
+    assert (bench.folder / "started").exists() == runs and not (bench.folder / "ran").exists()
+
+
 async def test_what_a_server_has_read_is_freed():
     with contextlib.closing(pipes.Pipe(outgoing=True)) as pipe:
         writer = pipes.PipeWriter(pipe.writing)

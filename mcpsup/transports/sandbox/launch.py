@@ -14,7 +14,7 @@ import trio
 from mcpsup.config import exposed_files
 from mcpsup.config.model import Sandbox, ServerConfig
 from mcpsup.nurseries import open_plain_nursery
-from mcpsup.platform import bubblewrap
+from mcpsup.platform import bubblewrap, name_events
 from mcpsup.platform.process import Process
 from mcpsup.text import quoted
 from mcpsup.transports.local import environment, runner_settings
@@ -167,13 +167,15 @@ class SandboxLaunch:
 
     async def _end_when_exposed(self, process: Process) -> None:
         """A mount goes when its file is replaced from outside. Only a new sandbox has it again."""
-        while True:
-            await trio.sleep(_CHECK_EVERY)
-            for path, held in self._protected.items():
-                if bubblewrap.identity(path) != held:
-                    process.kill_group()
-                    self._warn(f"it was ended, since its sandbox must protect the new {path}")
-                    return
+        with name_events.watching(self._protected) as changed:
+            while True:
+                for path, held in self._protected.items():
+                    if bubblewrap.identity(path) != held:
+                        process.kill_group()
+                        self._warn(f"it was ended, since its sandbox must protect the new {path}")
+                        return
+                with trio.move_on_after(_CHECK_EVERY):
+                    await changed()
 
 
 @contextlib.asynccontextmanager

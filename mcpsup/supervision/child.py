@@ -37,7 +37,8 @@ from mcpsup.supervision.setup.setup_log import SetupLog
 from mcpsup.supervision.standby import Standby
 from mcpsup.supervision.subscriptions import Subscriptions
 from mcpsup.supervision.unknown_notifications import UnknownNotifications
-from mcpsup.supervision.worker import Worker, WorkerContext
+from mcpsup.supervision.worker import Worker
+from mcpsup.supervision.worker_context import WorkerContext
 from mcpsup.transports.base import Failure, ProcessGone, ReachesUrl, UrlType
 
 

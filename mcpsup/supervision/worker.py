@@ -1,49 +1,38 @@
 """One process of a server, or one connection to it, from its start to its end."""
 
 import random
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Final, NoReturn
 
 import trio
-from msgspec import Struct
 
 from mcpsup.client.connection import Connection
 from mcpsup.client.exchange import Exchange
 from mcpsup.client.handshake import HandshakeFailed, ServerInfo
 from mcpsup.client.negotiator import ClientProfile, VersionNegotiator
 from mcpsup.config.model import ServerConfig
-from mcpsup.errors import ServerError
-from mcpsup.observe.events import ProbeMissed, ServerHung, ServerOutput, Warned
-from mcpsup.protocol import methods
-from mcpsup.protocol.codec import Json
-from mcpsup.protocol.messages import INTERNAL_ERROR
-from mcpsup.protocol.revisions import KINDS, QUESTIONS, RESOURCES, TOOLS
+from mcpsup.observe.events import ProbeMissed, ServerHung, Warned
+from mcpsup.protocol.revisions import KINDS, TOOLS
 from mcpsup.supervision import messages, worker_failures
 from mcpsup.supervision.before_stop import call_before_stop
-from mcpsup.supervision.call_queue import CallQueue
-from mcpsup.supervision.caller import Question
-from mcpsup.supervision.client_registry import ClientRegistry
 from mcpsup.supervision.context import Context
 from mcpsup.supervision.health import error_matching
 from mcpsup.supervision.health.hangs import HealthMonitor, Work, no_work
-from mcpsup.supervision.health.session_work import Calls, SessionWork
+from mcpsup.supervision.health.session_work import Calls
 from mcpsup.supervision.health.unread_calls import UnreadCalls
-from mcpsup.supervision.input_request import InputRequest
 from mcpsup.supervision.lifecycle.events import Broken, Outdated
 from mcpsup.supervision.list_refresher import ListRefresher, Refresh
-from mcpsup.supervision.releases.fallback import ChildStarts, WorkerStart
-from mcpsup.supervision.roots_answers import RootsAnswers
-from mcpsup.supervision.roots_gate import RootsGate, RootsHistory
+from mcpsup.supervision.releases.fallback import WorkerStart
+from mcpsup.supervision.roots_gate import RootsGate
+from mcpsup.supervision.server_messages import ServerMessages
 from mcpsup.supervision.setup.held_lists import HeldLists
 from mcpsup.supervision.setup.process_setup import ProcessSetup, SetupContext
-from mcpsup.supervision.setup.setup_log import SetupLog
+from mcpsup.supervision.worker_context import WorkerContext
 from mcpsup.supervision.worker_secrets import WorkerSecrets
 from mcpsup.text import printable, shorten
 from mcpsup.transports.base import (
     Failure,
     LaunchFailed,
     LoginNeeded,
-    Stream,
     Transport,
     WrongTransport,
     internal_failure,
@@ -53,21 +42,6 @@ if TYPE_CHECKING:
     from mcpsup.supervision.health.tool_probe import ToolProbe
 
 _RESTORE_WAIT: Final = 5
-
-
-class WorkerContext(Struct, frozen=True):
-    """What a child gives to each of its workers."""
-
-    post: messages.Post  # to the actor's mailbox
-    publish: Callable[[Refresh], object]  # a listing, to the dispatcher
-    queue: CallQueue  # to read
-    clients: ClientRegistry  # to read
-    roots_history: RootsHistory
-    setup_log: SetupLog
-    starts: ChildStarts
-    sessions: SessionWork
-    on_broken: Callable[[], None]  # before the verdict is posted
-    is_owner_silent_since: Callable[[float], bool]  # for a guest
 
 
 class Worker:
@@ -95,8 +69,8 @@ class Worker:
         self._watching = trio.CancelScope()
         self._on_duty = trio.Event()  # until then it is a standby, and touches nothing shared
         self._verdict: Failure | None = None  # why it ended its server itself
-        self._roots: RootsGate | None = None  # from its handshake on
-        self._probe: ToolProbe | None = None  # once it serves with a health tool
+        self.roots: RootsGate | None = None  # from its handshake on
+        self.probe: ToolProbe | None = None  # once it serves with a health tool
         self._takes_calls = False
         self._has_listed = False
         self.start = WorkerStart(config, parent.starts)
@@ -132,8 +106,8 @@ class Worker:
 
     def roots_changed(self, *, is_ours: bool) -> None:
         """One that has not begun its handshake will get the new ones anyway."""
-        if self._roots is not None:
-            self._roots.on_change(is_ours=is_ours)
+        if self.roots is not None:
+            self.roots.on_change(is_ours=is_ours)
 
     def inspect_answer(self, exchange: Exchange) -> None:
         """After an error that `restart.onError` names, it takes no more calls."""
@@ -163,17 +137,17 @@ class Worker:
     @property
     def is_known_to_work(self) -> bool:
         """It has its roots and its setup, and its health tool, if it has one, has answered."""
-        has_passed = self._probe is not None and self._probe.has_passed
+        has_passed = self.probe is not None and self.probe.has_passed
         return self._is_prepared and (has_passed or self._config.health.tool is None)
 
     def accepts_calls(self) -> bool:
-        if self._probe is not None and self._probe.has_last_slot():
+        if self.probe is not None and self.probe.has_last_slot():
             return False
         return self._takes_calls and self._is_prepared and self._unchecked is None
 
     @property
     def _is_prepared(self) -> bool:
-        return self._roots is not None and not self._roots.is_closed() and self.setup.is_current
+        return self.roots is not None and not self.roots.is_closed() and self.setup.is_current
 
     def calls_elsewhere(self) -> Calls:
         """Those that other sessions have sent to its server."""
@@ -183,8 +157,8 @@ class Worker:
 
     async def until_roots_apply(self) -> None:
         """A process that is yet to be ready gets no call before it has them, either."""
-        if self._roots is not None and self.ready_at is not None:
-            await self._roots.until_open()
+        if self.roots is not None and self.ready_at is not None:
+            await self.roots.until_open()
 
     async def until_set_up(self) -> None:
         await self.until_roots_apply()
@@ -195,8 +169,8 @@ class Worker:
         from mcpsup.supervision.health.tool_probe import ToolProbe
 
         if self.connection is not None and not self.is_ending:
-            probe = self._probe or ToolProbe(self, self.connection, self._parent.queue)
-            self._probe = probe
+            probe = self.probe or ToolProbe(self, self.connection, self._parent.queue)
+            self.probe = probe
             failure = await probe.until_failed(self._config)
             self._report_broken(failure, has_worked=probe.has_passed)
         await trio.sleep_forever()
@@ -213,7 +187,8 @@ class Worker:
 
     async def run(self) -> None:
         """Reports how it ended, once nothing of it is left. A bug in here is one more way."""
-        connection = self.connection = Connection(self)
+        owner = ServerMessages(self, self._config.name, self._context, self._parent, self._on_duty)
+        connection = self.connection = Connection(owner)
         secrets = self._parent.setup_log.secrets
         self._context.connections.add(connection, lambda: self._config, secrets)
         try:
@@ -236,7 +211,7 @@ class Worker:
             failure = worker_failures.could_not_start(failure, self._config)
             failure = await self._consider_release(failure)
         self.start.on_end()
-        self.refresher = self._roots = self._probe = None  # they refer back to it
+        self.refresher = self.roots = self.probe = None  # they refer back to it
         self._context.connections.remove(connection)
         connection.release(failure.cause)
         self._report(messages.Ended(failure))
@@ -276,8 +251,8 @@ class Worker:
         finally:
             self._takes_calls = False
             connection.close()
-            if self._roots is not None:
-                self._roots.release()
+            if self.roots is not None:
+                self.roots.release()
 
     async def _serve(self, connection: Connection) -> None:
         with self._serving:
@@ -302,7 +277,7 @@ class Worker:
             try:
                 await parent.clients.until_introduced()
                 self.profile = parent.clients.profile
-                self._roots = RootsGate(
+                self.roots = RootsGate(
                     connection,
                     parent.queue,
                     parent.roots_history,
@@ -396,14 +371,14 @@ class Worker:
             await refresh.done.wait()
 
     async def _keep_roots(self) -> None:
-        assert self._roots is not None
-        await self._roots.run(lambda: self._parent.clients.asks_roots_in_calls)
+        assert self.roots is not None
+        await self.roots.run(lambda: self._parent.clients.asks_roots_in_calls)
         if self.ready_at is None:  # its setup must not run with the old ones either
             self.setup.stop_waiting()
             await self._is_ready.wait()
         self._takes_calls = False
         self._report(Outdated())
-        self._roots.release()
+        self.roots.release()
 
     async def _watch(self, connection: Connection, work: Work) -> float | None:
         """For how long it was silent, once it is hung. None if the watch is to begin afresh."""
@@ -449,8 +424,8 @@ class Worker:
 
     async def _until_setup_may_run(self) -> None:
         """For ever, if it cannot be given the current roots, or has ended."""
-        if self._roots is not None:
-            await self._roots.until_open()
+        if self.roots is not None:
+            await self.roots.until_open()
         if self.is_ending or (self._is_ready.is_set() and not self._takes_calls):
             await trio.sleep_forever()
 
@@ -483,58 +458,15 @@ class Worker:
     def _report(self, news: messages.WorkerNews) -> None:
         self._parent.post(messages.FromWorker(self.number, news))
 
-    # What its connection reports.
+    # What its server's messages ask of it.
 
-    async def answer(self, method: str, params: Json, about: Exchange | None) -> Json:
-        question = Question(self._config.name, method, params)
-        if method == "roots/list":
-            roots = RootsAnswers(self._parent.clients, self._parent.queue, self._on_duty)
-            with self.setup.asking_roots():
-                in_setup = self.setup.has_caused(about)
-                return await roots.answer(question, about, self._roots, in_setup=in_setup)
-        if method in QUESTIONS and self.setup.fails_for_question(method, about):
-            raise ServerError(INTERNAL_ERROR, "nobody can be asked during a setup call")
-        if self._probe is not None:
-            await self._probe.refuse_own_question(about)
-        self._report(messages.Asked(asked := InputRequest(question, about)))
-        try:
-            answer = await asked.answer()
-            self.setup.note_answered(asked.calls, answer)
-            return answer
-        finally:
-            self._report(messages.AskEnded(asked))
-
-    def on_notification(self, method: str, params: Json, about: Exchange | None) -> None:
-        if not self._on_duty.is_set() or (self._probe and self._probe.withholds(method, about)):
-            return
-        if method == "notifications/resources/updated":
-            self._context.cache.forget(self._config.name, str(params.get("uri")))
-        elif method == RESOURCES.changed:
-            self._context.cache.forget(self._config.name)
-        elif methods.is_private(method) and self.setup.may_tell_of_a_client(about):
-            return
-        elif method == "notifications/message" and self.setup.work():
-            params = self._parent.setup_log.secrets.mask_log(params)
-        if self.refresher is not None:
-            self.refresher.on_notification(method)
-            if method == TOOLS.changed and self._config.name in self._context.rules.locks.by_server:
-                self._hold_calls(self.refresher)
-        self._report(messages.Notified(method, params, about))
-
-    def _hold_calls(self, lists: ListRefresher) -> None:
+    def hold_calls(self, lists: ListRefresher) -> None:
         """Until the new list is in. More changes do not prolong that, or it might never end."""
         self._unchecked = self._unchecked or lists.announced(TOOLS)
 
     async def relist_tools(self) -> None:
         if self.refresher is not None and self.server_info and TOOLS in self.server_info.kinds:
             await self.refresher.request(TOOLS).done.wait()
-
-    def on_output(self, stream: Stream, line: str) -> None:
-        line = self._parent.setup_log.secrets.mask(line)
-        self._context.emit(ServerOutput(server=self._config.name, stream=stream, line=line))
-
-    def on_late_answer(self, id: int, *, is_result: bool) -> None:
-        self._report(messages.AnsweredLate(id, is_result))
 
     def on_drained(self) -> None:
         self._report(messages.Unblocked())

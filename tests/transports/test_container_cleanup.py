@@ -9,11 +9,13 @@ import time
 import psutil
 import pytest
 
+from mcpsup import Warned, open_supervisor
 from mcpsup.config.model import ServerConfig
 from mcpsup.platform.containers.engine import Cleanup, Engine, EngineError, EngineTimeout
+from mcpsup.transports.containers import launches
 from mcpsup.transports.containers.command_line import label
 from mcpsup.transports.local.containers import may_run_container
-from tests.support.processes import PATIENCE, alive, wait_for
+from tests.support.processes import PATIENCE, alive, until, wait_for
 
 ID = "c" * 64
 
@@ -168,6 +170,24 @@ def test_nothing_waits_for_a_late_container_once_its_server_has_spoken(bench, is
     host.process.kill() if is_killed else host.process.terminate()
     wait_for(lambda: not any(alive(one.pid) for one in children))
     assert (bench.folder / "asked").read_text() == "ps\n"
+
+
+async def test_an_engine_that_stays_out_of_reach_gets_one_watcher(bench, monkeypatch):
+    monkeypatch.setattr(launches, "_AT_ONCE", 0)  # as for a client that waits for a remote engine
+    (docker := bench.folder / "docker").write_text("#!/bin/sh\nexit 125\n")
+    docker.chmod(0o755)
+    entry = {"command": str(docker), "args": ["run", "-i", "image"], "cwd": str(bench.folder)}
+    config, events = {"mcpServers": {"a": entry | {"restart": {"backoff": 0}}}}, []
+    before = set(psutil.Process().children())
+    async with open_supervisor(config, on_event=events.append) as sup:
+        await until(lambda: sup.status()["a"].state == "failed")
+        assert sup.status()["a"].restarts > 1
+    watchers = set(psutil.Process().children()) - before
+    for watcher in watchers:
+        watcher.kill()
+    await until(lambda: not any(one.is_running() for one in watchers))
+    assert len(watchers) == 1
+    assert sum("may still be running" in str(one) for one in events if isinstance(one, Warned)) == 1
 
 
 def test_a_container_that_will_not_die_is_named():

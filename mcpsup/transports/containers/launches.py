@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 ENGINE_WAIT: Final = 5  # seconds for which a stop or a start waits for the engine
 # A client that fails this soon, while its engine refuses us too, has not reached that engine.
+# Nor has a slower one whose server said nothing, if the engine refused us just before it as well.
 _AT_ONCE: Final = 2
 _RUN_FAILED: Final = 125  # the client's exit status when the engine has said no
 _REMEMBERED: Final = 4  # unfinished cleanups of one server. Their watchers go on regardless.
@@ -41,6 +42,7 @@ class _FirstMessage:
     def __init__(self, receiver: Receiver, tell: Callable[[], None]) -> None:
         self._receiver = receiver
         self._tell = tell
+        self.has_come = False
         self.on_message = self._until_first
 
     def __getattr__(self, name: str) -> Any:
@@ -49,8 +51,9 @@ class _FirstMessage:
     def _until_first(self, message: Any) -> bool:
         if is_message := self._receiver.on_message(message):
             self.on_message = self._receiver.on_message
-            tell, self._tell = self._tell, lambda: None  # a batch has more
-            tell()
+            if not self.has_come:  # a batch has more
+                self.has_come = True
+                self._tell()
         return is_message
 
 
@@ -85,7 +88,7 @@ class ContainerLaunches:
             yield ContainerLaunch(config.args, receiver)
             return
         redact = Redactor(config, env)
-        await self._finish_earlier(config.name, redact)
+        was_refused = not await self._finish_earlier(config.name, redact)
         if self._claims[config.name, run.claim]:  # by a replica, a standby or a predecessor
             run = command_line.label(command, label, f"-{id[:8]}") or run
         with self._claiming(config.name, run.claim):
@@ -93,14 +96,17 @@ class ContainerLaunches:
             marker = MARKER_PREFIX + id.upper()
             watcher = await _in_thread(lambda: Watcher(cleanup, marker))
             self._guardian.watch(marker)
-            listening = cast("Receiver", _FirstMessage(receiver, watcher.note_started))
-            launch, began = ContainerLaunch(tuple(run.command[1:]), listening), time.monotonic()
+            first = _FirstMessage(receiver, watcher.note_started)
+            launch = ContainerLaunch(tuple(run.command[1:]), cast("Receiver", first))
+            began = time.monotonic()
             try:
                 yield launch
             finally:
-                lasted = time.monotonic() - began
+                is_early = time.monotonic() - began < _AT_ONCE or (
+                    was_refused and not first.has_come
+                )
                 status = launch.client.reap() if launch.client else 0
-                error = await _in_thread(lambda: _end(watcher, run, status, lasted))
+                error = await _in_thread(lambda: _end(watcher, run, status, is_early))
                 self._guardian.forget(marker)
                 if error is not None:
                     self._unfinished[config.name].append(watcher)
@@ -118,11 +124,11 @@ class ContainerLaunches:
         finally:
             self._claims -= Counter([(server, claim)])
 
-    async def _finish_earlier(self, server: str, redact: Redactor) -> None:
+    async def _finish_earlier(self, server: str, redact: Redactor) -> bool:
         """Raise LaunchFailed while the engine is too slow to end a container of this server.
 
-        An engine that refuses us holds nothing up. If it is down the start fails by itself, and a
-        rule of sudo that allows only `run` must not keep a server from ever restarting.
+        False if it refuses us, which holds nothing up. If it is down the start fails by itself, and
+        a rule of sudo that allows only `run` must not keep a server from ever restarting.
         """
         unfinished = self._unfinished.get(server, deque())
         for watcher in list(unfinished):
@@ -133,9 +139,10 @@ class ContainerLaunches:
                 remedy = f"Check the engine. The container's label is {watcher.cleanup.label}."
                 raise LaunchFailed(Failure(cause=cause, remedy=remedy)) from None
             except EngineError:
-                return
+                return False
             if watcher in unfinished:
                 unfinished.remove(watcher)
+        return True
 
 
 def _prepare(
@@ -164,16 +171,16 @@ def _prepare(
 
 
 def _end(
-    watcher: Watcher, run: command_line.Labelled, status: int | None, lasted: float
+    watcher: Watcher, run: command_line.Labelled, status: int | None, is_early: bool
 ) -> EngineError | None:
     """End the container of a client that has exited. What cannot be done is left to the watcher."""
     try:
         was_found = watcher.cleanup.run(ENGINE_WAIT)
     except EngineError as error:
-        failed_at_once = status is not None and 0 < status < 128 and lasted < _AT_ONCE
+        never_reached = status is not None and 0 < status < 128 and is_early
         # An attached client succeeds only once its container has. A script's status proves nothing.
         has_exited = status == 0 and run.script is None and not run.detaches
-        if isinstance(error, EngineTimeout) or not (failed_at_once or has_exited):
+        if isinstance(error, EngineTimeout) or not (never_reached or has_exited):
             watcher.take_over()
             return error
     else:

@@ -21,6 +21,8 @@ _REFERENCE: Final = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
+# Such as ${secrets:NAME}, or ${{ secrets.NAME }} as in a GitHub workflow.
+_MISSPELT_SECRET: Final = re.compile(r"(?<!\$)\$\{\{? *+(?i:secrets?)[:.] *+([\w.-]++) *+\}")
 NO_SECRET_HERE: Final = (
     'a secret can be used only in "env", "args", "url", "headers", "proxy", "auth", and the '
     '"arguments" of "afterStart", "health.tool" and "toolOverrides".'
@@ -72,6 +74,7 @@ class Variables:
         self._placed = 0
         text = _REFERENCE.sub(self._replace, value)
         if self._secrets:
+            _refuse_misspellings(value, self._secrets)
             placeholders.refuse_imitations(text, self._secrets.values(), genuine=self._placed)
         return text
 
@@ -119,6 +122,13 @@ class Variables:
             )
         self.used[name] = value
         return value
+
+
+def _refuse_misspellings(written: str, secrets: Mapping[str, Secret]) -> None:
+    """Or else the server would get that text as its key."""
+    for found in _MISSPELT_SECRET.finditer(written):
+        if found[1] in secrets and found[0] != (right := f"${{secret:{found[1]}}}"):
+            raise ValueError(f"to use the secret {quoted(found[1])}, write {right}")
 
 
 def _is_absent(written: Any, expanded: Any) -> bool:

@@ -66,6 +66,13 @@ def test_a_bad_definition_fails_only_the_servers_that_use_it(secrets, words):
     assert server({}, secrets).problem is None
 
 
+@pytest.mark.parametrize("written", ["${secrets:key}", "${secret.key}", "${{ secrets.key }}"])
+def test_a_misspelt_reference_to_a_secret_is_not_passed_on_as_the_key(written):
+    assert f"write {KEY}" in server({"env": {"A": f"Bearer {written}"}}).problem.message
+    assert server({"env": {"A": f"${written}"}}).env["A"] == written
+    assert server({"env": {"A": written}}, {"other": {"keyring": True}}).env["A"] == written
+
+
 @pytest.mark.parametrize(
     ("written", "entry"),
     [

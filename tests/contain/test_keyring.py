@@ -15,7 +15,7 @@ from tests.support.vault import VALUE, on_disk
 SESSION = "import os, sys; print(os.environ['DBUS_SESSION_BUS_ADDRESS'], flush=True); input()"
 DEFAULT = "import secretstorage as s; c = s.Collection(s.dbus_init()); "
 # Without service files, so that the bus starts no keyring or dialog by itself.
-BUS = """<busconfig><type>session</type><listen>unix:tmpdir=/tmp</listen><policy context="default">
+BUS = """<busconfig><type>session</type><listen>unix:path={}/bus</listen><policy context="default">
 <allow send_destination="*"/><allow receive_sender="*"/><allow own="*"/></policy></busconfig>"""
 
 
@@ -25,7 +25,7 @@ def bus(bench):
     theirs = ("DBUS_", "XDG_", "GNOME_KEYRING", "DISPLAY", "WAYLAND_", "PYTHON_KEYRING")
     bench.env = {name: one for name, one in bench.env.items() if not name.startswith(theirs)}
     bench.env |= {"HOME": str(home), "XDG_RUNTIME_DIR": str(home)}
-    (settings := bench.folder / "bus.conf").write_text(BUS)
+    (settings := bench.folder / "bus.conf").write_text(BUS.format(home))
     command = ["dbus-run-session", f"--config-file={settings}", sys.executable, "-c", SESSION]
     session = bench.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     bench.env["DBUS_SESSION_BUS_ADDRESS"] = address = session.stdout.readline().decode().strip()
@@ -74,6 +74,11 @@ def test_a_stored_value_reaches_its_server_and_no_file(bench, keyring):
     host = bench.serve(config(bench))
     assert json.loads(host.text("a__environment"))["PLAIN"] == VALUE
     assert not on_disk(bench.folder)
+
+
+def test_it_is_found_under_a_host_that_drops_the_buss_address(bench, keyring):
+    del bench.env["DBUS_SESSION_BUS_ADDRESS"]
+    assert json.loads(bench.serve(config(bench)).text("a__environment"))["PLAIN"] == VALUE
 
 
 def test_a_deleted_entry_says_how_to_store_it(bench, keyring):

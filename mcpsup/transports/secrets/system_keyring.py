@@ -9,6 +9,7 @@ from typing import Final, Literal
 
 from mcpsup.auth.masking import Masker
 from mcpsup.config.model import KeyringEntry
+from mcpsup.platform import session_bus
 from mcpsup.platform.guardian import Guardian
 from mcpsup.text import printable, summary
 from mcpsup.transports.base import Failure, LaunchFailed
@@ -44,7 +45,8 @@ async def ask(
         [sys.executable, "-P", str(_HELPER)],
         # It must find `keyring` wherever we would.
         folder=str(_HELPER.parent),
-        env={"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
+        env={"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
+        | session_bus.missing_variables(),
         stdin=json.dumps(request).encode() + b"\n",
     )
     answer = {"error": "other", "detail": "".join(outcome.stderr[-1:]) or "it gave no answer"}

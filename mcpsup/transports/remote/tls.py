@@ -11,14 +11,22 @@ import certifi
 
 from mcpsup.platform import certificates
 
-# By OpenSSL's words, which are all that reaches us through httpx. The first that fits is used.
+# By the words of OpenSSL or macOS, which are all that reaches us through httpx. The first that
+# fits is used.
 _REMEDIES: Final = {
     ("wrong version number", "record layer failure", "packet length too long"): (
         "That port seems to speak plain HTTP, without TLS. Check the port, or write http:// for "
         "https:// (ws:// for wss://)."
     ),
-    ("mismatch",): "Its certificate is for another name. Use that name in the URL.",
-    ("has expired", "not yet valid"): "Its certificate is out of date, or this machine's clock is.",
+    (
+        "mismatch",
+        "name does not match",
+    ): "Its certificate is for another name. Use that name in the URL.",
+    (
+        "has expired",
+        "is expired",
+        "not yet valid",
+    ): "Its certificate is out of date, or this machine's clock is.",
     ("certificate",): (
         "If its certificate is from a private CA, add that to the system's trust store, or give "
         'it as "caFile".'

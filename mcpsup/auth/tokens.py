@@ -58,7 +58,8 @@ class TokenSource:
         """The token to send, or None if there is none without a login."""
         self._reload()
         if not self._login.is_usable:
-            await self.renew(self._login.access_token)
+            if self._login.refresh_token or not self.needs_user:
+                await self.renew(self._login.access_token)
         elif not self._login.is_fresh and trio.current_time() >= self._retry_at:
             self._retry_at, done = math.inf, trio.Event()
             self._nursery.start_soon(self._renew_early, done)

@@ -62,29 +62,13 @@ class Delivery:
             self.accepted = True
 
 
-class _Body(httpx.AsyncByteStream):
-    """httpx's own is a generator, which a cancelled request leaves to the garbage collector."""
-
-    def __init__(self, content: bytes) -> None:
-        self._content = content
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self
-
-    async def __anext__(self) -> bytes:
-        content, self._content = self._content, b""
-        if not content:
-            raise StopAsyncIteration
-        return content
-
-
 class Endpoint:
     """Makes HTTP requests to one server, with its headers, its TLS settings and its token."""
 
     def __init__(
         self,
         config: ServerConfig,
-        http: httpx.AsyncClient,
+        http: HttpClient,
         tls: ssl.SSLContext,
         nursery: trio.Nursery,
         guard: Guard | None = None,
@@ -254,11 +238,7 @@ class Endpoint:
         content: bytes | None,
         delivery: Delivery,
     ) -> httpx.Response:
-        extensions = {"trace": delivery.trace}
-        request = self.http.build_request(
-            method, self._parse_url(url), headers=headers, content=content, extensions=extensions
-        )
-        request.stream = _Body(content or b"")
+        request = self.http.prepare(method, self._parse_url(url), headers, content, delivery.trace)
         try:
             return await self.http.send(request, stream=True)
         except (httpx.HTTPError, ssl.SSLError) as error:

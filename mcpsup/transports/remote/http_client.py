@@ -1,7 +1,8 @@
 """The httpx client of one remote server."""
 
 import ssl
-from typing import Final
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, Final
 
 import httpx
 import trio
@@ -32,6 +33,29 @@ class HttpClient(httpx.AsyncClient):
             # Uncompressed, so that the size of a message is the size that we count.
             headers={"user-agent": client_info.user_agent(), "accept-encoding": "identity"},
         )
+        self._common_headers = dict(self.headers)
+        self._timeouts = self.timeout.as_dict()
+
+    def prepare(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: dict[str, str],
+        content: bytes | None,
+        trace: Callable[[str, dict[str, Any]], Awaitable[None]],
+    ) -> httpx.Request:
+        """Like `build_request`, which copies the headers five times. Names must be lower-case."""
+        own = {"host": url.netloc.decode()}
+        if content is not None:
+            own["content-length"] = str(len(content))
+        return httpx.Request(
+            method,
+            url,
+            headers=own | self._common_headers | headers,
+            cookies=self.cookies,
+            stream=_Body(content or b""),
+            extensions={"timeout": self._timeouts, "trace": trace},
+        )
 
     @property  # type: ignore[misc]  # read-only
     def cookies(self) -> httpx.Cookies:
@@ -39,6 +63,22 @@ class HttpClient(httpx.AsyncClient):
 
     def start_closing_idle_connections(self, nursery: trio.Nursery) -> None:
         self._pools.start_closing_idle_connections(nursery)
+
+
+class _Body(httpx.AsyncByteStream):
+    """httpx's own is a generator, which a cancelled request leaves to the garbage collector."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        content, self._content = self._content, b""
+        if not content:
+            raise StopAsyncIteration
+        return content
 
 
 class _Pools(httpx.AsyncBaseTransport):

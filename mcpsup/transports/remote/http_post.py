@@ -121,7 +121,8 @@ class PostingTransport(RemoteTransport):
             outbound.scope.relative_deadline = self._endpoint.config.connect_timeout
         try:
             with outbound.scope:
-                await before.wait()
+                if not before.is_set() or outbound.scope.cancel_called:  # or else save a turn
+                    await before.wait()
                 problem = None if self._ending.is_set() else await self._attempt(outbound)
                 if problem is not None and outbound.id is not None and not outbound.answered:
                     self._receiver.on_unanswered(outbound.id, problem)

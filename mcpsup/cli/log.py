@@ -9,7 +9,6 @@ import datetime
 import os
 import queue
 import re
-import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Final
@@ -20,6 +19,7 @@ import trio
 from msgspec import Struct, field
 
 from mcpsup.cli.runner import F, options
+from mcpsup.cli.unused_imports import leave_out_unused
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import LEVELS, Event, EventsDropped, Level, Listening, ServerOutput
 from mcpsup.observe.streams import Broadcast, EventStream
@@ -164,10 +164,7 @@ class Log:
 @contextlib.asynccontextmanager
 async def logged(level: Level, format: str) -> AsyncIterator[Broadcast]:
     """A broadcast whose events are logged, to the last one after the block."""
-    # structlog and httpx import these if they can, for some megabytes. A service never draws
-    # anything, runs no greenlet, and never speaks HTTP/2, whose h2 comes with Hypercorn.
-    for unused in ("rich", "greenlet", "h2"):
-        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
+    leave_out_unused()
     broadcast, log = Broadcast(), Log(format)
     with log.writing():
         async with open_plain_nursery() as nursery:

@@ -119,6 +119,14 @@ def _slot(question: str) -> str:
     return str(uuid.UUID(question))
 
 
+def _graphs(node: dict[str, Any]) -> tuple[str, str]:
+    """The namespaces of the outermost graph, and of the one whose checkpoint has the node."""
+    checkpoints = node["checkpoint_map"]
+    own = checkpoints[node["checkpoint_ns"].rpartition("|")[0]]
+    # The caller of a `@task` is listed too, after its graph and with the same checkpoint.
+    return next(iter(checkpoints)), next(one for one in checkpoints if checkpoints[one] == own)
+
+
 async def _read_answers(node: dict[str, Any], is_blocking: bool) -> dict[str, Any]:
     """The saved answers, and the new one. Call it before this run of the node asks anything."""
     if not (checkpointer := node.get(_CHECKPOINTER)):
@@ -134,8 +142,8 @@ async def _read_answers(node: dict[str, Any], is_blocking: bool) -> dict[str, An
                 pass
         return await asyncio.to_thread(getattr(checkpointer, method), config, *arguments)
 
-    graphs = list(node["checkpoint_map"])  # from the outermost to the node's own
-    saved = await use("get_tuple", graphs[-1])
+    outermost, own = _graphs(node)
+    saved = await use("get_tuple", own)
     writes = (saved and saved.pending_writes) or []
     answers = {task: value for task, channel, value in writes if channel == _RESUME}
     shown = [
@@ -147,10 +155,10 @@ async def _read_answers(node: dict[str, Any], is_blocking: bool) -> dict[str, An
     take_plain, by_id = node[_SCRATCHPAD].get_null_resume, node.get(_ANSWERS_BY_ID) or {}
     if take_plain(False) is not None:
         # LangGraph keeps a plain answer saved, and a later `invoke(None)` would give it again.
-        await use("put_writes", graphs[0], [(_RESUME, None)], _NO_TASK)
+        await use("put_writes", outermost, [(_RESUME, None)], _NO_TASK)
     for question in (one for one in shown if one.startswith(_OURS)):
         answer = by_id.get(question) if by_id else take_plain(True)
         if (answer is not None or question in by_id) and (slot := _slot(question)) not in answers:
-            await use("put_writes", graphs[-1], [(_RESUME, answer)], slot)
+            await use("put_writes", own, [(_RESUME, answer)], slot)
             answers[slot] = answer
     return answers

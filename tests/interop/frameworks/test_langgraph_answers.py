@@ -7,9 +7,10 @@ import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, RetryPolicy, interrupt
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from mcpsup import adapters, aio, testing
 
@@ -192,3 +193,37 @@ def test_answers_outlive_the_supervisor_and_one_call_may_ask_twice(store):
     steps = [orders("tea", "gin"), *(Command(resume=one) for one in ("no", "yes", True))]
     assert [step(one) for one in steps] == [["tea"], ["gin"], ["sure?"], []]
     assert store.sold() == ["gin"]
+
+
+def test_tasks_of_the_functional_api_get_their_answers(store):
+    async def scene(tools):
+        @task
+        async def order(item):
+            return await tools[item].ainvoke({"item": item})
+
+        @task
+        async def order_within(item):
+            return await order(item)
+
+        @entrypoint(checkpointer=store.saver)
+        async def shopping(_):
+            return {"said": [await order("tea"), await order_within("gin")]}
+
+        steps = ["go", Command(resume=False), None, Command(resume=True)]
+        return [asked(await shopping.ainvoke(one, THREAD)) for one in steps]
+
+    assert store.play(scene) == [["tea"], ["gin"], ["gin"], []] and store.sold() == ["gin"]
+
+
+def test_parallel_tasks_are_answered_together_by_id(store):
+    def each_call(state):
+        return [Send("tools", [one]) for one in state["messages"][-1].tool_calls]
+
+    async def scene(tools):
+        graph = StateGraph(MessagesState).add_node("tools", ToolNode(list(tools.values())))
+        graph = graph.add_conditional_edges(START, each_call).compile(store.saver)
+        questions = (await graph.ainvoke(orders("tea", "rum"), THREAD))["__interrupt__"]
+        answers = {one.id: one.value == "rum" for one in questions}
+        return asked(await graph.ainvoke(Command(resume=answers), THREAD))
+
+    assert store.play(scene) == [] and store.sold() == ["rum"]

@@ -8,6 +8,7 @@ import trio
 from mcpsup.catalog import search
 from mcpsup.catalog.live_index import LiveIndex
 from mcpsup.catalog.search import Index, wording
+from mcpsup.library.toolbox import offers
 from tests.support.memory import Server, supervise
 
 COUNT = 400
@@ -52,6 +53,20 @@ async def test_a_call_is_answered_while_the_index_is_built(find, read, autojump_
         await until(lambda: read)
         await sup.call_tool("a__tool_0")
         assert len(read) < COUNT
+
+
+async def test_a_call_is_answered_while_a_new_toolbox_reads_the_catalog_for_a_search(
+    monkeypatch, autojump_clock
+):
+    seen = []
+    monkeypatch.setattr(offers.apps, "is_app_only", seen.append)
+    async with supervise(large(progressive=True)) as sup, trio.open_nursery() as nursery:
+        await sup.list_tools()
+        seen.clear()
+        nursery.start_soon(by_toolbox, sup)
+        await until(lambda: seen)
+        await sup.call_tool("a__tool_0")
+        assert len(seen) < COUNT
 
 
 async def test_searches_share_one_reading_also_if_the_first_is_cancelled(read, autojump_clock):

@@ -1,9 +1,10 @@
 """The `Toolbox` that a host puts between a model and a supervisor."""
 
+import itertools
 import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 import attrs
 import trio
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from mcpsup.library.toolbox.framework_call import FrameworkCall
 
 Approve = Callable[[Tool, dict[str, Any]], bool | Awaitable[bool]]
+
+_OFFERS_PER_SLICE: Final = 32
 
 
 @attrs.frozen(kw_only=True)
@@ -211,17 +214,31 @@ class Toolbox:
 
     def _offers(self) -> dict[str, Offer]:
         if self._basis != (basis := self._gateway.catalog.version):
-            servers, own = self._servers(), list(self._options.extras)
-            if hiding := disclosure.progressive_servers(
-                map(self._gateway.servers.config_of, servers)
-            ):
-                own.insert(0, disclosure.search_tool(hiding, "What it finds can then be called."))
-            theirs = offers.servers_offers(self._gateway, servers, self._options.prompts_as_tools)
-            self._table = self._names.table([*map(offers.own_offer, own), *theirs])
+            self._table = self._names.table(self._current_offers())
             self._basis, self._defined = basis, {}
         return self._table
 
+    def _current_offers(self) -> Iterator[Offer]:
+        servers, own = self._servers(), list(self._options.extras)
+        if hiding := disclosure.progressive_servers(map(self._gateway.servers.config_of, servers)):
+            own.insert(0, disclosure.search_tool(hiding, "What it finds can then be called."))
+        yield from map(offers.own_offer, own)
+        yield from offers.servers_offers(self._gateway, servers, self._options.prompts_as_tools)
+
+    async def _update_in_slices(self) -> None:
+        """Do the work of `_offers` while other calls go on. It gives up if the catalog changes."""
+        catalog, table = self._gateway.catalog, dict[str, Offer]()
+        basis, left = catalog.version, self._current_offers()
+        while self._basis != basis == catalog.version:
+            if some := self._names.table(itertools.islice(left, _OFFERS_PER_SLICE)):
+                table |= some
+                await trio.lowlevel.checkpoint()
+            else:
+                self._table, self._basis, self._defined = table, basis, {}
+
     async def _find(self, name: str, timeout: float | None) -> Offer:
+        if name == disclosure.SEARCH:  # the sign of a large catalog
+            await self._update_in_slices()
         if name not in self._offers():
             await self._gateway.lists.expect_tool(name, timeout)
         if name not in (table := self._offers()):
@@ -384,6 +401,7 @@ class Toolbox:
 
         if name == disclosure.SEARCH:
             await self._gateway.waits.started()
+            await self._update_in_slices()
             return await self._search(*disclosure.read_search(arguments))
         tools = extras.Extras(self._gateway, self._servers, read)
         result: ToolResult = await getattr(tools, name.removeprefix(extras.PREFIX))(arguments)

@@ -1,6 +1,7 @@
 """The guardian's list, shared scans, and starting a detached process, with real processes."""
 
 import os
+import subprocess
 import sys
 
 import psutil
@@ -15,7 +16,11 @@ from tests.support.processes import until
 
 
 def sleeper(bench):
-    return bench.spawn(["sleep", "60"], start_new_session=True)
+    """Not `sleep`, whose environment macOS hides."""
+    command = [sys.executable, "-S", "-c", "import time; print(flush=True); time.sleep(60)"]
+    child = bench.spawn(command, stdout=subprocess.PIPE, start_new_session=True)
+    child.stdout.readline()  # a launcher may have had to exec once more
+    return child
 
 
 def counted(monkeypatch, module, name):

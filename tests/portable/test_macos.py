@@ -144,6 +144,17 @@ def test_serve_exits_at_the_end_of_its_input(mac, kind):
     assert process.wait(PATIENCE) == 0
 
 
+def test_a_recording_goes_to_stdout_or_to_a_shells_pipe(mac):
+    program = """
+import os
+from pathlib import Path
+from mcpsup.observe.trace.recording import RecordingFile
+_, pipe = os.pipe()
+print(*(RecordingFile(Path(path)).is_stdout for path in ("/dev/stdout", f"/dev/fd/{pipe}")))
+"""
+    assert python(mac, program) == "True False"
+
+
 def test_a_config_is_followed_without_events_of_all_below_its_folder(mac):
     program = """
 import sys, trio.testing

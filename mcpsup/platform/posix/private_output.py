@@ -13,6 +13,8 @@ assert sys.platform != "win32"
 
 
 def is_stdout(path: Path) -> bool:
+    if str(path) in ("/dev/stdout", "/dev/fd/1"):  # on macOS their `stat` names another device
+        return True
     try:
         return os.path.samestat(path.stat(), os.fstat(1))
     except OSError:
@@ -47,7 +49,9 @@ def open_output(path: Path) -> io.FileIO:
         if stat.S_ISREG(status.st_mode) or (stat.S_ISFIFO(status.st_mode) and not is_given):
             if stat.S_ISFIFO(status.st_mode) and status.st_uid != os.geteuid():
                 raise PermissionError(errno.EPERM, "it is another account's pipe")
-            if status.st_mode & 0o077:
+            # On macOS a pipe without a name has the mode 0660, which cannot be changed.
+            is_unnamed = stat.S_ISFIFO(status.st_mode) and not status.st_nlink
+            if status.st_mode & 0o077 and not is_unnamed:
                 os.fchmod(file.fileno(), 0o600)
         os.set_blocking(file.fileno(), True)
     except OSError:

@@ -49,7 +49,7 @@ class _StandIn:
 
     def __init__(self, module):
         hidden = set(LINUX_ONLY[module.__name__].split())
-        added = _KQUEUE if module is select else {}
+        added = {select: _KQUEUE, os: _PIPES}.get(module, {})
         vars(self).update(added, _module=module, _hidden=hidden)
 
     def __getattr__(self, name):
@@ -88,6 +88,28 @@ class _Kqueue:
 
 _KQUEUE = {"kqueue": _Kqueue, "kevent": lambda *fields: fields}
 _KQUEUE |= {"KQ_FILTER_PROC": -5, "KQ_EV_ADD": 1, "KQ_NOTE_EXIT": 2**31}
+
+
+def _is_unnamed_pipe(fd):
+    is_pipe = stat.S_ISFIFO(os.fstat(fd).st_mode)
+    return is_pipe and not Path(f"/proc/self/fd/{fd}").readlink().is_absolute()
+
+
+def _fstat(fd):
+    """An unnamed pipe is open to its group, has no links, and lacks the device of /dev/fd."""
+    status = os.fstat(fd)
+    if _is_unnamed_pipe(fd):
+        return os.stat_result((stat.S_IFIFO | 0o660, status.st_ino, 0, 0, *status[4:]))
+    return status
+
+
+def _fchmod(fd, mode):
+    if _is_unnamed_pipe(fd):
+        raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+    os.fchmod(fd, mode)
+
+
+_PIPES = {"fstat": _fstat, "fchmod": _fchmod}
 
 
 def _is_ours(file):
@@ -140,7 +162,7 @@ def _change_trio(trio):
             is_at_end = os.lseek(fd, 0, os.SEEK_CUR) >= status.st_size
             return await (trio.sleep_forever() if is_at_end else trio.lowlevel.checkpoint())
         await wait_readable(fd)
-        if stat.S_ISFIFO(status.st_mode) and Path(f"/proc/self/fd/{fd}").readlink().is_absolute():
+        if stat.S_ISFIFO(status.st_mode) and not _is_unnamed_pipe(fd):
             (poller := select.poll()).register(fd, select.POLLIN)
             if poller.poll(0) == [(fd, select.POLLHUP)]:
                 await trio.sleep_forever()

@@ -48,14 +48,16 @@ class HttpClient(httpx.AsyncClient):
         own = {"host": url.netloc.decode()}
         if content is not None:
             own["content-length"] = str(len(content))
-        return httpx.Request(
+        request = httpx.Request(
             method,
             url,
             headers=own | self._common_headers | headers,
             cookies=self.cookies,
-            stream=_Body(content or b""),
+            stream=httpx.ByteStream(content or b""),
             extensions={"timeout": self._timeouts, "trace": trace},
         )
+        request.stream = _Body(request.read())  # which hooks can then see as `content`
+        return request
 
     @property  # type: ignore[misc]  # read-only
     def cookies(self) -> httpx.Cookies:

@@ -6,13 +6,19 @@ from types import ModuleType
 from typing import Any
 
 
-class _OnFirstUse(ModuleType):
-    """Stands in for a module. `importlib.util.LazyLoader` would load it at each `import`."""
+class _DeferredAsyncio(ModuleType):
+    """Loads asyncio at its first use. `importlib.util.LazyLoader` would do so at each `import`."""
 
     def __getattr__(self, name: str) -> Any:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-        return getattr(importlib.import_module(self.__name__), name)
+        if sys.modules.get("asyncio") is self:
+            del sys.modules["asyncio"]
+        return getattr(importlib.import_module("asyncio"), name)
+
+    def current_task(self, *loop: Any) -> Any:
+        """`logging` asks this for each record, which is no use of asyncio."""
+        if sys.modules.get("asyncio") is self:
+            raise RuntimeError("no running event loop")
+        return self.__getattr__("current_task")(*loop)
 
 
 def leave_out_unused() -> None:
@@ -21,4 +27,4 @@ def leave_out_unused() -> None:
     # greenlet, and never speaks HTTP/2, whose h2 comes with Hypercorn.
     for unused in ("rich", "greenlet", "h2"):
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
-    sys.modules.setdefault("asyncio", _OnFirstUse("asyncio"))  # for structlog's async methods
+    sys.modules.setdefault("asyncio", _DeferredAsyncio("asyncio"))  # for structlog's async methods

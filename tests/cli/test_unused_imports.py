@@ -11,7 +11,10 @@ import asyncio, structlog
 print("asyncio.events" in sys.modules)
 from asyncio.tasks import sleep
 
-print(asyncio.run(sleep(0, "it runs")), asyncio.Task is sys.modules["asyncio"].Task)
+async def main():
+    print(await sleep(0, "it runs"), isinstance(asyncio.current_task(), asyncio.Task))
+
+asyncio.run(main())
 """
 
 

@@ -58,8 +58,12 @@ class FaultyTransport(StdioTransport):
     async def inject(self, fault: str, seconds: float) -> None:
         leader = self._tree.leader
         match fault:
-            case "kill" | "freeze" | "delay":
+            case "kill" | "delay":
                 await _signal(leader, fault, seconds)
+            case "freeze":
+                await _signal(leader, fault, seconds)
+                # On Windows, a read that it has begun still takes one write, so not a call's.
+                self._input.writer.write(b"\n")
             case "cut":
                 self._splitter.broken.set()
                 self._ending.set()

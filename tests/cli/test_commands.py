@@ -2,13 +2,14 @@ import json
 
 import pytest
 
-from tests.support.processes import PATIENCE
+from tests.support.processes import IS_WINDOWS, PATIENCE
 
 
 def test_the_demo_shows_its_faults_and_passes(bench):
     done = bench.run("demo")
     assert done.returncode == 0, done.stdout + done.stderr
-    words = ("killed by SIGKILL", "it hung", "exactly once", "still logged in", "PASS")
+    killed = "exited with status 137" if IS_WINDOWS else "killed by SIGKILL"
+    words = (killed, "it hung", "exactly once", "still logged in", "PASS")
     assert all(word in done.stdout for word in words)
 
 

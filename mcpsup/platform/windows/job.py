@@ -26,7 +26,7 @@ _KILL_ON_CLOSE: Final = 0x2000
 _PROCESS_ID_LIST: Final = 3
 _COUNTS: Final = struct.Struct("II")  # before that list: all its processes, and those listed
 _EXTENDED_LIMITS: Final = 9
-_SUSPEND_AND_QUERY: Final = 0x800 | 0x1000
+_SUSPEND_AND_QUERY: Final = 0x800 | 0x400
 _KILLED: Final = 137  # the exit status that a shell shows for SIGKILL
 
 

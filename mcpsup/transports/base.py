@@ -2,6 +2,7 @@
 
 import traceback
 from contextlib import AbstractAsyncContextManager
+from pathlib import PurePath
 from typing import Final, Literal, Protocol, runtime_checkable
 
 import attrs
@@ -208,7 +209,7 @@ def internal_failure(error: BaseException) -> Failure:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
+    where = f"{PurePath(frame.filename).name}:{frame.lineno}"
     return Failure(
         cause=f"an error inside mcpsup: {type(error).__name__} at {where}",
         remedy="Please report this as a bug.",

@@ -10,7 +10,7 @@ from mcpsup import LoginFailed, load_config, open_supervisor
 from mcpsup.auth.tokens import TokenSource
 from tests.support.homes import is_owners_only
 from tests.support.memory import outcome, together
-from tests.support.processes import MCPSUP, until, wait_for
+from tests.support.processes import IS_WINDOWS, MCPSUP, until, wait_for
 from tests.support.remote import browse, status
 from tests.surface.test_surface import STORED
 
@@ -98,7 +98,8 @@ async def test_a_refused_grant_is_explained_without_its_secret(remote):
 async def test_the_advice_to_log_in_can_be_run_as_it_is(remote, tmp_path):
     (path := tmp_path / "my config.json").write_text(json.dumps(remote.config()))
     wrapped = {"mcpServers": {"127.0.0.1": {"url": remote.url}}}
-    for config, command in ((path, f"login -c '{path}' a"), (wrapped, f"login {remote.url}")):
+    quoted = f'"{path}"' if IS_WINDOWS else f"'{path}'"
+    for config, command in ((path, f"login -c {quoted} a"), (wrapped, f"login {remote.url}")):
         async with open_supervisor(config) as sup:
             [status] = sup.status().values()
             assert status.last_failure.remedy == f"Run: mcpsup {command}"

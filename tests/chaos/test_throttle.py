@@ -15,6 +15,7 @@ from mcpsup.chaos.report import summarise
 from mcpsup.chaos.run import perform
 from mcpsup.chaos.throttle import Throttle
 from mcpsup.chaos.throttled_http import throttle_answers
+from tests.support.processes import IS_WINDOWS
 
 
 @pytest.mark.parametrize(("fault", "size", "seconds"), [("slice", 1, 0), ("slow", 64, 0.08)])
@@ -70,6 +71,8 @@ async def test_no_call_fails_on_any_transport(bench, monkeypatch):
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reserved.bind(("127.0.0.1", 0))
         port = str(reserved.getsockname()[1])
+        if IS_WINDOWS:  # where a listener shares its port with nothing
+            reserved.close()
         inner = bench.write({"mcpServers": {"a": bench.entry("c")}}, "local.json")
         servers["local"] = {
             "command": sys.executable,

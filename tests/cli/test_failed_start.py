@@ -8,6 +8,7 @@ import pytest
 from mcpsup.cli.failed_start import ServiceCommand
 from mcpsup.cli.instances import key_for
 from mcpsup.control import log_file
+from tests.support.processes import IS_WINDOWS
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ from mcpsup.control import log_file
         ("serve", "there is no config"),
         ("connect --newer -c mcp.json", "--newer"),
         ("wrap --set timeout=soon -- x", "expected seconds"),
-        ("serve -c mcp.json --listen PORT", "in use"),
+        ("serve -c mcp.json --listen PORT", "cannot listen on" if IS_WINDOWS else "in use"),
     ],
 )
 def test_the_cause_is_in_the_log(bench, arguments, cause):

@@ -356,7 +356,8 @@ def test_an_undo_unwraps_and_keeps_a_rule_that_was_added_since(host, entry):
 def test_a_version_2_record_is_undone(tmp_path):
     sample = Path(__file__).parents[1] / "surface/version-2"
     path = Path(shutil.copy(sample / "installed.json", tmp_path / "mcp.json"))
-    record = (sample / "install.json").read_text().replace("/project", str(tmp_path))
+    folder = json.dumps(f"{tmp_path}{os.sep}")[1:-1]
+    record = (sample / "install.json").read_text().replace("/project/", folder)
     put(record_of(path), record)
     assert run_import("--undo").exit_code == 0
     assert entries("cline", path) == {

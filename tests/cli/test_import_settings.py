@@ -180,7 +180,7 @@ def test_claude_codes_local_scope_moves_within_its_project(tmp_path, monkeypatch
 def test_a_plugins_server_keeps_its_name_and_its_folder(tmp_path):
     path = put(tmp_path / "plugin/.mcp.json", {"a": {"command": "${CLAUDE_PLUGIN_ROOT}/run"}})
     install(path)
-    assert ours().command == f"{tmp_path}/plugin/run"
+    assert ours().command == f"{tmp_path / 'plugin'}/run"
     assert read_document(path).data["a"]["args"] == ["wrap", "--", "${CLAUDE_PLUGIN_ROOT}/run"]
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from mcpsup.platform.spelling import installed_script
 from tests.support.processes import PATIENCE, Host
 
 README = (Path(__file__).parents[2] / "README.md").read_text()
@@ -21,13 +22,15 @@ def test_the_library_example_runs(bench):
     )
     bench.write(bench.config())
     process = bench.spawn([sys.executable, "-c", code], stdout=subprocess.PIPE)
-    assert process.stdout.read().endswith(b"noon\n") and process.wait(PATIENCE) == 0
+    assert process.stdout.read().splitlines()[-1] == b"noon" and process.wait(PATIENCE) == 0
 
 
 def test_the_entry_for_a_host_serves(bench):
     bench.write(bench.config())
-    text = example("json").replace("/path/to/.venv/bin", str(Path(sys.executable).parent))
-    [entry] = json.loads(text.replace("/path/to", str(bench.folder)))["mcpServers"].values()
+    text = example("json").replace(
+        "/path/to/.venv/bin", installed_script("mcpsup").parent.as_posix()
+    )
+    [entry] = json.loads(text.replace("/path/to", bench.folder.as_posix()))["mcpServers"].values()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     host = Host(bench.spawn([entry["command"], *entry["args"]], **pipes), modern=False)
     host.greet()

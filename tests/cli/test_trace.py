@@ -2,15 +2,17 @@
 
 import json
 import signal
-import socket
 import subprocess
+from pathlib import Path
 
 import httpx
 import pytest
 
+from mcpsup import ConfigError
 from mcpsup.control import sockets
+from mcpsup.control.client import InstanceClient
 from tests.support.homes import is_owners_only
-from tests.support.processes import MCPSUP, PATIENCE, SIGCONT, SIGSTOP, send, wait_for
+from tests.support.processes import IS_WINDOWS, MCPSUP, PATIENCE, SIGCONT, SIGSTOP, send, wait_for
 
 
 class Trace:
@@ -94,7 +96,8 @@ def test_mistakes_are_named_and_leave_no_file(bench):
     unknown, unwritable = bench.run("trace", "b", "-o", "b"), bench.run("trace", "-o", "no/a")
     assert (unknown.returncode, unwritable.returncode) == (2, 2)
     assert 'Unknown server "b"' in unknown.stderr and not (bench.folder / "b").exists()
-    assert "no/a cannot be written: No such file" in unwritable.stderr
+    cause = "" if IS_WINDOWS else "No such file"
+    assert f"{Path('no/a')} cannot be written: {cause}" in unwritable.stderr
 
 
 def test_a_frozen_watcher_holds_up_no_call_and_is_told_what_it_lost(bench):
@@ -134,11 +137,8 @@ def test_a_recording_on_stdout_has_nothing_between_its_lines(bench):
 
 
 @pytest.mark.parametrize("fields", [{"servers": "a"}, {"servers": [1]}, {"max_bytes": 0}])
-def test_the_control_command_refuses_bad_fields(bench, fields):
+async def test_the_control_command_refuses_bad_fields(bench, fields):
     bench.serve(bench.config())
     [path] = wait_for(lambda: [one for at in sockets.folders() for one in at.glob("*.sock")])
-    with socket.socket(socket.AF_UNIX) as control:
-        control.connect(str(path))
-        control.sendall(json.dumps({"command": "trace", **fields}).encode() + b"\n")
-        reply = json.loads(control.recv(4096))
-    assert reply["usage"] and next(iter(fields)) in reply["error"]
+    with pytest.raises(ConfigError, match=next(iter(fields))):
+        await InstanceClient(path).ask("trace", **fields)

@@ -10,7 +10,16 @@ import psutil
 
 from tests.support.console import Console, gallery, serve
 from tests.support.homes import is_owners_only
-from tests.support.processes import PATIENCE, SIGCONT, SIGKILL, SIGSTOP, alive, send, wait_for
+from tests.support.processes import (
+    KILLED_BY,
+    PATIENCE,
+    SIGCONT,
+    SIGKILL,
+    SIGSTOP,
+    alive,
+    send,
+    wait_for,
+)
 
 
 def test_a_write_needs_its_confirmation_and_keeps_its_digits(bench):
@@ -85,7 +94,7 @@ def test_the_timeline_has_a_crash_from_before_the_console_however_many_calls_fai
     console = Console(bench)
     timeline = console.get("server", **console.place(host))["server"]["timeline"]
     [failure] = [one["failure"] for one in timeline if "failure" in one]
-    assert (failure["signal"], failure["stderr"]) == ("SIGKILL", ["The gallery is open"])
+    assert (failure["signal"], failure["stderr"]) == (KILLED_BY, ["The gallery is open"])
     assert [one["tool"] for one in failure["calls"]] == ["wait"]
 
 

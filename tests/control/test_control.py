@@ -13,6 +13,7 @@ from mcpsup.appender import Appender
 from mcpsup.control.sockets import folders
 from tests.support.homes import is_owners_only
 from tests.support.processes import (
+    KILLED_BY,
     MCPSUP,
     PATIENCE,
     SIGKILL,
@@ -33,11 +34,12 @@ def test_a_stdio_sidecar_is_watched_and_steered(bench):
     pid = int(host.text("a__pid"))
     a = status(bench)["a"]
     assert (a["state"], a["pid"], a["restarts"], a["calls"]) == ("ready", pid, 1, 2)
-    assert a["memory"] > 1e6 and a["latency"] > 0 and a["last_failure"]["signal"] == "SIGKILL"
+    assert a["memory"] > 1e6 and a["latency"] > 0 and a["last_failure"]["signal"] == KILLED_BY
     assert bench.run("call", "-c", "mcp.json", "a__pid").stdout == f"{pid}\n"
     assert bench.run("call", "a__pid").stdout == f"{pid}\n"
     assert "a__echo" in bench.run("tools", "-c", "mcp.json").stdout
-    assert "SIGKILL" in bench.run("top").stdout and bench.events().count("start") == 2
+    assert a["last_failure"]["cause"] in bench.run("top").stdout
+    assert bench.events().count("start") == 2
     assert bench.run("stop", "a").returncode == 0 and not alive(pid)
     assert "Did you mean" in bench.run("start", "aa").stderr
     assert bench.run("restart", "a").returncode == 0 and host.text("a__echo", text="x") == "x"
@@ -82,7 +84,8 @@ def test_logs_are_followed_outlive_the_instance_and_cannot_drive_a_terminal(benc
     follower = bench.spawn([*MCPSUP, "logs", "-f", name], stdout=subprocess.PIPE)
     follower.stdout.readline()
     host.text("a__say", stderr="one\x1b[2J\n")
-    assert next(line for line in follower.stdout if b"stderr" in line).endswith(b"one\\x1b[2J\n")
+    said = next(line for line in follower.stdout if b"stderr" in line)
+    assert said.rstrip().endswith(b"one\\x1b[2J")
     assert "a\\x1b]0;[bold]x" in bench.run("status").stdout
     host.process.stdin.close()
     assert host.process.wait(PATIENCE) == follower.wait(PATIENCE) == 0

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.support.collector import PARENT, TRACE, TRACEPARENT, Collector, values
-from tests.support.processes import PATIENCE, SIGKILL, Host, send, wait_for
+from tests.support.processes import IS_WINDOWS, PATIENCE, SIGKILL, Host, send, wait_for
 
 CONTEXT = {"traceparent": TRACEPARENT, "tracestate": "a=b", "baggage": "user=7;private"}
 SOON = {"OTEL_BSP_SCHEDULE_DELAY": "20"}
@@ -65,7 +65,8 @@ def test_a_kill_and_a_resend_are_one_trace_which_is_flushed_at_the_exit(bench, c
     restart = collector.span(name="restart a")
     assert wait.links == [restart.id]
     for span in (first, wait, restart):
-        assert span.attributes["mcpsup.cause"] == "it was killed by SIGKILL"
+        cause = "it exited with status 9" if IS_WINDOWS else "it was killed by SIGKILL"
+        assert span.attributes["mcpsup.cause"] == cause
     assert [{name: meta[name] for name in CONTEXT} for meta in sent(bench)] == [
         CONTEXT | {"traceparent": f"00-{TRACE}-{one.id}-01"} for one in (first, second)
     ]

@@ -26,6 +26,7 @@ IS_MACOS = sys.platform == "darwin" or "macos" in os.environ.get("MCPSUP_TESTS_A
 SIGKILL, SIGCONT, SIGSTOP = (
     (9, 18, 19) if IS_WINDOWS else (signal.SIGKILL, signal.SIGCONT, signal.SIGSTOP)
 )
+KILLED_BY = None if IS_WINDOWS else "SIGKILL"  # a failure's `signal`
 
 
 def alive(pid):

@@ -13,7 +13,17 @@ import trio
 from mcpsup import CallFailed, LoginFailed, ServerOutput, open_supervisor
 from mcpsup.platform import ports
 from mcpsup.transports.local_http import server as local_server
-from tests.support.processes import MCPSUP, PATIENCE, SIGKILL, SIGSTOP, alive, send, until, wait_for
+from tests.support.processes import (
+    IS_WINDOWS,
+    MCPSUP,
+    PATIENCE,
+    SIGKILL,
+    SIGSTOP,
+    alive,
+    send,
+    until,
+    wait_for,
+)
 from tests.support.wrappers import wrapped
 
 SERVER = str(Path(__file__).parents[1] / "support/http_server.py")
@@ -41,7 +51,8 @@ def any_system(request, monkeypatch):
 
 def words(bench, port, /, **script):
     script = {"journal": str(bench.folder / "a.journal"), "port": port, **script}
-    return [sys.executable, "-S", SERVER, json.dumps(script)]
+    quick = [] if IS_WINDOWS else ["-S"]  # Wine needs its workarounds, which `site` loads
+    return [sys.executable, *quick, SERVER, json.dumps(script)]
 
 
 def config(bench, port, script=None, **settings):

@@ -17,7 +17,7 @@ from mcpsup.transports.remote.endpoint import open_endpoint
 from mcpsup.transports.remote.pool import MAX_IDLE_TIME, ConnectionPool
 from mcpsup.transports.remote.proxies import proxy_for
 from tests.support.memory import outcome, text, together
-from tests.support.processes import until
+from tests.support.processes import IS_WINDOWS, until
 from tests.support.remote import Remote, Visit
 
 
@@ -144,7 +144,7 @@ async def test_a_write_is_not_sent_on_a_connection_that_the_server_has_closed(re
         await burst(sup, remote, 8)
         for connection in list(remote.open):
             connection.shutdown(socket.SHUT_RDWR)
-        await until(lambda: not remote.open)
+        await until(lambda: IS_WINDOWS or not remote.open)  # there, that ends no read of its own
         await burst(sup, remote, 8)
         assert sup.status()["a"].restarts == 0
     assert len(remote.effects) == 16

@@ -2,7 +2,8 @@
 installed=$PWD/tests/windows/.installed
 windows_path() { printf 'Z:%s' "$1" | tr / '\\'; }
 export WINEPREFIX=$installed/prefix WINEDEBUG=-all LC_ALL=C.UTF-8
-export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe,winebus.sys,wineusb.sys,winehid.sys='
+# With mountmgr.sys, each `stat` would take three times as long.
+export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe,winebus.sys,wineusb.sys,winehid.sys,mountmgr.sys='
 programs=$(windows_path "$installed/programs")
 export WINEPATH="$programs;$programs\\Scripts;$programs\\Library\\bin"
 unset DISPLAY

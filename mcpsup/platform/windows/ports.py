@@ -5,13 +5,13 @@ Windows has one table of every account's sockets, which names the process that m
 
 import contextlib
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Final
 
 import psutil
 
 from mcpsup.platform.listeners import Holder, Listener, Survey
-from mcpsup.platform.windows import accounts, job
+from mcpsup.platform.windows import accounts, job, tcp_table
 
 assert sys.platform == "win32"
 
@@ -20,7 +20,7 @@ _GONE: Final = (psutil.Error, OSError)
 
 
 def all_listeners(port: int) -> set[Listener] | None:
-    """None: the table has every connection too, so reading it is work for a thread."""
+    """None: finding each one's account is work for a thread."""
     return None
 
 
@@ -31,7 +31,7 @@ def sees_all_accounts(port: int) -> bool:
 def visible_listeners(port: int, pids: Collection[int] = ()) -> set[Listener]:
     """Those of all processes, whichever were asked for. Windows lets a stranger share a port."""
     found = set()
-    for pid, host, number in _listening():
+    for pid, host, number in tcp_table.listeners():
         if number == port:
             try:
                 uid = accounts.uid_of(pid)
@@ -57,18 +57,12 @@ def survey(listeners: Collection[Listener], leader: int | None, marker: str = ""
 def addresses_of_session(leader: int) -> list[tuple[str, int]]:
     """Where the processes of a server listen. Use a thread."""
     members = job.members(leader)
-    return sorted({(host, port) for pid, host, port in _listening() if pid in members})
+    return sorted({(host, port) for pid, host, port in tcp_table.listeners() if pid in members})
 
 
 def is_being_killed(pid: int) -> bool:
     """Windows does not say."""
     return False
-
-
-def _listening() -> Iterator[tuple[int, str, int]]:
-    for one in psutil.net_connections("tcp"):
-        if one.status == psutil.CONN_LISTEN and one.laddr:
-            yield one.pid or 0, one.laddr.ip, one.laddr.port
 
 
 def _name(pid: int) -> str:

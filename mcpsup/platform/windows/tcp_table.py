@@ -14,7 +14,8 @@ assert sys.platform == "win32"
 Address = tuple[ipaddress.IPv4Address | ipaddress.IPv6Address, int]
 
 # From iprtrmib.h and tcpmib.h.
-_OWNER_MODULE_CONNECTIONS: Final = 7
+_LISTENERS: Final = 6  # TCP_TABLE_OWNER_MODULE_LISTENER
+_CONNECTIONS: Final = 7  # TCP_TABLE_CONNECTIONS
 _TOO_SMALL: Final = 122
 _FIRST_ROW: Final = 8
 _ROW: Final = struct.Struct("<I4s2s2x4s2s2xIq128x")  # MIB_TCPROW_OWNER_MODULE
@@ -35,15 +36,21 @@ class Connection(NamedTuple):
 def find(local: Address, remote: Address) -> Iterator[Connection]:
     """The sockets that have these addresses. Raises OSError."""
     ports = local[1].to_bytes(2), remote[1].to_bytes(2)
-    rows = [(*row[1:5], row[0], *row[5:]) for row in _rows(socket.AF_INET, _ROW)]
-    if socket.has_ipv6:
-        rows += _rows(socket.AF_INET6, _ROW_6)
-    for host, port, remote_host, remote_port, state, pid, ticks in rows:
+    for host, port, remote_host, remote_port, state, pid, ticks in _table(_CONNECTIONS):
         if (port, remote_port) == ports and (plain(host), plain(remote_host)) == (
             local[0],
             remote[0],
         ):
             yield Connection(state, pid, ticks / 1e7 - _EPOCH if ticks else None)
+
+
+def listeners() -> Iterator[tuple[int, str, int]]:
+    """The pid, host and port of each. Raises OSError.
+
+    psutil reads every connection for this, and fails if their number grows meanwhile.
+    """
+    for host, port, *_, pid, _ in _table(_LISTENERS):
+        yield pid, str(ipaddress.ip_address(host)), int.from_bytes(port)
 
 
 def plain(host: str | bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
@@ -52,12 +59,18 @@ def plain(host: str | bytes) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     return getattr(address, "ipv4_mapped", None) or address
 
 
-def _rows(family: int, row: struct.Struct) -> list[tuple[Any, ...]]:
+def _table(kind: int) -> list[tuple[Any, ...]]:
+    """The rows of both families, with their fields in the order of IPv6's."""
+    rows = [(*row[1:5], row[0], *row[5:]) for row in _rows(kind, socket.AF_INET, _ROW)]
+    return rows + (_rows(kind, socket.AF_INET6, _ROW_6) if socket.has_ipv6 else [])
+
+
+def _rows(kind: int, family: int, row: struct.Struct) -> list[tuple[Any, ...]]:
     size, error = wintypes.DWORD(2**14), _TOO_SMALL
     while error == _TOO_SMALL:
         table = ctypes.create_string_buffer(size.value)
         error = _iphlpapi.GetExtendedTcpTable(
-            table, ctypes.byref(size), False, int(family), _OWNER_MODULE_CONNECTIONS, 0
+            table, ctypes.byref(size), False, int(family), kind, 0
         )
     if error and family == socket.AF_INET:  # IPv6 may be turned off
         raise ctypes.WinError(error)

@@ -6,6 +6,7 @@ A .pth file imports it. As `sitecustomize`, it would be hidden by those that tes
 import _winapi
 import importlib.machinery
 import sys
+import time
 
 sys.modules["_wmi"] = None  # Wine aborts on its queries; `platform` does without
 del _winapi.CopyFile2  # which Wine lacks; `shutil` does without
@@ -20,23 +21,49 @@ def patch_trio(module):
 def patch_psutil(module):
     """Wine lacks SystemProcessIdInformation, from which psutil takes a process's name."""
     module.Process.exe = lambda process: (process.cmdline() or [""])[0]
-    listed = module.net_connections
-
-    def net_connections(kind, _pid=-1):
-        """Wine's table gives every listener the pid 0."""
-        from socket_owners import owners_by_port
-
-        found = listed(kind, _pid)
-        owners = owners_by_port() if _pid == -1 else {}
-        return [
-            one._replace(pid=owners[one.laddr.port]) if one.laddr.port in owners else one
-            for one in found
-        ]
-
-    module.net_connections = net_connections
 
 
-PATCHES = {"trio._core._io_windows": patch_trio, "psutil._pswindows": patch_psutil}
+def patch_socket(module):
+    """Wine's table of sockets names a process only once that has fetched the Linux descriptor."""
+
+    def and_fetch(method):
+        def patched(sock, *arguments):
+            try:
+                return method(sock, *arguments)
+            finally:
+                if sock.fileno() != -1:
+                    sock.getsockopt(module.SOL_SOCKET, module.SO_KEEPALIVE)
+
+        return patched
+
+    for name in ("connect", "connect_ex", "listen"):
+        setattr(module.socket, name, and_fetch(getattr(module.socket, name)))
+
+
+def patch_tcp_table(module):
+    """Another process may have made a socket, and not yet have come to `patch_socket`'s part."""
+
+    def patient(look, pid_of):
+        def patched(*arguments):
+            deadline = time.monotonic() + 2
+            while not all(map(pid_of, found := list(look(*arguments)))):
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.01)
+            return iter(found)
+
+        return patched
+
+    module.find = patient(module.find, lambda connection: connection.pid)
+    module.listeners = patient(module.listeners, lambda listener: listener[0])
+
+
+PATCHES = {
+    "trio._core._io_windows": patch_trio,
+    "psutil._pswindows": patch_psutil,
+    "socket": patch_socket,
+    "mcpsup.platform.windows.tcp_table": patch_tcp_table,
+}
 
 
 class PatchOnImport:

@@ -253,7 +253,8 @@ async def test_one_process_serves_clients_of_both_eras(bench, port):
 
 @contextlib.asynccontextmanager
 async def two_clients(bench, port, script=None, **settings):
-    url = f"{bench.listen(config(bench, port, script, **settings)).url}/servers/a/mcp"
+    inner = config(bench, port, script, startupWait=PATIENCE, **settings)
+    url = f"{bench.listen(inner).url}/servers/a/mcp"
     servers = {name: {"url": url, "protocol": "legacy"} for name in ("a", "b")}
     async with open_supervisor({"mcpServers": servers}) as sup:
         yield sup

@@ -11,6 +11,8 @@ import time
 sys.modules["_wmi"] = None  # Wine aborts on its queries; `platform` does without
 del _winapi.CopyFile2  # which Wine lacks; `shutil` does without
 
+ESTABLISHED = 5
+
 
 def patch_trio(module):
     """Wine lacks SIO_BSP_HANDLE_SELECT, with which trio looks for layered socket providers."""
@@ -43,10 +45,10 @@ def patch_socket(module):
 def patch_tcp_table(module):
     """Another process may have made a socket, and not yet have come to `patch_socket`'s part."""
 
-    def patient(look, pid_of):
+    def patient(look, is_settled):
         def patched(*arguments):
             deadline = time.monotonic() + 2
-            while not all(map(pid_of, found := list(look(*arguments)))):
+            while not all(map(is_settled, found := list(look(*arguments)))):
                 if time.monotonic() > deadline:
                     break
                 time.sleep(0.01)
@@ -54,7 +56,7 @@ def patch_tcp_table(module):
 
         return patched
 
-    module.find = patient(module.find, lambda connection: connection.pid)
+    module.find = patient(module.find, lambda one: one.pid or one.state != ESTABLISHED)
     module.listeners = patient(module.listeners, lambda listener: listener[0])
 
 

@@ -1,5 +1,6 @@
 """`watch`: a save restarts the server. Files and their events are real, and so is the clock."""
 
+import contextlib
 import errno
 import math
 import shutil
@@ -42,6 +43,17 @@ async def is_watching(sup, servers=1):
     await until(lambda: len(said(sup, '"never" matches no file')) >= servers)
 
 
+def between_scans(change, path):
+    """Under Wine, a folder cannot be moved or deleted while it is being listed."""
+
+    def is_done():
+        with contextlib.suppress(PermissionError):
+            change(path)
+            return True
+
+    wait_for(is_done)
+
+
 async def restarts(sup, server, change):
     before = len(server.processes)
     change()
@@ -58,14 +70,14 @@ async def test_every_kind_of_change_restarts_it(source, monkeypatch, has_events)
         source.with_suffix(".tmp").replace(source)
 
     def rebuild():
-        shutil.rmtree(source.parent)
+        between_scans(shutil.rmtree, source.parent)
         inner.parent.mkdir(parents=True)
         inner.touch()
 
     def swap():
         (new := source.parents[1] / "next").mkdir()
         (new / "other.py").touch()
-        source.parent.rename("old")
+        between_scans(source.parent.rename, "old")
         new.rename(source.parent)
 
     if not has_events:

@@ -15,7 +15,7 @@ Address = tuple[ipaddress.IPv4Address | ipaddress.IPv6Address, int]
 
 # From iprtrmib.h and tcpmib.h.
 _LISTENERS: Final = 6  # TCP_TABLE_OWNER_MODULE_LISTENER
-_CONNECTIONS: Final = 7  # TCP_TABLE_CONNECTIONS
+_ALL: Final = 8  # TCP_TABLE_OWNER_MODULE_ALL
 _TOO_SMALL: Final = 122
 _FIRST_ROW: Final = 8
 _ROW: Final = struct.Struct("<I4s2s2x4s2s2xIq128x")  # MIB_TCPROW_OWNER_MODULE
@@ -36,7 +36,7 @@ class Connection(NamedTuple):
 def find(local: Address, remote: Address) -> Iterator[Connection]:
     """The sockets that have these addresses. Raises OSError."""
     ports = local[1].to_bytes(2), remote[1].to_bytes(2)
-    for host, port, remote_host, remote_port, state, pid, ticks in _table(_CONNECTIONS):
+    for host, port, remote_host, remote_port, state, pid, ticks in _table(_ALL):
         if (port, remote_port) == ports and (plain(host), plain(remote_host)) == (
             local[0],
             remote[0],

@@ -19,7 +19,7 @@ import trio
 from msgspec import Struct, field
 
 from mcpsup.cli.runner import F, options
-from mcpsup.cli.unused_imports import leave_out_unused
+from mcpsup.cli.unused_imports import asyncio_deferred, leave_out_unused
 from mcpsup.nurseries import open_plain_nursery
 from mcpsup.observe.events import LEVELS, Event, EventsDropped, Level, Listening, ServerOutput
 from mcpsup.observe.streams import Broadcast, EventStream
@@ -147,7 +147,8 @@ class Log:
 
     def _logger(self) -> Any:
         self._is_awaited.wait(_FIRST_WRITE)
-        import structlog
+        with asyncio_deferred():  # which only its async methods need
+            import structlog
 
         renderer: Any = structlog.processors.JSONRenderer()
         if self._format != "json":

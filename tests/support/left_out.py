@@ -9,7 +9,8 @@ below it name a folder, a file, a test, or the start of a test's parameters:
     tests/cli/test_add.py::test_a_bad_name[slash
 
 `windows` holds under Wine too, while `wine` is for tests that should pass on Windows itself.
-MCPSUP_TESTS_AS adds systems, for a run that imitates one. A file that is left out is not imported.
+MCPSUP_TESTS_AS adds systems, for a run that imitates one, or `quick`.
+A file that is left out is not imported.
 """
 
 import functools
@@ -25,6 +26,7 @@ ROOT = Path(__file__).parents[2]
 LABELS = {
     "windows": "not on Windows",
     "wine": "not under Wine",
+    "quick": "not in a quick run",
     "linux": "not on Linux",
     "macos": "not on macOS",
     "portable": "not with Linux's own calls hidden",
@@ -72,9 +74,9 @@ else:
 
 @functools.cache
 def _in_force():
-    """Each with its label. Wine's come last, so that a reason that holds on Windows wins."""
+    """Each with its label. A reason that holds on Windows wins over Wine's, and that over time."""
     found = [(system, one) for one in entries() for system in one.systems if system in SYSTEMS]
-    found.sort(key=lambda pair: pair[0] == "wine")
+    found.sort(key=lambda pair: (pair[0] == "quick", pair[0] == "wine"))
     return [(LABELS[system], one) for system, one in found]
 
 

@@ -19,11 +19,15 @@ def main(report, demo_status):
             counts["passed"] += 1
     for reason, count in sorted(reasons.items()):
         print(f"{count:5}  {reason}")
-    under_wine = sum(count for why, count in reasons.items() if why.startswith("not under Wine"))
+    wine, quick = (
+        sum(count for why, count in reasons.items() if why.startswith(label))
+        for label in ("not under Wine", "not in a quick run")
+    )
     print(
         f"Under Wine: demo {'passed' if demo_status == '0' else 'FAILED'}; "
         f"{counts['passed']} passed, {counts['failed']} failed, {reasons.total()} left out "
-        f"({reasons.total() - under_wine} not on Windows, {under_wine} not under Wine)"
+        f"({reasons.total() - wine - quick} not on Windows, {wine} not under Wine, "
+        f"{quick} for time)"
     )
     sys.exit(demo_status != "0" or counts["failed"] > 0 or not counts["passed"])
 

@@ -101,9 +101,16 @@ class Index(Generic[T]):
         has ended.
         """
         documents, wanted = self._documents, dict[tuple[str, str, int], T]()
+        earlier = {key[0]: key for key in documents}
         for one, (name, server, item) in items:
             wanted.setdefault(key := (name, server, id(item)), one)
-            if key not in documents:
+            if key in documents:
+                continue
+            # A server that lists again gives new objects, most of them equal to the old ones.
+            old = earlier.pop(name, None)
+            if old and old[1] == server and old not in wanted and documents[old].item == item:
+                documents[key] = documents.pop(old)._replace(item=item)
+            else:
                 documents[key] = self._read(name, server, item)
                 yield 1
         for key in [key for key in reversed(documents) if key not in wanted]:

@@ -167,6 +167,14 @@ def test_an_item_that_changed_is_found_by_its_new_words_only():
     assert (index.search("bread"), index.search("tea")) == ([], ["t"])
 
 
+def test_equal_items_are_not_read_again(monkeypatch):
+    catalog = {"t": "Bakes bread.", "u": "Brews tea."}
+    index = Index(listed(catalog))
+    monkeypatch.setattr(Index, "_read", lambda *_: pytest.fail("it was read again"))
+    index.replace(listed(catalog))
+    assert (index.search("bread"), index.search("tea")) == (["t"], ["u"])
+
+
 def test_a_question_full_of_common_words_keeps_its_rare_one():
     common = " ".join(f"word{letter}" for letter in "abcdefghijklmnopqrst")
     catalog = {f"t{number}": common for number in range(MAX_MENTIONS // 15)} | {"z": "zebra"}

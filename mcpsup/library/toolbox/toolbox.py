@@ -10,8 +10,6 @@ import attrs
 import trio
 
 from mcpsup.catalog import disclosure
-from mcpsup.catalog.live_index import LiveIndex
-from mcpsup.catalog.search import Wording, wording
 from mcpsup.errors import CallFailed, Declined, Error, NotFound, ServerError
 from mcpsup.library.callbacks import OnProgress, call_with_progress, invoke
 from mcpsup.library.toolbox import definitions, extras, offers, rendering
@@ -34,6 +32,8 @@ from mcpsup.supervision.request import IDEMPOTENCY_KEY, CallRequest, check_timeo
 from mcpsup.text import quoted, suggestion, summary
 
 if TYPE_CHECKING:
+    from mcpsup.catalog.live_index import LiveIndex
+    from mcpsup.catalog.search import Wording
     from mcpsup.library.toolbox.framework_call import FrameworkCall
 
 Approve = Callable[[Tool, dict[str, Any]], bool | Awaitable[bool]]
@@ -407,12 +407,16 @@ class Toolbox:
         result: ToolResult = await getattr(tools, name.removeprefix(extras.PREFIX))(arguments)
         return result
 
-    def _searched(self) -> Iterator[tuple[Tool, Wording]]:
+    def _searched(self) -> "Iterator[tuple[Tool, Wording]]":
+        from mcpsup.catalog.search import wording
+
         hidden = [one for one in self._offers().values() if one.is_deferred and one.is_listed]
         return ((one.tool, wording(one.tool.name, one.tool.server, one.searched)) for one in hidden)
 
     async def _search(self, query: str, limit: int) -> ToolResult:
         if self._index is None:
+            from mcpsup.catalog.live_index import LiveIndex  # most toolboxes never search
+
             self._index = LiveIndex(lambda: self._gateway.catalog.version, self._searched)
         found = (await self._index.search(query))[:limit]
         self.load(tool.name for tool in found)

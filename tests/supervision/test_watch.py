@@ -5,6 +5,7 @@ import errno
 import math
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import trio
@@ -216,7 +217,8 @@ async def test_check_names_a_wrong_glob_and_one_without_a_file(bench):
 
 
 def test_wrap_shows_a_syntax_error_once_and_starts_at_the_next_save(bench):
-    good = f"import runpy\nrunpy.run_path({SERVER!r}, run_name='__main__')\n"
+    good = f"import runpy, sys\nsys.path.append({str(Path(SERVER).parent)!r})\n"
+    good += f"runpy.run_path({SERVER!r}, run_name='__main__')\n"
     (source := bench.folder / "server.py").write_text(good)
     command = [sys.executable, "-S", "server.py", bench.command()[-1]]
     host = bench.host("wrap", "--watch", "*.py", "--", *command)

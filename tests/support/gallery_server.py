@@ -145,6 +145,10 @@ def handle(method, params):
 
 def record(**entry):
     with Path(script["journal"]).open("a") as journal:
+        if os.name == "nt":
+            from append_lock import lock
+
+            lock(journal)
         journal.write(json.dumps({"pid": os.getpid(), **entry}) + "\n")
 
 

@@ -17,6 +17,10 @@ sessions, events, hoard = set(), queue.Queue(), []
 
 def note(**entry):
     with open(SCRIPT["journal"], "a") as journal:  # noqa: PTH123
+        if os.name == "nt":
+            from append_lock import lock
+
+            lock(journal)
         journal.write(json.dumps(entry) + "\n")
 
 

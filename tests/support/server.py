@@ -17,6 +17,10 @@ READ_ONLY = ("echo", "pid", "environment", "folder", "sized", "tear")
 
 def record(**entry):
     with open(script["journal"], "a") as journal:  # noqa: PTH123
+        if os.name == "nt":
+            from append_lock import lock
+
+            lock(journal)
         journal.write(json.dumps({"pid": os.getpid(), **entry}) + "\n")
 
 
